@@ -1,0 +1,1 @@
+//! One request's life: parse, schedule, dispatch, observe, finish.

@@ -1,0 +1,1 @@
+//! The ext_proc server that Envoy asks for endpoints.

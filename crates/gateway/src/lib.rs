@@ -1,0 +1,1 @@
+//! A streaming HTTP proxy over the director, for use without Envoy.

@@ -1,0 +1,224 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+
+use crate::{Counter, Gauge, Histogram};
+
+/// The names and values of one series' labels.
+pub type Labels<'a> = &'a [(&'static str, &'a str)];
+
+/// Every series that the process exports. Clones share them.
+///
+/// Asking twice for one name and labels gives the same series. Asking for a name that is taken by
+/// another type of metric gives a series that is not exported.
+#[derive(Clone, Default)]
+pub struct Registry(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    families: Mutex<BTreeMap<&'static str, Family>>,
+    sources: Mutex<Vec<Source>>,
+}
+
+type Source = Box<dyn Fn(&Registry) + Send + Sync>;
+
+#[derive(Clone, Debug)]
+struct Family {
+    help: &'static str,
+    kind: MetricType,
+    series: BTreeMap<Vec<(&'static str, String)>, Series>,
+}
+
+#[derive(Clone, Debug)]
+enum Series {
+    Counter(Counter),
+    Gauge(Gauge),
+    Histogram(Histogram),
+}
+
+impl Registry {
+    /// The counter `name`, which is exported with the suffix `_total`.
+    pub fn counter(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Counter {
+        let name = name.strip_suffix("_total").unwrap_or(name);
+        match self.series(name, help, labels, Series::Counter(Counter::default())) {
+            Series::Counter(counter) => counter,
+            _ => Counter::default(),
+        }
+    }
+
+    /// The gauge `name`.
+    pub fn gauge(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Gauge {
+        match self.series(name, help, labels, Series::Gauge(Gauge::default())) {
+            Series::Gauge(gauge) => gauge,
+            _ => Gauge::default(),
+        }
+    }
+
+    /// The histogram `name`, with buckets that end at the rising `bounds`.
+    pub fn histogram(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        bounds: &'static [f64],
+        labels: Labels<'_>,
+    ) -> Histogram {
+        match self.series(name, help, labels, Series::Histogram(Histogram::new(bounds))) {
+            Series::Histogram(histogram) => histogram,
+            _ => Histogram::new(bounds),
+        }
+    }
+
+    /// Has `source` fill an empty registry for each rendering, so that its series vanish with the
+    /// things that they describe.
+    pub fn add_source(&self, source: impl Fn(&Registry) + Send + Sync + 'static) {
+        self.0.sources.lock().push(Box::new(source));
+    }
+
+    /// The Prometheus text format of every series, sorted by name.
+    pub fn render(&self) -> String {
+        let fleeting = Registry::default();
+        for source in self.0.sources.lock().iter() {
+            source(&fleeting);
+        }
+        let mut families = self.0.families.lock().clone();
+        families.append(&mut fleeting.0.families.lock());
+
+        let mut registry = prometheus_client::registry::Registry::default();
+        registry.register_collector(Box::new(Families(families)));
+        let mut page = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_text::encode(&mut page, &registry);
+        page
+    }
+
+    fn series(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        labels: Labels<'_>,
+        new: Series,
+    ) -> Series {
+        let mut families = self.0.families.lock();
+        let family = families.entry(name).or_insert_with(|| Family {
+            help,
+            kind: new.kind(),
+            series: BTreeMap::new(),
+        });
+        if family.kind != new.kind() {
+            return new;
+        }
+        let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        family.series.entry(labels).or_insert(new).clone()
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
+}
+
+impl Series {
+    fn kind(&self) -> MetricType {
+        match self {
+            Self::Counter(_) => MetricType::Counter,
+            Self::Gauge(_) => MetricType::Gauge,
+            Self::Histogram(_) => MetricType::Histogram,
+        }
+    }
+
+    fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
+        match self {
+            Self::Counter(counter) => {
+                encoder.encode_counter::<NoLabelSet, _, u64>(&counter.get(), None)
+            }
+            Self::Gauge(gauge) => encoder.encode_gauge(&gauge.get()),
+            Self::Histogram(histogram) => {
+                let (sum, buckets) = histogram.read();
+                let count = buckets.iter().map(|(_, count)| count).sum();
+                encoder.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Families(BTreeMap<&'static str, Family>);
+
+impl Collector for Families {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for (name, family) in &self.0 {
+            let mut encoder = encoder.encode_descriptor(name, family.help, None, family.kind)?;
+            for (labels, series) in &family.series {
+                series.encode(encoder.encode_family(labels)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn samples(registry: &Registry) -> Vec<String> {
+        registry.render().lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn one_name_and_labels_are_one_series() {
+        let registry = Registry::default();
+        registry.counter("hits_total", "Hits.", &[("pod", "a")]).increment();
+        registry.counter("hits", "Hits.", &[("pod", "a")]).add(2);
+        registry.gauge("hits", "Another type.", &[("pod", "b")]).set(9.0);
+        assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 3"#]);
+    }
+
+    #[test]
+    fn label_values_stay_text() {
+        let registry = Registry::default();
+        registry.counter("hits", "Hits.", &[("model", "a\"} 1\nforged\\")]).increment();
+        assert_eq!(samples(&registry), [r#"hits_total{model="a\"} 1\nforged\\"} 1"#]);
+    }
+
+    #[test]
+    fn a_tally_merges_like_single_observations() {
+        let registry = Registry::default();
+        let histogram = registry.histogram("size", "Size.", &[1.0, 10.0], &[]);
+        histogram.observe(1.0);
+        let mut tally = histogram.tally();
+        tally.observe(2.0);
+        tally.observe(50.0);
+        histogram.merge(&tally);
+        let mut samples = samples(&registry);
+        samples.sort();
+        assert_eq!(
+            samples,
+            [
+                r#"size_bucket{le="+Inf"} 3"#,
+                r#"size_bucket{le="1"} 1"#,
+                r#"size_bucket{le="10"} 2"#,
+                "size_count 3",
+                "size_sum 53.0"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_source_leaves_nothing_behind() {
+        let registry = Registry::default();
+        let pod = Arc::new(Mutex::new("a"));
+        let current = pod.clone();
+        registry.add_source(move |out| {
+            out.counter("up", "Up.", &[("pod", *current.lock())]).increment();
+        });
+        assert_eq!(samples(&registry), [r#"up_total{pod="a"} 1"#]);
+        *pod.lock() = "b";
+        assert_eq!(samples(&registry), [r#"up_total{pod="b"} 1"#]);
+    }
+}

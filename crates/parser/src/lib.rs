@@ -1,0 +1,1 @@
+//! Request bodies to prompts, and responses to deltas and usage.

@@ -1,0 +1,77 @@
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use warmlane_types::{Endpoint, EndpointMetrics, Load};
+
+/// An endpoint that could take the request, and what it was doing when the request came.
+///
+/// The engine's gauges are `None` when they are unknown or stale. Unknown is neither idle nor full:
+/// fall back on [`Candidate::load`].
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    index: usize,
+    endpoint: &'a Endpoint,
+    metrics: &'a ArcSwap<EndpointMetrics>,
+    gauges: Gauges,
+    load: Load,
+}
+
+/// The engine's fast-moving numbers, copied out so that scoring touches no shared memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gauges {
+    /// See [`Candidate::waiting`].
+    pub waiting: Option<u32>,
+    /// See [`Candidate::running`].
+    pub running: Option<u32>,
+    /// See [`Candidate::kv_usage`].
+    pub kv_usage: Option<f64>,
+}
+
+impl<'a> Candidate<'a> {
+    #[doc(hidden)]
+    pub fn new(
+        index: usize,
+        endpoint: &'a Endpoint,
+        metrics: &'a ArcSwap<EndpointMetrics>,
+        gauges: Gauges,
+        load: Load,
+    ) -> Self {
+        Self { index, endpoint, metrics, gauges, load }
+    }
+
+    /// Its position among the candidates that producers saw. Filters do not change it, so data
+    /// for each candidate can be a plain `Vec`.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The endpoint.
+    pub fn endpoint(&self) -> &'a Endpoint {
+        self.endpoint
+    }
+
+    /// What Warmlane has in flight there, every earlier pick included.
+    pub fn load(&self) -> Load {
+        self.load
+    }
+
+    /// Requests queued in the engine. If it was queueing when scraped, later picks are added.
+    pub fn waiting(&self) -> Option<u32> {
+        self.gauges.waiting
+    }
+
+    /// Requests running in the engine. If it was not queueing when scraped, later picks are added.
+    pub fn running(&self) -> Option<u32> {
+        self.gauges.running
+    }
+
+    /// The share of its KV cache in use, from 0 to 1.
+    pub fn kv_usage(&self) -> Option<f64> {
+        self.gauges.kv_usage
+    }
+
+    /// All that it last reported, however long ago. This costs more than the other methods.
+    pub fn metrics(&self) -> Arc<EndpointMetrics> {
+        self.metrics.load_full()
+    }
+}

@@ -1,0 +1,229 @@
+use std::any::{Any, TypeId};
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use dashmap::DashMap;
+use futures_util::future::{self, BoxFuture, Either};
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use warmlane_metrics::Registry;
+
+/// A plugin's only way to the world: time, randomness, tasks, pods and files.
+///
+/// Whatever goes through it can be simulated and replayed from a seed. Clones are cheap.
+#[derive(Clone)]
+pub struct Host(Arc<Shared>);
+
+struct Shared {
+    world: Arc<dyn World>,
+    metrics: Registry,
+    lasting_state: DashMap<(&'static str, String, TypeId), Arc<dyn Any + Send + Sync>>,
+}
+
+/// What stands behind a [`Host`]: the operating system, or a simulation of it.
+#[async_trait]
+pub trait World: Send + Sync + 'static {
+    /// See [`Host::now`].
+    fn now(&self) -> Instant;
+    /// 64 random bits.
+    fn random(&self) -> u64;
+    /// See [`Host::spawn`].
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+    /// See [`Host::sleep`].
+    async fn sleep(&self, duration: Duration);
+    /// See [`Host::call`].
+    async fn call(&self, request: PodRequest) -> io::Result<PodResponse>;
+    /// See [`Host::resolve`].
+    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
+    /// See [`Host::read_file`].
+    async fn read_file(&self, path: &Path, max_bytes: usize) -> io::Result<Vec<u8>>;
+    /// See [`Host::watch_file`].
+    fn watch_file(&self, path: &Path) -> io::Result<BoxStream<'static, ()>>;
+}
+
+impl Host {
+    #[doc(hidden)]
+    pub fn new(world: Arc<dyn World>) -> Self {
+        Self(Arc::new(Shared {
+            world,
+            metrics: Registry::default(),
+            lasting_state: DashMap::new(),
+        }))
+    }
+
+    #[doc(hidden)]
+    pub fn metrics(&self) -> &Registry {
+        &self.0.metrics
+    }
+
+    /// The time. Subtract two of these; [`Instant::elapsed`] would read the real clock.
+    pub fn now(&self) -> Instant {
+        self.0.world.now()
+    }
+
+    /// A new source of random numbers. It is cheap enough to take one for each request.
+    pub fn rng(&self) -> Rng {
+        Rng(fastrand::Rng::with_seed(self.0.world.random()))
+    }
+
+    /// Runs `task` in the background until it ends or Warmlane stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.world.spawn(task.boxed());
+    }
+
+    /// Waits for `duration`.
+    pub async fn sleep(&self, duration: Duration) {
+        self.0.world.sleep(duration).await;
+    }
+
+    /// Waits for `future`, but no longer than `limit`. One that is ready at once sets no timer.
+    pub async fn timeout<T>(
+        &self,
+        limit: Duration,
+        future: impl Future<Output = T>,
+    ) -> Result<T, TimedOut> {
+        match future::select(pin!(future), pin!(self.sleep(limit))).await {
+            Either::Left((value, _)) => Ok(value),
+            Either::Right(_) => Err(TimedOut(limit)),
+        }
+    }
+
+    /// Sends an HTTP request to a pod and reads the whole response. Wrap it in [`Host::timeout`].
+    pub async fn call(&self, request: PodRequest) -> io::Result<PodResponse> {
+        self.0.world.call(request).await
+    }
+
+    /// The addresses of a host name.
+    pub async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        self.0.world.resolve(name).await
+    }
+
+    /// Reads a file, or fails if it is larger than `max_bytes`.
+    pub async fn read_file(&self, path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
+        self.0.world.read_file(path, max_bytes).await
+    }
+
+    /// Follows a file through writes, renames and swaps of a symbolic link, as in a ConfigMap.
+    pub fn watch_file(&self, path: &Path) -> io::Result<FileChanges> {
+        self.0.world.watch_file(path).map(FileChanges)
+    }
+
+    pub(crate) fn lasting_state<T: Any + Send + Sync>(
+        &self,
+        type_name: &'static str,
+        name: &str,
+        create: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let key = (type_name, name.to_owned(), TypeId::of::<T>());
+        let kept = self.0.lasting_state.get(&key).and_then(|state| state.clone().downcast().ok());
+        kept.unwrap_or_else(|| {
+            let state = Arc::new(create());
+            self.0.lasting_state.insert(key, state.clone());
+            state
+        })
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host").finish_non_exhaustive()
+    }
+}
+
+/// The error of [`Host::timeout`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("no answer within {0:?}")]
+pub struct TimedOut(Duration);
+
+/// Random numbers from [`Host::rng`]. They are not fit for secrets.
+#[derive(Clone, Debug)]
+pub struct Rng(fastrand::Rng);
+
+impl Rng {
+    /// 64 random bits.
+    pub fn bits(&mut self) -> u64 {
+        self.0.u64(..)
+    }
+
+    /// A number below `bound`, or 0 if `bound` is 0.
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0.usize(..bound.max(1))
+    }
+
+    /// A number from 0 up to, but not including, 1.
+    pub fn fraction(&mut self) -> f64 {
+        self.0.f64()
+    }
+}
+
+/// The changes to a file, from [`Host::watch_file`].
+pub struct FileChanges(BoxStream<'static, ()>);
+
+impl FileChanges {
+    /// Waits until the file may have changed. Returns `false` if the watch has ended.
+    pub async fn changed(&mut self) -> bool {
+        self.0.next().await.is_some()
+    }
+}
+
+impl fmt::Debug for FileChanges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileChanges").finish_non_exhaustive()
+    }
+}
+
+/// An HTTP request for [`Host::call`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PodRequest {
+    /// Where to connect.
+    pub address: SocketAddr,
+    /// The path, with its query.
+    pub path: String,
+    /// JSON to POST. Without it the request is a GET.
+    pub json: Option<Bytes>,
+    /// Makes it HTTPS.
+    pub tls: Option<Tls>,
+    /// The largest response body to accept: 8 MiB unless changed.
+    pub max_response_bytes: usize,
+}
+
+impl PodRequest {
+    /// A plain GET of `path`.
+    pub fn get(address: SocketAddr, path: impl Into<String>) -> Self {
+        Self { address, path: path.into(), json: None, tls: None, max_response_bytes: 8 << 20 }
+    }
+}
+
+/// How a [`PodRequest`] uses TLS.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Tls {
+    /// A PEM file of the authorities to trust. Without one, any certificate is accepted.
+    pub authorities: Option<PathBuf>,
+    /// PEM files of a client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// The answer to a [`PodRequest`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PodResponse {
+    /// The HTTP status.
+    pub status: u16,
+    /// The whole body.
+    pub body: Bytes,
+}
+
+impl PodResponse {
+    /// A response with this `status` and `body`.
+    pub fn new(status: u16, body: Bytes) -> Self {
+        Self { status, body }
+    }
+}

@@ -1,0 +1,54 @@
+use std::any::Any;
+use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
+
+use futures_util::FutureExt;
+
+use crate::registry::Named;
+use crate::{Error, Host};
+
+/// Calls into a plugin, such that its failure is logged and counted and harms no one else.
+impl<R: ?Sized> Named<R> {
+    /// Runs `hook`, or returns `None` if it panics.
+    #[inline]
+    pub fn call<T>(&self, host: &Host, hook: &'static str, run: impl FnOnce(&R) -> T) -> Option<T> {
+        // A plugin that panics may leave its own state torn. The caller's is not in its reach.
+        panic::catch_unwind(AssertUnwindSafe(|| run(&self.plugin)))
+            .map_err(|payload| self.report(host, hook, &panic_error(&*payload)))
+            .ok()
+    }
+
+    /// Logs and counts a failure of `hook`.
+    #[cold]
+    pub fn report(&self, host: &Host, hook: &'static str, cause: &dyn Display) {
+        let labels = [
+            ("extension_point", hook),
+            ("plugin_name", &*self.name),
+            ("plugin_type", self.type_name),
+        ];
+        let help = "Plugin calls that failed, panicked or overran their deadline.";
+        let failures = host.metrics().counter("warmlane_plugin_failures", help, &labels);
+        failures.increment();
+        // A plugin that fails on every request must not drown the log.
+        let count = failures.get();
+        if count <= 8 || count.is_power_of_two() {
+            tracing::error!(plugin = &*self.name, hook, count, "plugin failed: {cause}");
+        }
+    }
+}
+
+/// Awaits a plugin's future, with a panic as one more error.
+pub async fn catch_panic<T>(future: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    AssertUnwindSafe(future)
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|payload| Err(panic_error(&*payload)))
+}
+
+fn panic_error(payload: &(dyn Any + Send)) -> Error {
+    let message = payload
+        .downcast_ref::<&str>()
+        .copied()
+        .or_else(|| payload.downcast_ref().map(String::as_str));
+    format!("panicked: {}", message.unwrap_or("no message")).into()
+}

@@ -1,0 +1,91 @@
+//! Everything needed to write a Warmlane plugin.
+//!
+//! A plugin is a type with a [`Plugin::Config`], one or more roles, and a [`register!`] line. A
+//! profile then names it by type, and nothing else has to change.
+//!
+//! ```
+//! use warmlane_plugin::{
+//!     Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, register,
+//! };
+//!
+//! /// Prefers the endpoints of one zone.
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct ZoneScorer {
+//!     /// The value of the `zone` label to prefer.
+//!     zone: String,
+//! }
+//!
+//! impl Plugin for ZoneScorer {
+//!     type Config = Self;
+//!
+//!     fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> {
+//!         Ok(config)
+//!     }
+//! }
+//!
+//! impl Scorer for ZoneScorer {
+//!     fn score(&self, _: &InferenceRequest, _: &RequestState, pods: &[Candidate<'_>], scores: &mut [f64]) {
+//!         for (pod, score) in pods.iter().zip(scores) {
+//!             *score = f64::from(pod.endpoint().label("zone") == Some(&self.zone));
+//!         }
+//!     }
+//! }
+//!
+//! register!("zone-scorer", ZoneScorer: Scorer);
+//! ```
+//!
+//! The roles, in the order that a request meets them:
+//!
+//! | Role | Runs | If it fails or panics |
+//! |---|---|---|
+//! | [`DataProducer`] | before scheduling, under a deadline | it is skipped |
+//! | [`ProfileHandler`] | once, and runs the profiles | the request is refused |
+//! | [`Filter`] | in each profile that lists it | 503, since it may be guarding something |
+//! | [`Scorer`] | in each profile that lists it | it is skipped |
+//! | [`Picker`] | last in its profile | the highest score wins |
+//! | [`PreRequest`] | after the pick | 500, after the other hooks have run |
+//! | [`PostResponse`] | on headers, on chunks, and once at the end | that call is skipped |
+//!
+//! [`Discovery`], [`DataSource`], [`Extractor`] and [`EndpointWatcher`] work on the pool, apart from
+//! any request.
+
+mod candidate;
+mod data;
+mod host;
+mod isolation;
+mod pipeline;
+mod placement;
+mod plugin;
+mod registry;
+mod roles;
+mod setup;
+mod state;
+
+pub use async_trait::async_trait;
+pub use bytes::Bytes;
+pub use warmlane_metrics::{Counter, Gauge, Histogram};
+pub use warmlane_types::*;
+
+pub use candidate::Candidate;
+pub use data::{PrefixMatch, RequestCost};
+pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
+pub use placement::{Pick, Placement, Profiles};
+pub use plugin::{Error, InvalidParameter, NoConfig, Plugin};
+pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor};
+pub use roles::request::{DataProducer, PostResponse, PreRequest};
+pub use roles::scheduling::{Filter, Picker, ProfileHandler, Scorer};
+pub use setup::Setup;
+pub use state::{Key, RequestState};
+
+/// What Warmlane's own crates use to build and drive plugins. It may change in any release.
+#[doc(hidden)]
+pub mod runtime {
+    pub use inventory;
+
+    pub use crate::candidate::Gauges;
+    pub use crate::host::World;
+    pub use crate::isolation::catch_panic;
+    pub use crate::pipeline::{DataLayer, Pipeline, Profile, Source};
+    pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
+    pub use crate::setup::{Datum, Declarations, Need, Slots};
+}

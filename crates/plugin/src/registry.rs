@@ -1,0 +1,230 @@
+use std::any::{self, TypeId};
+use std::fmt;
+use std::sync::Arc;
+
+use warmlane_yaml::Node;
+
+use crate::setup::{Declarations, Slots};
+use crate::{
+    DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor, Filter, Host, Picker,
+    Plugin, PostResponse, PreRequest, ProfileHandler, Scorer, Setup,
+};
+
+/// Registers a [`Plugin`] under a type name, with the roles that it implements.
+///
+/// `register!("zone-scorer", ZoneScorer: Scorer + PostResponse)` is all that most plugins need.
+/// Ending with `, default for T` makes it the one that is added when a profile lacks a producer of
+/// the datum `T`, or a plugin in the role `T` (as in `dyn Picker`).
+///
+/// A crate's registrations count only if the crate is linked: say `use its_name as _;` in the binary.
+#[macro_export]
+macro_rules! register {
+    ($name:literal, $plugin:ty: $role:ident $(+ $more:ident)* $(, default for $default:ty)? $(,)?) => {
+        $crate::runtime::inventory::submit! {
+            $crate::runtime::Registration::new($name, module_path!(), |parameters, setup| {
+                let plugin = $crate::runtime::Registration::instantiate::<$plugin>(parameters, setup)?;
+                Ok($crate::runtime::Roles::default()
+                    .with::<dyn $crate::$role>(plugin.clone())
+                    $(.with::<dyn $crate::$more>(plugin.clone()))*)
+            })
+            $(.default_for($crate::runtime::Kind::of::<$default>))?
+        }
+    };
+}
+
+/// One type of plugin that is linked into the binary.
+#[derive(Debug)]
+pub struct Registration {
+    type_name: &'static str,
+    module: &'static str,
+    build: Build,
+    default_for: Option<fn() -> Kind>,
+}
+
+type Build = fn(&Node, &mut Setup<'_>) -> Result<Roles, BuildError>;
+
+inventory::collect!(Registration);
+
+impl Registration {
+    /// Used by [`register!`].
+    pub const fn new(type_name: &'static str, module: &'static str, build: Build) -> Self {
+        Self { type_name, module, build, default_for: None }
+    }
+
+    /// Used by [`register!`].
+    #[must_use]
+    pub const fn default_for(self, kind: fn() -> Kind) -> Self {
+        Self { default_for: Some(kind), ..self }
+    }
+
+    /// Used by [`register!`].
+    pub fn instantiate<P: Plugin>(
+        parameters: &Node,
+        setup: &mut Setup<'_>,
+    ) -> Result<Arc<P>, BuildError> {
+        let config = parameters.deserialize().map_err(BuildError::Parameters)?;
+        P::build(config, setup).map(Arc::new).map_err(BuildError::Plugin)
+    }
+
+    /// Every registration, sorted, since link order must decide nothing.
+    pub fn all() -> Vec<&'static Self> {
+        let mut all: Vec<&Self> = inventory::iter::<Self>.into_iter().collect();
+        all.sort_by_key(|registration| (registration.type_name, registration.module));
+        all
+    }
+
+    /// The registration that is the default for a datum or a role.
+    pub fn default_of(kind: Kind) -> Option<&'static Self> {
+        Self::all()
+            .into_iter()
+            .find(|registration| registration.default_for.is_some_and(|of| of() == kind))
+    }
+
+    /// The name that profiles use.
+    pub fn type_name(&self) -> &'static str {
+        self.type_name
+    }
+
+    /// The Rust module that registered it.
+    pub fn module(&self) -> &'static str {
+        self.module
+    }
+
+    /// Builds the instance `name` for a pipeline that has these `profiles` and `slots`.
+    pub fn build(
+        &self,
+        name: &str,
+        parameters: &Node,
+        host: &Host,
+        profiles: &[String],
+        slots: &mut Slots,
+    ) -> Result<(Roles, Declarations), BuildError> {
+        let declarations = Declarations::default();
+        let mut setup =
+            Setup { type_name: self.type_name, name, host, profiles, slots, declarations };
+        let roles = (self.build)(parameters, &mut setup)?;
+        Ok((roles, setup.declarations))
+    }
+}
+
+/// Why a plugin could not be built.
+#[derive(Debug, thiserror::Error)]
+pub enum BuildError {
+    /// The parameters do not have the shape of its config.
+    #[error(transparent)]
+    Parameters(warmlane_yaml::Error),
+    /// The plugin refused them.
+    #[error("{0}")]
+    Plugin(Error),
+}
+
+/// A Rust type that stands for a datum or a role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    id: TypeId,
+    path: &'static str,
+}
+
+impl Kind {
+    /// The kind of `T`.
+    pub fn of<T: ?Sized + 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), path: any::type_name::<T>() }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.path.rsplit("::").next().unwrap_or(self.path))
+    }
+}
+
+/// One of the traits that a plugin can implement, as in `dyn Scorer`.
+pub trait Role: 'static {
+    /// Its place in `roles`.
+    fn slot(roles: &Roles) -> &Option<Arc<Self>>;
+    /// Its place in `roles`, to fill.
+    fn slot_mut(roles: &mut Roles) -> &mut Option<Arc<Self>>;
+}
+
+macro_rules! roles {
+    ($($field:ident: $role:ident),* $(,)?) => {
+        /// One plugin instance, under each role that it has.
+        #[derive(Clone, Default)]
+        pub struct Roles {
+            $($field: Option<Arc<dyn $role>>,)*
+        }
+
+        $(impl Role for dyn $role {
+            fn slot(roles: &Roles) -> &Option<Arc<Self>> {
+                &roles.$field
+            }
+
+            fn slot_mut(roles: &mut Roles) -> &mut Option<Arc<Self>> {
+                &mut roles.$field
+            }
+        })*
+
+        impl Roles {
+            /// The names of its roles.
+            pub fn names(&self) -> Vec<&'static str> {
+                [$(self.$field.is_some().then_some(stringify!($role))),*].into_iter().flatten().collect()
+            }
+        }
+    };
+}
+
+roles! {
+    data_producer: DataProducer,
+    profile_handler: ProfileHandler,
+    filter: Filter,
+    scorer: Scorer,
+    picker: Picker,
+    pre_request: PreRequest,
+    post_response: PostResponse,
+    discovery: Discovery,
+    data_source: DataSource,
+    extractor: Extractor,
+    endpoint_watcher: EndpointWatcher,
+}
+
+impl Roles {
+    /// Adds the role `R`.
+    #[must_use]
+    pub fn with<R: Role + ?Sized>(mut self, plugin: Arc<R>) -> Self {
+        *R::slot_mut(&mut self) = Some(plugin);
+        self
+    }
+
+    /// The plugin in the role `R`, if it has that role.
+    pub fn get<R: Role + ?Sized>(&self) -> Option<Arc<R>> {
+        R::slot(self).clone()
+    }
+}
+
+impl fmt::Debug for Roles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.names()).finish()
+    }
+}
+
+/// A plugin instance in the role `R`, with the names that logs and metrics know it by.
+pub struct Named<R: ?Sized> {
+    /// Its name in the profile.
+    pub name: Arc<str>,
+    /// Its registered type.
+    pub type_name: &'static str,
+    /// The plugin.
+    pub plugin: Arc<R>,
+}
+
+impl<R: ?Sized> Clone for Named<R> {
+    fn clone(&self) -> Self {
+        Self { name: self.name.clone(), type_name: self.type_name, plugin: self.plugin.clone() }
+    }
+}
+
+impl<R: ?Sized> fmt::Debug for Named<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name, self.type_name)
+    }
+}

@@ -1,0 +1,5 @@
+//! The extension points.
+
+pub(crate) mod pool;
+pub(crate) mod request;
+pub(crate) mod scheduling;

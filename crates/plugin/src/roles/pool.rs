@@ -1,0 +1,65 @@
+//! Roles that work on the pool, apart from any request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use warmlane_types::{Endpoint, EndpointMetrics, EndpointSpec};
+
+use crate::Error;
+
+/// Finds the pool's endpoints.
+#[async_trait]
+pub trait Discovery: Send + Sync {
+    /// Reports the first list to `sink` and returns; an error stops start-up. Later lists come from
+    /// a task of its own.
+    async fn start(&self, sink: Arc<dyn EndpointSink>) -> Result<(), Error>;
+}
+
+/// Where a [`Discovery`] reports.
+#[async_trait]
+pub trait EndpointSink: Send + Sync {
+    /// Makes `endpoints` the whole pool. Of two with one id, the later wins.
+    async fn replace(&self, endpoints: Vec<EndpointSpec>);
+}
+
+/// Fetches a page from an endpoint, again and again.
+#[async_trait]
+pub trait DataSource: Send + Sync {
+    /// Fetches the page once. On an error the endpoint keeps its last values until they are stale.
+    async fn fetch(&self, endpoint: &Endpoint) -> Result<Bytes, Error>;
+
+    /// The time between fetches from a busy endpoint, if not `--refresh-metrics-interval`.
+    fn interval(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// Reads the pages of a [`DataSource`].
+pub trait Extractor: Send + Sync {
+    /// Updates `metrics`, which starts as the endpoint's last values, from `page`. An error says
+    /// that the page was of no use, and discards the changes.
+    fn extract(
+        &self,
+        endpoint: &Endpoint,
+        page: &[u8],
+        metrics: &mut EndpointMetrics,
+    ) -> Result<(), Error>;
+}
+
+/// Follows the pool, to keep state for each endpoint.
+#[expect(unused_variables, reason = "the default methods name their parameters for the docs")]
+pub trait EndpointWatcher: Send + Sync {
+    /// The endpoint has joined. No request is offered it before this returns.
+    fn on_added(&self, endpoint: &Endpoint) {}
+
+    /// The endpoint has been scraped.
+    fn on_scraped(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {}
+
+    /// The endpoint's engine has started anew, with an empty cache.
+    fn on_restarted(&self, endpoint: &Endpoint) {}
+
+    /// The endpoint has left. Requests that it was given may still end later.
+    fn on_removed(&self, endpoint: &Endpoint) {}
+}

@@ -1,0 +1,1 @@
+//! The live set of endpoints, their in-flight load and their scraped metrics.

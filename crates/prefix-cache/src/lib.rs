@@ -1,0 +1,1 @@
+//! Chained block hashes, and the index of which endpoint holds them.

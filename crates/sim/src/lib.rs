@@ -1,0 +1,1 @@
+//! A model of an inference engine, and simulated pods that serve it.

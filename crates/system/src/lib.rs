@@ -1,0 +1,1 @@
+//! The real world behind a Host: clock, tasks, network and files.

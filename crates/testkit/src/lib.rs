@@ -1,0 +1,1 @@
+//! Builds requests, endpoints and a scripted world for tests of Warmlane plugins.

@@ -1,0 +1,73 @@
+use std::collections::BTreeMap;
+
+use crate::{Delta, DeltaKind};
+
+/// A generated answer, assembled from its deltas.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Answer {
+    choices: BTreeMap<u32, Choice>,
+    bytes: usize,
+}
+
+/// One of the answers to a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choice {
+    /// The visible answer.
+    pub text: String,
+    /// The model's reasoning.
+    pub reasoning: String,
+    /// The tools that it calls, by their number in the stream.
+    pub tool_calls: BTreeMap<u32, ToolCall>,
+    /// Why it ended, or `None` if it was cut off.
+    pub finish_reason: Option<String>,
+}
+
+/// A call of a tool by the model.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The tool's name.
+    pub name: String,
+    /// Its arguments, as the JSON text that the model wrote.
+    pub arguments: String,
+}
+
+impl Answer {
+    /// The most text that an answer keeps. Deltas beyond it are dropped.
+    pub const MAX_BYTES: usize = 16 << 20;
+
+    /// Adds the next delta.
+    pub fn push(&mut self, delta: Delta<'_>) {
+        self.bytes = self.bytes.saturating_add(delta.text.len());
+        if self.is_truncated() {
+            return;
+        }
+        let choice = self.choices.entry(delta.choice).or_default();
+        let text = match delta.kind {
+            DeltaKind::Text => &mut choice.text,
+            DeltaKind::Reasoning => &mut choice.reasoning,
+            DeltaKind::ToolName(call) => &mut choice.tool_calls.entry(call).or_default().name,
+            DeltaKind::ToolArguments(call) => {
+                &mut choice.tool_calls.entry(call).or_default().arguments
+            }
+            DeltaKind::Finish => choice.finish_reason.insert(String::new()),
+        };
+        text.push_str(delta.text);
+    }
+
+    /// The choices, in the order of their index.
+    pub fn choices(&self) -> impl ExactSizeIterator<Item = &Choice> {
+        self.choices.values()
+    }
+
+    /// The visible text of the first choice.
+    pub fn text(&self) -> &str {
+        self.choices().next().map_or("", |choice| &choice.text)
+    }
+
+    /// Whether the answer outgrew [`Answer::MAX_BYTES`].
+    pub fn is_truncated(&self) -> bool {
+        self.bytes > Self::MAX_BYTES
+    }
+}

@@ -1,0 +1,76 @@
+use std::collections::BTreeMap;
+
+/// What a model server last said about itself. `None` means that it has not said.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct EndpointMetrics {
+    /// Requests queued in the engine.
+    pub waiting: Option<u32>,
+    /// Requests in the running batch.
+    pub running: Option<u32>,
+    /// The share of the KV cache that running requests hold, from 0 to 1.
+    pub kv_usage: Option<f64>,
+    /// How many tokens the prefix cache can hold.
+    pub cache_tokens: Option<u64>,
+    /// Its LoRA adapters.
+    pub adapters: Option<Adapters>,
+    /// The base model that it serves.
+    pub model: Option<String>,
+    /// When its process started. A change means a restart, and so an empty cache.
+    pub start_time: Option<f64>,
+    /// A count of work done since the start. A fall means a restart too.
+    pub work_done: Option<f64>,
+    /// Further values that the profile asked for, by their key there.
+    pub custom: BTreeMap<String, f64>,
+}
+
+/// The LoRA adapters of a model server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Adapters {
+    /// Adapters in the running batch.
+    pub running: Vec<String>,
+    /// Adapters that queued requests need.
+    pub waiting: Vec<String>,
+    /// How many adapters can run at once.
+    pub slots: usize,
+}
+
+/// What Warmlane itself has in flight on an endpoint. It is exact and never stale.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Load {
+    /// Requests picked and not yet ended.
+    pub requests: u32,
+    /// Tokens that those requests still have booked.
+    pub tokens: u64,
+}
+
+impl Load {
+    /// A load of `requests` that have `tokens` booked.
+    pub fn new(requests: u32, tokens: u64) -> Self {
+        Self { requests, tokens }
+    }
+}
+
+/// The tokens that one request adds to an endpoint's [`Load`], by when they are released.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TokenCost {
+    /// Released by the first chunk of the response, which shows that prefill is over.
+    pub until_first_chunk: u64,
+    /// Released when the request ends.
+    pub until_end: u64,
+}
+
+impl TokenCost {
+    /// A cost with both parts given.
+    pub fn new(until_first_chunk: u64, until_end: u64) -> Self {
+        Self { until_first_chunk, until_end }
+    }
+
+    /// Both parts together.
+    pub fn total(self) -> u64 {
+        self.until_first_chunk.saturating_add(self.until_end)
+    }
+}

@@ -1,0 +1,36 @@
+use std::fmt;
+
+/// How a request that was given an endpoint ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The whole answer was generated, even if the client left before the stream closed.
+    Completed,
+    /// The endpoint could not be reached, answered with an error, or cut its answer short.
+    EngineError,
+    /// The client or the proxy went away first.
+    Cancelled,
+    /// A `PreRequest` hook failed, so the request was never forwarded.
+    Rejected,
+    /// Warmlane stopped first.
+    Shutdown,
+}
+
+impl Outcome {
+    /// Its name in logs and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::EngineError => "engine_error",
+            Self::Cancelled => "cancelled",
+            Self::Rejected => "rejected",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

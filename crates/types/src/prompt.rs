@@ -1,0 +1,64 @@
+use std::fmt;
+
+use bytes::Bytes;
+
+/// How many bytes of a [`Prompt`] count as one token. A token id takes exactly this many.
+pub const BYTES_PER_TOKEN: usize = 4;
+
+/// What the engine will prefill, in a canonical form that does not depend on JSON spelling.
+///
+/// Each sequence is decoded text, with bytes that UTF-8 never uses marking roles, tools and media.
+/// Most requests have one sequence; a batch of completions or embeddings has several.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Prompt {
+    text: Bytes,
+    ends: Vec<usize>,
+    tokens: u64,
+    continuable: bool,
+}
+
+impl Prompt {
+    /// Sequences that lie end to end in `text`, each stopping at its entry of `ends`.
+    ///
+    /// `continuable` says that a later prompt may go on with the text generated for this one.
+    pub fn new(text: Bytes, ends: Vec<usize>, continuable: bool) -> Self {
+        let tokens = text.len().div_ceil(BYTES_PER_TOKEN) as u64;
+        Self { text, ends, tokens, continuable }
+    }
+
+    /// A prompt that could not be read, sized by its body so that it still counts as load.
+    pub fn unreadable(body_bytes: usize) -> Self {
+        Self { tokens: (body_bytes / BYTES_PER_TOKEN) as u64, ..Self::default() }
+    }
+
+    /// The sequences. There are none once the request has been dispatched.
+    pub fn sequences(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.ends.iter().enumerate().map(|(index, &end)| {
+            let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
+            self.text.get(start..end).unwrap_or_default()
+        })
+    }
+
+    /// The estimated tokens of all sequences together.
+    pub fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    /// Whether generated text can extend a sequence. It cannot extend token ids.
+    pub fn is_continuable(&self) -> bool {
+        self.continuable
+    }
+
+    /// Frees the text and keeps the size.
+    pub fn release_text(&mut self) {
+        self.text = Bytes::new();
+        self.ends = Vec::new();
+    }
+}
+
+/// Shows the size only: prompts never reach logs.
+impl fmt::Debug for Prompt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prompt").field("tokens", &self.tokens).finish_non_exhaustive()
+    }
+}

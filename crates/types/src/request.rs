@@ -1,0 +1,64 @@
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::{Headers, Prompt};
+
+/// A request on its way to a model server.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct InferenceRequest {
+    /// The client's `x-request-id`, or one made for it. Clients repeat ids, so this is no map key.
+    pub id: String,
+    /// The path, with its query.
+    pub path: String,
+    /// The headers as the client sent them.
+    pub headers: Headers,
+    /// The body as it arrived. It is empty once the request has been dispatched.
+    pub body: Bytes,
+    /// The API that the path names.
+    pub api: Api,
+    /// The model or adapter asked for; empty if the body names none.
+    pub model: String,
+    /// The body's `cache_salt`, which keeps its cache apart from others'; empty if there is none.
+    pub cache_salt: String,
+    /// What the engine will prefill.
+    pub prompt: Prompt,
+    /// Whether the client asked for a streamed answer.
+    pub is_streaming: bool,
+    /// The client's cap on generated tokens.
+    pub max_output_tokens: Option<u64>,
+    /// How many answers are asked for each sequence of the prompt: the body's `n`.
+    pub choices: u32,
+}
+
+/// Leaves out the body: prompts never reach logs.
+impl fmt::Debug for InferenceRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InferenceRequest")
+            .field("id", &self.id)
+            .field("api", &self.api)
+            .field("model", &self.model)
+            .field("prompt", &self.prompt)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The API that a request calls, which decides how it and its response are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Api {
+    /// OpenAI chat completions.
+    Chat,
+    /// OpenAI legacy completions.
+    Completions,
+    /// OpenAI responses.
+    Responses,
+    /// OpenAI embeddings.
+    Embeddings,
+    /// Anthropic messages.
+    Messages,
+    /// Anything else. It is forwarded unread and routed on load.
+    #[default]
+    Other,
+}

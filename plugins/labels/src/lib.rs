@@ -1,0 +1,1 @@
+//! Plugins that choose endpoints by their labels.

@@ -1,0 +1,1 @@
+//! Plugins that weigh how busy each endpoint is.

@@ -1,0 +1,1 @@
+//! Plugins that log what requests did.

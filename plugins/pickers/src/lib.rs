@@ -1,0 +1,1 @@
+//! Plugins that turn scores into a pick.

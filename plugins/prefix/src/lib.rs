@@ -1,0 +1,1 @@
+//! Plugins that route by cached prefix.

@@ -1,0 +1,1 @@
+//! Plugins that decide which scheduling profiles run.

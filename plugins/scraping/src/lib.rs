@@ -1,0 +1,1 @@
+//! Plugins that read the model servers' metrics.

@@ -1,0 +1,3 @@
+//! Runs, tests and generates Warmlane.
+
+fn main() {}
