@@ -65,6 +65,7 @@ pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use warmlane_metrics::{Counter, Gauge, Histogram};
 pub use warmlane_types::*;
+pub use warmlane_yaml::GoDuration;
 
 pub use candidate::Candidate;
 pub use data::{PrefixMatch, RequestCost};

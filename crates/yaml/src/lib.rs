@@ -1,17 +1,74 @@
 //! YAML as people save it, with the line and column of each value.
+//!
+//! ```
+//! #[derive(Debug, serde::Deserialize)]
+//! struct Pod {
+//!     port: u16,
+//! }
+//!
+//! let document = warmlane_yaml::parse(b"- port: '8000'\n- prot: 8001\n")?;
+//! assert_eq!(document.items()[0].deserialize::<Pod>()?.port, 8000);
+//! assert_eq!(
+//!     document.deserialize::<Vec<Pod>>().unwrap_err().to_string(),
+//!     "line 2, column 3: [1].prot: unknown key `prot`; did you mean `port`?",
+//! );
+//! # Ok::<(), warmlane_yaml::Error>(())
+//! ```
+//!
+//! The type that is wanted decides how a value is read:
+//!
+//! - A struct's keys match in any case. An unknown key is an error, and a null value counts as absent.
+//! - Null is an empty struct, map or list.
+//! - A number or boolean may be quoted, and text may be a bare number or boolean: `1.10` is "1.10".
+//!
+//! Under `#[serde(flatten)]`, `untagged` and `tag`, serde does not say what it wants, so these rules
+//! do not apply there.
 
-/// A value.
-#[derive(Clone, Debug, Default)]
-pub struct Node;
+mod backend;
+mod duration;
+mod encoding;
+mod error;
+mod keys;
+mod node;
+mod positions;
+mod reader;
+mod scalar;
+mod suggestion;
 
-/// An error.
-#[derive(Debug, thiserror::Error)]
-#[error("not written yet")]
-pub struct Error;
+pub use duration::{GoDuration, InvalidDuration};
+pub use error::Error;
+pub use node::{Node, Position};
+pub use suggestion::{nearest_name, unknown_name};
 
-impl Node {
-    /// Reads the value as a `T`.
-    pub fn deserialize<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
-        Err(Error)
+use node::Path;
+use positions::Positions;
+
+const MAX_MEBIBYTES: usize = 4;
+const MAX_DEPTH: usize = 64;
+
+/// Parses one document of YAML or JSON. Empty documents around it are skipped, and none is null.
+///
+/// The text is UTF-8, or UTF-16 with a byte-order mark, of at most 4 MiB and 64 levels of nesting.
+/// Aliases and merge keys are resolved, and a duplicate key is an error.
+pub fn parse(bytes: &[u8]) -> Result<Node, Error> {
+    if bytes.len() > MAX_MEBIBYTES << 20 {
+        return Err(Error::new(format!("the text is over the limit of {MAX_MEBIBYTES} MiB")));
     }
+    let text = encoding::decode(bytes)?;
+    let mut positions = Positions::scan(&text)?;
+    let mut documents = backend::documents(&text)?;
+    for document in &mut documents {
+        positions.assign(document, Position::default());
+    }
+    let mut documents = documents.into_iter().filter(|document| !document.is_null());
+    let mut document = documents.next().unwrap_or_default();
+    if let Some(second) = documents.next() {
+        return Err(second.error("a second document starts here, and only one is allowed"));
+    }
+    keys::settle(&mut document, Path::Root)?;
+    Ok(document)
+}
+
+fn too_deep() -> String {
+    format!("values are nested more than {MAX_DEPTH} levels deep")
 }

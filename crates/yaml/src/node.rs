@@ -1,0 +1,134 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+use crate::reader::{Reader, UnknownKeys};
+
+/// A value in a document, which knows where it stands. The default is null.
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub(crate) value: Value,
+    pub(crate) position: Position,
+    pub(crate) path: Path,
+}
+
+impl Node {
+    /// Reads the value as a `T`, by the rules in the [crate's documentation](crate).
+    pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Reader::read(self, UnknownKeys::Refuse, PhantomData)
+    }
+
+    /// As [`Node::deserialize`], but a key that a struct does not have is ignored.
+    pub fn deserialize_leniently<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Reader::read(self, UnknownKeys::Ignore, PhantomData)
+    }
+
+    /// The value of `key` in a map. As with a struct's fields, case matters only to break a tie.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Map(entries) = &self.value else { return None };
+        best_match(key, entries, Entry::name).map(|entry| &entry.value)
+    }
+
+    /// The items of a list. Any other value has none.
+    pub fn items(&self) -> &[Self] {
+        match &self.value {
+            Value::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    /// Whether the value is null or was left empty.
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    /// Where the value starts. A list, map or null under a key stands at that key.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// An error about this value, for a check that its type cannot make.
+    pub fn error(&self, cause: impl Into<String>) -> Error {
+        Error::new(cause).or_at(self)
+    }
+}
+
+/// The one of `candidates` that is called `name`, or else the first that is in another case.
+pub(crate) fn best_match<'a, T>(
+    name: &str,
+    candidates: &'a [T],
+    name_of: impl Fn(&T) -> &str,
+) -> Option<&'a T> {
+    let exact = candidates.iter().find(|candidate| name_of(candidate) == name);
+    exact.or_else(|| candidates.iter().find(|other| name_of(other).eq_ignore_ascii_case(name)))
+}
+
+/// A place in a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The line, from 1.
+    pub line: usize,
+    /// The column in characters, from 1.
+    pub column: usize,
+}
+
+impl Default for Position {
+    fn default() -> Self {
+        Self { line: 1, column: 1 }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Value {
+    #[default]
+    Null,
+    /// The text as it was spelt, and what YAML takes it for.
+    Scalar(Arc<str>, Meaning),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Meaning {
+    Boolean(bool),
+    Integer(i128),
+    Float(f64),
+    Text,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) key: Node,
+    pub(crate) value: Node,
+}
+
+impl Entry {
+    pub(crate) fn name(&self) -> &str {
+        self.key.value.text().unwrap_or_default()
+    }
+}
+
+/// The way from the root to a value. Siblings share all but its last step.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Path {
+    #[default]
+    Root,
+    Key(Arc<Self>, Arc<str>),
+    Index(Arc<Self>, usize),
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => Ok(()),
+            Self::Key(parent, key) if matches!(**parent, Self::Root) => {
+                write!(f, "{}", key.escape_debug())
+            }
+            Self::Key(parent, key) => write!(f, "{parent}.{}", key.escape_debug()),
+            Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
+        }
+    }
+}
