@@ -1,0 +1,158 @@
+use std::any::{self, Any};
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use warmlane_plugin::runtime::{Declarations, Kind, Registration, Role, Roles, Slots};
+use warmlane_plugin::{
+    Candidate, DataProducer, Filter, InferenceRequest, Pick, Picker, Placement, PreRequest,
+    RequestState, Scorer, TokenCost,
+};
+
+use crate::{Pod, TestWorld, candidates};
+
+/// One registered plugin, built as a profile would build it, and the state of one request.
+#[derive(Debug)]
+pub struct Harness {
+    type_name: &'static str,
+    roles: Roles,
+    declarations: Declarations,
+    slots: Slots,
+    state: RequestState,
+}
+
+impl Harness {
+    /// The plugin `type_name` with these YAML `parameters`, in a world of its own.
+    #[track_caller]
+    pub fn new(type_name: &str, parameters: &str) -> Self {
+        Self::in_world(&TestWorld::new(), type_name, parameters)
+    }
+
+    /// As [`Harness::new`], in `world`. Plugins of one type there share their lasting state.
+    #[track_caller]
+    pub fn in_world(world: &TestWorld, type_name: &str, parameters: &str) -> Self {
+        Self::build(world, type_name, parameters, &["default"]).expect("the plugin should build")
+    }
+
+    /// Why the plugin `type_name` refuses these `parameters`.
+    #[track_caller]
+    pub fn refusal(type_name: &str, parameters: &str) -> String {
+        Self::build(&TestWorld::new(), type_name, parameters, &["default"])
+            .expect_err("the plugin should not build")
+    }
+
+    /// Builds the plugin for a pipeline with these scheduling `profiles`, or says why not.
+    pub fn build(
+        world: &TestWorld,
+        type_name: &str,
+        parameters: &str,
+        profiles: &[&str],
+    ) -> Result<Self, String> {
+        let registration = Registration::all()
+            .into_iter()
+            .find(|registration| registration.type_name() == type_name)
+            .unwrap_or_else(|| panic!("no linked crate registers {type_name}"));
+        let parameters =
+            warmlane_yaml::parse(parameters.as_bytes()).map_err(|error| error.to_string())?;
+        let profiles: Vec<String> = profiles.iter().map(ToString::to_string).collect();
+        let mut slots = Slots::default();
+        let (roles, declarations) = registration
+            .build(type_name, &parameters, &world.host(), &profiles, &mut slots)
+            .map_err(|error| error.to_string())?;
+        let type_name = registration.type_name();
+        Ok(Self { type_name, roles, declarations, slots, state: RequestState::default() })
+    }
+
+    /// The plugin in the role `R`, as in `role::<dyn PostResponse>()`.
+    #[track_caller]
+    pub fn role<R: Role + ?Sized>(&self) -> Arc<R> {
+        let Some(plugin) = self.roles.get() else {
+            panic!("{} is not a {}", self.type_name, Kind::of::<R>())
+        };
+        plugin
+    }
+
+    /// What the plugin warned of while it was built.
+    pub fn warnings(&self) -> &[String] {
+        &self.declarations.warnings
+    }
+
+    /// The producers that a pipeline must have for this plugin's sake.
+    pub fn required_producers(&self) -> Vec<&str> {
+        let required = self.declarations.needs.iter().filter(|need| need.required);
+        required.map(|need| need.datum.producer.as_str()).collect()
+    }
+
+    /// The request's state, to pass to a hook or to replace for the next request.
+    pub fn state(&mut self) -> &mut RequestState {
+        &mut self.state
+    }
+
+    /// Offers `value` as if the producer that the plugin reads a `T` from had made it.
+    #[track_caller]
+    pub fn plant<T: Any + Send + Sync>(&mut self, value: T) -> &mut Self {
+        let mut data = self.declarations.needs.iter().map(|need| &need.datum);
+        let Some(datum) = data.find(|datum| datum.kind == Kind::of::<T>()) else {
+            panic!("{} reads no {}", self.type_name, any::type_name::<T>())
+        };
+        self.state.insert(self.slots.key(&datum.producer), value);
+        self
+    }
+
+    /// Runs it as a [`DataProducer`] that does not wait. [`Harness::produced`] has the result.
+    #[track_caller]
+    pub fn produce(&mut self, request: &InferenceRequest, pods: &[Pod]) -> &mut Self {
+        self.role::<dyn DataProducer>()
+            .produce(request, &mut self.state, &candidates(pods))
+            .now_or_never()
+            .expect("a producer that waits should be awaited through `role`")
+            .expect("the producer should succeed");
+        self
+    }
+
+    /// The `T` that the plugin has produced.
+    pub fn produced<T: Any>(&mut self) -> Option<&T> {
+        self.state.get(self.slots.key(self.type_name))
+    }
+
+    /// Runs it as a [`Filter`], and returns the positions of the pods that it keeps.
+    #[track_caller]
+    pub fn filter(&self, request: &InferenceRequest, pods: &[Pod]) -> Vec<usize> {
+        let mut candidates = candidates(pods);
+        self.role::<dyn Filter>().filter(request, &self.state, &mut candidates);
+        candidates.iter().map(Candidate::index).collect()
+    }
+
+    /// Runs it as a [`Scorer`]. The scores are as it wrote them, not clamped.
+    #[track_caller]
+    pub fn score(&self, request: &InferenceRequest, pods: &[Pod]) -> Vec<f64> {
+        let mut scores = vec![0.0; pods.len()];
+        self.role::<dyn Scorer>().score(request, &self.state, &candidates(pods), &mut scores);
+        scores
+    }
+
+    /// Runs it as a [`Picker`] among pods that have these `scores`.
+    #[track_caller]
+    pub fn pick(&self, request: &InferenceRequest, scores: &[f64]) -> Vec<usize> {
+        self.role::<dyn Picker>().pick(request, &candidates(&Pod::many(scores.len())), scores)
+    }
+
+    /// Runs it as a [`PreRequest`] hook. `picks` are positions in `pods`: the primary, then stages.
+    #[track_caller]
+    pub fn pre_request<'a>(
+        &mut self,
+        request: &InferenceRequest,
+        pods: &'a [Pod],
+        picks: &[usize],
+    ) -> Placement<'a> {
+        let cost = TokenCost::new(request.prompt.tokens(), 0);
+        let mut picks = picks
+            .iter()
+            .map(|&index| Pick::new("default", pods[index].candidate(index), Vec::new(), cost));
+        let mut placement = Placement::new(picks.next().expect("there should be a primary pick"));
+        picks.for_each(|stage| placement.add_stage(stage));
+        self.role::<dyn PreRequest>()
+            .pre_request(request, &mut self.state, &mut placement)
+            .expect("the hook should succeed");
+        placement
+    }
+}
