@@ -1,1 +1,5 @@
 //! Plugins that route by cached prefix.
+
+mod affinity_filter;
+mod no_hit_lru_scorer;
+mod prefix_cache_scorer;

@@ -1,0 +1,202 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use warmlane_plugin::{
+    Candidate, Error, Filter, Host, InferenceRequest, InvalidParameter, Key, Plugin, PrefixMatch,
+    RequestCost, RequestState, Setup, register,
+};
+
+register!("prefix-cache-affinity-filter", AffinityFilter: Filter);
+
+struct AffinityFilter {
+    prefix_match: Key<PrefixMatch>,
+    threshold: f64,
+    exploration_probability: f64,
+    /// How many more tokens may be in flight on the best sticky endpoint than on the best other.
+    max_extra_tokens: f64,
+    host: Host,
+}
+
+/// Keeps the sticky endpoints, which have most of the prompt cached, unless they are too busy.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    /// The share of the prompt, up to 1, that a sticky endpoint has cached. 0 or less keeps all.
+    affinity_threshold: f64,
+    /// The chance, from 0 to 1, that a request keeps all endpoints, so that its prefix spreads.
+    exploration_probability: f64,
+    /// How much later, in milliseconds, the first token may come from a sticky endpoint than from
+    /// another before all are kept. 0 sets no limit.
+    #[serde(rename = "maxTTFTPenaltyMs")]
+    max_ttft_penalty_ms: f64,
+    /// How the time to the first token is estimated.
+    ttft_source: TtftSource,
+    /// How many tokens an endpoint prefills in a second.
+    peak_prefill_throughput: f64,
+    /// The producer of the prefix match, if not the default one.
+    prefix_match_info_producer_name: Option<String>,
+    /// The producer that books the tokens in flight, if not the default one.
+    in_flight_load_producer_name: Option<String>,
+    /// Ignored.
+    latency_prediction_info_producer_name: Option<String>,
+}
+
+#[derive(PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+enum TtftSource {
+    /// The tokens in flight, divided by `peakPrefillThroughput`.
+    PrefillThroughput,
+    /// Not supported.
+    LatencyPredictor,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            affinity_threshold: 0.8,
+            exploration_probability: 0.0,
+            max_ttft_penalty_ms: 18_000.0,
+            ttft_source: TtftSource::PrefillThroughput,
+            peak_prefill_throughput: 15_928.0,
+            prefix_match_info_producer_name: None,
+            in_flight_load_producer_name: None,
+            latency_prediction_info_producer_name: None,
+        }
+    }
+}
+
+impl Plugin for AffinityFilter {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        let check = InvalidParameter::check;
+        let (penalty_ms, throughput) = (config.max_ttft_penalty_ms, config.peak_prefill_throughput);
+        check("affinityThreshold", config.affinity_threshold <= 1.0, "must be at most 1")?;
+        let is_probability = (0.0..=1.0).contains(&config.exploration_probability);
+        check("explorationProbability", is_probability, "must be from 0 to 1")?;
+        check("maxTTFTPenaltyMs", penalty_ms >= 0.0, "must be 0 or more")?;
+        check(
+            "ttftSource",
+            config.ttft_source != TtftSource::LatencyPredictor,
+            "latencyPredictor is not supported: use prefillThroughput",
+        )?;
+        if config.latency_prediction_info_producer_name.is_some() {
+            setup.warn("latencyPredictionInfoProducerName is ignored: latency is not predicted");
+        }
+
+        let max_extra_tokens = if penalty_ms > 0.0 {
+            check("peakPrefillThroughput", throughput > 0.0, "must be more than 0")?;
+            // Without this producer, cached tokens would be booked as if they had to be prefilled.
+            setup.needs::<RequestCost>(config.in_flight_load_producer_name.as_deref());
+            penalty_ms * throughput / 1000.0
+        } else {
+            f64::INFINITY
+        };
+        Ok(Self {
+            prefix_match: setup.needs(config.prefix_match_info_producer_name.as_deref()),
+            threshold: config.affinity_threshold,
+            exploration_probability: config.exploration_probability,
+            max_extra_tokens,
+            host: setup.host().clone(),
+        })
+    }
+}
+
+impl Filter for AffinityFilter {
+    fn filter(
+        &self,
+        _: &InferenceRequest,
+        state: &RequestState,
+        candidates: &mut Vec<Candidate<'_>>,
+    ) {
+        let Some(prefix_match) = state.get(self.prefix_match) else { return };
+        let is_sticky = |candidate: &Candidate<'_>| prefix_match.ratio(candidate) >= self.threshold;
+        let fewest_tokens = |sticky: bool| {
+            let group = candidates.iter().filter(|candidate| is_sticky(candidate) == sticky);
+            group.map(|candidate| candidate.load().tokens).min()
+        };
+        let Some((sticky, other)) = fewest_tokens(true).zip(fewest_tokens(false)) else { return };
+        let is_worth_the_wait = sticky.saturating_sub(other) as f64 <= self.max_extra_tokens;
+        if is_worth_the_wait && self.host.rng().fraction() >= self.exploration_probability {
+            candidates.retain(is_sticky);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warmlane_testkit::{Harness, Pod, request};
+
+    use super::*;
+
+    const TYPE: &str = "prefix-cache-affinity-filter";
+
+    /// Filters pods that each hold some of a prompt's 10 blocks, and have some tokens in flight.
+    fn filter(parameters: &str, pods: &[(u32, u64)]) -> Vec<usize> {
+        let prefix_match = PrefixMatch::new(64, 10, pods.iter().map(|pod| pod.0).collect());
+        let pods: Vec<Pod> = pods.iter().map(|pod| Pod::new("pod").load(1, pod.1)).collect();
+        Harness::new(TYPE, parameters).plant(prefix_match).filter(&request(), &pods)
+    }
+
+    #[test]
+    fn keeps_the_endpoints_at_or_over_the_threshold() {
+        let pods = [(7, 0), (8, 0), (0, 0), (10, 0)];
+        assert_eq!(filter("", &pods), [1, 3]);
+        assert_eq!(filter("affinityThreshold: 1", &pods), [3]);
+        assert_eq!(filter("affinityThreshold: 0", &pods), [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn keeps_all_if_none_is_sticky() {
+        assert_eq!(filter("", &[(7, 0), (0, 0)]), [0, 1]);
+        assert_eq!(Harness::new(TYPE, "").filter(&request(), &Pod::many(2)), [0, 1]);
+    }
+
+    #[test]
+    fn keeps_all_once_the_best_sticky_endpoint_is_too_far_behind_the_best_other() {
+        let limit = 18 * 15_928;
+        let pods = |extra: u64| [(10, 100 + extra), (10, 900_000), (0, 100), (0, 900_000)];
+        assert_eq!(filter("", &pods(limit)), [0, 1]);
+        assert_eq!(filter("", &pods(limit + 1)), [0, 1, 2, 3]);
+        assert_eq!(filter("maxTTFTPenaltyMs: 0", &pods(limit + 1)), [0, 1]);
+
+        let parameters = "{maxTTFTPenaltyMs: 500, peakPrefillThroughput: 1000}";
+        assert_eq!(filter(parameters, &pods(500)), [0, 1]);
+        assert_eq!(filter(parameters, &pods(501)), [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn explores_as_often_as_it_is_told() {
+        let (mut filter, pods) = (Harness::new(TYPE, "explorationProbability: 0.25"), Pod::many(2));
+        filter.plant(PrefixMatch::new(64, 10, vec![10, 0]));
+        let explored = (0..2000).filter(|_| filter.filter(&request(), &pods).len() == 2).count();
+        assert!((430..570).contains(&explored), "{explored}");
+    }
+
+    #[test]
+    fn needs_the_load_producer_only_for_the_penalty() {
+        let names = "prefixMatchInfoProducerName: prefix\ninFlightLoadProducerName: load";
+        assert_eq!(Harness::new(TYPE, names).required_producers(), ["load", "prefix"]);
+        let unlimited = format!("{names}\nmaxTTFTPenaltyMs: 0");
+        assert_eq!(Harness::new(TYPE, &unlimited).required_producers(), ["prefix"]);
+    }
+
+    #[test]
+    fn checks_its_parameters() {
+        for (parameters, refusal) in [
+            ("affinityThreshold: 80", "affinityThreshold: must be at most 1"),
+            ("explorationProbability: 2", "explorationProbability: must be from 0 to 1"),
+            ("maxTTFTPenaltyMs: -1", "maxTTFTPenaltyMs: must be 0 or more"),
+            ("peakPrefillThroughput: 0", "peakPrefillThroughput: must be more than 0"),
+            (
+                "ttftSource: latencyPredictor",
+                "ttftSource: latencyPredictor is not supported: use prefillThroughput",
+            ),
+        ] {
+            assert_eq!(Harness::refusal(TYPE, parameters), refusal);
+        }
+        assert_eq!(
+            Harness::new(TYPE, "latencyPredictionInfoProducerName: a").warnings(),
+            ["latencyPredictionInfoProducerName is ignored: latency is not predicted"]
+        );
+    }
+}
