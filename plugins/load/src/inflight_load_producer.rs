@@ -1,0 +1,191 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+use warmlane_plugin::{
+    Candidate, DataProducer, Error, InferenceRequest, InvalidParameter, Key, Placement, Plugin,
+    PreRequest, PrefixMatch, RequestCost, RequestState, Setup, TokenCost, async_trait, register,
+};
+
+register!(
+    "inflight-load-producer",
+    InflightLoadProducer: DataProducer + PreRequest,
+    default for RequestCost,
+);
+
+struct InflightLoadProducer {
+    config: Config,
+    prefix_match: Key<PrefixMatch>,
+    cost: Key<RequestCost>,
+}
+
+/// Works out the tokens that a request would add to each endpoint, and books them on its picks.
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    /// Whether to book an estimate of the output too, and hold all tokens until the request ends.
+    /// Otherwise the prompt's uncached tokens are held until the first chunk of the response.
+    add_estimated_output_tokens: bool,
+    /// The output tokens expected for each token of the prompt.
+    output_ratio: f64,
+    /// A cap on that estimate. The request's own cap applies too.
+    max_estimated_output_tokens: Option<u64>,
+    /// The producer of the prefix match. If unset, the default one is read when a profile has it.
+    prefix_match_info_producer_name: Option<String>,
+    /// Ignored.
+    sync_cross_replica_state: Option<bool>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            add_estimated_output_tokens: false,
+            output_ratio: 1.5,
+            max_estimated_output_tokens: None,
+            prefix_match_info_producer_name: None,
+            sync_cross_replica_state: None,
+        }
+    }
+}
+
+impl Plugin for InflightLoadProducer {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        let is_ratio = (0.0..f64::INFINITY).contains(&config.output_ratio);
+        InvalidParameter::check("outputRatio", is_ratio, "must be a finite number, 0 or more")?;
+        if config.sync_cross_replica_state == Some(true) {
+            setup.warn("syncCrossReplicaState is ignored: each replica counts its own requests");
+        }
+        let producer = config.prefix_match_info_producer_name.as_deref();
+        Ok(Self { prefix_match: setup.reads_if_present(producer), cost: setup.produces(), config })
+    }
+}
+
+#[async_trait]
+impl DataProducer for InflightLoadProducer {
+    async fn produce(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        candidates: &[Candidate<'_>],
+    ) -> Result<(), Error> {
+        let prefix_match = state.get(self.prefix_match);
+        let output = self.config.add_estimated_output_tokens.then(|| self.estimate_output(request));
+        let costs = candidates.iter().map(|candidate| {
+            let cached = prefix_match.map_or(0, |prefix_match| prefix_match.tokens(candidate));
+            let uncached = request.prompt.tokens().saturating_sub(cached);
+            match output {
+                Some(output) => TokenCost::new(0, uncached + output),
+                None => TokenCost::new(uncached, 0),
+            }
+        });
+        state.insert(self.cost, RequestCost::new(costs.collect()));
+        Ok(())
+    }
+}
+
+impl PreRequest for InflightLoadProducer {
+    fn pre_request(
+        &self,
+        _: &InferenceRequest,
+        state: &mut RequestState,
+        placement: &mut Placement<'_>,
+    ) -> Result<(), Error> {
+        if let Some(cost) = state.get(self.cost) {
+            for pick in placement.picks_mut() {
+                pick.set_cost(cost.on(pick.first()));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl InflightLoadProducer {
+    fn estimate_output(&self, request: &InferenceRequest) -> u64 {
+        #[expect(
+            clippy::cast_possible_truncation,
+            clippy::cast_sign_loss,
+            reason = "it saturates at 32 bits, so that no sum of estimates overflows"
+        )]
+        let estimate = (request.prompt.tokens() as f64 * self.config.output_ratio).round() as u32;
+        let caps = [request.max_output_tokens, self.config.max_estimated_output_tokens];
+        caps.into_iter().flatten().fold(estimate.into(), u64::min)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warmlane_plugin::Pick;
+    use warmlane_testkit::{Harness, Pod, request_of_tokens};
+
+    use super::*;
+
+    const TYPE: &str = "inflight-load-producer";
+
+    /// The costs of a prompt of 101 tokens on pods that hold none, 64 and all of them.
+    fn costs(parameters: &str, request_cap: Option<u64>) -> Option<RequestCost> {
+        let mut request = request_of_tokens(101);
+        request.max_output_tokens = request_cap;
+        let mut producer = Harness::new(TYPE, parameters);
+        producer.plant(PrefixMatch::new(64, 2, vec![0, 1, 2]));
+        producer.produce(&request, &Pod::many(3)).produced().cloned()
+    }
+
+    fn until_end(tokens: [u64; 3]) -> RequestCost {
+        RequestCost::new(tokens.map(|tokens| TokenCost::new(0, tokens)).to_vec())
+    }
+
+    #[test]
+    fn uncached_tokens_are_held_until_the_first_chunk() {
+        let expected = [101, 37, 0].map(|tokens| TokenCost::new(tokens, 0));
+        assert_eq!(costs("", None), Some(RequestCost::new(expected.to_vec())));
+    }
+
+    #[test]
+    fn with_an_estimate_of_the_output_everything_is_held_until_the_end() {
+        let parameters = "addEstimatedOutputTokens: true";
+        assert_eq!(costs(parameters, None), Some(until_end([253, 189, 152])));
+    }
+
+    #[test]
+    fn the_lowest_cap_limits_the_estimate() {
+        let parameters = "{addEstimatedOutputTokens: true, maxEstimatedOutputTokens: 20}";
+        assert_eq!(costs(parameters, Some(10)), Some(until_end([111, 47, 10])));
+        assert_eq!(costs(parameters, Some(u64::MAX)), Some(until_end([121, 57, 20])));
+    }
+
+    #[test]
+    fn a_huge_ratio_does_not_overflow() {
+        let parameters = "{addEstimatedOutputTokens: true, outputRatio: 1.0e+300}";
+        let most = u64::from(u32::MAX);
+        assert_eq!(costs(parameters, None), Some(until_end([most + 101, most + 37, most])));
+    }
+
+    #[test]
+    fn without_a_prefix_match_nothing_is_cached() {
+        let mut producer = Harness::new(TYPE, "");
+        assert_eq!(producer.required_producers(), [""; 0]);
+        let cost = producer.produce(&request_of_tokens(9), &Pod::many(1)).produced();
+        assert_eq!(cost, Some(&RequestCost::new(vec![TokenCost::new(9, 0)])));
+    }
+
+    #[test]
+    fn each_pick_is_booked_at_its_own_cost() {
+        let (request, pods) = (request_of_tokens(100), Pod::many(3));
+        let mut producer = Harness::new(TYPE, "");
+        producer.plant(PrefixMatch::new(10, 10, vec![1, 2, 7])).produce(&request, &pods);
+        let placement = producer.pre_request(&request, &pods, &[2, 0]);
+        let booked: Vec<_> = placement.picks().map(Pick::cost).collect();
+        assert_eq!(booked, [TokenCost::new(30, 0), TokenCost::new(90, 0)]);
+    }
+
+    #[test]
+    fn checks_its_parameters() {
+        let refusal = Harness::refusal(TYPE, "outputRatio: -1");
+        assert_eq!(refusal, "outputRatio: must be a finite number, 0 or more");
+        assert_eq!(
+            Harness::new(TYPE, "syncCrossReplicaState: true").warnings(),
+            ["syncCrossReplicaState is ignored: each replica counts its own requests"]
+        );
+        assert_eq!(Harness::new(TYPE, "syncCrossReplicaState: false").warnings(), [""; 0]);
+    }
+}

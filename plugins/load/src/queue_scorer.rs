@@ -1,0 +1,42 @@
+use warmlane_plugin::{
+    Candidate, Error, InferenceRequest, NoConfig, Plugin, RequestState, Scorer, Setup, register,
+};
+
+use crate::request_gauge;
+
+register!("queue-scorer", QueueScorer: Scorer);
+
+/// Prefers the endpoints whose engines have the fewest requests queued.
+struct QueueScorer;
+
+impl Plugin for QueueScorer {
+    type Config = NoConfig;
+
+    fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(Self)
+    }
+}
+
+impl Scorer for QueueScorer {
+    fn score(
+        &self,
+        _: &InferenceRequest,
+        _: &RequestState,
+        candidates: &[Candidate<'_>],
+        scores: &mut [f64],
+    ) {
+        request_gauge::prefer_fewest(candidates, Candidate::waiting, scores);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warmlane_testkit::{Harness, Pod, request};
+
+    #[test]
+    fn the_fewest_waiting_requests_score_best() {
+        let pods = [10, 2, 4].map(|requests| Pod::new("pod").waiting(requests).running(5));
+        let scores = Harness::new("queue-scorer", "").score(&request(), &pods);
+        assert_eq!(scores, [0.0, 1.0, 0.75]);
+    }
+}

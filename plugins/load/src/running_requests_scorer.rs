@@ -1,0 +1,42 @@
+use warmlane_plugin::{
+    Candidate, Error, InferenceRequest, NoConfig, Plugin, RequestState, Scorer, Setup, register,
+};
+
+use crate::request_gauge;
+
+register!("running-requests-size-scorer", RunningRequestsScorer: Scorer);
+
+/// Prefers the endpoints whose engines have the fewest requests running.
+struct RunningRequestsScorer;
+
+impl Plugin for RunningRequestsScorer {
+    type Config = NoConfig;
+
+    fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(Self)
+    }
+}
+
+impl Scorer for RunningRequestsScorer {
+    fn score(
+        &self,
+        _: &InferenceRequest,
+        _: &RequestState,
+        candidates: &[Candidate<'_>],
+        scores: &mut [f64],
+    ) {
+        request_gauge::prefer_fewest(candidates, Candidate::running, scores);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warmlane_testkit::{Harness, Pod, request};
+
+    #[test]
+    fn the_fewest_running_requests_score_best() {
+        let pods = [10, 2, 4].map(|requests| Pod::new("pod").running(requests).waiting(5));
+        let scores = Harness::new("running-requests-size-scorer", "").score(&request(), &pods);
+        assert_eq!(scores, [0.0, 1.0, 0.75]);
+    }
+}
