@@ -1,0 +1,128 @@
+# Envoy in front of Warmlane. Clients call Envoy, Envoy asks Warmlane which model server should
+# answer, and then forwards the request there.
+#
+#   warmlane --endpoints 10.0.0.1:8000,10.0.0.2:8000 --bind 127.0.0.1 --secure-serving=false
+#   envoy -c configs/envoy/envoy.yaml
+#
+# `cargo xtask run --envoy` does both. It and the tests set the two ports by replacing their text,
+# so keep each on a line of its own.
+
+static_resources:
+  listeners:
+    - name: inference
+      address:
+        socket_address:
+          # Use 0.0.0.0 to serve other machines.
+          address: 127.0.0.1
+          port_value: 8081
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: inference
+                # An answer that is not streamed is silent until it is whole. The default allows five minutes.
+                stream_idle_timeout: 3600s
+                route_config:
+                  virtual_hosts:
+                    - name: inference
+                      domains: ["*"]
+                      routes:
+                        - match:
+                            prefix: /
+                          route:
+                            cluster: model_servers
+                            # No limit. The default would cut every answer off after 15 seconds.
+                            timeout: 0s
+                http_filters:
+                  - name: envoy.filters.http.ext_proc
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+                      grpc_service:
+                        envoy_grpc:
+                          cluster_name: warmlane
+                      # Keep this off. A request that skipped Warmlane would go wherever the client's
+                      # own x-gateway-destination-endpoint header says.
+                      failure_mode_allow: false
+                      # Warmlane reads the prompt to pick a server, and the answer to learn what that
+                      # server has cached. Trailers can end a body, so this mode needs them too.
+                      processing_mode:
+                        request_header_mode: SEND
+                        request_body_mode: FULL_DUPLEX_STREAMED
+                        request_trailer_mode: SEND
+                        response_header_mode: SEND
+                        response_body_mode: FULL_DUPLEX_STREAMED
+                        response_trailer_mode: SEND
+                      # For body modes in which Envoy waits for each reply. The default is 200 ms.
+                      message_timeout: 60s
+                      metadata_options:
+                        # Warmlane names its pick here as well as in the header.
+                        receiving_namespaces:
+                          untyped: [envoy.lb]
+                        # If other filters set them: which server answered, and which servers may be picked.
+                        forwarding_namespaces:
+                          untyped: [envoy.lb, envoy.lb.subset_hint]
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+
+  clusters:
+    - name: warmlane
+      type: STATIC
+      connect_timeout: 5s
+      load_assignment:
+        cluster_name: warmlane
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address:
+                      # Plaintext, so Warmlane needs --secure-serving=false.
+                      address: 127.0.0.1
+                      port_value: 9002
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config:
+            http2_protocol_options:
+              # Pings end the streams of a Warmlane that died without closing them.
+              connection_keepalive:
+                interval: 30s
+                timeout: 10s
+      # Each request holds a stream until its answer ends. The default allows 1,024 at once.
+      circuit_breakers:
+        thresholds:
+          - max_connections: 50000
+            max_pending_requests: 50000
+            max_requests: 50000
+
+    # Whichever server Warmlane names. This kind of cluster takes one ip:port and no fallback list,
+    # so leave the picker's maxNumOfEndpoints at 1.
+    - name: model_servers
+      type: ORIGINAL_DST
+      lb_policy: CLUSTER_PROVIDED
+      original_dst_lb_config:
+        use_http_header: true
+        http_header_name: x-gateway-destination-endpoint
+      connect_timeout: 5s
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config:
+            http_protocol_options: {}
+          common_http_protocol_options:
+            # vLLM closes an idle connection after five seconds. Closing first avoids racing it.
+            idle_timeout: 4s
+      circuit_breakers:
+        thresholds:
+          - max_connections: 50000
+            max_pending_requests: 50000
+            max_requests: 50000
+
+# Bounds the connections that clients can hold open.
+overload_manager:
+  resource_monitors:
+    - name: envoy.resource_monitors.global_downstream_max_connections
+      typed_config:
+        "@type": type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig
+        max_active_downstream_connections: 50000
