@@ -1,1 +1,6 @@
 //! Plugins that turn scores into a pick.
+
+mod max_score_picker;
+mod random_picker;
+mod shortlist;
+mod weighted_random_picker;

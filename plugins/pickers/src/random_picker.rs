@@ -1,0 +1,32 @@
+use warmlane_plugin::{Candidate, Error, InferenceRequest, Picker, Plugin, Setup, register};
+
+use crate::shortlist::{Config, Shortlist};
+
+register!("random-picker", RandomPicker: Picker);
+
+/// Picks uniformly at random, whatever the scores.
+struct RandomPicker(Shortlist);
+
+impl Plugin for RandomPicker {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(Self(Shortlist::new(&config, setup)))
+    }
+}
+
+impl Picker for RandomPicker {
+    fn pick(&self, _: &InferenceRequest, _: &[Candidate<'_>], scores: &[f64]) -> Vec<usize> {
+        self.0.pick(scores, |_, _| 0.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::shortlist::tests::shares;
+
+    #[test]
+    fn scores_make_no_difference() {
+        assert_eq!(shares("random-picker", &[0.0, 9.0, 1.0, -1.0]), [25; 4]);
+    }
+}
