@@ -1,1 +1,3 @@
 //! Plugins that log what requests did.
+
+mod usage_logger;
