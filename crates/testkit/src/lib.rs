@@ -1,6 +1,26 @@
 //! Builds requests, endpoints and a scripted world for tests of Warmlane plugins.
 //!
 //! Whatever goes wrong here panics, and so fails the test.
+//!
+//! ```
+//! # use warmlane_plugin::*;
+//! # struct IdleFilter;
+//! # impl Plugin for IdleFilter {
+//! #     type Config = NoConfig;
+//! #     fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> { Ok(Self) }
+//! # }
+//! # impl Filter for IdleFilter {
+//! #     fn filter(&self, _: &InferenceRequest, _: &RequestState, pods: &mut Vec<Candidate<'_>>) {
+//! #         pods.retain(|pod| pod.waiting() == Some(0));
+//! #     }
+//! # }
+//! use warmlane_testkit::{Harness, Pod, request};
+//!
+//! register!("idle-filter", IdleFilter: Filter);
+//!
+//! let pods = [Pod::new("busy").waiting(3), Pod::new("idle").waiting(0)];
+//! assert_eq!(Harness::new("idle-filter", "").filter(&request(), &pods), [1]);
+//! ```
 
 #![expect(clippy::disallowed_methods, reason = "in a test, this crate is the world")]
 #![expect(
