@@ -1,1 +1,33 @@
 //! Request bodies to prompts, and responses to deltas and usage.
+//!
+//! Everything is read by one borrowing scan that builds no document, and nothing here changes the
+//! bytes that are forwarded. The reader is no stricter than the engines: what it does not know, it
+//! passes over.
+
+mod canonical;
+mod error_body;
+mod json;
+mod request;
+mod response;
+
+pub use canonical::AnswerRenderer;
+pub use error_body::error_body;
+pub use json::JsonError;
+pub use request::{api_of, read_request};
+pub use response::{Progress, ResponseReader, SseDecoder};
+
+use warmlane_types::Headers;
+
+/// Whether the body that goes with `headers` is compressed, and so cannot be read.
+fn is_encoded(headers: &Headers) -> bool {
+    headers
+        .get("content-encoding")
+        .is_some_and(|name| !name.is_empty() && !name.eq_ignore_ascii_case("identity"))
+}
+
+/// Whether `headers` give a media type that starts with `prefix`.
+fn has_content_type(headers: &Headers, prefix: &str) -> bool {
+    let start =
+        headers.get("content-type").and_then(|value| value.trim_start().get(..prefix.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+}

@@ -1,0 +1,290 @@
+//! Finding the end of a JSON string, and decoding it. Nearly every byte of a prompt passes through
+//! here, so both work on 64 bytes at a time, with the widest vectors that the processor has.
+
+use std::borrow::Cow;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
+
+use super::{JsonError, Problem, Result};
+
+const LANES: usize = 64;
+
+/// A JSON string as it is spelt, without its quotes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Text<'a> {
+    spelling: &'a [u8],
+    offset: usize,
+    has_escapes: bool,
+}
+
+impl<'a> Text<'a> {
+    /// A string that needs no decoding.
+    pub(crate) const fn plain(text: &'a str) -> Self {
+        Self { spelling: text.as_bytes(), offset: 0, has_escapes: false }
+    }
+
+    /// The string whose opening quote is just before `document[offset]`.
+    #[inline]
+    pub(super) fn scan(document: &'a [u8], offset: usize) -> Result<Self> {
+        let rest = &document[offset..];
+        match short_plain_length(rest) {
+            Some(length) => Ok(Self { spelling: &rest[..length], offset, has_escapes: false }),
+            None => Self::scan_long(rest, offset),
+        }
+    }
+
+    #[inline(never)]
+    fn scan_long(rest: &'a [u8], offset: usize) -> Result<Self> {
+        let (length, has_escapes) = dispatch!(Level::new(), simd => find_stop(simd, rest));
+        match rest.get(length) {
+            Some(b'"') => Ok(Self { spelling: &rest[..length], offset, has_escapes }),
+            Some(_) => Err(JsonError { problem: Problem::Control, offset: offset + length }),
+            None => Err(JsonError { problem: Problem::End, offset: offset + rest.len() }),
+        }
+    }
+
+    /// The bytes between the quotes.
+    pub(crate) fn spelling(self) -> &'a [u8] {
+        self.spelling
+    }
+
+    /// Whether it is `""`.
+    pub(crate) fn is_empty(self) -> bool {
+        self.spelling.is_empty()
+    }
+
+    /// The decoded bytes, borrowed unless there are escapes.
+    #[inline]
+    pub(crate) fn decoded(self) -> Result<Cow<'a, [u8]>> {
+        if !self.has_escapes {
+            return Ok(Cow::Borrowed(self.spelling));
+        }
+        let mut decoded = Vec::new();
+        self.decode_into(&mut decoded)?;
+        Ok(Cow::Owned(decoded))
+    }
+
+    /// The decoded bytes, which lie in `scratch` if there are escapes.
+    #[inline]
+    pub(crate) fn decoded_in<'b>(self, scratch: &'b mut Vec<u8>) -> Result<&'b [u8]>
+    where
+        'a: 'b,
+    {
+        if !self.has_escapes {
+            return Ok(self.spelling);
+        }
+        scratch.clear();
+        self.decode_into(scratch)?;
+        Ok(scratch)
+    }
+
+    /// Appends the decoded bytes to `out`. A lone surrogate becomes U+FFFD.
+    pub(crate) fn decode_into(self, out: &mut Vec<u8>) -> Result<()> {
+        if !self.has_escapes {
+            out.extend_from_slice(self.spelling);
+            return Ok(());
+        }
+        out.reserve(self.spelling.len());
+        dispatch!(Level::new(), simd => unescape(simd, self.spelling, out))
+            .map_err(|at| self.bad_escape(at))
+    }
+
+    /// Fails as decoding would.
+    #[inline]
+    pub(super) fn check_escapes(self) -> Result<()> {
+        let mut at = 0;
+        while self.has_escapes
+            && let Some(run) = memchr::memchr(b'\\', &self.spelling[at..])
+        {
+            at += run;
+            at += escape(&self.spelling[at..]).ok_or_else(|| self.bad_escape(at))?.1;
+        }
+        Ok(())
+    }
+
+    fn bad_escape(self, at: usize) -> JsonError {
+        JsonError { problem: Problem::Escape, offset: self.offset + at }
+    }
+}
+
+/// The length of a short string without escapes, as keys and tokens are. It reads a word at a time,
+/// which needs no choice of instruction set.
+#[inline]
+fn short_plain_length(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 0xff;
+    // Sets the top bit of the first byte below `limit`. Later bytes may be marked wrongly.
+    let below =
+        |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+
+    for (index, word) in bytes.as_chunks::<8>().0.iter().take(LANES / 8).enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let special = equal(word, b'"') | equal(word, b'\\') | below(word, b' ');
+        if special != 0 {
+            let length = index * 8 + special.trailing_zeros() as usize / 8;
+            return (bytes[length] == b'"').then_some(length);
+        }
+    }
+    None
+}
+
+/// The place of the first unescaped quote or control character, and whether escapes come before it.
+/// Without one, the place is past the end.
+#[expect(
+    clippy::inline_always,
+    reason = "it must be compiled into each of the dispatched variants"
+)]
+#[inline(always)]
+fn find_stop<S: Simd>(simd: S, bytes: &[u8]) -> (usize, bool) {
+    let (blocks, tail) = bytes.as_chunks::<LANES>();
+    // The zeros are control characters, so the last block always stops the search.
+    let mut last = [0; LANES];
+    last[..tail.len()].copy_from_slice(tail);
+
+    let mut escapes = EscapeTracker::default();
+    let mut earlier_backslashes = 0;
+    for index in 0..=blocks.len() {
+        let block = u8x64::from_slice(simd, blocks.get(index).unwrap_or(&last));
+        let backslashes = block.simd_eq(b'\\').to_bitmask();
+        let quotes = block.simd_eq(b'"').to_bitmask() & !escapes.escaped(backslashes);
+        let stops = quotes | block.simd_lt(b' ').to_bitmask();
+        if stops != 0 {
+            let before_stop = (stops - 1) & !stops;
+            let has_escapes = earlier_backslashes | (backslashes & before_stop) != 0;
+            return (index * LANES + stops.trailing_zeros() as usize, has_escapes);
+        }
+        earlier_backslashes |= backslashes;
+    }
+    (bytes.len(), false)
+}
+
+/// Finds the bytes that follow an odd run of backslashes, across blocks and without a branch.
+#[derive(Default)]
+struct EscapeTracker {
+    /// 1 if the previous block ended in the middle of an escape.
+    carry: u64,
+}
+
+impl EscapeTracker {
+    #[inline]
+    fn escaped(&mut self, backslashes: u64) -> u64 {
+        const ODD_BITS: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+        let openers = backslashes & !self.carry;
+        // The subtraction borrows through each run, which leaves it marked at every other bit from
+        // its first, and marks the byte after it exactly when its length is odd.
+        let marked = ((openers << 1) | ODD_BITS).wrapping_sub(openers) ^ ODD_BITS;
+        let escaped = marked ^ (backslashes | self.carry);
+        self.carry = (marked & backslashes) >> 63;
+        escaped
+    }
+}
+
+/// Appends `spelling` to `out` with its escapes decoded, or returns the place of an invalid one.
+#[expect(
+    clippy::inline_always,
+    reason = "it must be compiled into each of the dispatched variants"
+)]
+#[inline(always)]
+fn unescape<S: Simd>(
+    simd: S,
+    spelling: &[u8],
+    out: &mut Vec<u8>,
+) -> std::result::Result<(), usize> {
+    let mut at = 0;
+    while at < spelling.len() {
+        let rest = &spelling[at..];
+        if let Some(block) = rest.first_chunk::<LANES>() {
+            let run = u8x64::from_slice(simd, block).simd_eq(b'\\').to_bitmask().trailing_zeros()
+                as usize;
+            // A copy of fixed size, cut back, is quicker than a copy of the right size.
+            let length = out.len() + run;
+            out.extend_from_slice(block);
+            out.truncate(length);
+            at += run;
+        } else {
+            let run = rest.iter().position(|&byte| byte == b'\\').unwrap_or(rest.len());
+            out.extend_from_slice(&rest[..run]);
+            at += run;
+        }
+        while spelling.get(at) == Some(&b'\\') {
+            let (character, length) = escape(&spelling[at..]).ok_or(at)?;
+            match u8::try_from(character) {
+                Ok(byte) if byte.is_ascii() => out.push(byte),
+                _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
+            at += length;
+        }
+    }
+    Ok(())
+}
+
+/// The character of the escape that `bytes` starts with, and the escape's length.
+#[inline]
+fn escape(bytes: &[u8]) -> Option<(char, usize)> {
+    /// What each letter stands for after a backslash; 0 if nothing. A table spares a guessed branch.
+    const LETTERS: [u8; 256] = {
+        let (letters, meanings) = (b"\"\\/bfnrt", b"\"\\/\x08\x0c\n\r\t");
+        let mut table = [0; 256];
+        let mut index = 0;
+        while index < letters.len() {
+            table[letters[index] as usize] = meanings[index];
+            index += 1;
+        }
+        table
+    };
+    match LETTERS[usize::from(*bytes.get(1)?)] {
+        0 => unicode_escape(bytes),
+        meaning => Some((char::from(meaning), 2)),
+    }
+}
+
+fn unicode_escape(bytes: &[u8]) -> Option<(char, usize)> {
+    let code_unit = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
+    };
+    let first = code_unit(0)?;
+    let (code, length) =
+        match (first, (0xd800..0xdc00).contains(&first).then(|| code_unit(6)).flatten()) {
+            (high, Some(low @ 0xdc00..0xe000)) => {
+                (0x1_0000 + ((high - 0xd800) << 10) + (low - 0xdc00), 12)
+            }
+            _ => (first, 6),
+        };
+    Some((char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER), length))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn decode(spelling: &str) -> Option<String> {
+        let document = format!("{spelling}\", \"more\\n text\"");
+        let text = Text::scan(document.as_bytes(), 0).ok()?;
+        assert_eq!(text.check_escapes(), text.decoded().map(drop));
+        Some(String::from_utf8(text.decoded().ok()?.into_owned()).unwrap())
+    }
+
+    #[test]
+    fn surrogates_pair_up_or_are_replaced() {
+        assert_eq!(decode(r"\ud83d\ude00").unwrap(), "😀");
+        assert_eq!(decode(r"\ud83d\u0041\ude00").unwrap(), "\u{fffd}A\u{fffd}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn agrees_with_serde_json(
+            spelling in r#"([a-z ]{0,70}|(\\\\){1,40}|\\["/bfnrt]|\\u00[0-9a-fA-F]{2}|\\u4e2d|\\ud83d\\ude00|é|😀){0,12}"#,
+            fault in prop::sample::select(&["", "", "", "\\x", "\n", "\\u12"][..]),
+        ) {
+            let spelling = format!("{spelling}{fault}");
+            prop_assert_eq!(decode(&spelling), serde_json::from_str::<String>(&format!("\"{spelling}\"")).ok());
+        }
+    }
+}

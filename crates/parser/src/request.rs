@@ -1,0 +1,92 @@
+//! Reads the fields of a request that routing needs.
+
+mod batch;
+mod conversation;
+mod render;
+
+use warmlane_types::{Api, InferenceRequest, Prompt};
+
+use self::batch::Batch;
+use self::conversation::Conversation;
+use crate::json::{JsonError, Reader};
+
+/// The API that `path` calls, under whatever prefix a gateway put before it.
+pub fn api_of(path: &str) -> Api {
+    let path = path.split_once('?').map_or(path, |(path, _query)| path).trim_end_matches('/');
+    match path.rsplit_once('/') {
+        Some((parent, "completions")) if parent.ends_with("/chat") => Api::Chat,
+        Some((_, "completions")) => Api::Completions,
+        Some((_, "responses")) => Api::Responses,
+        Some((_, "embeddings")) => Api::Embeddings,
+        Some((_, "messages")) => Api::Messages,
+        _ => Api::Other,
+    }
+}
+
+/// Fills in `request` from its API, headers and body.
+///
+/// Only broken JSON on a known API is an error. Any other body that cannot be read leaves the prompt
+/// without sequences, so that the request is routed on load alone.
+pub fn read_request(request: &mut InferenceRequest) -> Result<(), JsonError> {
+    request.choices = 1;
+    request.prompt = Prompt::unreadable(request.body.len());
+    // JSON in UTF-16 or UTF-32, which Python reads, has a zero among its first bytes.
+    let is_wide = request.body.iter().take(4).any(|&byte| byte == 0);
+    let is_upload = crate::has_content_type(&request.headers, "multipart/");
+    if request.body.is_empty() || is_wide || is_upload || crate::is_encoded(&request.headers) {
+        return Ok(());
+    }
+    match read_body(request) {
+        Err(_) if request.api == Api::Other => Ok(()),
+        result => result,
+    }
+}
+
+fn read_body(request: &mut InferenceRequest) -> Result<(), JsonError> {
+    let body = request.body.clone();
+    let api = request.api;
+    let mut conversation = Conversation::default();
+    let mut batch = Batch::default();
+    let (mut max_tokens, mut newer_max_tokens) = (None, None);
+    let mut echoes_prompt = false;
+
+    Reader::document(&body, |reader| {
+        reader.object(|reader, key| {
+            match (key, api) {
+                (b"model", _) => request.model = owned_string(reader)?,
+                (b"cache_salt", _) => request.cache_salt = owned_string(reader)?,
+                (b"stream", _) => request.is_streaming = reader.is_true()?,
+                (b"n", _) => {
+                    request.choices =
+                        reader.count()?.and_then(|n| n.try_into().ok()).unwrap_or(1).max(1);
+                }
+                (b"max_tokens", _) => max_tokens = reader.count()?,
+                (b"max_completion_tokens" | b"max_output_tokens", _) => {
+                    newer_max_tokens = reader.count()?;
+                }
+                (b"echo", _) => echoes_prompt = reader.is_true()?,
+                (b"prompt", Api::Completions) | (b"input", Api::Embeddings) => {
+                    batch = Batch::read(reader, body.len())?;
+                }
+                (_, Api::Completions | Api::Other) => reader.skip()?,
+                _ => conversation.read_field(reader, key)?,
+            }
+            Ok(())
+        })
+    })?;
+
+    request.max_output_tokens = newer_max_tokens.or(max_tokens);
+    let continuable = api != Api::Embeddings && !echoes_prompt;
+    if let Some(text) = render::render(&conversation, body.len())? {
+        let ends = vec![text.len()];
+        request.prompt = Prompt::new(text.into(), ends, continuable);
+    } else if let Some(prompt) = batch.into_prompt(continuable) {
+        request.prompt = prompt;
+    }
+    Ok(())
+}
+
+fn owned_string(reader: &mut Reader<'_>) -> Result<String, JsonError> {
+    let Some(text) = reader.string()? else { return Ok(String::new()) };
+    Ok(String::from_utf8_lossy(&text.decoded()?).into_owned())
+}

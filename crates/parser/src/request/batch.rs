@@ -1,0 +1,66 @@
+use warmlane_types::Prompt;
+
+use crate::json::{Kind, Reader, Result};
+
+/// How many sequences of a batch are matched. A larger batch is routed on load alone.
+const MAX_SEQUENCES: usize = 4096;
+
+/// The `prompt` of a completion or the `input` of an embedding: a string or a list of token ids, or
+/// a list of either.
+#[derive(Debug, Default)]
+pub(super) struct Batch {
+    text: Vec<u8>,
+    ends: Vec<usize>,
+    has_token_ids: bool,
+    is_unknown_shape: bool,
+}
+
+impl Batch {
+    pub(super) fn read(reader: &mut Reader<'_>, size_hint: usize) -> Result<Self> {
+        let mut batch = Self { text: Vec::with_capacity(size_hint), ..Self::default() };
+        if reader.kind()? == Kind::Array {
+            reader.array(|reader| match reader.kind()? {
+                Kind::Scalar => batch.read_token_id(reader),
+                _ => batch.read_sequence(reader),
+            })?;
+        } else {
+            batch.read_sequence(reader)?;
+        }
+        // A flat list of ids is one sequence that nothing has closed yet.
+        if batch.text.len() > batch.ends.last().copied().unwrap_or(0) {
+            batch.ends.push(batch.text.len());
+        }
+        Ok(batch)
+    }
+
+    pub(super) fn into_prompt(self, continuable: bool) -> Option<Prompt> {
+        let is_known = !self.is_unknown_shape && !self.ends.is_empty();
+        is_known
+            .then(|| Prompt::new(self.text.into(), self.ends, continuable && !self.has_token_ids))
+    }
+
+    fn read_sequence(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        if reader.kind()? == Kind::Array {
+            reader.array(|reader| self.read_token_id(reader))?;
+        } else if let Some(text) = reader.string()? {
+            text.decode_into(&mut self.text)?;
+        } else {
+            self.is_unknown_shape = true;
+        }
+        if self.ends.len() < MAX_SEQUENCES {
+            self.ends.push(self.text.len());
+        } else {
+            self.is_unknown_shape = true;
+        }
+        Ok(())
+    }
+
+    fn read_token_id(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        self.has_token_ids = true;
+        match reader.count()?.and_then(|id| u32::try_from(id).ok()) {
+            Some(id) => self.text.extend_from_slice(&id.to_le_bytes()),
+            None => self.is_unknown_shape = true,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Writes a conversation in the canonical form.
+
+use warmlane_types::BYTES_PER_TOKEN;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::conversation::{ASSISTANT, Arguments, Conversation, Opening, Piece};
+use crate::canonical::{self, Mark, Section};
+use crate::json::{Reader, Result, Text};
+
+/// The room that an image, a sound or a file takes in a prompt: about that of a 640x360 image.
+const MEDIA_BYTES: usize = 224 * BYTES_PER_TOKEN;
+
+/// Media after this many take no more room than their hash, so that a small body stays small.
+const MAX_FULL_SIZE_MEDIA: usize = 1024;
+
+/// The prompt of `conversation`, or `None` if it has no messages or too many pieces.
+pub(super) fn render(
+    conversation: &Conversation<'_>,
+    body_bytes: usize,
+) -> Result<Option<Vec<u8>>> {
+    let (Some(system), Some(messages @ [_, ..])) =
+        (conversation.system.complete(), conversation.messages.complete())
+    else {
+        return Ok(None);
+    };
+    let mut writer = Writer { out: Vec::with_capacity(body_bytes + 64), ..Writer::default() };
+    for (index, setting) in (0_u8..).zip(conversation.settings) {
+        if let Some(json) = setting {
+            writer.out.extend([Mark::Setting as u8, index]);
+            canonical::write_json(&mut Reader::new(json), &mut writer.out)?;
+        }
+    }
+    for &piece in system.iter().chain(messages) {
+        writer.write(piece)?;
+    }
+    // The engine's prompt ends by opening the turn that it is to generate.
+    writer.open_turn(ASSISTANT, None)?;
+    writer.write_tool_calls();
+    Ok(Some(writer.out))
+}
+
+#[derive(Default)]
+struct Writer {
+    out: Vec<u8>,
+    section: Section,
+    is_assistant: bool,
+    /// The turn's tool calls, which go after its text wherever they stood.
+    tool_calls: Vec<u8>,
+    media: usize,
+    scratch: Vec<u8>,
+}
+
+impl Writer {
+    fn write(&mut self, piece: Piece<'_>) -> Result<()> {
+        match piece {
+            Piece::Opening(opening) => self.open(opening),
+            Piece::Text(text) => self.write_text(Mark::Text, text),
+            Piece::Reasoning(text) => self.write_text(Mark::Reasoning, text),
+            Piece::Media(source) => self.write_media(source),
+            Piece::ToolCall { name, arguments } => {
+                let name = name.map(Text::decoded).transpose()?.unwrap_or_default();
+                let arguments = match arguments {
+                    Arguments::Quoted(text) => text.decoded_in(&mut self.scratch)?,
+                    Arguments::Json(json) => json,
+                };
+                canonical::write_tool_call(&name, arguments, &mut self.tool_calls);
+                Ok(())
+            }
+        }
+    }
+
+    fn open(&mut self, opening: Opening<'_>) -> Result<()> {
+        if let Some(role) = opening.role {
+            self.open_turn(role, opening.speaker)?;
+        }
+        if opening.is_tool_result {
+            self.out.push(Mark::ToolResult as u8);
+        }
+        opening.reasoning.map_or(Ok(()), |reasoning| self.write_text(Mark::Reasoning, reasoning))
+    }
+
+    fn open_turn(&mut self, role: Text<'_>, speaker: Option<Text<'_>>) -> Result<()> {
+        let role = role.decoded()?;
+        let is_assistant = *role == *ASSISTANT.spelling();
+        // One generated answer comes back as several items in the responses API.
+        if is_assistant && self.is_assistant {
+            return Ok(());
+        }
+        self.write_tool_calls();
+        self.is_assistant = is_assistant;
+        self.out.push(Mark::Turn as u8);
+        self.out.extend_from_slice(&role);
+        // The answer was generated without the name that a client may give it afterwards.
+        if let Some(speaker) = speaker.filter(|_| !is_assistant) {
+            self.out.push(Mark::Name as u8);
+            speaker.decode_into(&mut self.out)?;
+        }
+        self.out.push(Mark::Text as u8);
+        self.section = Section::default();
+        Ok(())
+    }
+
+    fn write_text(&mut self, mark: Mark, text: Text<'_>) -> Result<()> {
+        if !text.is_empty() {
+            self.out.extend(self.section.enter(mark));
+        }
+        text.decode_into(&mut self.out)
+    }
+
+    fn write_media(&mut self, source: Text<'_>) -> Result<()> {
+        let identity = xxh3_128(source.decoded_in(&mut self.scratch)?).to_le_bytes();
+        self.media += 1;
+        let size = if self.media <= MAX_FULL_SIZE_MEDIA { MEDIA_BYTES } else { identity.len() };
+        self.out.push(Mark::Media as u8);
+        self.out.extend(identity.iter().cycle().take(size));
+        Ok(())
+    }
+
+    fn write_tool_calls(&mut self) {
+        self.out.append(&mut self.tool_calls);
+    }
+}

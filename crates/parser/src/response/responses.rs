@@ -1,0 +1,95 @@
+//! The OpenAI responses API, which has one choice made of output items.
+
+use warmlane_types::DeltaKind;
+
+use super::findings::{Findings, read_index};
+use crate::json::{Reader, Result, Text};
+
+pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<()> {
+    let (mut event, mut delta, mut status, mut output_index) = (None, None, None, None);
+    let mut item = None;
+    reader.object(|reader, key| {
+        match key {
+            b"type" => event = reader.string()?,
+            b"delta" => delta = reader.string()?,
+            b"output_index" => output_index = Some(read_index(reader, 0)?),
+            b"item" => item = reader.present()?,
+            b"output" => reader.array(|reader| read_item(reader, None, findings))?,
+            // The last event repeats all output here, which the deltas have given already.
+            b"response" => {
+                reader.object(|reader, key| read_summary(reader, key, &mut status, findings))?;
+            }
+            _ => read_summary(reader, key, &mut status, findings)?,
+        }
+        Ok(())
+    })?;
+
+    match (event.map_or(&[][..], Text::spelling), item) {
+        (b"response.created", _) => _ = findings.open(0),
+        (b"response.output_text.delta" | b"response.refusal.delta", _) => {
+            findings.emit(0, DeltaKind::Text, delta)?;
+        }
+        (b"response.reasoning_text.delta", _) => findings.emit(0, DeltaKind::Reasoning, delta)?,
+        (b"response.function_call_arguments.delta", _) => {
+            let call = output_index.unwrap_or(findings.tool_calls);
+            findings.emit(0, DeltaKind::ToolArguments(call), delta)?;
+        }
+        (b"response.output_item.added", Some(item)) => {
+            read_item(&mut Reader::new(item), output_index, findings)?;
+        }
+        (b"error", _) => findings.fail(),
+        _ => {}
+    }
+    match status.map(Text::spelling) {
+        Some(b"completed" | b"incomplete") => findings.emit(0, DeltaKind::Finish, status)?,
+        Some(b"failed" | b"cancelled") => findings.fail(),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Consumes a field of a response object, be it the whole body or nested in an event.
+fn read_summary<'a>(
+    reader: &mut Reader<'a>,
+    key: &[u8],
+    status: &mut Option<Text<'a>>,
+    findings: &mut Findings,
+) -> Result<()> {
+    match key {
+        b"status" => reader.string().map(|text| *status = text),
+        b"usage" => findings.read_usage(reader),
+        b"error" => findings.read_error(reader),
+        _ => reader.skip(),
+    }
+}
+
+/// Reads an output item, or a part of one.
+fn read_item(
+    reader: &mut Reader<'_>,
+    output_index: Option<u32>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let (mut kind, mut text, mut name, mut arguments) = (None, None, None, None);
+    reader.object(|reader, key| {
+        match key {
+            b"type" => kind = reader.string()?,
+            b"text" | b"refusal" => text = reader.string()?.or(text),
+            b"name" => name = reader.string()?,
+            b"arguments" => arguments = reader.string()?,
+            b"content" => reader.array(|reader| read_item(reader, None, findings))?,
+            _ => reader.skip()?,
+        }
+        Ok(())
+    })?;
+
+    match kind.map(Text::spelling) {
+        Some(b"function_call") => {
+            findings.tool_calls = findings.tool_calls.saturating_add(1);
+            let call = output_index.unwrap_or(findings.tool_calls);
+            findings.emit(0, DeltaKind::ToolName(call), name)?;
+            findings.emit(0, DeltaKind::ToolArguments(call), arguments)
+        }
+        Some(b"reasoning_text") => findings.emit(0, DeltaKind::Reasoning, text),
+        _ => findings.emit(0, DeltaKind::Text, text),
+    }
+}
