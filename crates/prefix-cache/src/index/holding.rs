@@ -1,0 +1,72 @@
+use super::{Certainty, Slot};
+
+/// A moment in the order of uses. No two uses have the same.
+pub(super) type Stamp = u64;
+
+/// The leading blocks of one run that one endpoint holds, and when each was last used.
+#[derive(Debug)]
+pub(super) struct Holding {
+    pub(super) slot: Slot,
+    /// The length of the first use, kept here so that a look-up need not follow a pointer.
+    length: usize,
+    confirmed: usize,
+    /// Oldest first, and each shorter than the one before: a use outdates all that it covers.
+    uses: Vec<Use>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Use {
+    length: usize,
+    stamp: Stamp,
+}
+
+impl Holding {
+    pub(super) fn new(slot: Slot) -> Self {
+        Self { slot, length: 0, confirmed: 0, uses: Vec::with_capacity(1) }
+    }
+
+    pub(super) fn length(&self) -> usize {
+        self.length
+    }
+
+    pub(super) fn confirmed(&self) -> usize {
+        self.confirmed
+    }
+
+    pub(super) fn length_without_oldest_use(&self) -> usize {
+        self.uses.get(1).map_or(0, |next| next.length)
+    }
+
+    /// Records a use of the first `length` blocks, and reports each use that it outdates.
+    pub(super) fn touch(
+        &mut self,
+        length: usize,
+        stamp: Stamp,
+        certainty: Certainty,
+        mut outdated: impl FnMut(Stamp),
+    ) {
+        while let Some(covered) = self.uses.pop_if(|last| last.length <= length) {
+            outdated(covered.stamp);
+        }
+        self.uses.push(Use { length, stamp });
+        super::give_back_room(&mut self.uses);
+        self.length = self.length.max(length);
+        if certainty == Certainty::Confirmed {
+            self.confirmed = self.confirmed.max(length);
+        }
+    }
+
+    /// Drops the blocks from `length` on, and reports each use that has none of its own left.
+    pub(super) fn shorten(&mut self, length: usize, outdated: impl FnMut(Stamp)) {
+        let reaching = self.uses.partition_point(|used| used.length >= length);
+        // The newest use that reaches the new end still dates the blocks before it.
+        let dropped = if length == 0 { reaching } else { reaching.saturating_sub(1) };
+        self.uses.drain(..dropped).map(|used| used.stamp).for_each(outdated);
+        super::give_back_room(&mut self.uses);
+        if let Some(first) = self.uses.first_mut() {
+            first.length = length;
+        }
+        self.length = length;
+        self.confirmed = self.confirmed.min(length);
+    }
+}

@@ -1,0 +1,150 @@
+use std::num::NonZeroUsize;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use warmlane_types::{Endpoint, EndpointId, Labels};
+
+use super::Certainty::{Confirmed, Expected};
+use super::*;
+use crate::{Chain, Seed};
+
+fn pod(number: usize) -> EndpointKey {
+    Endpoint::new(
+        EndpointId::new("test", number.to_string()),
+        ([127, 0, 0, 1], 1).into(),
+        Labels::new(),
+    )
+    .key()
+}
+
+/// A block for each letter.
+fn chain(text: &str) -> Vec<BlockHash> {
+    let mut chain = Chain::new(Seed::new(&[]), NonZeroUsize::MIN, usize::MAX);
+    chain.extend(text.as_bytes());
+    chain.hashes().to_vec()
+}
+
+fn index(capacities: &[usize]) -> Index {
+    let mut index = Index::new(usize::MAX);
+    for (number, &capacity) in capacities.iter().enumerate() {
+        index.set_capacity(pod(number), capacity);
+    }
+    index
+}
+
+fn held(index: &Index, number: usize, text: &str) -> usize {
+    index.matches([chain(text).as_slice()]).blocks(pod(number))
+}
+
+#[test]
+fn a_tail_is_evicted_before_its_head() {
+    let mut index = index(&[6]);
+    index.insert(pod(0), &chain("abcde"), Confirmed);
+    index.insert(pod(0), &chain("xyz"), Confirmed);
+    assert_eq!((held(&index, 0, "abcde"), held(&index, 0, "xyz"), index.blocks()), (3, 3, 6));
+}
+
+#[test]
+fn the_chains_of_a_batch_are_matched_apart_and_summed() {
+    let mut index = index(&[99, 99]);
+    index.insert(pod(0), &chain("abc"), Confirmed);
+    index.insert(pod(0), &chain("xy"), Confirmed);
+    index.insert(pod(1), &chain("xyzw"), Confirmed);
+    let chains = [chain("abc"), chain("q"), chain("xyz")];
+    let matches = index.matches(chains.iter().map(Vec::as_slice));
+    assert_eq!((matches.blocks(pod(0)), matches.blocks(pod(1))), (5, 3));
+}
+
+#[test]
+fn retracting_keeps_what_was_confirmed() {
+    let mut index = index(&[99]);
+    index.insert(pod(0), &chain("abXY"), Confirmed);
+    index.insert(pod(0), &chain("abcde"), Expected);
+    index.insert(pod(0), &chain("abXYZ"), Expected);
+    assert_eq!(held(&index, 0, "abcde"), 5);
+    index.retract(pod(0), &chain("abcde"));
+    assert_eq!((held(&index, 0, "abcde"), held(&index, 0, "abXYZ")), (2, 5));
+    index.retract(pod(0), &chain("abXYZ"));
+    assert_eq!((held(&index, 0, "abXYZ"), index.blocks()), (4, 4));
+}
+
+#[test]
+fn an_endpoint_that_left_is_not_brought_back_by_a_late_answer() {
+    let mut index = index(&[99]);
+    index.insert(pod(0), &chain("abc"), Confirmed);
+    index.remove(pod(0));
+    index.insert(pod(0), &chain("abc"), Confirmed);
+    index.set_capacity(pod(1), 99);
+    assert_eq!((held(&index, 0, "abc"), held(&index, 1, "abc"), index.runs.len()), (0, 0, 0));
+}
+
+#[test]
+fn the_budget_binds_before_the_capacity() {
+    let mut index = Index::new(USE_BYTES + 10 * BLOCK_BYTES);
+    index.set_capacity(pod(0), usize::MAX);
+    index.insert(pod(0), &chain(&"a".repeat(50)), Confirmed);
+    assert_eq!(index.blocks(), 10);
+    index.set_capacity(pod(1), usize::MAX);
+    assert_eq!(index.blocks(), 0);
+}
+
+/// An engine's cache, block by block: the most recently used last.
+#[derive(Clone, Default)]
+struct Model(Vec<BlockHash>);
+
+impl Model {
+    fn insert(&mut self, chain: &[BlockHash], capacity: usize) {
+        self.0.retain(|hash| !chain.contains(hash));
+        self.0.extend(chain.iter().rev());
+        self.0.drain(..self.0.len().saturating_sub(capacity));
+    }
+
+    fn held(&self, chain: &[BlockHash]) -> usize {
+        chain.iter().take_while(|hash| self.0.contains(hash)).count()
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn behaves_as_a_plain_lru_of_blocks(
+        capacities in prop::array::uniform3(0..30_usize),
+        steps in prop::collection::vec((0..3_usize, "a{0,5}[ab]{0,7}", 0..20_u8), 1..50),
+    ) {
+        let mut index = index(&capacities);
+        let mut models = vec![Model::default(); 3];
+        let chains: Vec<_> = steps.iter().map(|(_, text, _)| chain(text)).collect();
+        for (&(number, _, dice), inserted) in steps.iter().zip(&chains) {
+            if dice == 0 {
+                index.clear(pod(number));
+                models[number] = Model::default();
+            }
+            index.insert(pod(number), inserted, Confirmed);
+            models[number].insert(inserted, capacities[number]);
+            prop_assert_eq!(index.blocks(), models.iter().map(|model| model.0.len()).sum::<usize>());
+            for chain in &chains {
+                let matches = index.matches([chain.as_slice()]);
+                for (number, model) in models.iter().enumerate() {
+                    prop_assert_eq!(matches.blocks(pod(number)), model.held(chain));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn retractions_leak_nothing(steps in prop::collection::vec((0..2_usize, "a{0,5}[ab]{0,7}", 0..3_u8), 1..60)) {
+        let mut index = index(&[25, 25]);
+        for (number, text, action) in steps {
+            if action == 0 {
+                index.retract(pod(number), &chain(&text));
+            } else {
+                index.insert(pod(number), &chain(&text), if action == 1 { Expected } else { Confirmed });
+                prop_assert_eq!(held(&index, number, &text), text.len());
+            }
+        }
+        index.remove(pod(0));
+        index.remove(pod(1));
+        prop_assert_eq!((index.blocks(), index.runs.len()), (0, 0));
+    }
+}
