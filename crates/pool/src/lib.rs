@@ -1,1 +1,17 @@
 //! The live set of endpoints, their in-flight load and their scraped metrics.
+//!
+//! The pool holds the only counts of what is in flight. They change only through a [`Booking`], which
+//! takes back what it added when it is dropped.
+
+mod booking;
+mod export;
+mod member;
+mod pool;
+mod roster;
+mod scrape;
+#[cfg(test)]
+mod tests;
+
+pub use booking::Booking;
+pub use member::Member;
+pub use pool::{Pool, PoolSettings, Snapshot};

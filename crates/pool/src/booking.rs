@@ -1,0 +1,62 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use warmlane_types::{Endpoint, TokenCost};
+
+use crate::Member;
+
+/// More tokens than any request has, and few enough that no sum of bookings overflows.
+const MAX_TOKENS: u64 = 1 << 32;
+
+/// One request's share of an endpoint's load. Dropping it releases whatever is still booked.
+#[derive(Debug)]
+#[must_use = "a booking is released when it is dropped"]
+pub struct Booking {
+    member: Arc<Member>,
+    cost: TokenCost,
+}
+
+impl Booking {
+    /// Books one request and `cost` on `member`.
+    pub fn new(member: Arc<Member>, cost: TokenCost) -> Self {
+        if member.status.requests.fetch_add(1, Relaxed) == 0 {
+            member.status.became_busy.notify_one();
+        }
+        let mut booking = Self { member, cost: TokenCost::default() };
+        booking.set_cost(cost);
+        booking
+    }
+
+    /// The endpoint that it is booked on.
+    pub fn endpoint(&self) -> &Endpoint {
+        self.member.endpoint()
+    }
+
+    /// Replaces the tokens booked.
+    pub fn set_cost(&mut self, cost: TokenCost) {
+        let booked = |cost: TokenCost| cost.total().min(MAX_TOKENS);
+        // A fall wraps around, and so does the addition that applies it.
+        let change = booked(cost).wrapping_sub(booked(self.cost));
+        if change != 0 {
+            self.member.status.tokens.fetch_add(change, Relaxed);
+        }
+        self.cost = cost;
+    }
+
+    /// Releases the tokens that were booked until the first chunk.
+    pub fn end_prefill(&mut self) {
+        self.set_cost(TokenCost::new(0, self.cost.until_end));
+    }
+
+    /// Moves the booking to the endpoint that really serves the request.
+    pub fn move_to(&mut self, member: Arc<Member>) {
+        *self = Self::new(member, self.cost);
+    }
+}
+
+impl Drop for Booking {
+    fn drop(&mut self) {
+        self.set_cost(TokenCost::default());
+        self.member.status.requests.fetch_sub(1, Relaxed);
+    }
+}

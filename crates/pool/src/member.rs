@@ -1,0 +1,112 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use warmlane_plugin::Candidate;
+use warmlane_plugin::runtime::Gauges;
+use warmlane_types::{Endpoint, EndpointMetrics, Load};
+
+/// An endpoint in the pool.
+#[derive(Debug)]
+pub struct Member {
+    pub(crate) endpoint: Endpoint,
+    /// Shared with the member that this one replaced, if only the labels changed.
+    pub(crate) status: Arc<Status>,
+}
+
+impl Member {
+    /// The endpoint.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// What is in flight on it.
+    pub fn load(&self) -> Load {
+        Load::new(self.status.requests.load(Relaxed), self.status.tokens.load(Relaxed))
+    }
+
+    /// Its state at this moment, as the candidate numbered `index`.
+    #[inline]
+    pub fn candidate(&self, index: usize) -> Candidate<'_> {
+        let load = self.load();
+        let mut gauges = self.status.gauges();
+        // The engine has not reported the requests sent since the scrape. It serves in order, so they
+        // are waiting if others were.
+        let unreported = load.requests.saturating_sub(self.status.requests_at_scrape.load(Relaxed));
+        if let Gauges { waiting: Some(count @ 1..), .. } | Gauges { running: Some(count), .. } =
+            &mut gauges
+        {
+            *count = count.saturating_add(unreported);
+        }
+        Candidate::new(index, &self.endpoint, &self.status.metrics, gauges, load)
+    }
+}
+
+/// All that changes about an endpoint. A pick reads it without writing, so picks do not contend.
+#[derive(Debug)]
+pub(crate) struct Status {
+    pub(crate) requests: AtomicU32,
+    pub(crate) tokens: AtomicU64,
+    /// Told when the first request arrives, to end an idle scraper's long sleep.
+    pub(crate) became_busy: Notify,
+    pub(crate) metrics: ArcSwap<EndpointMetrics>,
+    /// Held while [`Status::metrics`] is read, changed and published.
+    pub(crate) updating: Mutex<()>,
+    /// How many data sources have been failing for too long.
+    pub(crate) stale_sources: AtomicUsize,
+    requests_at_scrape: AtomicU32,
+    waiting: AtomicU32,
+    running: AtomicU32,
+    kv_usage: AtomicU64,
+}
+
+const UNKNOWN_COUNT: u32 = u32::MAX;
+
+impl Default for Status {
+    fn default() -> Self {
+        Self {
+            requests: AtomicU32::new(0),
+            tokens: AtomicU64::new(0),
+            became_busy: Notify::new(),
+            metrics: ArcSwap::default(),
+            updating: Mutex::new(()),
+            stale_sources: AtomicUsize::new(0),
+            requests_at_scrape: AtomicU32::new(0),
+            waiting: AtomicU32::new(UNKNOWN_COUNT),
+            running: AtomicU32::new(UNKNOWN_COUNT),
+            kv_usage: AtomicU64::new(f64::NAN.to_bits()),
+        }
+    }
+}
+
+impl Status {
+    /// Shows picks the result of a scrape that began with `requests` in flight.
+    pub(crate) fn publish(&self, metrics: Arc<EndpointMetrics>, requests: u32) {
+        self.waiting.store(metrics.waiting.unwrap_or(UNKNOWN_COUNT), Relaxed);
+        self.running.store(metrics.running.unwrap_or(UNKNOWN_COUNT), Relaxed);
+        self.kv_usage.store(metrics.kv_usage.unwrap_or(f64::NAN).to_bits(), Relaxed);
+        self.requests_at_scrape.store(requests, Relaxed);
+        self.metrics.store(metrics);
+    }
+
+    /// The engine's numbers as last scraped, unless they are stale.
+    #[inline]
+    pub(crate) fn gauges(&self) -> Gauges {
+        if self.stale_sources.load(Relaxed) > 0 {
+            return Gauges::default();
+        }
+        let count =
+            |gauge: &AtomicU32| Some(gauge.load(Relaxed)).filter(|&count| count != UNKNOWN_COUNT);
+        let kv_usage =
+            Some(f64::from_bits(self.kv_usage.load(Relaxed))).filter(|usage| !usage.is_nan());
+        Gauges { waiting: count(&self.waiting), running: count(&self.running), kv_usage }
+    }
+
+    /// Whether neither we nor anyone else has work on the engine.
+    pub(crate) fn is_idle(&self) -> bool {
+        let Gauges { waiting, running, .. } = self.gauges();
+        self.requests.load(Relaxed) == 0 && waiting.unwrap_or(0) == 0 && running.unwrap_or(0) == 0
+    }
+}

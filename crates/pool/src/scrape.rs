@@ -1,0 +1,159 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use warmlane_plugin::{DataSource, Error};
+use warmlane_plugin::runtime::{Source, catch_panic};
+use warmlane_types::EndpointMetrics;
+
+use crate::{Member, Pool};
+
+/// A backstop for a data source that sets no time limit of its own.
+const FETCH_LIMIT: Duration = Duration::from_secs(10);
+
+/// The idle endpoints of a pool share about one scrape in this time, so a small pool is scraped at
+/// the full rate and a large one costs little.
+const IDLE_SPACING: Duration = Duration::from_millis(5);
+
+/// The longest that an idle endpoint goes unscraped: under a second, with room for jitter.
+const MAX_IDLE_INTERVAL: Duration = Duration::from_millis(800);
+
+/// Polls one data source on one endpoint.
+pub(crate) struct Scraper {
+    pool: Pool,
+    member: Arc<Member>,
+    source: Source,
+    /// Only failures age the gauges, so a scrape that we chose to skip makes nothing stale.
+    failing_since: Option<Instant>,
+    is_stale: bool,
+}
+
+impl Scraper {
+    pub(crate) fn new(pool: Pool, member: Arc<Member>, source: Source) -> Self {
+        Self { pool, member, source, failing_since: None, is_stale: false }
+    }
+
+    pub(crate) async fn run(mut self) {
+        let host = self.pool.host().clone();
+        let own_interval =
+            self.source.source.call(&host, "interval", DataSource::interval).flatten();
+        let interval = own_interval.unwrap_or(self.pool.settings().scrape_interval);
+        let mut due = host.now();
+        loop {
+            let result = self.scrape().await;
+            self.track_failures(result);
+
+            let now = host.now();
+            due = (due + interval).max(now);
+            host.sleep(due - now).await;
+            let rest = self.idle_interval().saturating_sub(interval);
+            if self.member.status.is_idle() && !rest.is_zero() {
+                let _ = host.timeout(rest, self.member.status.became_busy.notified()).await;
+                due = host.now();
+            }
+        }
+    }
+
+    fn idle_interval(&self) -> Duration {
+        let members = self.pool.snapshot().len().try_into().unwrap_or(u32::MAX);
+        IDLE_SPACING.saturating_mul(members).min(MAX_IDLE_INTERVAL)
+    }
+
+    async fn scrape(&self) -> Result<(), Error> {
+        let (host, endpoint, status) =
+            (self.pool.host(), self.member.endpoint(), &self.member.status);
+        let source = &self.source.source;
+        let requests = self.member.load().requests;
+        let fetch =
+            catch_panic(async { host.timeout(FETCH_LIMIT, source.plugin.fetch(endpoint)).await? });
+        let page = fetch.await.inspect_err(|_| {
+            let labels = [("source_type", source.type_name)];
+            host.metrics()
+                .counter("llm_d_epp_datalayer_poll_errors", "Failed scrapes.", &labels)
+                .increment();
+        })?;
+
+        let _updating = status.updating.lock();
+        let before = status.metrics.load_full();
+        let mut metrics = EndpointMetrics::clone(&before);
+        for extractor in &self.source.extractors {
+            let result = extractor
+                .call(host, "extract", |plugin| plugin.extract(endpoint, &page, &mut metrics));
+            result.unwrap_or_else(|| Err("the extractor panicked".into())).inspect_err(|_| {
+                let labels =
+                    [("source_type", source.type_name), ("extractor_type", extractor.type_name)];
+                let help = "Scraped pages that could not be read.";
+                host.metrics()
+                    .counter("llm_d_epp_datalayer_extract_errors", help, &labels)
+                    .increment();
+            })?;
+        }
+
+        if has_restarted(&before, &metrics) {
+            tracing::info!(endpoint = %endpoint.id(), "endpoint restarted");
+            self.pool.announce("on_restarted", |watcher| watcher.on_restarted(endpoint));
+        }
+        self.pool.announce("on_scraped", |watcher| watcher.on_scraped(endpoint, &metrics));
+        let new_model = (metrics.model != before.model).then(|| metrics.model.clone()).flatten();
+        status.publish(Arc::new(metrics), requests);
+        if let Some(model) = new_model {
+            self.warn_of_other_models(&model);
+        }
+        Ok(())
+    }
+
+    fn track_failures(&mut self, result: Result<(), Error>) {
+        let endpoint = self.member.endpoint().id();
+        let Err(error) = result else {
+            self.failing_since = None;
+            if self.set_stale(false) {
+                tracing::info!(endpoint = %self.member.endpoint().id(), "scraping works again");
+            }
+            return;
+        };
+        let now = self.pool.host().now();
+        let failing_for = now - *self.failing_since.get_or_insert(now);
+        if !self.is_stale && failing_for >= self.pool.settings().staleness_threshold {
+            tracing::warn!(%endpoint, %error, "cannot scrape; routing on our own counts for this endpoint");
+            self.set_stale(true);
+        }
+    }
+
+    /// Returns whether that was a change.
+    fn set_stale(&mut self, is_stale: bool) -> bool {
+        let stale_sources = &self.member.status.stale_sources;
+        match (std::mem::replace(&mut self.is_stale, is_stale), is_stale) {
+            (false, true) => stale_sources.fetch_add(1, Relaxed),
+            (true, false) => stale_sources.fetch_sub(1, Relaxed),
+            _ => return false,
+        };
+        true
+    }
+
+    fn warn_of_other_models(&self, model: &str) {
+        let other = self.pool.snapshot().iter().find_map(|member| {
+            let other_model =
+                member.status.metrics.load().model.clone().filter(|other| other != model)?;
+            Some((member.endpoint().id().clone(), other_model))
+        });
+        if let Some((other_endpoint, other_model)) = other {
+            tracing::warn!(
+                endpoint = %self.member.endpoint().id(), model, %other_endpoint, other_model,
+                "endpoints disagree on the model; a pool serves one base model, and any request may go to either",
+            );
+        }
+    }
+}
+
+impl Drop for Scraper {
+    fn drop(&mut self) {
+        self.set_stale(false);
+    }
+}
+
+fn has_restarted(before: &EndpointMetrics, after: &EndpointMetrics) -> bool {
+    // The start time is derived from the boot time, which wobbles when the clock is adjusted.
+    let started_anew =
+        before.start_time.zip(after.start_time).is_some_and(|(old, new)| (new - old).abs() > 2.0);
+    started_anew || before.work_done.zip(after.work_done).is_some_and(|(old, new)| new < old)
+}

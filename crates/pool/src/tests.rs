@@ -1,0 +1,214 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use warmlane_plugin::runtime::{DataLayer, Named, Source};
+use warmlane_plugin::{Bytes, DataSource, EndpointWatcher, Error, Extractor, Host};
+use warmlane_testkit::TestWorld;
+use warmlane_types::{Endpoint, EndpointId, EndpointMetrics, Labels, Load, TokenCost};
+
+use crate::{Booking, Pool, PoolSettings};
+
+/// Every pod's engine, and a record of what the pool did.
+#[derive(Default)]
+struct Engine {
+    /// `None` while scrapes fail.
+    metrics: Mutex<Option<EndpointMetrics>>,
+    scrapes: Mutex<Vec<String>>,
+    events: Mutex<Vec<String>>,
+}
+
+impl Engine {
+    fn report(&self, change: impl FnOnce(&mut EndpointMetrics)) {
+        change(self.metrics.lock().get_or_insert_default());
+    }
+
+    fn note(&self, event: &str, endpoint: &Endpoint) {
+        self.events.lock().push(format!("{event} {}", endpoint.id().name()));
+    }
+}
+
+#[async_trait]
+impl DataSource for Engine {
+    async fn fetch(&self, endpoint: &Endpoint) -> Result<Bytes, Error> {
+        self.scrapes.lock().push(endpoint.id().name().to_owned());
+        Ok(Bytes::new())
+    }
+}
+
+impl Extractor for Engine {
+    fn extract(&self, _: &Endpoint, _: &[u8], metrics: &mut EndpointMetrics) -> Result<(), Error> {
+        *metrics = self.metrics.lock().clone().ok_or("down")?;
+        Ok(())
+    }
+}
+
+impl EndpointWatcher for Engine {
+    fn on_added(&self, endpoint: &Endpoint) {
+        self.note("added", endpoint);
+    }
+
+    fn on_restarted(&self, endpoint: &Endpoint) {
+        self.note("restarted", endpoint);
+    }
+
+    fn on_removed(&self, endpoint: &Endpoint) {
+        self.note("removed", endpoint);
+    }
+}
+
+fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
+    Named { name: "engine".into(), type_name: "engine", plugin }
+}
+
+fn pool_in(world: &TestWorld) -> (Pool, Arc<Engine>, Host) {
+    let engine = Arc::new(Engine::default());
+    let plugins = DataLayer {
+        discovery: None,
+        sources: vec![Source {
+            source: named(engine.clone()),
+            extractors: vec![named(engine.clone())],
+        }],
+        watchers: vec![named(engine.clone())],
+    };
+    (Pool::new(&world.host(), &plugins, PoolSettings::default()), engine, world.host())
+}
+
+fn endpoint(name: &str, port: u16) -> Endpoint {
+    Endpoint::new(EndpointId::new("test", name), ([127, 0, 0, 1], port).into(), Labels::new())
+}
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_booking_gives_back_what_it_took() {
+    let (pool, _, _) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1), endpoint("b", 2)]);
+    let members = pool.snapshot();
+    let loads = || [members[0].load(), members[1].load()];
+
+    let mut booking = Booking::new(members[0].clone(), TokenCost::new(100, 7));
+    assert_eq!(loads(), [Load::new(1, 107), Load::default()]);
+    booking.move_to(members[1].clone());
+    assert_eq!(loads(), [Load::default(), Load::new(1, 107)]);
+    booking.end_prefill();
+    assert_eq!(loads(), [Load::default(), Load::new(1, 7)]);
+    booking.set_cost(TokenCost::new(u64::MAX, u64::MAX));
+    drop(booking);
+    assert_eq!(loads(), [Load::default(); 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_labels_keep_an_endpoint_and_a_new_address_replaces_it() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1), endpoint("b", 2), endpoint("c", 3)]);
+    let _bookings: Vec<_> = pool
+        .snapshot()
+        .iter()
+        .map(|member| Booking::new(member.clone(), TokenCost::default()))
+        .collect();
+    engine.events.lock().clear();
+
+    let labels = Labels::from([("zone".to_owned(), "x".to_owned())]);
+    pool.set_endpoints([
+        Endpoint::new(endpoint("a", 1).id().clone(), endpoint("a", 1).address(), labels),
+        endpoint("b", 9),
+    ]);
+    assert_eq!(*engine.events.lock(), ["removed b", "removed c", "added b"]);
+    let members = pool.snapshot();
+    assert_eq!(members.iter().map(|member| member.load().requests).collect::<Vec<_>>(), [1, 0]);
+    assert_eq!(members[0].endpoint().label("zone"), Some("x"));
+
+    host.sleep(millis(10)).await;
+    assert_eq!(*engine.scrapes.lock(), ["a", "b"]);
+    assert!(!host.metrics().render().contains(r#"endpoint_name="c""#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn picks_since_the_scrape_show_in_the_gauges() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1)]);
+    let member = pool.snapshot()[0].clone();
+    for (waiting, expected) in [(0, (Some(0), Some(5))), (2, (Some(3), Some(4)))] {
+        engine.report(|metrics| (metrics.waiting, metrics.running) = (Some(waiting), Some(4)));
+        host.sleep(millis(60)).await;
+        let _booking = Booking::new(member.clone(), TokenCost::default());
+        assert_eq!((member.candidate(0).waiting(), member.candidate(0).running()), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn gauges_outlive_a_missed_scrape_but_not_the_threshold() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1)]);
+    let kv_usage = || pool.snapshot()[0].candidate(0).kv_usage();
+    assert_eq!(kv_usage(), None);
+    for _ in 0..2 {
+        engine.report(|metrics| metrics.kv_usage = Some(0.5));
+        host.sleep(millis(60)).await;
+        *engine.metrics.lock() = None;
+        host.sleep(millis(1900)).await;
+        assert_eq!(kv_usage(), Some(0.5));
+        host.sleep(millis(200)).await;
+        assert_eq!(kv_usage(), None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_shows_in_the_start_time_or_in_a_counter() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1)]);
+    for (start_time, work_done, events) in
+        [(10.0, 5.0, 1), (10.5, 9.0, 1), (99.0, 9.0, 2), (99.0, 1.0, 3)]
+    {
+        engine.report(|metrics| {
+            (metrics.start_time, metrics.work_done) = (Some(start_time), Some(work_done));
+        });
+        host.sleep(millis(60)).await;
+        assert_eq!(engine.events.lock().len(), events);
+    }
+    assert_eq!(engine.events.lock()[2], "restarted a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_large_pool_idle_endpoints_are_scraped_less_and_stay_fresh() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    engine.report(|metrics| metrics.waiting = Some(0));
+    pool.set_endpoints((1000..1500).map(|port| endpoint(&port.to_string(), port)));
+    host.sleep(millis(100)).await;
+    let _booking = Booking::new(pool.snapshot()[0].clone(), TokenCost::default());
+    engine.scrapes.lock().clear();
+
+    host.sleep(millis(3990)).await;
+    let scrapes =
+        |name: &str| engine.scrapes.lock().iter().filter(|&scraped| scraped == name).count();
+    assert_eq!((scrapes("1000"), scrapes("1001")), (80, 5));
+    assert_eq!(pool.snapshot()[1].candidate(0).waiting(), Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn host_names_are_resolved_and_followed() {
+    let world = TestWorld::new();
+    let (pool, _, host) = pool_in(&world);
+    let addresses = || {
+        pool.snapshot()
+            .iter()
+            .map(|member| member.endpoint().address().to_string())
+            .collect::<Vec<_>>()
+    };
+    pool.sink().replace(vec!["[::1]:1".parse().unwrap(), "vllm:2".parse().unwrap()]).await;
+    assert_eq!(addresses(), ["[::1]:1"]);
+
+    for (answers, expected) in [
+        (vec!["::2", "127.0.0.5"], "127.0.0.5:2"),
+        (vec!["127.0.0.4", "127.0.0.5"], "127.0.0.5:2"),
+        (vec!["127.0.0.6"], "127.0.0.6:2"),
+    ] {
+        world.set_name("vllm", answers.iter().map(|address| address.parse().unwrap()).collect());
+        host.sleep(millis(5001)).await;
+        assert_eq!(addresses(), ["[::1]:1", expected]);
+    }
+}
