@@ -1,0 +1,148 @@
+//! The engine in real time, behind vLLM's HTTP API.
+
+#![expect(clippy::disallowed_methods, reason = "a pod has real sockets and keeps real time")]
+
+mod answer;
+mod error;
+mod metrics;
+mod prose;
+mod reply;
+mod request;
+mod routes;
+mod runner;
+mod template;
+mod tokens;
+mod wire;
+
+use std::future::poll_fn;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use axum::Router;
+use http::HeaderValue;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::engine::{Engine, EngineConfig};
+use runner::Runner;
+
+/// The response header that names the pod.
+pub(crate) const POD_HEADER: &str = "x-sim-pod";
+
+/// A simulated model server on a loopback port. Dropping it closes the port and its connections.
+///
+/// It serves `/v1/chat/completions`, `/v1/completions`, `/v1/models`, `/health` and `/metrics` as
+/// vLLM does, and names itself in the header `x-sim-pod`. A token is 4 bytes of text. An answer has
+/// about 150 to 250 tokens, and depends only on the seed and the prompt. Given tools, it calls the
+/// first, unless `tool_choice` is `none` or the last message is a tool's result.
+///
+/// A request may have up to 128 MiB, one prompt and 128 choices.
+///
+/// ```
+/// use warmlane_sim::{PodConfig, SimPod};
+///
+/// # #[tokio::main]
+/// # async fn main() -> std::io::Result<()> {
+/// let pod = SimPod::start(PodConfig { name: "a".into(), ..PodConfig::default() }).await?;
+/// println!("curl http://{}/v1/models", pod.address());
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct SimPod {
+    address: SocketAddr,
+    /// Owned here, so that a drop frees the port without waiting for a task to be cancelled.
+    _listener: Arc<TcpListener>,
+    _tasks: JoinSet<()>,
+}
+
+/// The settings of a [`SimPod`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodConfig {
+    /// The value of `x-sim-pod`. The default is `pod`.
+    pub name: String,
+    /// The model that it serves. The default is `sim`.
+    pub model: String,
+    /// The port on 127.0.0.1. The default, 0, takes a free one.
+    pub port: u16,
+    /// Pods with different seeds give different answers to one prompt.
+    pub seed: u64,
+    /// The engine's size and speed.
+    pub engine: EngineConfig,
+    /// How many times faster than modelled it runs, from 0.000001 to 1,000,000. The default is 1.
+    pub speed_up: f64,
+    /// Whether usage has `cached_tokens`, as with vLLM's `--enable-prompt-tokens-details`. The
+    /// default is `true`.
+    pub report_cached_tokens: bool,
+}
+
+impl Default for PodConfig {
+    fn default() -> Self {
+        Self {
+            name: "pod".into(),
+            model: "sim".into(),
+            port: 0,
+            seed: 0,
+            engine: EngineConfig::default(),
+            speed_up: 1.0,
+            report_cached_tokens: true,
+        }
+    }
+}
+
+impl SimPod {
+    /// Starts serving on the current runtime. A bad setting is [`io::ErrorKind::InvalidInput`].
+    pub async fn start(config: PodConfig) -> io::Result<Self> {
+        let invalid = |message| io::Error::new(io::ErrorKind::InvalidInput, message);
+        let name = HeaderValue::from_str(&config.name)
+            .map_err(|_| invalid(format!("the name {:?} cannot be a header", config.name)))?;
+        let speed_up = config.speed_up;
+        if !(1e-6..=1e6).contains(&speed_up) {
+            let message = format!("the speed-up is {speed_up}, but must be from 1e-6 to 1e6");
+            return Err(invalid(message));
+        }
+        let engine =
+            Engine::new(config.engine.clone()).map_err(|error| invalid(error.to_string()))?;
+        let runner = Arc::new(Runner::new(engine, speed_up));
+
+        let listener = Arc::new(TcpListener::bind((Ipv4Addr::LOCALHOST, config.port)).await?);
+        let address = listener.local_addr()?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(serve(Arc::downgrade(&listener), routes::router(config, name, runner.clone())));
+        tasks.spawn(runner.run());
+        Ok(Self { address, _listener: listener, _tasks: tasks })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+/// Unlike `axum::serve`, this owns its connections, so cancelling it closes them.
+async fn serve(listener: Weak<TcpListener>, router: Router) {
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = poll_fn(|context| {
+            listener.upgrade().map_or(Poll::Pending, |listener| listener.poll_accept(context))
+        });
+        let Ok((stream, _)) = accepted.await else {
+            // Most likely the process is out of file descriptors, which takes a moment to pass.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        // Nagle's algorithm would hold tokens back. This fails only if the client is gone.
+        if stream.set_nodelay(true).is_ok() {
+            let service = TowerToHyperService::new(router.clone());
+            connections
+                .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::request::{Api, Request};
+use super::{PodConfig, prose, template, tokens};
+use crate::engine::Job;
+
+/// One choice of a response. It is written in advance, and revealed at the engine's pace.
+#[derive(Debug)]
+pub(super) struct Answer {
+    pub(super) call: Option<Call>,
+    /// The words, or the arguments of the call.
+    pub(super) text: String,
+    /// All that is generated: the opening of a call, the text, and the token that ends it.
+    pub(super) tokens: usize,
+    pub(super) finish_reason: &'static str,
+}
+
+#[derive(Debug)]
+pub(super) struct Call {
+    pub(super) id: u64,
+    pub(super) tool: String,
+    /// What the model generates before the arguments, and the client never sees.
+    opening: String,
+}
+
+/// What one token shows the client.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Piece<'a> {
+    Nothing,
+    Text(&'a str),
+    Call(&'a Call),
+    Arguments(&'a str),
+}
+
+impl Answer {
+    /// An answer for each choice of `request`.
+    pub(super) fn write_all(request: &Request, seed: u64) -> Vec<Self> {
+        let mut rng = fastrand::Rng::with_seed(xxh3_64_with_seed(&request.prompt, seed));
+        (0..request.choices).map(|_| Self::write(request, &mut rng)).collect()
+    }
+
+    fn write(request: &Request, rng: &mut fastrand::Rng) -> Self {
+        let min_bytes = rng.usize(600..860);
+        let words = prose::write(rng, min_bytes);
+        let (call, mut text, ending) = match (&request.tool, request.api) {
+            (Some(tool), _) => (
+                Some(Call::new(rng.u64(..), &tool.name)),
+                format!(r#"{{"input": {}}}"#, Value::from(words)),
+                // vLLM reports a call that the request forced as an ordinary stop.
+                if tool.is_forced { "stop" } else { "tool_calls" },
+            ),
+            (None, Api::Chat) => (None, words, "stop"),
+            (None, Api::Completions) => (None, format!(" {words}"), "stop"),
+        };
+        let opening_tokens = tokens::count(opening(call.as_ref()));
+        let tokens = opening_tokens + tokens::count(text.as_bytes()) + 1;
+        if tokens <= request.max_tokens {
+            return Self { call, text, tokens, finish_reason: ending };
+        }
+        text.truncate(tokens::offset(&text, request.max_tokens.saturating_sub(opening_tokens)));
+        Self { call, text, tokens: request.max_tokens, finish_reason: "length" }
+    }
+
+    /// The engine's work for this answer to `request`.
+    pub(super) fn job(&self, request: &Request, config: &PodConfig) -> Job {
+        let bytes = [&request.prompt, opening(self.call.as_ref()), self.text.as_bytes()].concat();
+        let block_tokens = config.engine.block_tokens;
+        Job {
+            prompt_tokens: tokens::count(&request.prompt),
+            output_tokens: self.tokens,
+            block_hashes: tokens::block_hashes(&bytes, block_tokens, &request.cache_salt),
+        }
+    }
+
+    /// What the token at `index` shows.
+    pub(super) fn piece(&self, index: usize) -> Piece<'_> {
+        let opening_tokens = tokens::count(opening(self.call.as_ref()));
+        let offset =
+            |index: usize| tokens::offset(&self.text, index.saturating_sub(opening_tokens));
+        match (&self.call, &self.text[offset(index)..offset(index + 1)]) {
+            (Some(call), _) if index == 0 => Piece::Call(call),
+            (_, "") => Piece::Nothing,
+            (Some(_), arguments) => Piece::Arguments(arguments),
+            (None, text) => Piece::Text(text),
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn new(id: u64, tool: &str) -> Self {
+        Self { id, tool: tool.to_owned(), opening: template::call_opening(tool) }
+    }
+}
+
+fn opening(call: Option<&Call>) -> &[u8] {
+    call.map_or(&[], |call| call.opening.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn answer(seed: u64, tools: &Value, max_tokens: Option<usize>) -> Answer {
+        let messages = json!([{"role": "user", "content": "Hello"}]);
+        let body = json!({"messages": messages, "tools": tools, "max_tokens": max_tokens});
+        let request = Request::parse(Api::Chat, body.to_string().as_bytes(), "sim").unwrap();
+        Answer::write_all(&request, seed).remove(0)
+    }
+
+    fn shown(answer: &Answer) -> String {
+        let pieces = (0..answer.tokens).map(|index| match answer.piece(index) {
+            Piece::Text(text) | Piece::Arguments(text) => text,
+            Piece::Nothing | Piece::Call(_) => "",
+        });
+        pieces.collect()
+    }
+
+    #[test]
+    fn pieces_add_up_to_the_text_wherever_it_is_capped() {
+        for tools in [Value::Null, json!([{"function": {"name": "find"}}])] {
+            for (seed, cap) in (0..).zip(1..260) {
+                let (whole, capped) = (answer(seed, &tools, None), answer(seed, &tools, Some(cap)));
+                assert!((150..=260).contains(&whole.tokens), "{} tokens", whole.tokens);
+                assert_eq!(shown(&whole), whole.text);
+                assert_eq!(shown(&capped), capped.text);
+                assert!(whole.text.starts_with(&capped.text));
+                assert_eq!(capped.tokens, whole.tokens.min(cap));
+                assert_eq!(capped.finish_reason == "length", cap < whole.tokens);
+            }
+        }
+    }
+
+    #[test]
+    fn answers_have_characters_that_json_must_escape_or_encode() {
+        let text: String = (0..10).map(|seed| answer(seed, &Value::Null, None).text).collect();
+        assert!(text.contains('\n') && text.contains('"') && !text.is_ascii());
+    }
+}

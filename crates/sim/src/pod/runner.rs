@@ -1,0 +1,132 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+
+use crate::engine::{Engine, Event, Job, JobId, Refusal, Stats};
+
+/// Steps an engine by the real clock, and hands each request its events.
+pub(super) struct Runner {
+    state: Mutex<State>,
+    job_submitted: Notify,
+    started: Instant,
+    speed_up: f64,
+}
+
+struct State {
+    engine: Engine,
+    subscribers: BTreeMap<JobId, Subscriber>,
+}
+
+struct Subscriber {
+    choice: usize,
+    /// Unbounded, because a slow client must not stall the engine. An answer's length bounds it.
+    events: mpsc::UnboundedSender<(usize, Event)>,
+}
+
+/// The jobs of one request. Dropping it aborts those that have not finished.
+pub(super) struct Submission {
+    runner: Arc<Runner>,
+    jobs: Vec<JobId>,
+    events: mpsc::UnboundedReceiver<(usize, Event)>,
+}
+
+impl Runner {
+    pub(super) fn new(engine: Engine, speed_up: f64) -> Self {
+        Self {
+            state: Mutex::new(State { engine, subscribers: BTreeMap::new() }),
+            job_submitted: Notify::new(),
+            started: Instant::now(),
+            speed_up,
+        }
+    }
+
+    /// Submits a job for each choice of a request: all of them or none.
+    pub(super) fn submit(
+        self: &Arc<Self>,
+        jobs: impl Iterator<Item = Job>,
+    ) -> Result<Submission, Refusal> {
+        let (sender, events) = mpsc::unbounded_channel();
+        let mut submission = Submission { runner: self.clone(), jobs: Vec::new(), events };
+        for (choice, job) in jobs.enumerate() {
+            let mut state = self.state.lock();
+            let id = state.engine.submit(job, self.now())?;
+            state.subscribers.insert(id, Subscriber { choice, events: sender.clone() });
+            submission.jobs.push(id);
+        }
+        self.job_submitted.notify_one();
+        Ok(submission)
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        self.state.lock().engine.stats()
+    }
+
+    /// Runs until it is cancelled.
+    pub(super) async fn run(self: Arc<Self>) {
+        // Each step starts when the last was due to end, so that late timers do not add up.
+        // After a pause, the engine's first step is the wait for the new job, which catches up.
+        let mut due = Duration::ZERO;
+        loop {
+            let step = self.state.lock().engine.begin_step(due);
+            if let Some(duration) = step {
+                due = due.saturating_add(duration);
+                self.wait_until(due).await;
+                self.state.lock().end_step();
+            } else {
+                self.job_submitted.notified().await;
+            }
+        }
+    }
+
+    /// The engine's time.
+    fn now(&self) -> Duration {
+        scale(self.started.elapsed(), self.speed_up)
+    }
+
+    async fn wait_until(&self, due: Duration) {
+        match due.checked_sub(self.now()) {
+            Some(left) => tokio::time::sleep(scale(left, self.speed_up.recip())).await,
+            // Even the shortest sleep takes a millisecond, which would cap the speed-up.
+            None => tokio::task::yield_now().await,
+        }
+    }
+}
+
+fn scale(duration: Duration, factor: f64) -> Duration {
+    Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+}
+
+impl State {
+    fn end_step(&mut self) {
+        for &(id, event) in self.engine.end_step() {
+            if let Some(Subscriber { choice, events }) = self.subscribers.get(&id) {
+                // A submission unsubscribes before it drops its receiver, so this cannot fail.
+                _ = events.send((*choice, event));
+            }
+            if event == Event::Finished {
+                self.subscribers.remove(&id);
+            }
+        }
+    }
+}
+
+impl Submission {
+    /// The next event and its choice, or `None` once every choice has finished.
+    pub(super) async fn next(&mut self) -> Option<(usize, Event)> {
+        self.events.recv().await
+    }
+}
+
+impl Drop for Submission {
+    fn drop(&mut self) {
+        let mut state = self.runner.state.lock();
+        for &id in &self.jobs {
+            if state.subscribers.remove(&id).is_some() {
+                state.engine.abort(id);
+            }
+        }
+    }
+}
