@@ -55,7 +55,8 @@ async fn complete(
     let Pod { config, runner, responses, .. } = &*pod;
     let request = Request::parse(api, &body?, &config.model)?;
     let answers = Answer::write_all(&request, config.seed);
-    let submission = runner.submit(answers.iter().map(|answer| answer.job(&request, config)))?;
+    let jobs = answers.iter().map(|answer| answer.job(&request, config)).collect();
+    let submission = runner.submit(jobs)?;
 
     let number = responses.fetch_add(1, Ordering::Relaxed);
     let envelope = Envelope {

@@ -44,15 +44,14 @@ impl Runner {
     }
 
     /// Submits a job for each choice of a request: all of them or none.
-    pub(super) fn submit(
-        self: &Arc<Self>,
-        jobs: impl Iterator<Item = Job>,
-    ) -> Result<Submission, Refusal> {
+    pub(super) fn submit(self: &Arc<Self>, jobs: Vec<Job>) -> Result<Submission, Refusal> {
         let (sender, events) = mpsc::unbounded_channel();
         let mut submission = Submission { runner: self.clone(), jobs: Vec::new(), events };
-        for (choice, job) in jobs.enumerate() {
-            let mut state = self.state.lock();
-            let id = state.engine.submit(job, self.now())?;
+        // Declared after `submission`, so that a refusal unlocks before that is dropped.
+        let mut state = self.state.lock();
+        let now = self.now();
+        for (choice, job) in jobs.into_iter().enumerate() {
+            let id = state.engine.submit(job, now)?;
             state.subscribers.insert(id, Subscriber { choice, events: sender.clone() });
             submission.jobs.push(id);
         }
