@@ -1,4 +1,5 @@
-//! The part of Envoy's external processing protocol that Warmlane speaks: the messages, a server and a client.
+//! The part of Envoy's external processing protocol that Warmlane speaks: the messages, a server
+//! and a client.
 //!
 //! `cargo xtask codegen` generates all of it from `proto/ext_proc.proto`. Bodies and headers are
 //! [`Bytes`](prost::bytes::Bytes), so decoding a message does not copy them.
