@@ -1,0 +1,67 @@
+//! `cargo xtask run`: Warmlane on real pods or simulated ones, with or without Envoy.
+
+mod plan;
+
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+
+use self::plan::Plan;
+use crate::envoy::{self, EnvoyPorts};
+use crate::ports::Ports;
+use crate::supervisor::{End, Supervisor};
+use crate::workspace::{self, Build};
+use crate::{process, tools};
+
+pub(crate) const USAGE: &str =
+    "cargo xtask run [--profile FILE] [--endpoints LIST] [--envoy] [FLAGS]...";
+
+/// Written out because clap cannot pick known options from among unknown ones.
+pub(crate) const OPTIONS: &str = "      --profile FILE    The profile to route by
+      --endpoints LIST  The pods, as host:port,host:port
+      --envoy           Put a real Envoy in front
+
+With neither --endpoints nor discovery in the profile, this runs a demo on simulated pods.";
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    /// Flags for Warmlane, which `cargo xtask run -- --help` lists
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    flags: Vec<String>,
+}
+
+impl Run {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let plan = Plan::new(self.flags)?;
+        if plan.envoy {
+            return run_behind_envoy(&plan);
+        }
+        process::hand_over(
+            Command::new(workspace::build_warmlane(Build::Release)?).args(plan.arguments()),
+        )
+    }
+}
+
+fn run_behind_envoy(plan: &Plan) -> Result<ExitCode> {
+    // A missing tool should not wait for the build to be reported.
+    let envoy = tools::envoy()?;
+    let warmlane = workspace::build_warmlane(Build::Release)?;
+    let ports = choose_ports(plan)?;
+
+    let mut supervisor = Supervisor::new()?;
+    envoy::start(&mut supervisor, &envoy, ports)?;
+    eprintln!("Envoy listens on http://127.0.0.1:{}", ports.listener);
+    match supervisor.run("Warmlane", Command::new(warmlane).args(plan.arguments_behind(ports)))? {
+        End::Exited(code) => Ok(code),
+        End::Interrupted => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn choose_ports(plan: &Plan) -> Result<EnvoyPorts> {
+    let mut ports = Ports::default();
+    let picker = match plan.grpc_port {
+        Some(port) => ports.exactly(port)?,
+        None => ports.preferably(EnvoyPorts::DEFAULT.picker)?,
+    };
+    Ok(EnvoyPorts { listener: ports.preferably(EnvoyPorts::DEFAULT.listener)?, picker })
+}

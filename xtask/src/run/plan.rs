@@ -1,0 +1,195 @@
+//! From the arguments of `cargo xtask run` to those of `warmlane`.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::envoy::EnvoyPorts;
+
+/// What to run.
+#[derive(Debug)]
+pub(super) struct Plan {
+    /// Whether Envoy goes in front.
+    pub(super) envoy: bool,
+    /// The port that the user wants Envoy to reach Warmlane on.
+    pub(super) grpc_port: Option<u16>,
+    demo: bool,
+    flags: Vec<String>,
+}
+
+impl Plan {
+    pub(super) fn new(mut words: Vec<String>) -> Result<Self> {
+        words.retain(|word| word != "--");
+        let envoy = words.extract_if(.., |word| word == "--envoy").count() > 0;
+        let config_file = take(&mut words, "--config-file")?;
+        let profile = take(&mut words, "--profile")?.or(config_file);
+        let endpoints = take(&mut words, "--endpoints")?;
+        let grpc_port = if envoy { take_envoy_flags(&mut words)? } else { None };
+
+        // A profile that cannot be read goes to the server, which says what is wrong with it.
+        let demo = endpoints.is_none()
+            && profile
+                .as_ref()
+                .is_none_or(|file| fs::read(file).is_ok_and(|text| lacks_discovery(&text)))
+            && peek(&words, "--config-text")?.is_none_or(|text| lacks_discovery(text.as_bytes()));
+
+        let ours = [("--config-file", profile), ("--endpoints", endpoints)];
+        let ours = ours.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?)));
+        Ok(Self { envoy, grpc_port, demo, flags: ours.chain(words).collect() })
+    }
+
+    /// The arguments of a Warmlane that runs alone.
+    pub(super) fn arguments(&self) -> Vec<String> {
+        self.demo.then(|| "demo".to_owned()).into_iter().chain(self.flags.iter().cloned()).collect()
+    }
+
+    /// The arguments of a Warmlane behind an Envoy on `ports`.
+    pub(super) fn arguments_behind(&self, ports: EnvoyPorts) -> Vec<String> {
+        let mut arguments = self.arguments();
+        arguments.extend(ports.warmlane_flags());
+        arguments.extend(self.demo.then(|| format!("--via=127.0.0.1:{}", ports.listener)));
+        arguments
+    }
+}
+
+fn lacks_discovery(profile: &[u8]) -> bool {
+    warmlane_yaml::parse(profile).is_ok_and(|profile| {
+        profile
+            .get("dataLayer")
+            .and_then(|layer| layer.get("discovery"))
+            .is_none_or(warmlane_yaml::Node::is_null)
+    })
+}
+
+/// Removes the flags that running behind Envoy sets, refuses any that would cut Envoy off, and
+/// returns the gRPC port.
+fn take_envoy_flags(words: &mut Vec<String>) -> Result<Option<u16>> {
+    words.retain(|word| word != "--secure-serving=false");
+    ensure!(
+        !words.iter().any(|word| word.starts_with("--secure-serving")),
+        "--envoy calls Warmlane in plaintext: leave out --secure-serving"
+    );
+    ensure!(
+        peek(words, "--bind")?
+            .is_none_or(|address| ["127.0.0.1", "0.0.0.0", "::"].contains(&address.as_str())),
+        "--envoy calls Warmlane on 127.0.0.1: --bind must be that or every interface"
+    );
+    take(words, "--grpc-port")?
+        .map(|port| port.parse().with_context(|| format!("--grpc-port needs a port, not `{port}`")))
+        .transpose()
+}
+
+/// Removes `flag value` or `flag=value` from `words`, and returns the value.
+fn take(words: &mut Vec<String>, flag: &str) -> Result<Option<String>> {
+    let is_flag = |word: &String| word.split('=').next() == Some(flag);
+    let Some(index) = words.iter().position(is_flag) else { return Ok(None) };
+    let value = if let Some((_, value)) = words.remove(index).split_once('=') {
+        value.to_owned()
+    } else {
+        // YAML may start with `---`, which no flag does.
+        let is_value = |word: &String| !word.starts_with("--") || word.starts_with("---");
+        ensure!(words.get(index).is_some_and(is_value), "{flag} needs a value");
+        words.remove(index)
+    };
+    ensure!(!words.iter().any(is_flag), "{flag} is given twice");
+    Ok(Some(value))
+}
+
+fn peek(words: &[String], flag: &str) -> Result<Option<String>> {
+    take(&mut words.to_vec(), flag)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PORTS: EnvoyPorts = EnvoyPorts { listener: 1, picker: 2 };
+    const DISCOVERY: &str = "dataLayer:\n  discovery:\n    pluginRef: pods\n";
+
+    fn plan(line: &str) -> Result<Plan> {
+        Plan::new(line.split_whitespace().map(str::to_owned).collect())
+    }
+
+    #[track_caller]
+    fn check(line: &str, expected: &str) {
+        let plan = plan(line).unwrap();
+        let arguments = if plan.envoy { plan.arguments_behind(PORTS) } else { plan.arguments() };
+        assert_eq!(arguments.join(" "), expected);
+    }
+
+    fn is_demo(profile: &str) -> bool {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, profile).unwrap();
+        Plan::new(vec!["--profile".to_owned(), file.path().display().to_string()]).unwrap().demo
+    }
+
+    #[test]
+    fn without_pods_it_runs_the_demo() {
+        check("", "demo");
+        check("--http-port 80 -v=4", "demo --http-port 80 -v=4");
+        check("--envoy", "demo --secure-serving=false --grpc-port=2 --via=127.0.0.1:1");
+    }
+
+    #[test]
+    fn with_endpoints_it_runs_the_server() {
+        check("--endpoints a:1,b:2 --grpc-port 5", "--endpoints=a:1,b:2 --grpc-port 5");
+        check("--endpoints a:1 --envoy", "--endpoints=a:1 --secure-serving=false --grpc-port=2");
+    }
+
+    #[test]
+    fn options_are_found_anywhere_in_either_form() {
+        for line in [
+            "--profile p=q.yaml --endpoints a:1 --pool-name x",
+            "--pool-name x --endpoints=a:1 --profile=p=q.yaml",
+            "-- --endpoints a:1 --pool-name x --profile p=q.yaml",
+            "--config-file p=q.yaml -- --pool-name x --endpoints a:1",
+        ] {
+            check(line, "--config-file=p=q.yaml --endpoints=a:1 --pool-name x");
+        }
+        check("--endpoints-extra x --profiles=y", "demo --endpoints-extra x --profiles=y");
+    }
+
+    #[test]
+    fn discovery_in_the_profile_means_real_pods() {
+        assert!(!is_demo(DISCOVERY));
+        assert!(!is_demo(r#"{"dataLayer": {"discovery": {"pluginRef": "pods"}}}"#));
+        assert!(is_demo("dataLayer:\n  discovery:\n"));
+        assert!(is_demo("# discovery: none\ndataLayer:\n  sources: []\n"));
+        assert!(
+            !Plan::new(vec!["--config-text".to_owned(), format!("---\n{DISCOVERY}")]).unwrap().demo
+        );
+    }
+
+    #[test]
+    fn an_unreadable_profile_goes_to_the_server() {
+        check("--profile no/such.yaml", "--config-file=no/such.yaml");
+        assert!(!is_demo("plugins: ["));
+    }
+
+    #[test]
+    fn behind_envoy_no_flag_is_passed_twice() {
+        let line = "--grpc-port 7 --envoy --secure-serving=false --endpoints a:1";
+        assert_eq!(plan(line).unwrap().grpc_port, Some(7));
+        check(line, "--endpoints=a:1 --secure-serving=false --grpc-port=2");
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (line, message) in [
+            ("--profile", "--profile needs a value"),
+            ("--endpoints --http-port 80", "--endpoints needs a value"),
+            ("--endpoints a:1 --endpoints=b:2", "--endpoints is given twice"),
+            ("--envoy --grpc-port=x", "--grpc-port needs a port, not `x`"),
+            (
+                "--envoy --secure-serving",
+                "--envoy calls Warmlane in plaintext: leave out --secure-serving",
+            ),
+            (
+                "--envoy --bind ::1",
+                "--envoy calls Warmlane on 127.0.0.1: --bind must be that or every interface",
+            ),
+        ] {
+            assert_eq!(plan(line).unwrap_err().to_string(), message);
+        }
+    }
+}

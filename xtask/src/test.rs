@@ -1,0 +1,64 @@
+//! `cargo xtask test`: the workspace's tests, with the tools that they need.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{process, tools, workspace};
+
+#[derive(clap::Args)]
+pub(crate) struct Test {
+    /// Arguments for `cargo test`
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+impl Test {
+    pub(crate) fn run(mut self) -> Result<ExitCode> {
+        // Clap swallows a leading `--`, which cargo needs to see.
+        if env::args_os().nth(2).is_some_and(|first| first == "--") {
+            self.arguments.insert(0, "--".into());
+        }
+        let mut cargo = workspace::cargo("test");
+        cargo.args((!self.chooses_packages()).then_some("--workspace")).args(&self.arguments);
+
+        match tools::envoy() {
+            Ok(envoy) => {
+                cargo.env("WARMLANE_ENVOY", envoy);
+            }
+            Err(error) if env::var_os("CI").is_some_and(|ci| ci == "true") => return Err(error),
+            Err(error) => eprintln!("warning: the tests through Envoy will be skipped: {error:#}"),
+        }
+        process::hand_over(&mut cargo)
+    }
+
+    /// Cargo refuses a second `--workspace`, and lets the first override `--package`.
+    fn chooses_packages(&self) -> bool {
+        let mut for_cargo = self
+            .arguments
+            .iter()
+            .map(|word| word.to_string_lossy())
+            .take_while(|word| word != "--");
+        for_cargo.any(|word| {
+            ["-p", "--package", "--workspace"].iter().any(|flag| word.starts_with(flag))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_cargo_flags_choose_packages() {
+        let chooses = |line: &str| {
+            Test { arguments: line.split(' ').map(OsString::from).collect() }.chooses_packages()
+        };
+        assert!(chooses("--locked -p warmlane"));
+        assert!(chooses("--package=warmlane"));
+        assert!(!chooses("--profile release prefix"));
+        assert!(!chooses("prefix -- -p"));
+    }
+}
