@@ -25,6 +25,7 @@
 //! do not apply there.
 
 mod backend;
+mod conversion;
 mod duration;
 mod encoding;
 mod error;
@@ -32,7 +33,6 @@ mod keys;
 mod node;
 mod positions;
 mod reader;
-mod scalar;
 mod suggestion;
 
 pub use duration::{GoDuration, InvalidDuration};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::Error;
 use crate::reader::{Reader, UnknownKeys};
+use crate::{Error, unknown_name};
 
 /// A value in a document, which knows where it stands. The default is null.
 #[derive(Clone, Debug, Default)]
@@ -28,16 +28,43 @@ impl Node {
 
     /// The value of `key` in a map. As with a struct's fields, case matters only to break a tie.
     pub fn get(&self, key: &str) -> Option<&Self> {
-        let Value::Map(entries) = &self.value else { return None };
-        best_match(key, entries, Entry::name).map(|entry| &entry.value)
+        best_match(key, self.value.entries().ok()?, Entry::name).map(|entry| &entry.value)
+    }
+
+    /// The values of a map, in the order written. Any other value has none.
+    pub fn values(&self) -> impl Iterator<Item = &Self> {
+        self.value.entries().unwrap_or_default().iter().map(|entry| &entry.value)
+    }
+
+    /// Takes a map apart as a struct with these `keys` would, but goes on after a fault, so that a
+    /// caller can report them all.
+    pub fn fields<const N: usize>(
+        &self,
+        keys: [&str; N],
+        errors: &mut Vec<Error>,
+    ) -> [Option<&Self>; N] {
+        let entries = self.value.entries().unwrap_or_else(|error| {
+            errors.push(error.or_at(self));
+            &[]
+        });
+        let mut fields = keys.map(|key| (key, None));
+        for entry in entries {
+            let key = best_match(entry.name(), &keys, |key| key);
+            match fields.iter_mut().find(|(other, _)| Some(other) == key) {
+                None => errors.push(entry.key.error(unknown_name("key", entry.name(), &keys))),
+                Some(_) if entry.value.is_null() => {}
+                Some((key, Some(_))) => {
+                    errors.push(entry.key.error(format!("duplicate field `{key}`")));
+                }
+                Some((_, value)) => *value = Some(&entry.value),
+            }
+        }
+        fields.map(|(_, value)| value)
     }
 
     /// The items of a list. Any other value has none.
     pub fn items(&self) -> &[Self] {
-        match &self.value {
-            Value::List(items) => items,
-            _ => &[],
-        }
+        self.value.items().unwrap_or_default()
     }
 
     /// Whether the value is null or was left empty.

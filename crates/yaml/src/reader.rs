@@ -33,12 +33,8 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(self, fields: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
-        let entries = match self.value {
-            Value::Map(entries) => entries.as_slice(),
-            Value::Null => &[],
-            other => return Err(other.is_not("a map")),
-        };
-        Ok(Entries { rest: entries.iter(), fields, value: None, unknown_keys: self.unknown_keys })
+        let rest = self.value.entries()?.iter();
+        Ok(Entries { rest, fields, value: None, unknown_keys: self.unknown_keys })
     }
 }
 
@@ -106,12 +102,7 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     }
 
     fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
-        let items = match self.value {
-            Value::List(items) => items.as_slice(),
-            Value::Null => &[],
-            other => return Err(other.is_not("a list")),
-        };
-        let mut items = Items { rest: items.iter(), unknown_keys: self.unknown_keys };
+        let mut items = Items { rest: self.value.items()?.iter(), unknown_keys: self.unknown_keys };
         let list = visitor.visit_seq(&mut items)?;
         items.rest.next().map_or(Ok(list), |extra| Err(extra.error("the list has too many items")))
     }

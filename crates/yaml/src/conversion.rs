@@ -1,7 +1,7 @@
 //! What a value is worth as each type that may be wanted of it.
 
-use crate::Error;
-use crate::node::{Meaning, Value};
+use crate::node::{Entry, Meaning, Value};
+use crate::{Error, Node};
 
 /// The most characters of a value that an error repeats.
 const MAX_QUOTED_CHARACTERS: usize = 60;
@@ -9,6 +9,22 @@ const MAX_QUOTED_CHARACTERS: usize = 60;
 const MAX_EXACT_FLOAT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 impl Value {
+    pub(crate) fn entries(&self) -> Result<&[Entry], Error> {
+        match self {
+            Self::Map(entries) => Ok(entries),
+            Self::Null => Ok(&[]),
+            _ => Err(self.is_not("a map")),
+        }
+    }
+
+    pub(crate) fn items(&self) -> Result<&[Node], Error> {
+        match self {
+            Self::List(items) => Ok(items),
+            Self::Null => Ok(&[]),
+            _ => Err(self.is_not("a list")),
+        }
+    }
+
     pub(crate) fn text(&self) -> Option<&str> {
         match self {
             Self::Scalar(text, _) => Some(text),
