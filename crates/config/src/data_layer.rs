@@ -1,0 +1,43 @@
+//! What is polled on each endpoint.
+
+use warmlane_plugin::DataSource;
+use warmlane_plugin::runtime::{Kind, Registration, Source};
+
+use crate::document::{Document, SourceEntry};
+use crate::instances::Instances;
+use crate::problem::Report;
+
+/// The listed sources, then the default one if the binary has one and the profile lacks its type.
+pub(crate) fn sources<'a>(
+    document: &Document<'a>,
+    instances: &mut Instances<'a>,
+    report: &mut Report,
+) -> Vec<Source> {
+    let section = &document.data_layer;
+    let mut sources: Vec<_> =
+        section.sources.iter().filter_map(|entry| listed(entry, instances, report)).collect();
+    if section.inject_defaults
+        && let Some(default) = Registration::default_of(Kind::of::<dyn DataSource>())
+        && sources.iter().all(|listed| listed.source.type_name != default.type_name())
+        && let Some(source) = instances.default_in_role(document.root, report)
+        && let Some(extractor) = instances.default_in_role(document.root, report)
+    {
+        sources.push(Source { source, extractors: vec![extractor] });
+    }
+    sources
+}
+
+fn listed(
+    entry: &SourceEntry<'_>,
+    instances: &Instances<'_>,
+    report: &mut Report,
+) -> Option<Source> {
+    let SourceEntry { source, extractors } = entry;
+    if extractors.is_empty() {
+        report
+            .warn(source.node, format!("{source} has no `extractors`, so nothing reads its pages"));
+    }
+    let extractors =
+        extractors.iter().filter_map(|name| instances.resolve_in_role(name, report)).collect();
+    Some(Source { source: instances.resolve_in_role(source, report)?, extractors })
+}

@@ -1,0 +1,142 @@
+//! The plugins of one pipeline, and the ways to find one.
+
+use warmlane_plugin::runtime::{Kind, Named, Registration, Role};
+use warmlane_yaml::{Node, unknown_name};
+
+use crate::document::PluginEntry;
+use crate::fields::Name;
+use crate::instance::{Factory, Instance, LINKING_HINT, Origin};
+use crate::problem::Report;
+
+/// A lookup that finds nothing has reported why, now or when the plugin failed to build.
+#[derive(Debug)]
+pub(crate) struct Instances<'a> {
+    factory: Factory<'a>,
+    built: Vec<Instance<'a>>,
+    /// The names of those that could not be built.
+    broken: Vec<String>,
+}
+
+impl<'a> Instances<'a> {
+    /// Builds the items of `plugins`.
+    pub(crate) fn declare(
+        entries: &[PluginEntry<'a>],
+        factory: Factory<'a>,
+        report: &mut Report,
+    ) -> Self {
+        let mut instances = Self { factory, built: Vec::new(), broken: Vec::new() };
+        for PluginEntry { node, name, type_name, parameters } in entries {
+            let origin = Origin::Declared { entry: node, parameters: *parameters };
+            match type_name {
+                Some(type_name) => instances.add(&type_name.text, &name.text, origin, report),
+                None => instances.broken.push(name.text.clone()),
+            }
+        }
+        instances
+    }
+
+    /// In the order declared, implied plugins last.
+    pub(crate) fn all(&self) -> &[Instance<'a>] {
+        &self.built
+    }
+
+    /// Those of [`Instances::all`] that have the role `R`.
+    pub(crate) fn in_role<R: Role + ?Sized>(&self) -> Vec<Named<R>> {
+        self.built.iter().filter_map(Instance::in_role).collect()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Instance<'a>> {
+        self.built.iter().find(|instance| &*instance.name == name)
+    }
+
+    pub(crate) fn is_broken(&self, name: &str) -> bool {
+        self.broken.iter().any(|broken| broken == name)
+    }
+
+    pub(crate) fn has_broken(&self) -> bool {
+        !self.broken.is_empty()
+    }
+
+    /// The declared plugin that a `pluginRef` names.
+    pub(crate) fn resolve(&self, name: &Name<'_>, report: &mut Report) -> Option<&Instance<'a>> {
+        let instance = self.get(&name.text).filter(|instance| instance.origin.is_declared());
+        if instance.is_none() && !self.is_broken(&name.text) {
+            report.error(name.node, self.explain_undeclared(name));
+        }
+        instance
+    }
+
+    /// As [`Instances::resolve`], where the plugin must have the role `R`.
+    pub(crate) fn resolve_in_role<R: Role + ?Sized>(
+        &self,
+        name: &Name<'_>,
+        report: &mut Report,
+    ) -> Option<Named<R>> {
+        require_role(self.resolve(name, report)?, name.node, report)
+    }
+
+    /// The default plugin in the role `R`, which `cause` calls for.
+    pub(crate) fn default_in_role<R: Role + ?Sized>(
+        &mut self,
+        cause: &'a Node,
+        report: &mut Report,
+    ) -> Option<Named<R>> {
+        let role = Kind::of::<R>();
+        let Some(registration) = Registration::default_of(role) else {
+            report.error(
+                cause,
+                format!("no {role} is declared, and there is no default ({LINKING_HINT})"),
+            );
+            return None;
+        };
+        self.imply(registration, cause, report);
+        let instance = self.get(registration.type_name())?;
+        require_role(instance, instance.origin.node(), report)
+    }
+
+    /// Adds a default under the name of its type, unless that name is taken.
+    pub(crate) fn imply(&mut self, default: &Registration, cause: &'a Node, report: &mut Report) {
+        let name = default.type_name();
+        if self.get(name).is_none() && !self.is_broken(name) {
+            self.add(name, name, Origin::Implied(cause), report);
+        }
+    }
+
+    fn add(&mut self, type_name: &str, name: &str, origin: Origin<'a>, report: &mut Report) {
+        let Some(instance) = report.ok(self.factory.build(type_name, name, origin)) else {
+            self.broken.push(name.to_owned());
+            return;
+        };
+        for warning in &instance.declarations.warnings {
+            report.warn(origin.node(), format!("`{name}`: {warning}"));
+        }
+        self.built.push(instance);
+    }
+
+    fn explain_undeclared(&self, name: &Name<'_>) -> String {
+        let declared = || self.built.iter().filter(|instance| instance.origin.is_declared());
+        if let Some(renamed) = declared().find(|instance| instance.type_name == name.text) {
+            return format!("{name} is a type, and its instance is named `{}`", renamed.name);
+        }
+        if self.factory.has_type(&name.text) {
+            return format!("{name} is not declared; add `- type: {}` to `plugins`", name.text);
+        }
+        let built = declared().map(|instance| &*instance.name);
+        let known: Vec<_> = built.chain(self.broken.iter().map(String::as_str)).collect();
+        unknown_name("plugin", &name.text, &known)
+    }
+}
+
+fn require_role<R: Role + ?Sized>(
+    instance: &Instance<'_>,
+    node: &Node,
+    report: &mut Report,
+) -> Option<Named<R>> {
+    let plugin = instance.in_role();
+    if plugin.is_none() {
+        let (name, role, roles) =
+            (&instance.name, Kind::of::<R>(), instance.roles.names().join(", "));
+        report.error(node, format!("`{name}` must have the role {role}, but has only {roles}"));
+    }
+    plugin
+}
