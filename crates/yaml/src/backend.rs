@@ -9,6 +9,7 @@ use serde_yaml as parser;
 
 use crate::encoding::position_after;
 use crate::node::{Entry, Meaning, Value};
+use crate::slips::slip_near;
 use crate::{Error, MAX_DEPTH, Node, Position};
 
 /// The most memory that a text's values may take once its aliases are expanded.
@@ -47,7 +48,8 @@ fn explain(error: &parser::Error, text: &str) -> Error {
     } else {
         let Position { line, column } = position;
         let message = message.replace(&format!(" at line {line} column {column}"), "");
-        format!("invalid YAML: {message}")
+        let slip = slip_near(text, position).map(|slip| format!("; {slip}")).unwrap_or_default();
+        format!("invalid YAML: {message}{slip}")
     };
     Error::at(position, cause)
 }

@@ -42,7 +42,16 @@ impl Error {
     }
 
     pub(crate) fn new(cause: impl Into<String>) -> Self {
-        Self { position: None, path: String::new(), cause: cause.into() }
+        // A cause may repeat the input, and must still be one printable line.
+        let mut printable = String::new();
+        for character in cause.into().chars() {
+            if character.is_control() {
+                printable.extend(character.escape_debug());
+            } else {
+                printable.push(character);
+            }
+        }
+        Self { position: None, path: String::new(), cause: printable }
     }
 
     pub(crate) fn at(position: Position, cause: impl Into<String>) -> Self {

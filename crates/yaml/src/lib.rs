@@ -33,6 +33,7 @@ mod keys;
 mod node;
 mod positions;
 mod reader;
+mod slips;
 mod suggestion;
 
 pub use duration::{GoDuration, InvalidDuration};

@@ -3,7 +3,7 @@ use std::fmt::Write;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use warmlane_yaml::{Position, parse};
+use warmlane_yaml::{Node, Position, parse};
 
 use crate::read;
 
@@ -99,6 +99,22 @@ fn bad_syntax_is_explained() {
     ] {
         assert_eq!(error(text), expected);
     }
+}
+
+#[test]
+fn slips_of_pasting_are_named() {
+    for (text, slip) in [
+        ("```yaml\na: 1\n```", "; line 1 has a Markdown fence"),
+        ("a: 1\nb:\u{A0}2\nc: 3\n", "; line 2 has a no-break space"),
+        ("// note\n{\"a\": 1}", "; line 1 has `//`, but a comment starts with `#`"),
+    ] {
+        assert!(error(text).ends_with(slip), "{}", error(text));
+    }
+}
+
+#[test]
+fn an_error_is_one_printable_line() {
+    assert_eq!(Node::default().error("é\n\t`b`").cause(), r"é\n\t`b`");
 }
 
 #[test]
