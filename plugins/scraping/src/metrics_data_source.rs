@@ -1,0 +1,225 @@
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use warmlane_plugin::{
+    Bytes, DataSource, Endpoint, Error, GoDuration, Host, InvalidParameter, Plugin, PodRequest,
+    Setup, Tls, async_trait, register,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Fetches each endpoint's Prometheus page, which must come with status 200 within a second.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    /// `http` or `https`.
+    scheme: Scheme,
+    /// The path of the page.
+    path: String,
+    /// The port of the page, if not the one that serves inference.
+    port: Option<NonZeroU16>,
+    /// The time between fetches from a busy endpoint, if not `--refresh-metrics-interval`.
+    interval: Option<GoDuration>,
+    /// Accepts any certificate. Turning it off takes `caCertPath`.
+    insecure_skip_verify: bool,
+    /// A PEM file of the authorities to trust. A certificate must name its endpoint's IP address.
+    ca_cert_path: String,
+    /// A PEM file of the certificate to present.
+    client_cert_path: String,
+    /// A PEM file of that certificate's key.
+    client_key_path: String,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            scheme: Scheme::Http,
+            path: "/metrics".into(),
+            port: None,
+            interval: None,
+            insecure_skip_verify: true,
+            ca_cert_path: String::new(),
+            client_cert_path: String::new(),
+            client_key_path: String::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Scheme {
+    Http,
+    Https,
+}
+
+impl Config {
+    fn tls(&self, setup: &mut Setup<'_>) -> Result<Option<Tls>, InvalidParameter> {
+        let files = [&self.ca_cert_path, &self.client_cert_path, &self.client_key_path]
+            .map(|path| (!path.is_empty()).then(|| PathBuf::from(path)));
+        if self.scheme == Scheme::Http {
+            if files.iter().any(Option::is_some) {
+                setup.warn("certificates are not used unless scheme is https");
+            }
+            return Ok(None);
+        }
+
+        let [authorities, certificate, key] = files;
+        let mut tls = Tls::default();
+        match (self.insecure_skip_verify, authorities) {
+            (true, None) => {}
+            (true, Some(_)) => {
+                setup.warn("caCertPath is not used unless insecureSkipVerify is false")
+            }
+            (false, Some(path)) => tls.authorities = Some(path),
+            (false, None) => {
+                let problem = "false needs caCertPath, which may be the system's own bundle";
+                return Err(InvalidParameter::new("insecureSkipVerify", problem));
+            }
+        }
+        tls.identity = match (certificate, key) {
+            (Some(_), None) => Err(InvalidParameter::new("clientCertPath", "needs clientKeyPath")),
+            (None, Some(_)) => Err(InvalidParameter::new("clientKeyPath", "needs clientCertPath")),
+            (certificate, key) => Ok(certificate.zip(key)),
+        }?;
+        Ok(Some(tls))
+    }
+}
+
+struct MetricsDataSource {
+    host: Host,
+    path: String,
+    port: Option<NonZeroU16>,
+    tls: Option<Tls>,
+    interval: Option<Duration>,
+}
+
+impl Plugin for MetricsDataSource {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        let path = config.path.strip_prefix('/').unwrap_or(&config.path);
+        let is_path = path.bytes().all(|byte| byte.is_ascii_graphic()) && !path.contains("://");
+        InvalidParameter::check("path", is_path, "must be the path of a URL, as in /metrics")?;
+        Ok(Self {
+            host: setup.host().clone(),
+            path: format!("/{path}"),
+            port: config.port,
+            tls: config.tls(setup)?,
+            interval: config.interval.map(|interval| interval.0).filter(|time| !time.is_zero()),
+        })
+    }
+}
+
+#[async_trait]
+impl DataSource for MetricsDataSource {
+    async fn fetch(&self, endpoint: &Endpoint) -> Result<Bytes, Error> {
+        let mut address = endpoint.address();
+        if let Some(port) = self.port {
+            address.set_port(port.get());
+        }
+        let mut request = PodRequest::get(address, &self.path);
+        request.tls.clone_from(&self.tls);
+
+        let problem = match self.host.timeout(TIMEOUT, self.host.call(request)).await {
+            Ok(Ok(response)) if response.status == 200 => return Ok(response.body),
+            Ok(Ok(response)) => format!("the status is {}, not 200", response.status),
+            Ok(Err(error)) => error.to_string(),
+            Err(timed_out) => timed_out.to_string(),
+        };
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        Err(format!("GET {scheme}://{address}{}: {problem}", self.path).into())
+    }
+
+    fn interval(&self) -> Option<Duration> {
+        self.interval
+    }
+}
+
+register!("metrics-data-source", MetricsDataSource: DataSource, default for dyn DataSource);
+
+#[cfg(test)]
+mod tests {
+    use warmlane_plugin::{EndpointId, Labels, PodResponse};
+    use warmlane_testkit::{Harness, TestWorld};
+
+    use super::*;
+
+    const TYPE: &str = "metrics-data-source";
+
+    async fn fetch(world: &TestWorld, parameters: &str) -> Result<Bytes, String> {
+        let address = "[::1]:8000".parse().unwrap();
+        let endpoint = Endpoint::new(EndpointId::new("lab", "a"), address, Labels::new());
+        let source = Harness::in_world(world, TYPE, parameters).role::<dyn DataSource>();
+        source.fetch(&endpoint).await.map_err(|error| error.to_string())
+    }
+
+    async fn request(parameters: &str) -> PodRequest {
+        let world = TestWorld::new();
+        world.on_call(|_| Ok(PodResponse::new(200, "page".into())));
+        assert_eq!(fetch(&world, parameters).await.unwrap(), "page");
+        world.calls().remove(0)
+    }
+
+    #[tokio::test]
+    async fn fetches_from_the_stated_port_and_path() {
+        let get = |address: &str, path| PodRequest::get(address.parse().unwrap(), path);
+        assert_eq!(request("").await, get("[::1]:8000", "/metrics"));
+        assert_eq!(request("{port: 9400, path: v1/stats}").await, get("[::1]:9400", "/v1/stats"));
+    }
+
+    #[tokio::test]
+    async fn verifies_and_presents_certificates_when_asked() {
+        assert_eq!(request("{scheme: https, caCertPath: ca}").await.tls, Some(Tls::default()));
+        let parameters = "{scheme: https, insecureSkipVerify: false, caCertPath: ca, \
+                          clientCertPath: crt, clientKeyPath: key}";
+        let tls = request(parameters).await.tls.unwrap();
+        assert_eq!(tls.authorities, Some("ca".into()));
+        assert_eq!(tls.identity, Some(("crt".into(), "key".into())));
+    }
+
+    #[tokio::test]
+    async fn an_error_names_the_url_and_the_cause() {
+        let world = TestWorld::new();
+        world.on_call(|_| Ok(PodResponse::new(204, Bytes::new())));
+        let error = fetch(&world, "").await.unwrap_err();
+        assert_eq!(error, "GET http://[::1]:8000/metrics: the status is 204, not 200");
+
+        world.on_call(|_| Err(std::io::Error::other("reset")));
+        let error = fetch(&world, "scheme: https").await.unwrap_err();
+        assert_eq!(error, "GET https://[::1]:8000/metrics: reset");
+    }
+
+    #[test]
+    fn has_an_interval_only_if_one_is_set() {
+        let interval = |text| Harness::new(TYPE, text).role::<dyn DataSource>().interval();
+        assert_eq!(interval("interval: 1.5s"), Some(Duration::from_millis(1500)));
+        assert_eq!((interval(""), interval("interval: 0s")), (None, None));
+    }
+
+    #[test]
+    fn warns_of_certificates_that_go_unused() {
+        let warnings = |parameters| Harness::new(TYPE, parameters).warnings().join("\n");
+        assert_eq!(warnings("caCertPath: ca"), "certificates are not used unless scheme is https");
+        assert_eq!(
+            warnings("{scheme: https, caCertPath: ca}"),
+            "caCertPath is not used unless insecureSkipVerify is false",
+        );
+    }
+
+    #[test]
+    fn refuses_settings_that_cannot_work() {
+        for (parameters, problem) in [
+            ("scheme: ftp", "unknown value `ftp`"),
+            ("path: http://pod/metrics", "path: must be the path of a URL"),
+            ("{scheme: https, insecureSkipVerify: false}", "false needs caCertPath"),
+            ("{scheme: https, clientCertPath: crt}", "clientCertPath: needs clientKeyPath"),
+            ("{scheme: https, clientKeyPath: key}", "clientKeyPath: needs clientCertPath"),
+        ] {
+            let refusal = Harness::refusal(TYPE, parameters);
+            assert!(refusal.contains(problem), "{refusal}");
+        }
+    }
+}
