@@ -1,1 +1,4 @@
 //! Plugins that find endpoints.
+
+mod endpoint_list;
+mod file_discovery;
