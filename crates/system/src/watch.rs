@@ -127,7 +127,8 @@ impl Route {
     }
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use std::os::unix::fs::symlink;
 
@@ -234,6 +235,7 @@ mod tests {
     }
 
     #[tokio::test]
+    #[cfg(target_os = "linux")]
     async fn follows_a_write_that_comes_by_another_name() {
         let ((_directory, path), elsewhere) = (directory_with_file(), TempDir::new().unwrap());
         let other_name = elsewhere.path().join("list");
@@ -244,16 +246,16 @@ mod tests {
     #[tokio::test]
     async fn ignores_reads_and_other_files() {
         let (_directory, path) = directory_with_file();
-        let (touched, marked) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let (touched, logged) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
         let _watcher = Route::of(&path).watch(touched.clone()).unwrap();
-        let marker = path.with_extension("log");
-        let _marker_watcher = Route::of(&marker).watch(marked.clone()).unwrap();
+        let log = path.with_extension("log");
+        let _log_watcher = Route::of(&log).watch(logged.clone()).unwrap();
 
         // Each round trip through the other watcher gives this one a turn to react.
         for _ in 0..20 {
             fs::read(&path).unwrap();
-            fs::write(&marker, "line").unwrap();
-            marked.notified().await;
+            fs::write(&log, "line").unwrap();
+            logged.notified().await;
         }
         assert_eq!(touched.notified().now_or_never(), None);
     }

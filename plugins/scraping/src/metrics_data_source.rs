@@ -71,7 +71,7 @@ impl Config {
         match (self.insecure_skip_verify, authorities) {
             (true, None) => {}
             (true, Some(_)) => {
-                setup.warn("caCertPath is not used unless insecureSkipVerify is false")
+                setup.warn("caCertPath is not used unless insecureSkipVerify is false");
             }
             (false, Some(path)) => tls.authorities = Some(path),
             (false, None) => {

@@ -1,4 +1,4 @@
-//! One line of a Prometheus or OpenMetrics page.
+//! One line of a Prometheus page, in either of its text formats.
 
 use std::borrow::Cow;
 use std::iter;
