@@ -1,0 +1,282 @@
+//! `approx-prefix-cache-producer`: infers what each endpoint has cached from what it was sent and
+//! what it answered.
+
+mod config;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use warmlane_parser::AnswerRenderer;
+use warmlane_plugin::{
+    BYTES_PER_TOKEN, Candidate, DataProducer, Delta, DeltaKind, Endpoint, EndpointKey,
+    EndpointMetrics, EndpointWatcher, Error, ErrorCode, Gauge, HeaderEdits, Histogram,
+    InferenceRequest, InferenceResponse, Key, Outcome, Placement, Plugin, PostResponse, PreRequest,
+    PrefixMatch, Rejection, RequestState, Setup, async_trait, register,
+};
+use warmlane_prefix_cache::{Certainty, Chain, Index, Seed};
+
+use self::config::{Config, Settings};
+
+const RATIO_BOUNDS: &[f64] = &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0];
+const BYTES_BOUNDS: &[f64] = &[
+    0.0, 16.0, 32.0, 64.0, 128.0, 256.0, 512.0, 1024.0, 2048.0, 4096.0, 8192.0, 16384.0, 32768.0,
+    65536.0,
+];
+
+struct ApproxProducer {
+    settings: Settings,
+    index: Arc<RwLock<Index>>,
+    output: Key<PrefixMatch>,
+    tracked: Key<Tracked>,
+    size: Gauge,
+    hit_ratio: Histogram,
+    hit_bytes: Histogram,
+}
+
+/// What is kept of a request once its text is gone.
+struct Tracked {
+    /// One for each sequence of the prompt.
+    chains: Vec<Chain>,
+    /// The endpoints that were credited at the pick and have not answered yet, the primary first.
+    expected: Vec<EndpointKey>,
+    /// The answers under way, by choice.
+    answers: BTreeMap<u32, (AnswerRenderer, Chain)>,
+}
+
+impl Plugin for ApproxProducer {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        let settings = config.check(setup)?;
+        Ok(Self {
+            index: setup.lasting_state(|| RwLock::new(Index::new(settings.budget_bytes))),
+            settings,
+            output: setup.produces(),
+            tracked: setup.request_state(),
+            size: setup.gauge(
+                "llm_d_epp_prefix_indexer_size",
+                "Blocks in the prefix index, over all endpoints.",
+            ),
+            hit_ratio: setup.histogram(
+                "llm_d_epp_prefix_indexer_hit_ratio",
+                "The share of a prompt that the picked endpoint was believed to hold.",
+                RATIO_BOUNDS,
+            ),
+            hit_bytes: setup.histogram(
+                "llm_d_epp_prefix_indexer_hit_bytes",
+                "The bytes of a prompt that the picked endpoint was believed to hold.",
+                BYTES_BOUNDS,
+            ),
+        })
+    }
+}
+
+#[async_trait]
+impl DataProducer for ApproxProducer {
+    async fn produce(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        candidates: &[Candidate<'_>],
+    ) -> Result<(), Error> {
+        let seed = Seed::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()]);
+        let hash = |sequence| {
+            let mut chain = Chain::new(seed, self.settings.block_bytes, self.settings.max_blocks);
+            chain.extend(sequence);
+            chain
+        };
+        let chains: Vec<Chain> = request.prompt.sequences().map(hash).collect();
+
+        let narrow = |blocks: usize| u32::try_from(blocks).unwrap_or(u32::MAX);
+        let total = narrow(chains.iter().map(|chain| chain.hashes().len()).sum());
+        let matched = {
+            let index = self.index.read();
+            let matches = index.matches(chains.iter().map(Chain::hashes));
+            candidates
+                .iter()
+                .map(|candidate| narrow(matches.blocks(candidate.endpoint().key())))
+                .collect()
+        };
+        state.insert(self.output, PrefixMatch::new(self.settings.block_tokens, total, matched));
+        state.insert(
+            self.tracked,
+            Tracked { chains, expected: Vec::new(), answers: BTreeMap::new() },
+        );
+        Ok(())
+    }
+}
+
+impl PreRequest for ApproxProducer {
+    /// Credits the picks at once, so that the next request with this prefix follows them.
+    fn pre_request(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        placement: &mut Placement<'_>,
+    ) -> Result<(), Error> {
+        let Some(prefix) = state.get(self.output) else { return Ok(()) };
+        let picked = placement.primary().first();
+        if prefix.tokens(picked) == 0 && wants_cached_only(request) {
+            let message = "the request prefers \"if-available\", and none of its prompt is cached";
+            return Err(Rejection::new(ErrorCode::PreconditionFailed, message).into());
+        }
+        let (ratio, tokens) = (prefix.ratio(picked), prefix.tokens(picked));
+
+        let Some(tracked) =
+            state.get_mut(self.tracked).filter(|tracked| !tracked.chains.is_empty())
+        else {
+            return Ok(());
+        };
+        self.hit_ratio.observe(ratio);
+        self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
+        tracked.expected = placement.picks().map(|pick| pick.first().endpoint().key()).collect();
+        self.update(|index| {
+            for &endpoint in &tracked.expected {
+                tracked.credit(index, endpoint, Certainty::Expected);
+            }
+        });
+        Ok(())
+    }
+}
+
+impl PostResponse for ApproxProducer {
+    fn wants_chunks(&self) -> bool {
+        self.settings.index_responses
+    }
+
+    fn on_headers(
+        &self,
+        _: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+        _: &mut HeaderEdits,
+    ) {
+        self.settle(state, response.is_success().then(|| response.endpoint.key()));
+    }
+
+    fn on_chunk(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+    ) {
+        let Some(tracked) = state.get_mut(self.tracked).filter(|_| request.prompt.is_continuable())
+        else {
+            return;
+        };
+        for delta in response.deltas.iter() {
+            self.follow(tracked, request.choices, response.endpoint, delta);
+        }
+    }
+
+    fn on_end(
+        &self,
+        _: &InferenceRequest,
+        state: &mut RequestState,
+        _: &InferenceResponse<'_>,
+        outcome: Outcome,
+    ) {
+        // A request that was merely abandoned has most likely been prefilled.
+        if matches!(outcome, Outcome::EngineError | Outcome::Rejected) {
+            self.settle(state, None);
+        }
+    }
+}
+
+impl EndpointWatcher for ApproxProducer {
+    fn on_added(&self, endpoint: &Endpoint) {
+        self.update(|index| index.set_capacity(endpoint.key(), self.settings.capacity_blocks));
+    }
+
+    fn on_scraped(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {
+        let Some(tokens) =
+            metrics.cache_tokens.filter(|&tokens| self.settings.auto_tune && tokens > 0)
+        else {
+            return;
+        };
+        let capacity =
+            usize::try_from(tokens / u64::from(self.settings.block_tokens)).unwrap_or(usize::MAX);
+        // Checked again under the write lock, so that a late scrape cannot bring back one that left.
+        let has_changed =
+            |index: &Index| index.capacity(endpoint.key()).is_some_and(|known| known != capacity);
+        if has_changed(&self.index.read()) {
+            self.update(|index| {
+                if has_changed(index) {
+                    index.set_capacity(endpoint.key(), capacity);
+                }
+            });
+        }
+    }
+
+    fn on_restarted(&self, endpoint: &Endpoint) {
+        self.update(|index| index.clear(endpoint.key()));
+    }
+
+    fn on_removed(&self, endpoint: &Endpoint) {
+        self.update(|index| index.remove(endpoint.key()));
+    }
+}
+
+impl ApproxProducer {
+    /// Replaces what was expected by what happened: `server` took the request, or nobody did.
+    fn settle(&self, state: &mut RequestState, server: Option<EndpointKey>) {
+        let Some(tracked) = state.get_mut(self.tracked) else { return };
+        let expected = std::mem::take(&mut tracked.expected);
+        let Some((_primary, stages)) = expected.split_first() else { return };
+        self.update(|index| {
+            for &endpoint in server.iter().flat_map(|server| [server].into_iter().chain(stages)) {
+                tracked.credit(index, endpoint, Certainty::Confirmed);
+            }
+            for &endpoint in expected.iter().filter(|&&endpoint| Some(endpoint) != server) {
+                tracked.chains.iter().for_each(|chain| index.retract(endpoint, chain.hashes()));
+            }
+        });
+    }
+
+    /// Extends a choice's chain by `delta`, and credits `server` with it once the choice has finished.
+    fn follow(&self, tracked: &mut Tracked, choices: u32, server: &Endpoint, delta: Delta<'_>) {
+        // Engines number the choices of a batch sequence by sequence.
+        let Some(prompt) = tracked.chains.get((delta.choice / choices.max(1)) as usize) else {
+            return;
+        };
+        let (renderer, answer) = tracked
+            .answers
+            .entry(delta.choice)
+            .or_insert_with(|| (AnswerRenderer::default(), prompt.branch()));
+        renderer.push(delta, |bytes| answer.extend(bytes));
+        if delta.kind == DeltaKind::Finish {
+            let chain = [prompt.hashes(), answer.hashes()].concat();
+            self.update(|index| index.insert(server.key(), &chain, Certainty::Confirmed));
+            tracked.answers.remove(&delta.choice);
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Index)) {
+        let mut index = self.index.write();
+        change(&mut index);
+        self.size.set(index.blocks() as f64);
+    }
+}
+
+impl Tracked {
+    fn credit(&self, index: &mut Index, endpoint: EndpointKey, certainty: Certainty) {
+        for chain in &self.chains {
+            index.insert(endpoint, chain.hashes(), certainty);
+        }
+    }
+}
+
+/// Whether the client would rather have a 412 than a cold endpoint.
+fn wants_cached_only(request: &InferenceRequest) -> bool {
+    let mut preferences = request.headers.get("prefer").unwrap_or_default().split([',', ';']);
+    preferences.any(|preference| preference.trim().eq_ignore_ascii_case("if-available"))
+}
+
+register!(
+    "approx-prefix-cache-producer",
+    ApproxProducer: DataProducer + PreRequest + PostResponse + EndpointWatcher,
+    default for PrefixMatch
+);

@@ -1,0 +1,184 @@
+use warmlane_plugin::{Deltas, Prompt};
+use warmlane_testkit::{Harness, Pod, request_with_prompt};
+
+use super::*;
+
+/// The producer with two pods, driven through requests one at a time.
+struct Scene {
+    harness: Harness,
+    pods: Vec<Pod>,
+    request: InferenceRequest,
+}
+
+/// A block of 256 bytes for each letter.
+fn text(letters: &str) -> String {
+    letters.chars().flat_map(|letter| [letter; 256]).collect()
+}
+
+fn prompt(letters: &str) -> InferenceRequest {
+    let mut request = request_with_prompt("");
+    request.prompt = Prompt::new(text(letters).into(), vec![letters.len() * 256], true);
+    request
+}
+
+impl Scene {
+    fn new(parameters: &str) -> Self {
+        let (harness, pods) =
+            (Harness::new("approx-prefix-cache-producer", parameters), Pod::many(2));
+        for pod in &pods {
+            harness.role::<dyn EndpointWatcher>().on_added(pod.endpoint());
+        }
+        Self { harness, pods, request: InferenceRequest::default() }
+    }
+
+    fn send(&mut self, request: InferenceRequest, pod: usize) {
+        self.harness.produce(&request, &self.pods).pre_request(&request, &self.pods, &[pod]);
+        self.request = request;
+    }
+
+    fn respond(&mut self, pod: usize, status: u16, deltas: &[(u32, DeltaKind, &str)]) {
+        let hook = self.harness.role::<dyn PostResponse>();
+        let mut response = InferenceResponse::pending("id", self.pods[pod].endpoint());
+        response.status = Some(status);
+        hook.on_headers(
+            &self.request,
+            self.harness.state(),
+            &response,
+            &mut HeaderEdits::default(),
+        );
+        let mut chunk = Deltas::default();
+        for &(choice, kind, letters) in deltas {
+            chunk.push(choice, kind, &text(letters));
+        }
+        response.deltas = &chunk;
+        hook.on_chunk(&self.request, self.harness.state(), &response);
+    }
+
+    fn end(&mut self, outcome: Outcome) {
+        let response = InferenceResponse::pending("id", self.pods[0].endpoint());
+        self.harness.role::<dyn PostResponse>().on_end(
+            &self.request,
+            self.harness.state(),
+            &response,
+            outcome,
+        );
+    }
+
+    /// The blocks of `request` on each pod. The request under way is not disturbed.
+    fn held(&mut self, request: &InferenceRequest) -> [u64; 2] {
+        let under_way = std::mem::take(self.harness.state());
+        let prefix =
+            self.harness.produce(request, &self.pods).produced::<PrefixMatch>().unwrap().clone();
+        *self.harness.state() = under_way;
+        [0, 1].map(|pod| prefix.tokens(&self.pods[pod].candidate(pod)) / 64)
+    }
+}
+
+#[test]
+fn each_finished_choice_extends_its_own_chain() {
+    let mut scene = Scene::new("");
+    let mut request = prompt("ab");
+    request.choices = 3;
+    scene.send(request, 1);
+    assert_eq!(scene.held(&prompt("abxy")), [0, 2]);
+
+    let (text, finish) = (DeltaKind::Text, DeltaKind::Finish);
+    scene.respond(
+        1,
+        200,
+        &[
+            (0, text, "x"),
+            (1, text, "p"),
+            (2, text, "z"),
+            (0, text, "y"),
+            (0, finish, ""),
+            (1, finish, ""),
+        ],
+    );
+    scene.end(Outcome::Cancelled);
+    assert_eq!(
+        ["abxy", "abpy", "abzy"].map(|next| scene.held(&prompt(next))),
+        [[0, 4], [0, 3], [0, 2]]
+    );
+}
+
+#[test]
+fn the_pod_that_served_gets_the_credit() {
+    let mut scene = Scene::new("");
+    scene.send(prompt("ab"), 0);
+    scene.respond(1, 200, &[]);
+    assert_eq!(scene.held(&prompt("ab")), [0, 2]);
+}
+
+#[test]
+fn a_request_that_was_not_served_is_taken_back() {
+    let mut scene = Scene::new("");
+    scene.send(prompt("ab"), 0);
+    scene.respond(0, 200, &[]);
+    scene.send(prompt("abc"), 0);
+    scene.respond(0, 429, &[]);
+    assert_eq!(scene.held(&prompt("abc")), [2, 0]);
+    for (outcome, held) in
+        [(Outcome::EngineError, 2), (Outcome::Rejected, 2), (Outcome::Cancelled, 3)]
+    {
+        scene.send(prompt("abc"), 0);
+        scene.end(outcome);
+        assert_eq!(scene.held(&prompt("abc")), [held, 0]);
+    }
+}
+
+#[test]
+fn models_and_salts_have_caches_of_their_own() {
+    let mut scene = Scene::new("");
+    scene.send(prompt("ab"), 0);
+    let (mut other_model, mut salted) = (prompt("ab"), prompt("ab"));
+    other_model.model.push_str("-lora");
+    salted.cache_salt.push('s');
+    assert_eq!(
+        [prompt("ab"), other_model, salted].map(|request| scene.held(&request)),
+        [[2, 0], [0, 0], [0, 0]]
+    );
+}
+
+#[test]
+fn capacity_follows_the_engine_unless_it_was_set() {
+    let mut metrics = EndpointMetrics::default();
+    metrics.cache_tokens = Some(128);
+    for (parameters, held) in
+        [("", 2), ("lruCapacityPerServer: 3", 3), ("{lruCapacityPerServer: 3, autoTune: true}", 2)]
+    {
+        let mut scene = Scene::new(parameters);
+        scene.send(prompt("abcd"), 0);
+        scene.harness.role::<dyn EndpointWatcher>().on_scraped(scene.pods[0].endpoint(), &metrics);
+        assert_eq!(scene.held(&prompt("abcd")), [held, 0], "{parameters}");
+    }
+}
+
+#[test]
+fn a_pod_that_restarts_or_leaves_is_forgotten() {
+    let mut scene = Scene::new("");
+    scene.send(prompt("ab"), 0);
+    scene.send(prompt("ab"), 1);
+    let watcher = scene.harness.role::<dyn EndpointWatcher>();
+    watcher.on_restarted(scene.pods[0].endpoint());
+    assert_eq!(scene.held(&prompt("ab")), [0, 2]);
+    watcher.on_removed(scene.pods[1].endpoint());
+    assert_eq!(scene.held(&prompt("ab")), [0, 0]);
+}
+
+#[test]
+fn matching_stops_at_the_limit() {
+    for (parameters, held) in [
+        ("maxPrefixTokensToMatch: 128", 2),
+        ("{maxPrefixTokensToMatch: 0, maxPrefixBlocksToMatch: 3}", 3),
+    ] {
+        let mut scene = Scene::new(parameters);
+        scene.send(prompt("abcd"), 0);
+        assert_eq!(scene.held(&prompt("abcd")), [held, 0]);
+    }
+    let idle_setting = Scene::new("maxPrefixBlocksToMatch: 3");
+    assert_eq!(
+        idle_setting.harness.warnings(),
+        ["maxPrefixBlocksToMatch has no effect unless maxPrefixTokensToMatch is 0"]
+    );
+}
