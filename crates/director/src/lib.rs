@@ -1,1 +1,26 @@
 //! One request's life: parse, schedule, dispatch, observe, finish.
+//!
+//! The director knows no transport. A driver hands it a request in three steps:
+//!
+//! 1. [`Director::begin`] takes the headers and gives an [`Intake`], which gathers the body.
+//! 2. [`Intake::route`] gives a [`Dispatch`] that says where to send it, or a [`Refusal`].
+//! 3. The dispatch's [`Flight`] is shown the response. Dropping it ends the request.
+
+mod bounds;
+mod director;
+mod flight;
+mod intake;
+mod metrics;
+mod refusal;
+mod routing;
+mod scheduler;
+mod subset;
+#[cfg(test)]
+mod tests;
+
+pub use director::{Director, Limits};
+pub use flight::Flight;
+pub use intake::Intake;
+pub use refusal::Refusal;
+pub use routing::{DESTINATION_HEADER, Dispatch};
+pub use subset::Subset;

@@ -26,7 +26,10 @@ pub trait DataProducer: Send + Sync {
 
 /// Runs after the pick, before the request is forwarded.
 pub trait PreRequest: Send + Sync {
-    /// May edit the request's headers and the tokens booked. An error refuses the request with 500.
+    /// May edit the request's headers and the tokens booked.
+    ///
+    /// An error refuses the request: with its own status if it is a [`Rejection`](crate::Rejection),
+    /// and otherwise with 500.
     fn pre_request(
         &self,
         request: &InferenceRequest,

@@ -1,0 +1,255 @@
+use std::net::SocketAddr;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use warmlane_parser::{Progress, ResponseReader};
+use warmlane_plugin::{Placement, RequestState};
+use warmlane_pool::Booking;
+use warmlane_types::{
+    Answer, ErrorCode, HeaderEdits, Headers, InferenceRequest, InferenceResponse, Outcome,
+    Rejection,
+};
+
+use crate::Refusal;
+use crate::intake::Arrival;
+use crate::metrics::{Chunk, Meter};
+
+/// A request that has been given an endpoint.
+///
+/// It owns the request's bookings and the plugins' state, and dropping it is the one way that a
+/// request ends: every `on_end` hook runs, and then the bookings are released. The methods that take
+/// `self` only say why before they drop it.
+#[derive(Debug)]
+#[must_use = "dropping a flight ends its request"]
+pub struct Flight(Box<Underway>);
+
+#[derive(Debug)]
+struct Underway {
+    arrival: Arrival,
+    state: RequestState,
+    /// The bookings on endpoints that work before the primary answers.
+    stages: Vec<Booking>,
+    response: Response,
+    expected_choices: usize,
+    meter: Meter,
+    /// Why the driver let go, if it said.
+    cause: Option<Cause>,
+}
+
+/// What hooks are shown.
+#[derive(Debug)]
+struct Response {
+    booking: Booking,
+    head: Option<Head>,
+    answer: Option<Answer>,
+    end_of_stream: bool,
+}
+
+#[derive(Debug)]
+struct Head {
+    status: u16,
+    headers: Headers,
+    reader: ResponseReader,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Cause {
+    Rejected(ErrorCode),
+    EndpointFailed,
+}
+
+impl Flight {
+    pub(crate) fn new(
+        arrival: Arrival,
+        state: RequestState,
+        (booking, stages): (Booking, Vec<Booking>),
+    ) -> Self {
+        let (shared, request) = (&arrival.shared, &arrival.request);
+        let answer = shared.assembles_answers.then(Answer::default);
+        let sequences = request.prompt.sequences().len().max(1);
+        Self(Box::new(Underway {
+            response: Response { booking, head: None, answer, end_of_stream: false },
+            expected_choices: sequences.saturating_mul(request.choices as usize),
+            meter: Meter::start(shared.metrics.series(request), arrival.time, request.body.len()),
+            cause: None,
+            arrival,
+            state,
+            stages,
+        }))
+    }
+
+    pub(crate) fn request(&self) -> &InferenceRequest {
+        &self.0.arrival.request
+    }
+
+    /// Runs every `PreRequest` hook, and gives up the body to be forwarded.
+    pub(crate) fn depart(&mut self, placement: &mut Placement<'_>) -> Result<Bytes, Refusal> {
+        let Underway { arrival, state, stages, response, cause, .. } = &mut *self.0;
+        let host = &arrival.shared.host;
+        let mut first_rejection = None;
+        for hook in &arrival.shared.pipeline.pre_request {
+            let failed =
+                || Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", hook.name));
+            let rejection = match hook.call(host, "pre_request", |hook| {
+                hook.pre_request(&arrival.request, state, placement)
+            }) {
+                Some(Ok(())) => continue,
+                Some(Err(error)) => error.downcast().map_or_else(
+                    |error| {
+                        hook.report(host, "pre_request", &error);
+                        failed()
+                    },
+                    |rejection| *rejection,
+                ),
+                None => failed(),
+            };
+            first_rejection.get_or_insert(rejection);
+        }
+        let body = std::mem::take(&mut arrival.request.body);
+        arrival.request.prompt.release_text();
+        if let Some(rejection) = first_rejection {
+            *cause = Some(Cause::Rejected(rejection.code));
+            return Err(Refusal::new(arrival, &rejection));
+        }
+        for (booking, pick) in
+            [&mut response.booking].into_iter().chain(stages).zip(placement.picks())
+        {
+            booking.set_cost(pick.cost());
+        }
+        arrival.announce_id(placement.headers_mut());
+        Ok(body)
+    }
+
+    /// Shows it the response's headers, and returns the changes to make to them.
+    ///
+    /// `served_by` is the address that answered, if the proxy may have tried a fallback.
+    pub fn on_headers(
+        &mut self,
+        status: u16,
+        headers: Headers,
+        served_by: Option<SocketAddr>,
+    ) -> HeaderEdits {
+        let Underway { arrival, state, response, expected_choices, .. } = &mut *self.0;
+        let mut edits = HeaderEdits::default();
+        // An informational response is not the answer, and nothing comes after the answer.
+        if status < 200 || response.head.is_some() {
+            return edits;
+        }
+        let (shared, request) = (&arrival.shared, &arrival.request);
+        if let Some(address) =
+            served_by.filter(|&address| address != response.booking.endpoint().address())
+            && let Some(member) =
+                shared.pool.snapshot().iter().find(|member| member.endpoint().address() == address)
+        {
+            response.booking.move_to(member.clone());
+        }
+        let reader = ResponseReader::new(request.api, *expected_choices, status, &headers);
+        response.head = Some(Head { status, headers, reader });
+
+        arrival.announce_id(&mut edits);
+        let view = response.view(request);
+        for hook in &shared.pipeline.post_response {
+            hook.call(&shared.host, "on_headers", |hook| {
+                hook.on_headers(request, state, &view, &mut edits);
+            });
+        }
+        edits
+    }
+
+    /// Shows it a chunk of the response's body, before the chunk is forwarded.
+    ///
+    /// Drop the flight after the chunk that has `end_of_stream`.
+    pub fn on_chunk(&mut self, chunk: &[u8], end_of_stream: bool) {
+        let Underway { arrival, state, stages, response, meter, .. } = &mut *self.0;
+        let (shared, request) = (&arrival.shared, &arrival.request);
+        response.end_of_stream = end_of_stream;
+        if !chunk.is_empty() && meter.on_chunk(shared.host.now(), chunk.len()) == Chunk::First {
+            response.booking.end_prefill();
+            stages.clear();
+        }
+        let Some(head) = &mut response.head else { return };
+        head.reader.read(chunk, end_of_stream);
+        if let Some(answer) = &mut response.answer {
+            head.reader.deltas().iter().for_each(|delta| answer.push(delta));
+        }
+
+        if let (Some(head), [_, ..]) = (&response.head, shared.chunk_hooks.as_slice()) {
+            let mut view = response.view(request);
+            (view.body, view.deltas) = (chunk, head.reader.deltas());
+            for hook in &shared.chunk_hooks {
+                hook.call(&shared.host, "on_chunk", |hook| hook.on_chunk(request, state, &view));
+            }
+        }
+    }
+
+    /// Ends a response whose last chunk had no end flag: one with trailers, or with no body.
+    pub fn finish(mut self, trailers: &Headers) {
+        if trailers.get("grpc-status").is_some_and(|status| status != "0") {
+            self.0.cause = Some(Cause::EndpointFailed);
+        }
+        self.on_chunk(&[], true);
+    }
+
+    /// Ends a request whose endpoint could not be reached or broke off, and returns the response
+    /// for a client that has had none yet.
+    pub fn fail(mut self, cause: &str) -> Refusal {
+        self.0.cause = Some(Cause::EndpointFailed);
+        let message =
+            format!("the endpoint {} failed: {cause}", self.0.response.booking.endpoint().id());
+        Refusal::new(&self.0.arrival, &Rejection::new(ErrorCode::BadGateway, message))
+    }
+}
+
+impl Underway {
+    fn outcome(&self) -> Outcome {
+        let head = self.response.head.as_ref();
+        let progress = head.map_or(Progress::Idle, |head| head.reader.progress());
+        match (self.cause, progress) {
+            (Some(Cause::Rejected(_)), _) => Outcome::Rejected,
+            (Some(Cause::EndpointFailed), _) | (_, Progress::Failed) => Outcome::EngineError,
+            _ if head.is_some_and(|head| head.status >= 400) => Outcome::EngineError,
+            (_, Progress::Finished) => Outcome::Completed,
+            (_, Progress::Generating) if self.response.end_of_stream => Outcome::EngineError,
+            _ if self.response.end_of_stream => Outcome::Completed,
+            _ if self.arrival.shared.is_stopping.load(Relaxed) => Outcome::Shutdown,
+            _ => Outcome::Cancelled,
+        }
+    }
+}
+
+impl Drop for Underway {
+    fn drop(&mut self) {
+        let outcome = self.outcome();
+        let (shared, request) = (&self.arrival.shared, &self.arrival.request);
+        let view = self.response.view(request);
+        let mut state = std::mem::take(&mut self.state);
+        for hook in &shared.pipeline.post_response {
+            hook.call(&shared.host, "on_end", |hook| {
+                hook.on_end(request, &mut state, &view, outcome);
+            });
+        }
+        // The state's destructors are plugin code too.
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(state)));
+
+        match (self.cause, outcome) {
+            (Some(Cause::Rejected(code)), _) => self.meter.count_error(code.as_str()),
+            (_, Outcome::EngineError) => self.meter.count_error("ModelServerError"),
+            _ => {}
+        }
+        self.meter.end(shared.host.now(), &view, outcome);
+    }
+}
+
+impl Response {
+    fn view<'a>(&'a self, request: &'a InferenceRequest) -> InferenceResponse<'a> {
+        let mut view = InferenceResponse::pending(&request.id, self.booking.endpoint());
+        view.answer = self.answer.as_ref();
+        view.end_of_stream = self.end_of_stream;
+        if let Some(Head { status, headers, reader }) = &self.head {
+            (view.status, view.headers) = (Some(*status), headers);
+            (view.is_streaming, view.usage) = (reader.is_streaming(), reader.usage());
+        }
+        view
+    }
+}

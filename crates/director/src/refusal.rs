@@ -1,0 +1,35 @@
+use bytes::Bytes;
+use warmlane_types::{HeaderEdits, Rejection};
+
+use crate::intake::Arrival;
+
+/// The response that a driver gives in place of an endpoint's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The HTTP status.
+    pub status: u16,
+    /// Its headers.
+    pub headers: HeaderEdits,
+    /// The error, in the format of the API that was called.
+    pub body: Bytes,
+}
+
+impl Refusal {
+    pub(crate) fn new(arrival: &Arrival, rejection: &Rejection) -> Self {
+        let (status, request) = (rejection.code.status(), &arrival.request);
+        tracing::debug!(
+            request_id = request.id,
+            status,
+            cause = rejection.message,
+            "request refused"
+        );
+        let mut headers = HeaderEdits::default();
+        headers.set("content-type", "application/json");
+        if let Some(reason) = rejection.dropped_reason {
+            headers.set("x-llm-d-request-dropped-reason", reason);
+        }
+        arrival.announce_id(&mut headers);
+        Self { status, headers, body: warmlane_parser::error_body(request.api, rejection).into() }
+    }
+}

@@ -1,0 +1,462 @@
+//! Requests through a pipeline of scripted plugins, with every kind of fault.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use warmlane_plugin::runtime::{DataLayer, Named, Pipeline, Profile};
+use warmlane_plugin::*;
+use warmlane_pool::{Pool, PoolSettings};
+use warmlane_testkit::TestWorld;
+
+use crate::{Director, Dispatch, Flight, Limits, Refusal, Subset};
+
+const CHAT: &str =
+    r#"{"model":"m","messages":[{"role":"user","content":"a prompt that is never logged"}]}"#;
+const TEXT: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"hi\"}}]}\n\n";
+const FINISH: &str = "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop\"}]}\n\n";
+
+/// Plays every role, and misbehaves in the one that the request's `fault` header names.
+#[derive(Default)]
+struct Actor {
+    is_faulty: bool,
+    /// Each request's endpoint, outcome and answer.
+    ends: Mutex<Vec<(String, Outcome, String)>>,
+}
+
+impl Actor {
+    fn act(&self, request: &InferenceRequest, hook: &str) -> Result<(), Error> {
+        match request
+            .headers
+            .get("fault")
+            .filter(|_| self.is_faulty)
+            .and_then(|fault| fault.strip_prefix(hook))
+        {
+            Some(" panics") => panic!("as scripted"),
+            Some(" fails") => Err("as scripted".into()),
+            Some(" forbids") => Err(Rejection::new(ErrorCode::Forbidden, "as scripted").into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl DataProducer for Actor {
+    async fn produce(
+        &self,
+        request: &InferenceRequest,
+        _: &mut RequestState,
+        _: &[Candidate<'_>],
+    ) -> Result<(), Error> {
+        if request.headers.get("fault") == Some("produce hangs") {
+            std::future::pending::<()>().await;
+        }
+        self.act(request, "produce")
+    }
+}
+
+impl ProfileHandler for Actor {
+    fn place<'a>(
+        &self,
+        request: &InferenceRequest,
+        _: &RequestState,
+        profiles: &mut dyn Profiles<'a>,
+    ) -> Result<Placement<'a>, Rejection> {
+        self.act(request, "place").unwrap();
+        let mut placement = Placement::new(profiles.run("default")?);
+        if request.headers.get("stage").is_some() {
+            placement.add_stage(profiles.run("default")?);
+        }
+        Ok(placement)
+    }
+}
+
+impl Filter for Actor {
+    fn filter(
+        &self,
+        request: &InferenceRequest,
+        _: &RequestState,
+        candidates: &mut Vec<Candidate<'_>>,
+    ) {
+        if self.act(request, "filter").is_err() {
+            candidates.clear();
+        }
+    }
+}
+
+/// Prefers the least loaded, and then the first.
+impl Scorer for Actor {
+    fn score(
+        &self,
+        request: &InferenceRequest,
+        _: &RequestState,
+        candidates: &[Candidate<'_>],
+        scores: &mut [f64],
+    ) {
+        scores[candidates.len() - 1] = 1.0;
+        let is_broken = self.act(request, "score").is_err();
+        for (candidate, score) in candidates.iter().zip(scores) {
+            let busy = f64::from(candidate.load().requests) + candidate.index() as f64 / 10.0;
+            *score = if is_broken { f64::NAN } else { 1.0 / (1.0 + busy) };
+        }
+    }
+}
+
+impl Picker for Actor {
+    fn pick(&self, request: &InferenceRequest, _: &[Candidate<'_>], scores: &[f64]) -> Vec<usize> {
+        let mut positions: Vec<_> = (0..scores.len()).collect();
+        positions.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+        self.act(request, "pick").map_or_else(|_| vec![99], |()| positions)
+    }
+}
+
+impl PreRequest for Actor {
+    fn pre_request(
+        &self,
+        request: &InferenceRequest,
+        _: &mut RequestState,
+        placement: &mut Placement<'_>,
+    ) -> Result<(), Error> {
+        placement.picks_mut().for_each(|pick| pick.set_cost(TokenCost::new(100, 7)));
+        self.act(request, "pre_request")
+    }
+}
+
+impl PostResponse for Actor {
+    fn wants_chunks(&self) -> bool {
+        true
+    }
+
+    fn wants_answer(&self) -> bool {
+        true
+    }
+
+    fn on_headers(
+        &self,
+        request: &InferenceRequest,
+        _: &mut RequestState,
+        _: &InferenceResponse<'_>,
+        _: &mut HeaderEdits,
+    ) {
+        self.act(request, "on_headers").unwrap();
+    }
+
+    fn on_chunk(
+        &self,
+        request: &InferenceRequest,
+        _: &mut RequestState,
+        _: &InferenceResponse<'_>,
+    ) {
+        self.act(request, "on_chunk").unwrap();
+    }
+
+    fn on_end(
+        &self,
+        request: &InferenceRequest,
+        _: &mut RequestState,
+        response: &InferenceResponse<'_>,
+        outcome: Outcome,
+    ) {
+        assert!(request.body.is_empty() && request.prompt.sequences().len() == 0);
+        self.act(request, "on_end").unwrap();
+        let answer = response.answer.unwrap().text().to_owned();
+        self.ends.lock().push((response.endpoint.id().name().to_owned(), outcome, answer));
+    }
+}
+
+/// Pods `a` and `b` behind a faulty actor, with a sound one after it as a witness.
+struct Stage {
+    director: Director,
+    pool: Pool,
+    host: Host,
+    witness: Arc<Actor>,
+}
+
+fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
+    Named { name: "actor".into(), type_name: "actor", plugin }
+}
+
+impl Stage {
+    fn new() -> Self {
+        let (actor, witness) =
+            (Arc::new(Actor { is_faulty: true, ..Actor::default() }), Arc::new(Actor::default()));
+        let pipeline = Pipeline {
+            producers: vec![named(actor.clone())],
+            handler: named(actor.clone()),
+            profiles: vec![Profile {
+                name: "default".into(),
+                filters: vec![named(actor.clone())],
+                scorers: vec![(named(actor.clone()), 9.0), (named(witness.clone()), 1.0)],
+                picker: named(actor.clone()),
+            }],
+            pre_request: vec![named(actor.clone())],
+            post_response: vec![named(actor), named(witness.clone())],
+            data_layer: DataLayer::default(),
+        };
+        let host = TestWorld::new().host();
+        let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
+        let endpoint = |name, port| {
+            Endpoint::new(
+                EndpointId::new("test", name),
+                ([127, 0, 0, 1], port).into(),
+                Labels::new(),
+            )
+        };
+        pool.set_endpoints([endpoint("a", 1), endpoint("b", 2)]);
+        Self {
+            director: Director::new(&host, pipeline, pool.clone(), Limits { max_body_bytes: 200 }),
+            pool,
+            host,
+            witness,
+        }
+    }
+
+    async fn send(
+        &self,
+        body: &str,
+        headers: &[(&str, &str)],
+        subset: Option<Subset>,
+    ) -> Result<Dispatch, Refusal> {
+        let mut intake = self
+            .director
+            .begin("/v1/chat/completions".to_owned(), headers.iter().copied().collect());
+        intake.check_length()?;
+        for chunk in body.as_bytes().chunks(50) {
+            intake.push(Bytes::copy_from_slice(chunk))?;
+        }
+        intake.route(subset).await
+    }
+
+    async fn chat(&self, headers: &[(&str, &str)]) -> Dispatch {
+        self.send(CHAT, headers, None).await.unwrap()
+    }
+
+    fn loads(&self) -> Vec<Load> {
+        self.pool.snapshot().iter().map(|member| member.load()).collect()
+    }
+
+    fn total(&self, metric: &str) -> f64 {
+        let page = self.host.metrics().render();
+        let lines = page.lines().filter(|line| line.starts_with(&format!("{metric}{{")));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// The ends since the last call, once it is sure that nothing is left in flight.
+    #[track_caller]
+    fn settled(&self) -> Vec<(String, Outcome, String)> {
+        assert!(self.loads().iter().all(|&load| load == Load::default()));
+        let open =
+            self.total("llm_d_epp_request_total") - self.total("warmlane_requests_ended_total");
+        assert_eq!(
+            [open, self.total("llm_d_epp_request_running")].map(|count| count == 0.0),
+            [true, true]
+        );
+        std::mem::take(&mut self.witness.ends.lock())
+    }
+}
+
+fn open_stream(flight: &mut Flight, status: u16) -> HeaderEdits {
+    flight.on_headers(status, Headers::from_iter([("content-type", "text/event-stream")]), None)
+}
+
+fn end(pod: &str, outcome: Outcome, answer: &str) -> Vec<(String, Outcome, String)> {
+    vec![(pod.to_owned(), outcome, answer.to_owned())]
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_faulty_plugin_costs_no_other_its_end() {
+    let stage = Stage::new();
+    let survivable = [
+        "produce panics",
+        "produce fails",
+        "produce hangs",
+        "score panics",
+        "score fails",
+        "pick panics",
+    ];
+    for fault in survivable.into_iter().chain([
+        "pick fails",
+        "on_headers panics",
+        "on_chunk panics",
+        "on_end panics",
+    ]) {
+        let mut flight = stage.chat(&[("fault", fault)]).await.flight;
+        open_stream(&mut flight, 200);
+        flight.on_chunk(TEXT.as_bytes(), false);
+        flight.on_chunk(FINISH.as_bytes(), true);
+        drop(flight);
+        assert_eq!(stage.settled(), end("a", Outcome::Completed, "hi"), "{fault}");
+    }
+    for (fault, status, ends) in [
+        ("place panics", 500, vec![]),
+        ("filter panics", 503, vec![]),
+        ("filter fails", 429, vec![]),
+        ("pre_request panics", 500, end("a", Outcome::Rejected, "")),
+        ("pre_request fails", 500, end("a", Outcome::Rejected, "")),
+        ("pre_request forbids", 403, end("a", Outcome::Rejected, "")),
+    ] {
+        assert_eq!(
+            stage.send(CHAT, &[("fault", fault)], None).await.unwrap_err().status,
+            status,
+            "{fault}"
+        );
+        assert_eq!(stage.settled(), ends, "{fault}");
+    }
+    assert_eq!(stage.total("warmlane_plugin_failures_total").to_string(), "14");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_outcome_says_how_a_request_ended() {
+    let stage = Stage::new();
+    for (status, chunks, has_end_flag, outcome) in [
+        (None, vec![], false, Outcome::Cancelled),
+        (Some(200), vec![], false, Outcome::Cancelled),
+        (Some(200), vec![TEXT], false, Outcome::Cancelled),
+        (Some(200), vec![TEXT, "data: [DONE]\n\n"], false, Outcome::Cancelled),
+        (Some(200), vec![TEXT], true, Outcome::EngineError),
+        (Some(200), vec![TEXT, FINISH], false, Outcome::Completed),
+        (Some(200), vec![TEXT, FINISH, "data: [DO", "NE]\n\n"], true, Outcome::Completed),
+        (Some(200), vec![TEXT, "data: {\"error\":{}}\n\n"], false, Outcome::EngineError),
+        (Some(204), vec![], true, Outcome::Completed),
+        (Some(503), vec!["overloaded"], true, Outcome::EngineError),
+    ] {
+        let mut flight = stage.chat(&[]).await.flight;
+        if let Some(status) = status {
+            open_stream(&mut flight, status);
+        }
+        for chunk in &chunks {
+            flight.on_chunk(chunk.as_bytes(), false);
+        }
+        assert_eq!(stage.loads()[0].requests, 1, "only the transport's end releases a request");
+        if has_end_flag {
+            flight.finish(&Headers::default());
+        } else {
+            drop(flight);
+        }
+        assert_eq!(
+            stage.settled().iter().map(|end| end.1).collect::<Vec<_>>(),
+            [outcome],
+            "{chunks:?}"
+        );
+    }
+
+    assert_eq!(stage.chat(&[]).await.flight.fail("connection refused").status, 502);
+    assert_eq!(stage.settled(), end("a", Outcome::EngineError, ""));
+    stage.chat(&[]).await.flight.finish(&Headers::from_iter([("grpc-status", "13")]));
+    assert_eq!(stage.settled(), end("a", Outcome::EngineError, ""));
+    let flight = stage.chat(&[]).await.flight;
+    stage.director.stop();
+    drop(flight);
+    assert_eq!(stage.settled(), end("a", Outcome::Shutdown, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_leaves_during_a_producer_leaves_nothing() {
+    let stage = Stage::new();
+    let routing = stage.send(CHAT, &[("fault", "produce hangs")], None);
+    assert!(stage.host.timeout(Duration::from_millis(100), routing).await.is_err());
+    assert_eq!(stage.settled(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pick_is_visible_to_the_next_even_under_one_request_id() {
+    let stage = Stage::new();
+    let (first, second) =
+        (stage.chat(&[("x-request-id", "1")]).await, stage.chat(&[("x-request-id", "1")]).await);
+    assert_eq!(
+        [&*first.destinations, &*second.destinations],
+        ["127.0.0.1:1,127.0.0.1:2", "127.0.0.1:2,127.0.0.1:1"]
+    );
+    assert_eq!(first.body, CHAT);
+    drop(first);
+    assert_eq!(stage.loads(), [Load::default(), Load::new(1, 107)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn load_follows_the_pod_that_served_and_prefill_ends_at_the_first_chunk() {
+    let stage = Stage::new();
+    let mut flight = stage.chat(&[("stage", "")]).await.flight;
+    assert_eq!(stage.loads(), [Load::new(2, 214), Load::default()]);
+    flight.on_headers(200, Headers::default(), "127.0.0.1:2".parse().ok());
+    assert_eq!(stage.loads(), [Load::new(1, 107), Load::new(1, 107)]);
+    flight.on_chunk(b"{", false);
+    assert_eq!(stage.loads(), [Load::default(), Load::new(1, 7)]);
+    drop(flight);
+    assert_eq!(stage.settled(), end("b", Outcome::Cancelled, ""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_cannot_steer_and_a_generated_id_goes_both_ways() {
+    let stage = Stage::new();
+    let mut dispatch = stage
+        .chat(&[("X-Prefiller-Host-Port", "evil:1"), ("x-gateway-destination-endpoint", "evil:1")])
+        .await;
+    let response_edits = open_stream(&mut dispatch.flight, 200);
+    let id = response_edits.iter().next().unwrap();
+    assert_eq!((id.0, id.1.unwrap().len()), ("x-request-id", 36));
+    assert_eq!(
+        dispatch.headers.iter().collect::<Vec<_>>(),
+        [
+            ("x-prefiller-host-port", None),
+            id,
+            ("x-gateway-destination-endpoint", Some("127.0.0.1:1,127.0.0.1:2"))
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_subset_limits_the_candidates() {
+    let stage = Stage::new();
+    for (entries, expected) in [
+        (vec!["junk", "127.0.0.1:2"], Ok("127.0.0.1:2".to_owned())),
+        (vec!["127.0.0.1"], Ok("127.0.0.1:1,127.0.0.1:2".to_owned())),
+        (vec!["127.0.0.1:3"], Err(503)),
+        (vec![], Err(503)),
+    ] {
+        let result = stage.send(CHAT, &[], Some(entries.into_iter().collect())).await;
+        assert_eq!(
+            result.map(|dispatch| dispatch.destinations).map_err(|refusal| refusal.status),
+            expected
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_input_is_refused_without_quoting_it() {
+    let stage = Stage::new();
+    let (at_limit, over_limit) = (format!("{CHAT:200}"), format!("{CHAT:201}"));
+    assert!(stage.send(&at_limit, &[], None).await.is_ok());
+    stage.settled();
+    stage.pool.set_endpoints([]);
+    for (body, length, status, cause) in [
+        (&CHAT[..70], "70", 400, "unexpected end at byte 70"),
+        (&over_limit, "1", 413, "limit of 200 bytes"),
+        ("", "201", 413, "limit of 200 bytes"),
+        (CHAT, "1", 503, "no endpoints"),
+    ] {
+        let refusal = stage.send(body, &[("content-length", length)], None).await.unwrap_err();
+        let text = String::from_utf8_lossy(&refusal.body);
+        assert!(
+            refusal.status == status && text.contains(cause) && !text.contains("prompt"),
+            "{text}"
+        );
+    }
+    assert_eq!(
+        (stage.settled(), stage.total("llm_d_epp_request_error_total").to_string()),
+        (vec![], "4".to_owned())
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn clients_cannot_make_series_without_end() {
+    let stage = Stage::new();
+    for number in 0..1100 {
+        drop(stage.chat(&[("x-llm-d-inference-fairness-id", &number.to_string())]).await);
+    }
+    let page = stage.host.metrics().render();
+    let series: Vec<_> =
+        page.lines().filter(|line| line.starts_with("llm_d_epp_request_total")).collect();
+    assert_eq!(series.len(), 1001);
+    assert!(series[1000].ends_with(r#"fairness_id="other",priority="0"} 100"#), "{}", series[1000]);
+}
