@@ -1,1 +1,20 @@
 //! The ext_proc server that Envoy asks for endpoints.
+//!
+//! [`ExtProc`] is a service for a tonic server, and speaks the Endpoint Picker Protocol. Each gRPC
+//! stream is one HTTP request, and needs no task or channel of its own: polling for the next reply
+//! reads the next message.
+//!
+//! The service frames its own messages instead of using tonic's codec, whose two buffers would each
+//! keep the size of the largest message, a prompt, for as long as the answer streams.
+
+#![expect(clippy::disallowed_methods, reason = "a transport runs on the real clock")]
+
+mod exchange;
+mod inbox;
+mod messages;
+mod modes;
+mod outbox;
+mod service;
+mod session;
+
+pub use service::{ExtProc, ExtProcSettings};

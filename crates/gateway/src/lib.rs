@@ -1,1 +1,12 @@
 //! A streaming HTTP proxy over the director, for use without Envoy.
+//!
+//! It takes HTTP/1.1 and cleartext HTTP/2 from clients, and speaks HTTP/1.1 to the endpoints.
+
+#![expect(clippy::disallowed_methods, reason = "a transport runs on real tasks and sockets")]
+
+mod body;
+mod headers;
+mod proxy;
+mod server;
+
+pub use server::serve;

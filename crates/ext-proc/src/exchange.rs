@@ -1,0 +1,154 @@
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::HeaderMap;
+use http_body::Frame;
+use prost::Message;
+use tonic::body::Body;
+use tonic::{Code, Status};
+use warmlane_director::Director;
+use warmlane_proto::ProcessingRequest;
+use warmlane_types::{ErrorCode, Rejection};
+
+use crate::inbox::Inbox;
+use crate::session::{Session, State};
+use crate::{ExtProcSettings, modes};
+
+/// The response body of one `Process` call, which drives its [`Session`].
+///
+/// It reads only when its replies have been taken, so a slow proxy holds back its own stream. When the
+/// stream is reset or its connection dies, the server drops it, and with it the request's flight.
+pub(crate) struct Exchange {
+    inbox: Inbox,
+    session: Session,
+    phase: Phase,
+}
+
+enum Phase {
+    Open,
+    /// The replies so far are to be sent, and then this status.
+    Closing(Status),
+    Closed,
+}
+
+impl Exchange {
+    pub(crate) fn new(requests: Body, director: Director, settings: ExtProcSettings) -> Self {
+        Self {
+            inbox: Inbox::new(requests, settings.max_message_bytes),
+            session: Session::new(director, settings.honours_subset),
+            phase: Phase::Open,
+        }
+    }
+
+    /// Advances the session by one event, or says how the stream ends.
+    fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<ControlFlow<Status>> {
+        match &mut self.session.state {
+            State::Refused => return Poll::Ready(ControlFlow::Break(Status::ok(""))),
+            State::Routing { routing, end } => {
+                if let Poll::Ready(result) = routing.poll_unpin(context) {
+                    let end = *end;
+                    self.session.on_routed(result, end);
+                    return Poll::Ready(ControlFlow::Continue(()));
+                }
+                // A message waits its turn, but the end of the stream cuts the routing short.
+                return match ready!(self.inbox.poll_readable(context)) {
+                    Ok(true) => Poll::Pending,
+                    ended => Poll::Ready(ControlFlow::Break(
+                        ended.err().unwrap_or_else(|| Status::ok("")),
+                    )),
+                };
+            }
+            _ => {}
+        }
+        let Poll::Ready(message) = self.inbox.poll_message(context) else {
+            return self.poll_deadline(context).map(ControlFlow::Continue);
+        };
+        Poll::Ready(match message {
+            Ok(Some(message)) => self.on_message(message),
+            Ok(None) => ControlFlow::Break(Status::ok("")),
+            Err(status) => self.on_error(status),
+        })
+    }
+
+    fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let State::Receiving { deadline: Some(deadline), .. } = &mut self.session.state else {
+            return Poll::Pending;
+        };
+        ready!(deadline.poll_unpin(context));
+        if self.inbox.is_amid_message() {
+            return Poll::Pending;
+        }
+        self.session.reject(&modes::misconfigured("no request body follows the headers"));
+        Poll::Ready(())
+    }
+
+    fn on_message(&mut self, message: Bytes) -> ControlFlow<Status> {
+        match ProcessingRequest::decode(message) {
+            Ok(message) if message.observability_mode => {
+                let rejection =
+                    modes::misconfigured("it is in observability_mode, which ignores replies");
+                ControlFlow::Break(Status::failed_precondition(rejection.message))
+            }
+            Ok(message) => {
+                self.session.on_message(message);
+                ControlFlow::Continue(())
+            }
+            Err(error) => ControlFlow::Break(Status::invalid_argument(error.to_string())),
+        }
+    }
+
+    fn on_error(&mut self, status: Status) -> ControlFlow<Status> {
+        // In buffered mode a body over the limit arrives as a message over the limit.
+        let is_too_large = status.code() == Code::ResourceExhausted;
+        if is_too_large
+            && self.session.reject(&Rejection::new(ErrorCode::PayloadTooLarge, status.message()))
+        {
+            return ControlFlow::Continue(());
+        }
+        ControlFlow::Break(status)
+    }
+}
+
+impl http_body::Body for Exchange {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let this = &mut *self;
+        loop {
+            if let Some(frame) = this.session.outbox.next_frame() {
+                return Poll::Ready(Some(Ok(Frame::data(frame))));
+            }
+            match &this.phase {
+                Phase::Open => {}
+                Phase::Closing(status) => {
+                    let mut trailers = HeaderMap::new();
+                    // Only a status with details can fail to be written.
+                    let _ = status.add_header(&mut trailers);
+                    this.phase = Phase::Closed;
+                    return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+                }
+                Phase::Closed => return Poll::Ready(None),
+            }
+            let mut step = ready!(this.poll_step(context));
+            // Messages that came in one frame are answered in one frame.
+            while step.is_continue()
+                && this.inbox.has_unread()
+                && let Poll::Ready(next) = this.poll_step(context)
+            {
+                step = next;
+            }
+            if let ControlFlow::Break(status) = step {
+                this.session.state = State::Passing;
+                this.phase = Phase::Closing(status);
+            }
+        }
+    }
+}

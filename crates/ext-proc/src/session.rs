@@ -1,0 +1,258 @@
+//! The Endpoint Picker Protocol, as the states of one stream.
+
+use std::mem;
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::Sleep;
+use warmlane_director::{Director, Dispatch, Flight, Intake, Refusal, Subset};
+use warmlane_proto::processing_request::Request;
+use warmlane_proto::processing_response::Response;
+use warmlane_proto::{
+    BodyResponse, BodySendMode, HeadersResponse, HttpBody, HttpHeaders, HttpTrailers, Metadata,
+    ProcessingRequest, TrailersResponse,
+};
+use warmlane_types::{ErrorCode, HeaderEdits, Headers, Rejection};
+
+use crate::messages;
+use crate::modes::{self, Modes};
+use crate::outbox::{Direction, Outbox};
+
+/// How long a proxy that did not announce its mode may take to start sending a body. One that buffers
+/// never will, since it is waiting for our reply to the headers.
+const UNANNOUNCED_MODE_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Session {
+    director: Director,
+    honours_subset: bool,
+    modes: Modes,
+    subset: Option<Subset>,
+    pub(crate) state: State,
+    pub(crate) outbox: Outbox,
+}
+
+pub(crate) enum State {
+    /// Nothing has come yet.
+    Opened,
+    /// The request's body is arriving. There is a deadline while it is unsure that any will.
+    Receiving { intake: Box<Intake>, deadline: Option<Pin<Box<Sleep>>> },
+    /// The request is whole, and the director is picking.
+    Routing { routing: BoxFuture<'static, Result<Dispatch, Refusal>>, end: RequestEnd },
+    /// The request has been forwarded.
+    Observing(Flight),
+    /// There is no request to account for: it has ended, or the proxy is making a reply of its own.
+    Passing,
+    /// The request has been refused, and the stream is to end.
+    Refused,
+}
+
+/// The message that completed the request, which decides how the pick is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RequestEnd {
+    Headers,
+    BufferedBody,
+    StreamedBody,
+    Trailers,
+}
+
+impl Session {
+    pub(crate) fn new(director: Director, honours_subset: bool) -> Self {
+        let (modes, outbox) = (Modes::default(), Outbox::default());
+        Self { director, honours_subset, modes, subset: None, state: State::Opened, outbox }
+    }
+
+    pub(crate) fn on_message(&mut self, message: ProcessingRequest) {
+        if let Some(announced) = message.protocol_config {
+            self.modes = announced.into();
+        }
+        let metadata = message.metadata_context.as_ref();
+        if self.honours_subset && matches!(self.state, State::Opened | State::Receiving { .. }) {
+            self.subset = metadata.and_then(messages::subset).or(self.subset.take());
+        }
+        let result = match message.request {
+            Some(Request::RequestHeaders(headers)) => self.on_request_headers(&headers),
+            Some(Request::RequestBody(body)) => self.on_request_body(body),
+            Some(Request::RequestTrailers(_)) => self.on_request_trailers(),
+            Some(Request::ResponseHeaders(headers)) => {
+                return self.on_response_headers(&headers, metadata);
+            }
+            Some(Request::ResponseBody(body)) => return self.on_response_body(body),
+            Some(Request::ResponseTrailers(trailers)) => {
+                return self.on_response_trailers(&trailers);
+            }
+            None => return,
+        };
+        if let Err(refusal) = result {
+            self.send_refusal(refusal);
+        }
+    }
+
+    /// Tells the proxy what the director decided.
+    pub(crate) fn on_routed(&mut self, result: Result<Dispatch, Refusal>, end: RequestEnd) {
+        let dispatch = match result {
+            Ok(dispatch) => dispatch,
+            Err(refusal) => return self.send_refusal(refusal),
+        };
+        self.outbox.send(&messages::destination(&dispatch, |response| match end {
+            RequestEnd::BufferedBody => Response::RequestBody(BodyResponse { response }),
+            _ => Response::RequestHeaders(HeadersResponse { response }),
+        }));
+        match end {
+            RequestEnd::Headers | RequestEnd::BufferedBody => {}
+            RequestEnd::StreamedBody => {
+                self.outbox.send_body(Direction::Request, dispatch.body, true);
+            }
+            RequestEnd::Trailers => {
+                if !dispatch.body.is_empty() {
+                    self.outbox.send_body(Direction::Request, dispatch.body, false);
+                }
+                self.send(Response::RequestTrailers(TrailersResponse::default()));
+            }
+        }
+        self.state = State::Observing(dispatch.flight);
+    }
+
+    /// Refuses the request if its body is still arriving, and returns whether it was.
+    pub(crate) fn reject(&mut self, rejection: &Rejection) -> bool {
+        let State::Receiving { intake, .. } = &self.state else { return false };
+        self.send_refusal(intake.refuse(rejection));
+        true
+    }
+
+    fn on_request_headers(&mut self, message: &HttpHeaders) -> Result<(), Refusal> {
+        let headers = messages::headers(message.headers.as_ref());
+        let intake = self.director.begin(messages::path(&headers), headers);
+        self.modes.check().map_err(|rejection| intake.refuse(&rejection))?;
+        intake.check_length()?;
+        if message.end_of_stream {
+            self.route(intake, RequestEnd::Headers);
+            return Ok(());
+        }
+        if self.modes.request == BodySendMode::Buffered {
+            self.send(Response::RequestHeaders(HeadersResponse::default()));
+        }
+        let deadline = (!self.modes.are_announced)
+            .then(|| Box::pin(tokio::time::sleep(UNANNOUNCED_MODE_PATIENCE)));
+        self.state = State::Receiving { intake: Box::new(intake), deadline };
+        Ok(())
+    }
+
+    fn on_request_body(
+        &mut self,
+        HttpBody { body, end_of_stream }: HttpBody,
+    ) -> Result<(), Refusal> {
+        match mem::replace(&mut self.state, State::Passing) {
+            State::Receiving { mut intake, .. } => {
+                intake.push(body)?;
+                match (self.modes.request, end_of_stream) {
+                    (BodySendMode::Buffered, _) => self.route(*intake, RequestEnd::BufferedBody),
+                    (_, true) => self.route(*intake, RequestEnd::StreamedBody),
+                    (_, false) => self.state = State::Receiving { intake, deadline: None },
+                }
+            }
+            State::Opened => {
+                let intake = self.director.begin(String::new(), Headers::default());
+                return Err(
+                    intake.refuse(&modes::misconfigured("it does not send request headers"))
+                );
+            }
+            state => {
+                self.state = state;
+                self.pass_body(Direction::Request, body, end_of_stream);
+            }
+        }
+        Ok(())
+    }
+
+    fn on_request_trailers(&mut self) -> Result<(), Refusal> {
+        match mem::replace(&mut self.state, State::Passing) {
+            State::Receiving { intake, .. } if self.modes.request == BodySendMode::Buffered => {
+                // The headers have been answered, and no body came whose reply could carry a pick.
+                return Err(intake.refuse(&Rejection::new(
+                    ErrorCode::BadRequest,
+                    "the request has trailers but no body",
+                )));
+            }
+            State::Receiving { intake, .. } => self.route(*intake, RequestEnd::Trailers),
+            state => {
+                self.state = state;
+                self.send(Response::RequestTrailers(TrailersResponse::default()));
+            }
+        }
+        Ok(())
+    }
+
+    fn on_response_headers(&mut self, message: &HttpHeaders, metadata: Option<&Metadata>) {
+        let mut edits = HeaderEdits::default();
+        if let Some(mut flight) = self.take_flight() {
+            let headers = messages::headers(message.headers.as_ref());
+            edits = flight.on_headers(
+                messages::status(&headers),
+                headers,
+                metadata.and_then(messages::served_by),
+            );
+            if message.end_of_stream || self.modes.response == BodySendMode::None {
+                flight.finish(&Headers::default());
+            } else {
+                self.state = State::Observing(flight);
+            }
+        }
+        self.outbox.send(&messages::response_headers(&edits));
+    }
+
+    fn on_response_body(&mut self, HttpBody { body, end_of_stream }: HttpBody) {
+        let is_last = end_of_stream || self.modes.response == BodySendMode::Buffered;
+        if let State::Observing(flight) = &mut self.state {
+            flight.on_chunk(&body, is_last);
+        }
+        if is_last {
+            self.state = State::Passing;
+        }
+        self.pass_body(Direction::Response, body, end_of_stream);
+    }
+
+    fn on_response_trailers(&mut self, message: &HttpTrailers) {
+        if let Some(flight) = self.take_flight() {
+            flight.finish(&messages::headers(message.trailers.as_ref()));
+        }
+        self.send(Response::ResponseTrailers(TrailersResponse::default()));
+    }
+
+    /// Lets a chunk through unchanged. Only in full-duplex mode does the proxy want it back.
+    fn pass_body(&mut self, direction: Direction, body: Bytes, end_of_stream: bool) {
+        let (mode, wrap): (_, fn(_) -> _) = match direction {
+            Direction::Request => (self.modes.request, Response::RequestBody),
+            Direction::Response => (self.modes.response, Response::ResponseBody),
+        };
+        if mode == BodySendMode::FullDuplexStreamed {
+            self.outbox.send_body(direction, body, end_of_stream);
+        } else {
+            self.send(wrap(BodyResponse::default()));
+        }
+    }
+
+    fn route(&mut self, intake: Intake, end: RequestEnd) {
+        self.state = State::Routing { routing: intake.route(self.subset.take()).boxed(), end };
+    }
+
+    /// Moves to [`State::Passing`], and gives up the flight if there was one.
+    fn take_flight(&mut self) -> Option<Flight> {
+        if let State::Observing(flight) = mem::replace(&mut self.state, State::Passing) {
+            Some(flight)
+        } else {
+            None
+        }
+    }
+
+    fn send(&mut self, response: Response) {
+        self.outbox.send(&messages::reply(response));
+    }
+
+    fn send_refusal(&mut self, refusal: Refusal) {
+        self.outbox.send(&messages::refusal(refusal));
+        self.state = State::Refused;
+    }
+}

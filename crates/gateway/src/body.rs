@@ -1,0 +1,77 @@
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use warmlane_director::Flight;
+use warmlane_types::Headers;
+
+use crate::headers;
+use crate::proxy::root_cause;
+
+/// An endpoint's response body, shown to the request's flight on its way to the client.
+///
+/// If the client leaves, the server drops it, which ends the flight and closes the endpoint's connection.
+pub(crate) struct ObservedBody {
+    body: Incoming,
+    flight: Option<Flight>,
+}
+
+impl ObservedBody {
+    pub(crate) fn new(body: Incoming, flight: Flight) -> Self {
+        let mut observed = Self { body, flight: Some(flight) };
+        // The server does not poll a body that is known to be empty.
+        if observed.body.is_end_stream() {
+            observed.finish(&Headers::default());
+        }
+        observed
+    }
+
+    fn on_frame(&mut self, frame: &Frame<Bytes>) {
+        if let (Some(chunk), Some(flight)) = (frame.data_ref(), &mut self.flight) {
+            let is_last = self.body.is_end_stream();
+            flight.on_chunk(chunk, is_last);
+            if is_last {
+                self.flight = None;
+            }
+        } else if let Some(trailers) = frame.trailers_ref() {
+            self.finish(&headers::copy(&[], trailers));
+        }
+    }
+
+    fn finish(&mut self, trailers: &Headers) {
+        if let Some(flight) = self.flight.take() {
+            flight.finish(trailers);
+        }
+    }
+}
+
+impl Body for ObservedBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let next = ready!(Pin::new(&mut self.body).poll_frame(context));
+        match &next {
+            Some(Ok(frame)) => self.on_frame(frame),
+            // The client has its headers already, so it learns of this from its connection breaking.
+            Some(Err(error)) => {
+                _ = self.flight.take().map(|flight| flight.fail(&root_cause(error)));
+            }
+            None => self.finish(&Headers::default()),
+        }
+        Poll::Ready(next)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
