@@ -1,1 +1,78 @@
 //! An Endpoint Picker for LLM serving that routes by cached prefix and by load.
+//!
+//! This library is the whole program. A binary with plugins of its own links their crates and calls
+//! [`main`]:
+//!
+//! ```no_run
+//! # use warmlane as my_plugins;
+//! use my_plugins as _;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     warmlane::main()
+//! }
+//! ```
+
+#![expect(clippy::disallowed_methods, reason = "this crate wires the program to the real world")]
+
+mod demo;
+mod flags;
+mod grpc;
+mod listen;
+mod logging;
+mod metrics_port;
+mod profile;
+mod quantity;
+mod server;
+mod signals;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+// A plugin crate registers itself, but only if something links it.
+use {
+    warmlane_discovery as _, warmlane_labels as _, warmlane_load as _, warmlane_logging as _,
+    warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
+};
+
+use crate::flags::{Cli, Command};
+use crate::server::Server;
+use crate::signals::Signals;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs Warmlane on the process's arguments, with every plugin that is linked in.
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    allow_all_open_files();
+    // Dropping the runtime drops every task, which ends the requests that are still in flight.
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    runtime.block_on(async {
+        let signals = Signals::listen()?;
+        match cli.command {
+            Some(Command::Demo(flags)) => demo::run(*flags, signals).await,
+            None => {
+                logging::start(cli.server.verbosity.unwrap_or(logging::INFO));
+                Server::start(cli.server).await?.run(signals).await
+            }
+        }
+    })
+}
+
+/// Each stream through the HTTP listener takes two sockets, and the usual soft limit is 1024.
+fn allow_all_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    // Where this is not allowed, the soft limit stays.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}

@@ -1,0 +1,88 @@
+//! `warmlane demo`: the real server in front of simulated pods.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::num::NonZeroU16;
+
+use anyhow::{Context, ensure};
+use warmlane_plugin::{EndpointId, EndpointSpec};
+use warmlane_sim::{PodConfig, SimPod};
+
+use crate::flags::DemoFlags;
+use crate::logging;
+use crate::server::Server;
+use crate::signals::Signals;
+
+const USUAL_HTTP_PORT: u16 = 8080;
+
+pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()> {
+    let DemoFlags { pods: pod_count, via, server: mut flags } = flags;
+    ensure!(
+        flags.endpoints.is_empty(),
+        "the demo has pods of its own; to use --endpoints, leave out `demo`"
+    );
+    // A profile of the user's may have plugins that log.
+    let has_own_profile = flags.config_file.is_some() || flags.config_text.is_some();
+    logging::start(flags.verbosity.unwrap_or(if has_own_profile {
+        logging::INFO
+    } else {
+        logging::WARNINGS
+    }));
+
+    let model = PodConfig::default().model;
+    let mut pods = Vec::new();
+    for number in 1..=pod_count {
+        let name = format!("pod-{number}");
+        let pod = SimPod::start(PodConfig {
+            name: name.clone(),
+            seed: number.into(),
+            ..PodConfig::default()
+        })
+        .await?;
+        let (id, address) = (EndpointId::new("demo", name), pod.address());
+        flags.endpoints.push(EndpointSpec::new(
+            id,
+            &address.ip().to_string(),
+            NonZeroU16::try_from(address.port())?,
+        )?);
+        pods.push(pod);
+    }
+
+    let bind = *flags.bind.get_or_insert(Ipv4Addr::LOCALHOST.into());
+    flags.http_port.get_or_insert_with(|| {
+        TcpListener::bind((bind, USUAL_HTTP_PORT)).map_or(0, |_| USUAL_HTTP_PORT)
+    });
+    for port in [&mut flags.grpc_port, &mut flags.grpc_health_port, &mut flags.metrics_port] {
+        port.get_or_insert(0);
+    }
+    let server = Server::start(flags).await?;
+    let (front, metrics) =
+        (via.or(server.http_address).context("there is no HTTP listener")?, server.metrics_address);
+
+    println!(
+        "Warmlane is routing to {pod_count} simulated pods. Each later turn should find its chat cached.\n"
+    );
+    let show = async {
+        // A profile may well refuse the chat, and its author will want to see why with requests of their own.
+        if let Err(error) = warmlane_sim::demo::play_chat(front, &model, &mut io::stdout()).await {
+            eprintln!("error: the chat stopped: {:#}", anyhow::Error::from(error));
+        }
+        print_next_steps(front, metrics, &model);
+        std::future::pending().await
+    };
+    tokio::select! {
+        result = server.run(signals) => result,
+        never = show => never,
+    }
+}
+
+fn print_next_steps(front: SocketAddr, metrics: SocketAddr, model: &str) {
+    let body = format!(
+        r#"{{"model":"{model}","stream":true,"messages":[{{"role":"user","content":"Hello"}}]}}"#
+    );
+    println!("\nTry it (the x-sim-pod header names the pod):\n");
+    println!(
+        "  curl -iN http://{front}/v1/chat/completions -H 'content-type: application/json' -d '{body}'"
+    );
+    println!("\nMetrics are at http://{metrics}/metrics. Ctrl-C stops the demo.");
+}

@@ -1,0 +1,82 @@
+//! The two gRPC servers: ext_proc, and health.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tonic::server::NamedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use warmlane_ext_proc::ExtProc;
+
+use crate::flags::ServerFlags;
+
+/// A peer that is silent for this long is pinged, and is dead if it stays silent for as long again.
+/// That ends its streams, and so its requests.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// The service names that say whether to send requests. Upstream's charts probe the last two.
+const READINESS_NAMES: [&str; 4] = ["", ExtProc::NAME, "readiness", "inference-extension"];
+
+/// The transport of the ext_proc port, with TLS unless `flags` turn it off.
+pub(crate) fn transport(flags: &ServerFlags) -> anyhow::Result<Server> {
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE))
+        // One connection carries every request of an Envoy worker. A burst of clients that leave
+        // must not look like an attack and close it.
+        .http2_max_pending_accept_reset_streams(Some(1 << 16))
+        .http2_max_local_error_reset_streams(None);
+    if flags.secure_serving == Some(false) {
+        return Ok(server);
+    }
+    let identity = flags.cert_path.as_deref().map_or_else(self_signed_identity, stored_identity)?;
+    server
+        .tls_config(ServerTlsConfig::new().identity(identity))
+        .context("cannot use the certificate and key (--cert-path)")
+}
+
+pub(crate) fn incoming(listener: TcpListener) -> TcpIncoming {
+    TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE))
+}
+
+fn self_signed_identity() -> anyhow::Result<Identity> {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])
+        .context("cannot make a certificate")?;
+    Ok(Identity::from_pem(made.cert.pem(), made.signing_key.serialize_pem()))
+}
+
+fn stored_identity(folder: &Path) -> anyhow::Result<Identity> {
+    let read = |name| {
+        let path = folder.join(name);
+        fs::read(&path).with_context(|| format!("cannot read {} (--cert-path)", path.display()))
+    };
+    Ok(Identity::from_pem(read("tls.crt")?, read("tls.key")?))
+}
+
+/// What the health service answers.
+pub(crate) struct Health(HealthReporter);
+
+impl Health {
+    pub(crate) async fn ready() -> Self {
+        let health = Self(HealthReporter::new());
+        health.0.set_service_status("liveness", ServingStatus::Serving).await;
+        health.set_readiness(ServingStatus::Serving).await;
+        health
+    }
+
+    pub(crate) async fn set_readiness(&self, status: ServingStatus) {
+        for name in READINESS_NAMES {
+            self.0.set_service_status(name, status).await;
+        }
+    }
+
+    pub(crate) fn service(&self) -> HealthServer<HealthService> {
+        HealthServer::new(HealthService::from_health_reporter(self.0.clone()))
+    }
+}
