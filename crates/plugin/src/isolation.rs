@@ -45,7 +45,8 @@ pub async fn catch_panic<T>(future: impl Future<Output = Result<T, Error>>) -> R
         .unwrap_or_else(|payload| Err(panic_error(&*payload)))
 }
 
-fn panic_error(payload: &(dyn Any + Send)) -> Error {
+/// The error that stands for a panic with this `payload`.
+pub fn panic_error(payload: &(dyn Any + Send)) -> Error {
     let message = payload
         .downcast_ref::<&str>()
         .copied()

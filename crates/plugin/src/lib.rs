@@ -85,7 +85,7 @@ pub mod runtime {
 
     pub use crate::candidate::Gauges;
     pub use crate::host::World;
-    pub use crate::isolation::catch_panic;
+    pub use crate::isolation::{catch_panic, panic_error};
     pub use crate::pipeline::{DataLayer, Pipeline, Profile, Source};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
     pub use crate::setup::{Datum, Declarations, Need, Slots};

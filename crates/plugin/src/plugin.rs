@@ -44,4 +44,9 @@ impl InvalidParameter {
     pub fn name(&self) -> &'static str {
         self.name
     }
+
+    /// What is wrong with it.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
 }

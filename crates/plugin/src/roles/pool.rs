@@ -30,7 +30,7 @@ pub trait DataSource: Send + Sync {
     /// Fetches the page once. On an error the endpoint keeps its last values until they are stale.
     async fn fetch(&self, endpoint: &Endpoint) -> Result<Bytes, Error>;
 
-    /// The time between fetches from a busy endpoint, if not `--refresh-metrics-interval`.
+    /// The time between fetches from a busy endpoint, if longer than `--refresh-metrics-interval`.
     fn interval(&self) -> Option<Duration> {
         None
     }
