@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use warmlane_plugin::{DataSource, Error};
 use warmlane_plugin::runtime::{Source, catch_panic};
+use warmlane_plugin::{DataSource, Error};
 use warmlane_types::EndpointMetrics;
 
 use crate::{Member, Pool};
@@ -37,7 +37,7 @@ impl Scraper {
         let host = self.pool.host().clone();
         let own_interval =
             self.source.source.call(&host, "interval", DataSource::interval).flatten();
-        let interval = own_interval.unwrap_or(self.pool.settings().scrape_interval);
+        let interval = own_interval.unwrap_or_default().max(self.pool.settings().scrape_interval);
         let mut due = host.now();
         loop {
             let result = self.scrape().await;
