@@ -59,18 +59,21 @@ def main() -> None:
 
 
 def hold_chats(client: OpenAI, servers: list[str]) -> tuple[dict[str, Turn], dict[str, Turn]]:
-    """Plays every first turn and then every second, so that staying with the last server used cannot pass."""
+    """Plays every first turn and then every second."""
+    chats: dict[str, list[Message]] = {topic: [] for topic in TOPICS}
+
+    def play(topic: str, number: int, question: str, tokens: int) -> Turn:
+        chats[topic].append({"role": "user", "content": question})
+        turn = ask(client, servers, chats[topic], tokens)
+        chats[topic].append({"role": "assistant", "content": turn.text})
+        print_row(topic, number, turn.server, turn.prompt_tokens, turn.cached_tokens, turn.answer_tokens)
+        return turn
+
     print_row(*COLUMNS)
-    chats: dict[str, list[Message]] = {
-        topic: [{"role": "user", "content": f"Write a long essay about {topic}."}] for topic in TOPICS
-    }
-    first: dict[str, Turn] = {}
-    second: dict[str, Turn] = {}
-    for number, turns, tokens in ((1, first, ANSWER_TOKENS), (2, second, FOLLOW_UP_TOKENS)):
-        for topic, messages in chats.items():
-            turn = turns[topic] = ask(client, servers, messages, tokens)
-            print_row(topic, number, turn.server, turn.prompt_tokens, turn.cached_tokens, turn.answer_tokens)
-            messages += [{"role": "assistant", "content": turn.text}, {"role": "user", "content": "Sum that up."}]
+    first = {topic: play(topic, 1, f"Write a long essay about {topic}.", ANSWER_TOKENS) for topic in TOPICS}
+    # In this order a router cannot pass by taking turns among the servers, nor by staying with the last one.
+    by_server = sorted(TOPICS, key=lambda topic: first[topic].server)
+    second = {topic: play(topic, 2, "Sum that up.", FOLLOW_UP_TOKENS) for topic in by_server}
     return first, second
 
 
