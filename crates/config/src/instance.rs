@@ -1,11 +1,10 @@
 //! One plugin, from its type and parameters to its roles.
 
+use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use warmlane_plugin::runtime::{
-    BuildError, Declarations, Named, Registration, Role, Roles, Slots, panic_error,
-};
+use warmlane_plugin::runtime::{BuildError, Declarations, Named, Registration, Role, Roles, Slots};
 use warmlane_plugin::{Host, InvalidParameter};
 use warmlane_yaml::{Error, Node, nearest_name};
 
@@ -95,7 +94,7 @@ impl<'a> Factory<'a> {
         let (roles, declarations) = panic::catch_unwind(AssertUnwindSafe(|| {
             registration.build(name, parameters, self.host, &self.profile_names, &mut self.slots)
         }))
-        .unwrap_or_else(|payload| Err(BuildError::Plugin(panic_error(&*payload))))
+        .unwrap_or_else(|payload| Err(panic_error(&*payload)))
         .map_err(|error| locate(error, name, origin))?;
         let type_name = registration.type_name();
         Ok(Instance { name: name.into(), type_name, origin, roles, declarations })
@@ -127,6 +126,12 @@ impl<'a> Factory<'a> {
 
 pub(crate) const LINKING_HINT: &str =
     "a plugin's crate is linked only if the binary says `use its_name as _;`";
+
+fn panic_error(payload: &(dyn Any + Send)) -> BuildError {
+    let message = payload.downcast_ref::<&str>().copied();
+    let message = message.or_else(|| payload.downcast_ref().map(String::as_str));
+    BuildError::Plugin(format!("panicked: {}", message.unwrap_or("no message")).into())
+}
 
 /// Places `error` as near to its cause as the profile has a line for.
 fn locate(error: BuildError, name: &str, origin: Origin<'_>) -> Error {

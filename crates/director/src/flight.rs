@@ -1,10 +1,11 @@
 use std::net::SocketAddr;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use warmlane_parser::{Progress, ResponseReader};
-use warmlane_plugin::{Placement, RequestState};
+use warmlane_plugin::{Departure, RequestState};
 use warmlane_pool::Booking;
 use warmlane_types::{
     Answer, ErrorCode, HeaderEdits, Headers, InferenceRequest, InferenceResponse, Outcome,
@@ -84,7 +85,7 @@ impl Flight {
     }
 
     /// Runs every `PreRequest` hook, and gives up the body to be forwarded.
-    pub(crate) fn depart(&mut self, placement: &mut Placement<'_>) -> Result<Bytes, Refusal> {
+    pub(crate) fn depart(&mut self, departure: &mut Departure<'_>) -> Result<Bytes, Refusal> {
         let Underway { arrival, state, stages, response, cause, .. } = &mut *self.0;
         let host = &arrival.shared.host;
         let mut first_rejection = None;
@@ -92,7 +93,7 @@ impl Flight {
             let failed =
                 || Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", hook.name));
             let rejection = match hook.call(host, "pre_request", |hook| {
-                hook.pre_request(&arrival.request, state, placement)
+                hook.pre_request(&arrival.request, state, departure)
             }) {
                 Some(Ok(())) => continue,
                 Some(Err(error)) => error.downcast().map_or_else(
@@ -113,11 +114,11 @@ impl Flight {
             return Err(Refusal::new(arrival, &rejection));
         }
         for (booking, pick) in
-            [&mut response.booking].into_iter().chain(stages).zip(placement.picks())
+            [&mut response.booking].into_iter().chain(stages).zip(departure.picks())
         {
             booking.set_cost(pick.cost());
         }
-        arrival.announce_id(placement.headers_mut());
+        arrival.announce_id(departure.headers_mut());
         Ok(body)
     }
 
@@ -168,7 +169,7 @@ impl Flight {
             response.booking.end_prefill();
             stages.clear();
         }
-        let Some(head) = &mut response.head else { return };
+        let Some(head) = &mut response.head else { return warn_of_missing_headers() };
         head.reader.read(chunk, end_of_stream);
         if let Some(answer) = &mut response.answer {
             head.reader.deltas().iter().for_each(|delta| answer.push(delta));
@@ -252,4 +253,14 @@ impl Response {
         }
         view
     }
+}
+
+#[cold]
+fn warn_of_missing_headers() {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "a response came without its headers, so it is not read; have the proxy send them"
+        );
+    });
 }

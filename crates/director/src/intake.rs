@@ -101,7 +101,7 @@ impl Intake {
 impl Arrival {
     /// Counts an error, and makes the response that tells of it.
     pub(crate) fn refuse(&self, rejection: &Rejection) -> Refusal {
-        self.shared.metrics.series(&self.request).count_error(rejection.code.as_str());
+        self.shared.metrics.count_refusal(&self.request, rejection.code.as_str());
         Refusal::new(self, rejection)
     }
 

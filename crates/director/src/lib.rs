@@ -9,6 +9,7 @@
 mod bounds;
 mod director;
 mod flight;
+mod flows;
 mod intake;
 mod metrics;
 mod refusal;

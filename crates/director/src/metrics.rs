@@ -3,25 +3,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use dashmap::DashMap;
 use warmlane_metrics::{Counter, Gauge, Histogram, Registry, Tally};
 use warmlane_types::{InferenceRequest, InferenceResponse, Outcome};
 
 use crate::bounds;
-
-/// How many pairs of model and fairness id get series of their own. Later ones share [`OVERFLOW`].
-const MAX_SERIES: usize = 1000;
-const OVERFLOW: &str = "other";
-const MAX_LABEL_BYTES: usize = 256;
-
-const FAIRNESS_HEADERS: [&str; 2] =
-    ["x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
+use crate::flows::{Flow, Flows};
 
 #[derive(Debug)]
 pub(crate) struct RequestMetrics {
     registry: Registry,
-    /// By model and fairness id.
-    series: DashMap<(String, String), Arc<Series>, foldhash::fast::RandomState>,
+    series: Flows<Arc<Series>>,
+    /// Apart from the series, so that junk that is refused cannot crowd out real traffic.
+    refused: Flows<Flow>,
     pub(crate) scheduling: Histogram,
 }
 
@@ -33,34 +26,34 @@ impl RequestMetrics {
             bounds::SCHEDULING_SECONDS,
             &[],
         );
-        Self { registry: registry.clone(), series: DashMap::default(), scheduling }
+        Self {
+            registry: registry.clone(),
+            series: Flows::default(),
+            refused: Flows::default(),
+            scheduling,
+        }
     }
 
     /// The series that `request` counts in.
     pub(crate) fn series(&self, request: &InferenceRequest) -> Arc<Series> {
-        let fairness_id = FAIRNESS_HEADERS
-            .iter()
-            .find_map(|name| request.headers.get(name))
-            .unwrap_or("default-flow");
-        let clip = |label: &str| label[..label.floor_char_boundary(MAX_LABEL_BYTES)].to_owned();
-        let mut key = (clip(&request.model), clip(fairness_id));
-        if let Some(series) = self.series.get(&key) {
-            return series.clone();
-        }
-        if self.series.len() >= MAX_SERIES {
-            key = (OVERFLOW.to_owned(), OVERFLOW.to_owned());
-        }
-        let new = || Arc::new(Series::new(&self.registry, &key.0, &key.1));
-        self.series.entry(key.clone()).or_insert_with(new).clone()
+        self.series.get(request, |flow| Arc::new(Series::new(&self.registry, flow.clone())))
     }
+
+    pub(crate) fn count_refusal(&self, request: &InferenceRequest, code: &str) {
+        count_error(&self.registry, &self.refused.get(request, Flow::clone), code);
+    }
+}
+
+fn count_error(registry: &Registry, flow: &Flow, code: &str) {
+    let labels = flow.labels(&[("error_code", code)]);
+    registry.counter("llm_d_epp_request_error", "Requests refused or failed.", &labels).increment();
 }
 
 /// The metrics of one model and fairness id.
 #[derive(Debug)]
 pub(crate) struct Series {
     registry: Registry,
-    model: String,
-    fairness_id: String,
+    flow: Flow,
     total: Counter,
     running: Gauge,
     completed: Counter,
@@ -77,34 +70,18 @@ pub(crate) struct Series {
     chunk_gap: Histogram,
 }
 
-fn labels<'a>(
-    model: &'a str,
-    fairness_id: &'a str,
-    more: &[(&'static str, &'a str)],
-) -> Vec<(&'static str, &'a str)> {
-    let common = [
-        ("model_name", model),
-        ("target_model_name", model),
-        ("fairness_id", fairness_id),
-        ("priority", "0"),
-    ];
-    [&common, more].concat()
-}
-
 fn ended(registry: &Registry, outcome: Outcome) -> Counter {
     let help = "Requests that were given an endpoint and have ended.";
     registry.counter("warmlane_requests_ended", help, &[("outcome", outcome.as_str())])
 }
 
 impl Series {
-    fn new(registry: &Registry, model: &str, fairness_id: &str) -> Self {
-        let common = labels(model, fairness_id, &[]);
+    fn new(registry: &Registry, flow: Flow) -> Self {
+        let common = flow.labels(&[]);
         let histogram = |name, help, bounds| registry.histogram(name, help, bounds, &common);
         let first_token_time = |streaming| {
-            let (labels, help) = (
-                labels(model, fairness_id, &[("streaming", streaming)]),
-                "Time to the first chunk.",
-            );
+            let (labels, help) =
+                (flow.labels(&[("streaming", streaming)]), "Time to the first chunk.");
             registry.histogram(
                 "llm_d_epp_request_ttft_seconds",
                 help,
@@ -114,8 +91,6 @@ impl Series {
         };
         Self {
             registry: registry.clone(),
-            model: model.to_owned(),
-            fairness_id: fairness_id.to_owned(),
             total: registry.counter(
                 "llm_d_epp_request",
                 "Requests that were given an endpoint.",
@@ -169,14 +144,8 @@ impl Series {
                 "Time between the chunks of a stream.",
                 bounds::TOKEN_SECONDS,
             ),
+            flow,
         }
-    }
-
-    pub(crate) fn count_error(&self, code: &str) {
-        let labels = labels(&self.model, &self.fairness_id, &[("error_code", code)]);
-        self.registry
-            .counter("llm_d_epp_request_error", "Requests refused or failed.", &labels)
-            .increment();
     }
 }
 
@@ -222,7 +191,7 @@ impl Meter {
     }
 
     pub(crate) fn count_error(&self, code: &str) {
-        self.series.count_error(code);
+        count_error(&self.series.registry, &self.series.flow, code);
     }
 
     pub(crate) fn end(&self, now: Instant, response: &InferenceResponse<'_>, outcome: Outcome) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use warmlane_plugin::runtime::catch_panic;
-use warmlane_plugin::{Candidate, Pick, Placement, RequestState};
+use warmlane_plugin::{Candidate, Departure, Pick, RequestState};
 use warmlane_pool::{Booking, Member};
 use warmlane_types::{ErrorCode, HeaderEdits, Rejection};
 
@@ -75,9 +75,10 @@ pub(crate) async fn route(
 
     let placement = scheduler::place(&shared, &arrival.request, &state, &candidates)
         .map_err(|rejection| arrival.refuse(&rejection))?;
+    let departure = Departure::new(placement);
     let book = |pick: &Pick<'_>| Booking::new(members[pick.first().index()].clone(), pick.cost());
-    let bookings = (book(placement.primary()), placement.picks().skip(1).map(book).collect());
-    dispatch(Flight::new(arrival, state, bookings), placement)
+    let bookings = (book(departure.primary()), departure.picks().skip(1).map(book).collect());
+    dispatch(Flight::new(arrival, state, bookings), departure)
 }
 
 async fn produce(arrival: &Arrival, state: &mut RequestState, candidates: &[Candidate<'_>]) {
@@ -94,20 +95,20 @@ async fn produce(arrival: &Arrival, state: &mut RequestState, candidates: &[Cand
     }
 }
 
-fn dispatch(mut flight: Flight, mut placement: Placement<'_>) -> Result<Dispatch, Refusal> {
+fn dispatch(mut flight: Flight, mut departure: Departure<'_>) -> Result<Dispatch, Refusal> {
     for name in
         ROUTING_HEADERS.into_iter().filter(|name| flight.request().headers.get(name).is_some())
     {
-        placement.headers_mut().remove(name);
+        departure.headers_mut().remove(name);
     }
-    let address = placement.primary().first().endpoint().address();
+    let address = departure.primary().first().endpoint().address();
     let fallbacks =
-        placement.primary().fallbacks().iter().map(|candidate| candidate.endpoint().address());
+        departure.primary().fallbacks().iter().map(|candidate| candidate.endpoint().address());
     let destinations =
         fallbacks.fold(address.to_string(), |list, fallback| format!("{list},{fallback}"));
 
-    let body = flight.depart(&mut placement)?;
-    let mut headers = std::mem::take(placement.headers_mut());
+    let body = flight.depart(&mut departure)?;
+    let mut headers = std::mem::take(departure.headers_mut());
     headers.set(DESTINATION_HEADER, destinations.as_str());
     Ok(Dispatch { address, destinations, headers, body, flight })
 }

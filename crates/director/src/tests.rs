@@ -116,9 +116,9 @@ impl PreRequest for Actor {
         &self,
         request: &InferenceRequest,
         _: &mut RequestState,
-        placement: &mut Placement<'_>,
+        departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
-        placement.picks_mut().for_each(|pick| pick.set_cost(TokenCost::new(100, 7)));
+        departure.set_costs(|_| TokenCost::new(100, 7));
         self.act(request, "pre_request")
     }
 }
@@ -318,6 +318,7 @@ async fn the_outcome_says_how_a_request_ended() {
         (Some(200), vec![TEXT, FINISH], false, Outcome::Completed),
         (Some(200), vec![TEXT, FINISH, "data: [DO", "NE]\n\n"], true, Outcome::Completed),
         (Some(200), vec![TEXT, "data: {\"error\":{}}\n\n"], false, Outcome::EngineError),
+        (Some(200), vec![": ping\n\n"], true, Outcome::EngineError),
         (Some(204), vec![], true, Outcome::Completed),
         (Some(503), vec!["overloaded"], true, Outcome::EngineError),
     ] {
@@ -459,4 +460,16 @@ async fn clients_cannot_make_series_without_end() {
         page.lines().filter(|line| line.starts_with("llm_d_epp_request_total")).collect();
     assert_eq!(series.len(), 1001);
     assert!(series[1000].ends_with(r#"fairness_id="other",priority="0"} 100"#), "{}", series[1000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_requests_do_not_use_up_the_series_of_served_ones() {
+    let stage = Stage::new();
+    for number in 0..1100 {
+        stage.send(&format!(r#"{{"model":"junk{number}","#), &[], None).await.unwrap_err();
+    }
+    drop(stage.chat(&[]).await);
+    let page = stage.host.metrics().render();
+    assert!(page.contains(r#"llm_d_epp_request_total{model_name="m","#));
+    assert!(page.lines().count() < 1200);
 }

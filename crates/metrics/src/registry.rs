@@ -132,6 +132,11 @@ impl Series {
         }
     }
 
+    /// A histogram is many lines, and is left out until it has something to say.
+    fn is_unused(&self) -> bool {
+        matches!(self, Self::Histogram(histogram) if histogram.read().1.iter().all(|&(_, count)| count == 0))
+    }
+
     fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
         match self {
             Self::Counter(counter) => {
@@ -154,7 +159,7 @@ impl Collector for Families {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         for (name, family) in &self.0 {
             let mut encoder = encoder.encode_descriptor(name, family.help, None, family.kind)?;
-            for (labels, series) in &family.series {
+            for (labels, series) in family.series.iter().filter(|(_, series)| !series.is_unused()) {
                 series.encode(encoder.encode_family(labels)?)?;
             }
         }

@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 
@@ -7,6 +6,9 @@ use futures_util::FutureExt;
 use crate::registry::Named;
 use crate::{Error, Host};
 
+/// A panic's own message may quote a prompt. The program's panic hook decides what to show of it.
+const PANICKED: &str = "it panicked";
+
 /// Calls into a plugin, such that its failure is logged and counted and harms no one else.
 impl<R: ?Sized> Named<R> {
     /// Runs `hook`, or returns `None` if it panics.
@@ -14,7 +16,7 @@ impl<R: ?Sized> Named<R> {
     pub fn call<T>(&self, host: &Host, hook: &'static str, run: impl FnOnce(&R) -> T) -> Option<T> {
         // A plugin that panics may leave its own state torn. The caller's is not in its reach.
         panic::catch_unwind(AssertUnwindSafe(|| run(&self.plugin)))
-            .map_err(|payload| self.report(host, hook, &panic_error(&*payload)))
+            .map_err(|_| self.report(host, hook, &PANICKED))
             .ok()
     }
 
@@ -39,17 +41,5 @@ impl<R: ?Sized> Named<R> {
 
 /// Awaits a plugin's future, with a panic as one more error.
 pub async fn catch_panic<T>(future: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    AssertUnwindSafe(future)
-        .catch_unwind()
-        .await
-        .unwrap_or_else(|payload| Err(panic_error(&*payload)))
-}
-
-/// The error that stands for a panic with this `payload`.
-pub fn panic_error(payload: &(dyn Any + Send)) -> Error {
-    let message = payload
-        .downcast_ref::<&str>()
-        .copied()
-        .or_else(|| payload.downcast_ref().map(String::as_str));
-    format!("panicked: {}", message.unwrap_or("no message")).into()
+    AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(|_| Err(PANICKED.into()))
 }

@@ -70,7 +70,7 @@ pub use warmlane_yaml::GoDuration;
 pub use candidate::Candidate;
 pub use data::{PrefixMatch, RequestCost};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
-pub use placement::{Pick, Placement, Profiles};
+pub use placement::{Departure, Pick, Placement, Profiles};
 pub use plugin::{Error, InvalidParameter, NoConfig, Plugin};
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor};
 pub use roles::request::{DataProducer, PostResponse, PreRequest};
@@ -85,7 +85,7 @@ pub mod runtime {
 
     pub use crate::candidate::Gauges;
     pub use crate::host::World;
-    pub use crate::isolation::{catch_panic, panic_error};
+    pub use crate::isolation::catch_panic;
     pub use crate::pipeline::{DataLayer, Pipeline, Profile, Source};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
     pub use crate::setup::{Datum, Declarations, Need, Slots};

@@ -49,25 +49,19 @@ impl<'a> Pick<'a> {
     pub fn cost(&self) -> TokenCost {
         self.cost
     }
-
-    /// Replaces the tokens booked.
-    pub fn set_cost(&mut self, cost: TokenCost) {
-        self.cost = cost;
-    }
 }
 
-/// Where a request goes, and the headers that it takes along.
+/// Where a request goes.
 #[derive(Clone, Debug)]
 pub struct Placement<'a> {
     primary: Pick<'a>,
     stages: Vec<Pick<'a>>,
-    headers: HeaderEdits,
 }
 
 impl<'a> Placement<'a> {
     /// Sends the request to `primary`.
     pub fn new(primary: Pick<'a>) -> Self {
-        Self { primary, stages: Vec::new(), headers: HeaderEdits::default() }
+        Self { primary, stages: Vec::new() }
     }
 
     /// Adds an endpoint that works on the request before the primary answers, as a prefill pod does.
@@ -75,20 +69,36 @@ impl<'a> Placement<'a> {
     pub fn add_stage(&mut self, stage: Pick<'a>) {
         self.stages.push(stage);
     }
+}
+
+/// A request about to be forwarded. Where it goes is settled; its headers and its cost are not.
+#[derive(Debug)]
+pub struct Departure<'a> {
+    placement: Placement<'a>,
+    headers: HeaderEdits,
+}
+
+impl<'a> Departure<'a> {
+    #[doc(hidden)]
+    pub fn new(placement: Placement<'a>) -> Self {
+        Self { placement, headers: HeaderEdits::default() }
+    }
 
     /// The pick that the request is sent to.
     pub fn primary(&self) -> &Pick<'a> {
-        &self.primary
+        &self.placement.primary
     }
 
     /// The primary pick, then the stages.
     pub fn picks(&self) -> impl Iterator<Item = &Pick<'a>> {
-        iter::once(&self.primary).chain(&self.stages)
+        iter::once(&self.placement.primary).chain(&self.placement.stages)
     }
 
-    /// The primary pick, then the stages, to change what is booked.
-    pub fn picks_mut(&mut self) -> impl Iterator<Item = &mut Pick<'a>> {
-        iter::once(&mut self.primary).chain(&mut self.stages)
+    /// Replaces the tokens booked for each pick with what `cost` says.
+    pub fn set_costs(&mut self, mut cost: impl FnMut(&Pick<'a>) -> TokenCost) {
+        for pick in iter::once(&mut self.placement.primary).chain(&mut self.placement.stages) {
+            pick.cost = cost(pick);
+        }
     }
 
     /// The changes to the request's headers.

@@ -10,6 +10,7 @@ mod holding;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use warmlane_types::EndpointKey;
@@ -53,6 +54,8 @@ struct Run {
 struct Cache {
     capacity: usize,
     blocks: usize,
+    /// Only these take up capacity: a request that the engine refuses has evicted nothing.
+    confirmed_blocks: usize,
     /// The run of each use, oldest first.
     uses: BTreeMap<Stamp, BlockHash>,
 }
@@ -64,6 +67,13 @@ pub enum Certainty {
     Expected,
     /// It has answered for them.
     Confirmed,
+}
+
+/// One insertion, for [`Index::retract`] to take back.
+#[derive(Clone, Debug)]
+pub struct Credit {
+    endpoint: EndpointKey,
+    stamps: Range<Stamp>,
 }
 
 /// How many leading blocks of some chains each endpoint holds.
@@ -164,11 +174,17 @@ impl Index {
     }
 
     /// Credits `endpoint` with `chain`, as its most recent use.
-    pub fn insert(&mut self, endpoint: EndpointKey, chain: &[BlockHash], certainty: Certainty) {
-        let Some(&slot) = self.slots.get(&endpoint) else { return };
-        let mut rest = &chain[..chain.len().min(self.caches[slot].capacity)];
+    pub fn insert(
+        &mut self,
+        endpoint: EndpointKey,
+        chain: &[BlockHash],
+        certainty: Certainty,
+    ) -> Credit {
         let start = self.clock;
-        self.clock += rest.len() as Stamp;
+        self.clock += chain.len() as Stamp;
+        let credit = Credit { endpoint, stamps: start..self.clock };
+        let Some(&slot) = self.slots.get(&endpoint) else { return credit };
+        let mut rest = &chain[..chain.len().min(self.caches[slot].capacity)];
         while let [key, ..] = *rest {
             let mut shared = self.runs.get(&key).map_or(0, |run| shared_length(&run.hashes, rest));
             let goes_on_elsewhere =
@@ -188,28 +204,39 @@ impl Index {
             });
             let (holding, cache) = (&mut run.holdings[position], &mut self.caches[slot]);
             // Stamps fall along the chain, so that its tail is older than its head.
-            let stamp = start + rest.len() as Stamp;
-            let gained = shared.saturating_sub(holding.length());
+            let stamp = start + rest.len() as Stamp - 1;
+            let (gained, confirmed) =
+                (shared.saturating_sub(holding.length()), holding.confirmed());
             holding.touch(shared, stamp, certainty, |outdated| _ = cache.uses.remove(&outdated));
             cache.uses.insert(stamp, key);
+            cache.confirmed_blocks += holding.confirmed() - confirmed;
             cache.blocks += gained;
             self.blocks += gained;
             rest = &rest[shared..];
         }
         self.evict(slot);
+        credit
     }
 
-    /// Takes back the blocks of `chain` that `endpoint` was expected to hold and has not confirmed.
-    pub fn retract(&mut self, endpoint: EndpointKey, mut chain: &[BlockHash]) {
-        let Some(&slot) = self.slots.get(&endpoint) else { return };
-        while let Some((&key, run)) = chain.first().and_then(|hash| self.runs.get_key_value(hash)) {
-            let shared = shared_length(&run.hashes, chain);
-            if let Some(confirmed) =
-                run.holding(slot).map(Holding::confirmed).filter(|&confirmed| confirmed < shared)
-            {
-                self.shorten(slot, key, confirmed);
+    /// Takes back the blocks that only `credit` expected its endpoint to hold.
+    pub fn retract(&mut self, credit: Credit) {
+        let Some(&slot) = self.slots.get(&credit.endpoint) else { return };
+        let uses: Vec<_> = self.caches[slot]
+            .uses
+            .range(credit.stamps)
+            .map(|(&stamp, &key)| (stamp, key))
+            .collect();
+        for (stamp, key) in uses {
+            let Some(holding) = self.runs.get_mut(&key).and_then(|run| run.holding_mut(slot))
+            else {
+                continue;
+            };
+            if holding.is_oldest_use(stamp) {
+                let length = holding.length_without_oldest_use().max(holding.confirmed());
+                self.shorten(slot, key, length);
+            } else if holding.forget_unconfirmed_use(stamp) {
+                self.caches[slot].uses.remove(&stamp);
             }
-            chain = &chain[shared..];
         }
     }
 
@@ -219,7 +246,7 @@ impl Index {
             let cache = &self.caches[slot];
             let bytes = cache.blocks * BLOCK_BYTES + cache.uses.len() * USE_BYTES;
             let excess = cache
-                .blocks
+                .confirmed_blocks
                 .saturating_sub(cache.capacity)
                 .max(bytes.saturating_sub(share).div_ceil(BLOCK_BYTES));
             if excess == 0 || !self.evict_oldest(slot, excess) {
@@ -248,6 +275,7 @@ impl Index {
         let Ok(position) = run.position(slot) else { return };
         let (holding, cache) = (&mut run.holdings[position], &mut self.caches[slot]);
         let lost = holding.length() - length;
+        cache.confirmed_blocks -= holding.confirmed().saturating_sub(length);
         holding.shorten(length, |outdated| _ = cache.uses.remove(&outdated));
         cache.blocks -= lost;
         self.blocks -= lost;
@@ -272,6 +300,10 @@ impl Run {
 
     fn holding(&self, slot: Slot) -> Option<&Holding> {
         self.position(slot).ok().map(|position| &self.holdings[position])
+    }
+
+    fn holding_mut(&mut self, slot: Slot) -> Option<&mut Holding> {
+        self.position(slot).ok().map(|position| &mut self.holdings[position])
     }
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use warmlane_plugin::runtime::{Declarations, Kind, Registration, Role, Roles, Slots};
 use warmlane_plugin::{
-    Candidate, DataProducer, Filter, InferenceRequest, Pick, Picker, Placement, PreRequest,
-    RequestState, Scorer, TokenCost,
+    Candidate, DataProducer, Departure, Filter, InferenceRequest, Pick, Picker, Placement,
+    PreRequest, RequestState, Scorer, TokenCost,
 };
 
 use crate::{Pod, TestWorld, candidates};
@@ -143,16 +143,17 @@ impl Harness {
         request: &InferenceRequest,
         pods: &'a [Pod],
         picks: &[usize],
-    ) -> Placement<'a> {
+    ) -> Departure<'a> {
         let cost = TokenCost::new(request.prompt.tokens(), 0);
         let mut picks = picks
             .iter()
             .map(|&index| Pick::new("default", pods[index].candidate(index), Vec::new(), cost));
         let mut placement = Placement::new(picks.next().expect("there should be a primary pick"));
         picks.for_each(|stage| placement.add_stage(stage));
+        let mut departure = Departure::new(placement);
         self.role::<dyn PreRequest>()
-            .pre_request(request, &mut self.state, &mut placement)
+            .pre_request(request, &mut self.state, &mut departure)
             .expect("the hook should succeed");
-        placement
+        departure
     }
 }

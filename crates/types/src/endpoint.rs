@@ -19,7 +19,7 @@ pub struct Endpoint {
 impl Endpoint {
     /// The endpoint `id`, reached at `address`.
     pub fn new(id: EndpointId, address: SocketAddr, labels: Labels) -> Self {
-        let key = EndpointKey(xxhash_rust::xxh3::xxh3_64(id.to_string().as_bytes()));
+        let key = EndpointKey(xxhash_rust::xxh3::xxh3_64(format!("{id} {address}").as_bytes()));
         Self { id, key, address, labels }
     }
 
@@ -28,7 +28,7 @@ impl Endpoint {
         &self.id
     }
 
-    /// A hash of [`Endpoint::id`] for use as a map key.
+    /// A hash of its id and address, for use as a map key. A pod that is replaced gets a new one.
     pub fn key(&self) -> EndpointKey {
         self.key
     }
@@ -82,7 +82,7 @@ impl fmt::Display for EndpointId {
     }
 }
 
-/// A compact stand-in for an [`EndpointId`] that is the same in every process.
+/// A compact stand-in for an [`Endpoint`] that is the same in every process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointKey(u64);
 

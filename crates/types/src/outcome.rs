@@ -8,7 +8,8 @@ pub enum Outcome {
     Completed,
     /// The endpoint could not be reached, answered with an error, or cut its answer short.
     EngineError,
-    /// The client or the proxy went away first.
+    /// The client or the proxy went away first. Envoy does not say why it ends a stream, so behind
+    /// it this also covers an endpoint whose connection breaks in mid-answer.
     Cancelled,
     /// A `PreRequest` hook failed, so the request was never forwarded.
     Rejected,

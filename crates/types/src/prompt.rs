@@ -27,8 +27,10 @@ impl Prompt {
     }
 
     /// A prompt that could not be read, sized by its body so that it still counts as load.
+    /// A large body is most likely sound or images, whose bytes say little of their tokens.
     pub fn unreadable(body_bytes: usize) -> Self {
-        Self { tokens: (body_bytes / BYTES_PER_TOKEN) as u64, ..Self::default() }
+        const MAX_TOKENS: usize = 4096;
+        Self { tokens: (body_bytes / BYTES_PER_TOKEN).min(MAX_TOKENS) as u64, ..Self::default() }
     }
 
     /// The sequences. There are none once the request has been dispatched.

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use warmlane_plugin::{
-    Candidate, DataProducer, Error, InferenceRequest, InvalidParameter, Key, Placement, Plugin,
+    Candidate, DataProducer, Departure, Error, InferenceRequest, InvalidParameter, Key, Plugin,
     PreRequest, PrefixMatch, RequestCost, RequestState, Setup, TokenCost, async_trait, register,
 };
 
@@ -88,12 +88,10 @@ impl PreRequest for InflightLoadProducer {
         &self,
         _: &InferenceRequest,
         state: &mut RequestState,
-        placement: &mut Placement<'_>,
+        departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
         if let Some(cost) = state.get(self.cost) {
-            for pick in placement.picks_mut() {
-                pick.set_cost(cost.on(pick.first()));
-            }
+            departure.set_costs(|pick| cost.on(pick.first()));
         }
         Ok(())
     }
@@ -173,8 +171,8 @@ mod tests {
         let (request, pods) = (request_of_tokens(100), Pod::many(3));
         let mut producer = Harness::new(TYPE, "");
         producer.plant(PrefixMatch::new(10, 10, vec![1, 2, 7])).produce(&request, &pods);
-        let placement = producer.pre_request(&request, &pods, &[2, 0]);
-        let booked: Vec<_> = placement.picks().map(Pick::cost).collect();
+        let departure = producer.pre_request(&request, &pods, &[2, 0]);
+        let booked: Vec<_> = departure.picks().map(Pick::cost).collect();
         assert_eq!(booked, [TokenCost::new(30, 0), TokenCost::new(90, 0)]);
     }
 

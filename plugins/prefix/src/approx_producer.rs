@@ -11,12 +11,12 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use warmlane_parser::AnswerRenderer;
 use warmlane_plugin::{
-    BYTES_PER_TOKEN, Candidate, DataProducer, Delta, DeltaKind, Endpoint, EndpointKey,
+    BYTES_PER_TOKEN, Candidate, DataProducer, Delta, DeltaKind, Departure, Endpoint, EndpointKey,
     EndpointMetrics, EndpointWatcher, Error, ErrorCode, Gauge, HeaderEdits, Histogram,
-    InferenceRequest, InferenceResponse, Key, Outcome, Placement, Plugin, PostResponse, PreRequest,
+    InferenceRequest, InferenceResponse, Key, Outcome, Plugin, PostResponse, PreRequest,
     PrefixMatch, Rejection, RequestState, Setup, async_trait, register,
 };
-use warmlane_prefix_cache::{Certainty, Chain, Index, Seed};
+use warmlane_prefix_cache::{Certainty, Chain, Credit, Index, Seed};
 
 use self::config::{Config, Settings};
 
@@ -40,8 +40,10 @@ struct ApproxProducer {
 struct Tracked {
     /// One for each sequence of the prompt.
     chains: Vec<Chain>,
-    /// The endpoints that were credited at the pick and have not answered yet, the primary first.
-    expected: Vec<EndpointKey>,
+    /// The endpoints that work on the request before the primary answers.
+    stages: Vec<EndpointKey>,
+    /// What was credited at the pick, until it is known who served.
+    expected: Vec<Credit>,
     /// The answers under way, by choice.
     answers: BTreeMap<u32, (AnswerRenderer, Chain)>,
 }
@@ -103,7 +105,7 @@ impl DataProducer for ApproxProducer {
         state.insert(self.output, PrefixMatch::new(self.settings.block_tokens, total, matched));
         state.insert(
             self.tracked,
-            Tracked { chains, expected: Vec::new(), answers: BTreeMap::new() },
+            Tracked { chains, stages: Vec::new(), expected: Vec::new(), answers: BTreeMap::new() },
         );
         Ok(())
     }
@@ -115,10 +117,10 @@ impl PreRequest for ApproxProducer {
         &self,
         request: &InferenceRequest,
         state: &mut RequestState,
-        placement: &mut Placement<'_>,
+        departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
         let Some(prefix) = state.get(self.output) else { return Ok(()) };
-        let picked = placement.primary().first();
+        let picked = departure.primary().first();
         if prefix.tokens(picked) == 0 && wants_cached_only(request) {
             let message = "the request prefers \"if-available\", and none of its prompt is cached";
             return Err(Rejection::new(ErrorCode::PreconditionFailed, message).into());
@@ -132,11 +134,10 @@ impl PreRequest for ApproxProducer {
         };
         self.hit_ratio.observe(ratio);
         self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
-        tracked.expected = placement.picks().map(|pick| pick.first().endpoint().key()).collect();
+        tracked.stages =
+            departure.picks().skip(1).map(|stage| stage.first().endpoint().key()).collect();
         self.update(|index| {
-            for &endpoint in &tracked.expected {
-                tracked.credit(index, endpoint, Certainty::Expected);
-            }
+            tracked.expected = tracked.credit(index, picked.endpoint().key(), Certainty::Expected);
         });
         Ok(())
     }
@@ -176,13 +177,12 @@ impl PostResponse for ApproxProducer {
         &self,
         _: &InferenceRequest,
         state: &mut RequestState,
-        _: &InferenceResponse<'_>,
+        response: &InferenceResponse<'_>,
         outcome: Outcome,
     ) {
         // A request that was merely abandoned has most likely been prefilled.
-        if matches!(outcome, Outcome::EngineError | Outcome::Rejected) {
-            self.settle(state, None);
-        }
+        let was_served = !matches!(outcome, Outcome::EngineError | Outcome::Rejected);
+        self.settle(state, was_served.then(|| response.endpoint.key()));
     }
 }
 
@@ -225,13 +225,15 @@ impl ApproxProducer {
     fn settle(&self, state: &mut RequestState, server: Option<EndpointKey>) {
         let Some(tracked) = state.get_mut(self.tracked) else { return };
         let expected = std::mem::take(&mut tracked.expected);
-        let Some((_primary, stages)) = expected.split_first() else { return };
+        if expected.is_empty() {
+            return;
+        }
         self.update(|index| {
-            for &endpoint in server.iter().flat_map(|server| [server].into_iter().chain(stages)) {
-                tracked.credit(index, endpoint, Certainty::Confirmed);
+            if let Some(server) = server {
+                tracked.credit(index, server, Certainty::Confirmed);
             }
-            for &endpoint in expected.iter().filter(|&&endpoint| Some(endpoint) != server) {
-                tracked.chains.iter().for_each(|chain| index.retract(endpoint, chain.hashes()));
+            for credit in expected {
+                index.retract(credit);
             }
         });
     }
@@ -249,7 +251,7 @@ impl ApproxProducer {
         renderer.push(delta, |bytes| answer.extend(bytes));
         if delta.kind == DeltaKind::Finish {
             let chain = [prompt.hashes(), answer.hashes()].concat();
-            self.update(|index| index.insert(server.key(), &chain, Certainty::Confirmed));
+            self.update(|index| _ = index.insert(server.key(), &chain, Certainty::Confirmed));
             tracked.answers.remove(&delta.choice);
         }
     }
@@ -262,10 +264,12 @@ impl ApproxProducer {
 }
 
 impl Tracked {
-    fn credit(&self, index: &mut Index, endpoint: EndpointKey, certainty: Certainty) {
-        for chain in &self.chains {
-            index.insert(endpoint, chain.hashes(), certainty);
-        }
+    /// Credits `server` and the stages with the prompt.
+    fn credit(&self, index: &mut Index, server: EndpointKey, certainty: Certainty) -> Vec<Credit> {
+        let endpoints = [server].into_iter().chain(self.stages.iter().copied());
+        let pairs =
+            endpoints.flat_map(|endpoint| self.chains.iter().map(move |chain| (endpoint, chain)));
+        pairs.map(|(endpoint, chain)| index.insert(endpoint, chain.hashes(), certainty)).collect()
     }
 }
 

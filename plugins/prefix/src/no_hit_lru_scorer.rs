@@ -7,9 +7,9 @@ use parking_lot::RwLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use warmlane_plugin::{
-    Candidate, DataProducer, Endpoint, EndpointKey, EndpointWatcher, Error, InferenceRequest,
-    InvalidParameter, Key, Placement, Plugin, PreRequest, PrefixMatch, RequestState, Scorer, Setup,
-    async_trait, register,
+    Candidate, DataProducer, Departure, Endpoint, EndpointKey, EndpointWatcher, Error,
+    InferenceRequest, InvalidParameter, Key, Plugin, PreRequest, PrefixMatch, RequestState, Scorer,
+    Setup, async_trait, register,
 };
 
 register!("no-hit-lru-scorer", NoHitLruScorer: Scorer + DataProducer + PreRequest + EndpointWatcher);
@@ -122,11 +122,11 @@ impl PreRequest for NoHitLruScorer {
         &self,
         _: &InferenceRequest,
         state: &mut RequestState,
-        placement: &mut Placement<'_>,
+        departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
         if state.remove(self.was_cold).is_some_and(AtomicBool::into_inner) {
             let mut history = self.history.write();
-            for pick in placement.picks() {
+            for pick in departure.picks() {
                 let key = pick.first().endpoint().key();
                 history.shift_remove(&key);
                 history.insert(key);

@@ -41,7 +41,7 @@ impl ProfileHandler for SingleProfileHandler {
 #[cfg(test)]
 mod tests {
     use warmlane_plugin::runtime::{Kind, Registration};
-    use warmlane_plugin::{ErrorCode, Pick, TokenCost};
+    use warmlane_plugin::{Departure, ErrorCode, Pick, TokenCost};
     use warmlane_testkit::{Harness, Pod, TestWorld, request};
 
     use super::*;
@@ -72,8 +72,8 @@ mod tests {
     #[test]
     fn the_profiles_pick_is_the_whole_placement() {
         let pod = Pod::new("a");
-        let placement = place("main", &pod).unwrap();
-        let picks: Vec<_> = placement.picks().map(|pick| pick.first().endpoint()).collect();
+        let departure = Departure::new(place("main", &pod).unwrap());
+        let picks: Vec<_> = departure.picks().map(|pick| pick.first().endpoint()).collect();
         assert_eq!(picks, [pod.endpoint()]);
     }
 

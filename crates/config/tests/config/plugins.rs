@@ -6,10 +6,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use warmlane_plugin::{
-    Bytes, Candidate, DataProducer, DataSource, Discovery, Endpoint, EndpointMetrics, EndpointSink,
-    EndpointWatcher, Error, Extractor, Filter, InferenceRequest, InvalidParameter, NoConfig,
-    Picker, Placement, Plugin, PostResponse, PreRequest, ProfileHandler, Profiles, Rejection,
-    RequestState, Scorer, Setup, async_trait, register,
+    Bytes, Candidate, DataProducer, DataSource, Departure, Discovery, Endpoint, EndpointMetrics,
+    EndpointSink, EndpointWatcher, Error, Extractor, Filter, InferenceRequest, InvalidParameter,
+    NoConfig, Picker, Placement, Plugin, PostResponse, PreRequest, ProfileHandler, Profiles,
+    Rejection, RequestState, Scorer, Setup, async_trait, register,
 };
 
 register!("filter", Stub<Plain>: Filter);
@@ -157,7 +157,7 @@ impl<B: Plugin> PreRequest for Stub<B> {
         &self,
         _: &InferenceRequest,
         _: &mut RequestState,
-        _: &mut Placement<'_>,
+        _: &mut Departure<'_>,
     ) -> Result<(), Error> {
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use warmlane_types::{HeaderEdits, InferenceRequest, InferenceResponse, Outcome};
 
-use crate::{Candidate, Error, Placement, RequestState};
+use crate::{Candidate, Departure, Error, RequestState};
 
 /// Works out something about a request for filters and scorers to read.
 #[async_trait]
@@ -34,7 +34,7 @@ pub trait PreRequest: Send + Sync {
         &self,
         request: &InferenceRequest,
         state: &mut RequestState,
-        placement: &mut Placement<'_>,
+        departure: &mut Departure<'_>,
     ) -> Result<(), Error>;
 }
 

@@ -37,6 +37,16 @@ impl Holding {
         self.uses.get(1).map_or(0, |next| next.length)
     }
 
+    pub(super) fn is_oldest_use(&self, stamp: Stamp) -> bool {
+        self.uses.first().is_some_and(|oldest| oldest.stamp == stamp)
+    }
+
+    /// Drops a use that an older one covers, unless all its blocks are confirmed. Returns whether it did.
+    pub(super) fn forget_unconfirmed_use(&mut self, stamp: Stamp) -> bool {
+        let is_it = |used: &Use| used.stamp == stamp && used.length > self.confirmed;
+        self.uses.iter().position(is_it).map(|position| self.uses.remove(position)).is_some()
+    }
+
     /// Records a use of the first `length` blocks, and reports each use that it outdates.
     pub(super) fn touch(
         &mut self,

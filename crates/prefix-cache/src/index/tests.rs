@@ -59,13 +59,38 @@ fn the_chains_of_a_batch_are_matched_apart_and_summed() {
 fn retracting_keeps_what_was_confirmed() {
     let mut index = index(&[99]);
     index.insert(pod(0), &chain("abXY"), Confirmed);
-    index.insert(pod(0), &chain("abcde"), Expected);
-    index.insert(pod(0), &chain("abXYZ"), Expected);
+    let [branch, extension] =
+        ["abcde", "abXYZ"].map(|text| index.insert(pod(0), &chain(text), Expected));
     assert_eq!(held(&index, 0, "abcde"), 5);
-    index.retract(pod(0), &chain("abcde"));
+    index.retract(branch);
     assert_eq!((held(&index, 0, "abcde"), held(&index, 0, "abXYZ")), (2, 5));
-    index.retract(pod(0), &chain("abXYZ"));
+    index.retract(extension);
     assert_eq!((held(&index, 0, "abXYZ"), index.blocks()), (4, 4));
+}
+
+#[test]
+fn retracting_keeps_what_another_request_expects() {
+    for (first_to_fail, left) in [(0, [2, 3]), (1, [5, 2])] {
+        let mut index = index(&[99]);
+        let mut credits = vec!["abcde", "abX"]
+            .into_iter()
+            .map(|text| index.insert(pod(0), &chain(text), Expected))
+            .collect::<Vec<_>>();
+        index.retract(credits.remove(first_to_fail));
+        assert_eq!([held(&index, 0, "abcde"), held(&index, 0, "abX")], left);
+        index.retract(credits.remove(0));
+        assert_eq!(index.blocks(), 0);
+    }
+}
+
+#[test]
+fn a_request_that_is_refused_evicts_nothing() {
+    let mut index = index(&[4]);
+    index.insert(pod(0), &chain("ab"), Confirmed);
+    let too_long = index.insert(pod(0), &chain("stuvwxyz"), Expected);
+    index.insert(pod(0), &chain("cd"), Confirmed);
+    index.retract(too_long);
+    assert_eq!((held(&index, 0, "ab"), held(&index, 0, "cd"), index.blocks()), (2, 2, 4));
 }
 
 #[test]
@@ -135,16 +160,17 @@ proptest! {
     #[test]
     fn retractions_leak_nothing(steps in prop::collection::vec((0..2_usize, "a{0,5}[ab]{0,7}", 0..3_u8), 1..60)) {
         let mut index = index(&[25, 25]);
+        let mut credits = Vec::new();
         for (number, text, action) in steps {
-            if action == 0 {
-                index.retract(pod(number), &chain(&text));
+            if action == 0 && !credits.is_empty() {
+                index.retract(credits.swap_remove(text.len() % credits.len()));
             } else {
-                index.insert(pod(number), &chain(&text), if action == 1 { Expected } else { Confirmed });
+                credits.push(index.insert(pod(number), &chain(&text), if action == 1 { Expected } else { Confirmed }));
                 prop_assert_eq!(held(&index, number, &text), text.len());
             }
         }
         index.remove(pod(0));
         index.remove(pod(1));
-        prop_assert_eq!((index.blocks(), index.runs.len()), (0, 0));
+        prop_assert_eq!((index.blocks(), index.runs.len(), index.caches[0].confirmed_blocks), (0, 0, 0));
     }
 }

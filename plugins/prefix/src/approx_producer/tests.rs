@@ -149,6 +149,7 @@ fn capacity_follows_the_engine_unless_it_was_set() {
     {
         let mut scene = Scene::new(parameters);
         scene.send(prompt("abcd"), 0);
+        scene.respond(0, 200, &[]);
         scene.harness.role::<dyn EndpointWatcher>().on_scraped(scene.pods[0].endpoint(), &metrics);
         assert_eq!(scene.held(&prompt("abcd")), [held, 0], "{parameters}");
     }
