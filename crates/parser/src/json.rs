@@ -42,13 +42,6 @@ enum Problem {
     Depth,
 }
 
-impl JsonError {
-    /// Whether the text was cut short rather than malformed.
-    pub(crate) fn is_truncation(self) -> bool {
-        self.problem == Problem::End
-    }
-}
-
 /// What the next value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

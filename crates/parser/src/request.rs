@@ -66,7 +66,7 @@ fn read_body(request: &mut InferenceRequest) -> Result<(), JsonError> {
                 }
                 (b"echo", _) => echoes_prompt = reader.is_true()?,
                 (b"prompt", Api::Completions) | (b"input", Api::Embeddings) => {
-                    batch = Batch::read(reader, body.len())?;
+                    batch = Batch::read(reader)?;
                 }
                 (_, Api::Completions | Api::Other) => reader.skip()?,
                 _ => conversation.read_field(reader, key)?,

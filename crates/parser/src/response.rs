@@ -36,9 +36,9 @@ enum Framing {
 /// How far an answer has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// No choice is under way, but more may come. A body that cannot be read stays here.
+    /// Nothing says that it is unfinished, but more may come. A body that cannot be read stays here.
     Idle,
-    /// A choice has begun and has no finish reason yet.
+    /// A stream has finished no choice yet, or has begun one that has no finish reason.
     Generating,
     /// Every choice asked for has its finish reason.
     Finished,
@@ -51,15 +51,17 @@ impl ResponseReader {
     pub fn new(api: Api, choices: usize, status: u16, headers: &Headers) -> Self {
         // The headers decide, not the request: an engine may answer `"stream": true` with plain JSON.
         let is_streaming = crate::has_content_type(headers, "text/event-stream");
-        let framing =
-            if api == Api::Other || !(200..300).contains(&status) || crate::is_encoded(headers) {
-                Framing::Unread
-            } else if is_streaming {
-                Framing::Events(SseDecoder::default())
-            } else {
-                Framing::Whole(WholeBody::new(api, headers))
-            };
-        Self { api, is_streaming, framing, findings: Findings::new(choices) }
+        let has_answer = api != Api::Other && (200..204).contains(&status);
+        let framing = if !has_answer || crate::is_encoded(headers) {
+            Framing::Unread
+        } else if is_streaming {
+            Framing::Events(SseDecoder::default())
+        } else {
+            Framing::Whole(WholeBody::new(api, headers))
+        };
+        let expected_choices =
+            if matches!(framing, Framing::Events(_)) { choices.max(1) } else { 0 };
+        Self { api, is_streaming, framing, findings: Findings::new(expected_choices) }
     }
 
     /// Reads the next chunk, which is the last if `end_of_stream`.
@@ -79,10 +81,10 @@ impl ResponseReader {
                 match body.push(chunk, end_of_stream) {
                     None => return,
                     Some(Collected::Body(body)) => {
-                        let result = read_object(api, body, findings);
-                        findings.end_of_body(
-                            !body.is_empty() && result.is_err_and(json::JsonError::is_truncation),
-                        );
+                        let is_broken = read_object(api, body, findings).is_err();
+                        // Anything but an object is of a shape that we do not know, not an answer cut short.
+                        findings
+                            .end_of_body(is_broken && body.trim_ascii_start().starts_with(b"{"));
                     }
                     Some(Collected::Tail(tail)) => findings.read_last_usage(tail),
                 }

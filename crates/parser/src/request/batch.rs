@@ -16,8 +16,8 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub(super) fn read(reader: &mut Reader<'_>, size_hint: usize) -> Result<Self> {
-        let mut batch = Self { text: Vec::with_capacity(size_hint), ..Self::default() };
+    pub(super) fn read(reader: &mut Reader<'_>) -> Result<Self> {
+        let mut batch = Self::default();
         if reader.kind()? == Kind::Array {
             reader.array(|reader| match reader.kind()? {
                 Kind::Scalar => batch.read_token_id(reader),

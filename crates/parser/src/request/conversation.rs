@@ -9,10 +9,12 @@ use crate::json::{Kind, Reader, Result, Text};
 const MAX_PIECES: usize = 1 << 17;
 
 /// The top-level fields, besides messages, that a template renders, in the order that we do.
-const SETTINGS: [&[u8]; 6] = [
+const SETTINGS: [&[u8]; 8] = [
     b"previous_response_id",
     b"chat_template",
     b"chat_template_kwargs",
+    b"reasoning_effort",
+    b"reasoning",
     b"documents",
     b"tools",
     b"functions",
@@ -67,8 +69,11 @@ impl<'a> Conversation<'a> {
                 self.messages = Pieces::read(reader, speaker)?;
             }
             b"system" | b"instructions" => {
+                let has_blocks = reader.kind()? == Kind::Array;
                 self.system = Pieces::read(reader, Some(Text::plain("system")))?;
-                self.system.drop_billing_line();
+                if has_blocks {
+                    self.system.drop_billing_block();
+                }
             }
             _ => match SETTINGS.iter().position(|&setting| setting == key) {
                 Some(index) => {
@@ -101,8 +106,8 @@ impl<'a> Pieces<'a> {
         Ok(pieces)
     }
 
-    /// Some Anthropic clients put a line that changes on every call first. Engines drop it too.
-    fn drop_billing_line(&mut self) {
+    /// Some Anthropic clients put a block that changes on every call first. Engines drop it too.
+    fn drop_billing_block(&mut self) {
         self.0.retain(
             |piece| !matches!(piece, Piece::Text(text) if text.spelling().starts_with(b"x-anthropic-billing-header")),
         );
@@ -184,6 +189,7 @@ impl<'a> Pieces<'a> {
         }
         reader.object(|reader, key| match key {
             b"url" | b"data" | b"file_data" | b"file_id" => self.read_string(reader, Piece::Media),
+            b"content" => self.read_content(reader),
             _ => reader.skip(),
         })
     }

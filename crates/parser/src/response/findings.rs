@@ -37,8 +37,9 @@ pub(super) fn read_index(reader: &mut Reader<'_>, fallback: u32) -> Result<u32> 
 }
 
 impl Findings {
+    /// `expected_choices` is how many a stream is to finish, and 0 for any other body.
     pub(super) fn new(expected_choices: usize) -> Self {
-        Self { expected_choices: expected_choices.clamp(1, MAX_INDEX as usize), ..Self::default() }
+        Self { expected_choices: expected_choices.min(MAX_INDEX as usize), ..Self::default() }
     }
 
     pub(super) fn deltas(&self) -> &Deltas {
@@ -111,17 +112,17 @@ impl Findings {
     }
 
     /// A whole body that is well formed is complete, whether or not it gave finish reasons.
-    pub(super) fn end_of_body(&mut self, is_truncated: bool) {
-        self.has_failed |= is_truncated;
+    pub(super) fn end_of_body(&mut self, is_broken: bool) {
+        self.has_failed |= is_broken;
         self.open_choices = 0;
-        self.expected_choices = 0;
     }
 
     pub(super) fn progress(&self) -> Progress {
         match self {
             Self { has_failed: true, .. } => Progress::Failed,
-            Self { open_choices: 1.., .. } => Progress::Generating,
-            _ if self.finished_choices >= self.expected_choices => Progress::Finished,
+            Self { open_choices: 1.., .. }
+            | Self { finished_choices: 0, expected_choices: 1.., .. } => Progress::Generating,
+            _ if self.finished_choices >= self.expected_choices.max(1) => Progress::Finished,
             _ => Progress::Idle,
         }
     }

@@ -90,6 +90,12 @@ fn all_that_the_engine_renders_is_in_the_key() {
         chat(r#"{"role":"assistant","content":"ab"}"#),
         chat(r#"{"role":"assistant","reasoning_content":"ab"}"#),
         chat(r#"{"role":"assistant","reasoning":"a","content":"b"}"#),
+        chat(r#"{"role":"user","content":[{"type":"document","source":{"content":"x"}}]}"#),
+        chat(r#"{"role":"user","content":[{"type":"document","source":{"content":"y"}}]}"#),
+        sequences(
+            Api::Messages,
+            r#"{"system":"x-anthropic-billing-header: 1\nx","messages":[{"role":"user","content":"ab"}]}"#,
+        ),
         chat(&call("f", "[1,2]")),
         chat(&call("f", "[12]")),
         chat(&call("g", "[12]")),
@@ -100,6 +106,7 @@ fn all_that_the_engine_renders_is_in_the_key() {
         r#""tools":[{"z":1,"a":2}]"#,
         r#""tools":[{"a":2,"z":1}]"#,
         r#""documents":[{"a":2,"z":1}]"#,
+        r#""reasoning_effort":"low""#,
     ] {
         keys.push(sequences(
             Api::Chat,
@@ -154,7 +161,7 @@ fn what_cannot_be_read_still_counts_as_load() {
         read_request(&mut request).unwrap();
         assert_eq!(
             (request.prompt.sequences().len(), request.prompt.tokens()),
-            (0, body.len() as u64 / 4)
+            (0, (body.len() as u64 / 4).min(4096))
         );
     }
 }

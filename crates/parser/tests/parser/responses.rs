@@ -117,6 +117,8 @@ fn failures_and_cuts_are_told_from_success() {
             Progress::Finished,
         ),
         (Api::Chat, r#"{"choices":[{"message":{"content":"a"#.to_owned(), Progress::Failed),
+        (Api::Chat, r#"{"choices":[{"finish_reason":nu"#.to_owned(), Progress::Failed),
+        (Api::Chat, ": ping\n\n".to_owned(), Progress::Generating),
         (Api::Messages, r#"data: {"type":"error","error":{}}"#.to_owned(), Progress::Failed),
         (Api::Responses, r#"data: {"response":{"status":"failed"}}"#.to_owned(), Progress::Failed),
     ] {
