@@ -1,7 +1,7 @@
 # The profile that Warmlane uses when it is given none.
 #
 # A request follows its cached prefix, answers included, until that endpoint is clearly busier than
-# the others: the load scorers together outweigh the prefix, so a hot prefix spreads.
+# the others. The longer the prefix, the more load it is worth.
 apiVersion: llm-d.ai/v1alpha1
 kind: EndpointPickerConfig
 plugins:
@@ -9,13 +9,14 @@ plugins:
     parameters:
       indexResponses: true
   - type: prefix-cache-scorer
-  # These two use Warmlane's own counts, so each pick sees all picks before it.
-  - type: active-request-scorer
+  # A request weighs its uncached prompt, and up to 512 tokens for its answer. These are Warmlane's
+  # own counts, so each pick sees the picks before it.
+  - type: inflight-load-producer
     parameters:
-      idleThreshold: 8
+      addEstimatedOutputTokens: true
+      outputRatio: 100
+      maxEstimatedOutputTokens: 512
   - type: token-load-scorer
-    parameters:
-      queueThresholdTokens: 131072
   # These two use what the engines report.
   - type: queue-scorer
   - type: kv-cache-utilization-scorer
@@ -24,10 +25,9 @@ schedulingProfiles:
     plugins:
       - pluginRef: prefix-cache-scorer
         weight: 3
-      - pluginRef: active-request-scorer
-        weight: 4
+      # A point for each 1,024 tokens, so a full match is worth six requests and its own length.
       - pluginRef: token-load-scorer
-        weight: 2
+        weight: 4096
       - pluginRef: queue-scorer
         weight: 2
       - pluginRef: kv-cache-utilization-scorer
