@@ -16,5 +16,7 @@ mod modes;
 mod outbox;
 mod service;
 mod session;
+mod transport;
 
 pub use service::{ExtProc, ExtProcSettings};
+pub use transport::{incoming, transport};

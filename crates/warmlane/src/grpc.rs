@@ -2,12 +2,9 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Context;
-use tokio::net::TcpListener;
 use tonic::server::NamedService;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
@@ -16,22 +13,12 @@ use warmlane_ext_proc::ExtProc;
 
 use crate::flags::ServerFlags;
 
-/// A peer that is silent for this long is pinged, and is dead if it stays silent for as long again.
-/// That ends its streams, and so its requests.
-const KEEPALIVE: Duration = Duration::from_secs(15);
-
 /// The service names that say whether to send requests. Upstream's charts probe the last two.
 const READINESS_NAMES: [&str; 4] = ["", ExtProc::NAME, "readiness", "inference-extension"];
 
 /// The transport of the ext_proc port, with TLS unless `flags` turn it off.
 pub(crate) fn transport(flags: &ServerFlags) -> anyhow::Result<Server> {
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(KEEPALIVE))
-        // One connection carries every request of an Envoy worker. A burst of clients that leave
-        // must not look like an attack and close it.
-        .http2_max_pending_accept_reset_streams(Some(1 << 16))
-        .http2_max_local_error_reset_streams(None);
+    let server = warmlane_ext_proc::transport();
     if flags.secure_serving == Some(false) {
         return Ok(server);
     }
@@ -39,10 +26,6 @@ pub(crate) fn transport(flags: &ServerFlags) -> anyhow::Result<Server> {
     server
         .tls_config(ServerTlsConfig::new().identity(identity))
         .context("cannot use the certificate and key (--cert-path)")
-}
-
-pub(crate) fn incoming(listener: TcpListener) -> TcpIncoming {
-    TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE))
 }
 
 fn self_signed_identity() -> anyhow::Result<Identity> {

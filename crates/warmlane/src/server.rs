@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 use warmlane_director::{Director, Limits};
-use warmlane_ext_proc::{ExtProc, ExtProcSettings};
+use warmlane_ext_proc::{ExtProc, ExtProcSettings, incoming};
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::{DataLayer, catch_panic};
 use warmlane_pool::{Pool, PoolSettings};
@@ -82,7 +82,7 @@ impl Server {
                 (flags.health_checking == Some(true)).then(|| server.health.service()),
             )
             .serve_with_incoming_shutdown(
-                grpc::incoming(grpc_listener),
+                incoming(grpc_listener),
                 server.draining.clone().cancelled_owned(),
             );
         server.request_ports.spawn(async { ext_proc.await.context("the gRPC port failed") });
@@ -98,7 +98,7 @@ impl Server {
             });
         }
         let health = tonic::transport::Server::builder()
-            .serve_with_incoming(server.health.service(), grpc::incoming(health_listener));
+            .serve_with_incoming(server.health.service(), incoming(health_listener));
         server.status_ports.spawn(async { health.await.context("the health port failed") });
         server.status_ports.spawn(async {
             metrics_port::serve(metrics_listener, host).await.context("the metrics port failed")

@@ -1,0 +1,27 @@
+//! The HTTP/2 and TCP settings that suit a proxy's few, busy connections.
+
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+/// A peer that is silent for this long is pinged, and is dead if it stays silent for as long again.
+/// That ends its streams, and so its requests.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// A plaintext server to add an [`ExtProc`](crate::ExtProc) to.
+pub fn transport() -> Server {
+    Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE))
+        // One connection carries every request of an Envoy worker. A burst of clients that leave
+        // must not look like an attack and close it.
+        .http2_max_pending_accept_reset_streams(Some(1 << 16))
+        .http2_max_local_error_reset_streams(None)
+}
+
+/// The connections that come to `listener`.
+pub fn incoming(listener: TcpListener) -> TcpIncoming {
+    TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE))
+}
