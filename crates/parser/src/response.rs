@@ -3,6 +3,7 @@
 mod anthropic;
 mod findings;
 mod openai;
+mod pattern;
 mod responses;
 mod sse;
 mod whole;
@@ -10,6 +11,7 @@ mod whole;
 use warmlane_types::{Api, Deltas, Headers, Usage};
 
 use self::findings::Findings;
+use self::pattern::Pattern;
 pub use self::sse::SseDecoder;
 use self::whole::{Collected, WholeBody};
 use crate::json::{self, Reader};
@@ -27,7 +29,7 @@ pub struct ResponseReader {
 
 #[derive(Debug)]
 enum Framing {
-    Events(SseDecoder),
+    Events(SseDecoder, Pattern),
     Whole(WholeBody),
     /// An error, a compressed body, an unknown API, or a body that has ended.
     Unread,
@@ -55,12 +57,12 @@ impl ResponseReader {
         let framing = if !has_answer || crate::is_encoded(headers) {
             Framing::Unread
         } else if is_streaming {
-            Framing::Events(SseDecoder::default())
+            Framing::Events(SseDecoder::default(), Pattern::default())
         } else {
             Framing::Whole(WholeBody::new(api, headers))
         };
         let expected_choices =
-            if matches!(framing, Framing::Events(_)) { choices.max(1) } else { 0 };
+            if matches!(framing, Framing::Events(..)) { choices.max(1) } else { 0 };
         Self { api, is_streaming, framing, findings: Findings::new(expected_choices) }
     }
 
@@ -69,9 +71,8 @@ impl ResponseReader {
         let (api, findings) = (self.api, &mut self.findings);
         findings.clear_deltas();
         match &mut self.framing {
-            Framing::Events(decoder) => {
-                // An event that is not JSON, such as `[DONE]`, says nothing.
-                let mut on_event = |event: &[u8]| _ = read_object(api, event, findings);
+            Framing::Events(decoder, pattern) => {
+                let mut on_event = |event: &[u8]| read_event(api, event, pattern, findings);
                 decoder.push(chunk, &mut on_event);
                 if end_of_stream {
                     decoder.finish(&mut on_event);
@@ -115,7 +116,16 @@ impl ResponseReader {
     }
 }
 
-/// Reads one event of a stream, or a whole body: each API gives the two much the same shape.
+/// Reads one event. One that is not JSON, such as `[DONE]`, says nothing.
+#[inline]
+fn read_event(api: Api, event: &[u8], pattern: &mut Pattern, findings: &mut Findings) {
+    match pattern.read(event) {
+        Some((choice, kind, text)) => _ = findings.emit(choice, kind, Some(text)),
+        None => pattern.learn(event, findings.watch(|findings| read_object(api, event, findings))),
+    }
+}
+
+/// Parses one event of a stream, or a whole body: each API gives the two much the same shape.
 fn read_object(api: Api, object: &[u8], findings: &mut Findings) -> json::Result<()> {
     Reader::document(object, |reader| match api {
         Api::Messages => anthropic::read(reader, findings),

@@ -2,9 +2,10 @@
 //! here, so both work on 64 bytes at a time, with the widest vectors that the processor has.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+use fearless_simd::{Level, dispatch, mask8x64, u8x64};
 
 use super::{JsonError, Problem, Result};
 
@@ -26,7 +27,7 @@ impl<'a> Text<'a> {
 
     /// The string whose opening quote is just before `document[offset]`.
     #[inline]
-    pub(super) fn scan(document: &'a [u8], offset: usize) -> Result<Self> {
+    pub(crate) fn scan(document: &'a [u8], offset: usize) -> Result<Self> {
         let rest = &document[offset..];
         match short_plain_length(rest) {
             Some(length) => Ok(Self { spelling: &rest[..length], offset, has_escapes: false }),
@@ -142,12 +143,12 @@ fn find_stop<S: Simd>(simd: S, bytes: &[u8]) -> (usize, bool) {
     let mut last = [0; LANES];
     last[..tail.len()].copy_from_slice(tail);
 
-    let mut escapes = EscapeTracker::default();
+    let mut tracker = EscapeTracker::default();
     let mut earlier_backslashes = 0;
     for index in 0..=blocks.len() {
         let block = u8x64::from_slice(simd, blocks.get(index).unwrap_or(&last));
         let backslashes = block.simd_eq(b'\\').to_bitmask();
-        let quotes = block.simd_eq(b'"').to_bitmask() & !escapes.escaped(backslashes);
+        let quotes = block.simd_eq(b'"').to_bitmask() & !tracker.escaped(backslashes);
         let stops = quotes | block.simd_lt(b' ').to_bitmask();
         if stops != 0 {
             let before_stop = (stops - 1) & !stops;
@@ -181,6 +182,9 @@ impl EscapeTracker {
 }
 
 /// Appends `spelling` to `out` with its escapes decoded, or returns the place of an invalid one.
+///
+/// A block with only the common escapes is decoded without a branch: each letter is replaced by its
+/// meaning, and the backslashes are squeezed out.
 #[expect(
     clippy::inline_always,
     reason = "it must be compiled into each of the dispatched variants"
@@ -191,32 +195,59 @@ fn unescape<S: Simd>(
     spelling: &[u8],
     out: &mut Vec<u8>,
 ) -> std::result::Result<(), usize> {
+    let mut tracker = EscapeTracker::default();
     let mut at = 0;
-    while at < spelling.len() {
-        let rest = &spelling[at..];
-        if let Some(block) = rest.first_chunk::<LANES>() {
-            let run = u8x64::from_slice(simd, block).simd_eq(b'\\').to_bitmask().trailing_zeros()
-                as usize;
-            // A copy of fixed size, cut back, is quicker than a copy of the right size.
-            let length = out.len() + run;
-            out.extend_from_slice(block);
-            out.truncate(length);
-            at += run;
+    while let Some(block) = spelling[at..].first_chunk::<LANES>() {
+        // Where to resume one at a time: the backslash of an escape may end the block before.
+        let resume = at - usize::from(tracker.carry != 0);
+        let block = u8x64::from_slice(simd, block);
+        let backslashes = block.simd_eq(b'\\').to_bitmask();
+        let escaped = tracker.escaped(backslashes);
+
+        let mut known = backslashes | block.simd_eq(b'"').to_bitmask();
+        let mut decoded = block;
+        for (letter, meaning) in [(b'n', b'\n'), (b't', b'\t'), (b'r', b'\r')] {
+            let places = block.simd_eq(letter).to_bitmask() & escaped;
+            decoded =
+                mask8x64::from_bitmask(simd, places).select(u8x64::splat(simd, meaning), decoded);
+            known |= places;
+        }
+        if escaped & !known != 0 {
+            at = unescape_one_by_one(spelling, resume..at + LANES, out)?;
+            tracker = EscapeTracker::default();
+            continue;
+        }
+        // A copy of fixed size, cut back, is quicker than a copy of the right size.
+        let kept = !backslashes | escaped;
+        let length = out.len() + kept.count_ones() as usize;
+        out.extend_from_slice(decoded.compress(mask8x64::from_bitmask(simd, kept)).as_slice());
+        out.truncate(length);
+        at += LANES;
+    }
+    unescape_one_by_one(spelling, at - usize::from(tracker.carry != 0)..spelling.len(), out)
+        .map(drop)
+}
+
+/// Decodes all that starts in `range`, and returns where that ends.
+fn unescape_one_by_one(
+    spelling: &[u8],
+    range: Range<usize>,
+    out: &mut Vec<u8>,
+) -> std::result::Result<usize, usize> {
+    let mut at = range.start;
+    while at < range.end {
+        if spelling[at] == b'\\' {
+            let (character, length) = escape(&spelling[at..]).ok_or(at)?;
+            out.extend(character.encode_utf8(&mut [0; 4]).bytes());
+            at += length;
         } else {
-            let run = rest.iter().position(|&byte| byte == b'\\').unwrap_or(rest.len());
+            let rest = &spelling[at..range.end];
+            let run = memchr::memchr(b'\\', rest).unwrap_or(rest.len());
             out.extend_from_slice(&rest[..run]);
             at += run;
         }
-        while spelling.get(at) == Some(&b'\\') {
-            let (character, length) = escape(&spelling[at..]).ok_or(at)?;
-            match u8::try_from(character) {
-                Ok(byte) if byte.is_ascii() => out.push(byte),
-                _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
-            }
-            at += length;
-        }
     }
-    Ok(())
+    Ok(at)
 }
 
 /// The character of the escape that `bytes` starts with, and the escape's length.
@@ -277,6 +308,11 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn agrees_with_serde_json_on_common_escapes(spelling in r#"([ntr]|\\["\\ntr]){0,200}"#) {
+            prop_assert_eq!(decode(&spelling), serde_json::from_str::<String>(&format!("\"{spelling}\"")).ok());
+        }
 
         #[test]
         fn agrees_with_serde_json(

@@ -1,6 +1,7 @@
 use warmlane_types::{DeltaKind, Deltas, Usage};
 
 use super::Progress;
+use super::pattern::Hole;
 use crate::json::{Reader, Result, Text};
 
 /// Choices and tool calls with an index from here on are not read.
@@ -11,6 +12,10 @@ const MAX_INDEX: u32 = 4096;
 pub(super) struct Findings {
     deltas: Deltas,
     scratch: Vec<u8>,
+    /// Where the latest delta was spelt.
+    latest: Option<Hole>,
+    /// The deltas of the event being read.
+    spelt: usize,
     choices: Vec<ChoiceState>,
     expected_choices: usize,
     open_choices: usize,
@@ -50,6 +55,13 @@ impl Findings {
         self.deltas.clear();
     }
 
+    /// Has `read` read one event, and returns where its delta was spelt if it had exactly one.
+    pub(super) fn watch(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Option<Hole> {
+        (self.spelt, self.latest) = (0, None);
+        read(self).ok()?;
+        self.latest.take().filter(|_| self.spelt == 1)
+    }
+
     /// Adds a delta, if there is text for it.
     #[inline]
     pub(super) fn emit(
@@ -59,6 +71,9 @@ impl Findings {
         text: Option<Text<'_>>,
     ) -> Result<()> {
         let Some(text) = text else { return Ok(()) };
+        if !text.is_empty() {
+            self.latest = Some(Hole::new(text, choice, kind));
+        }
         let mut scratch = std::mem::take(&mut self.scratch);
         self.emit_decoded(choice, kind, text.decoded_in(&mut scratch)?);
         self.scratch = scratch;
@@ -66,6 +81,7 @@ impl Findings {
     }
 
     pub(super) fn emit_decoded(&mut self, choice: u32, kind: DeltaKind, text: &[u8]) {
+        self.spelt += usize::from(!text.is_empty());
         let is_beyond_limit = matches!(
             kind,
             DeltaKind::ToolName(MAX_INDEX..) | DeltaKind::ToolArguments(MAX_INDEX..)
@@ -82,7 +98,10 @@ impl Findings {
             self.open_choices -= 1;
             self.finished_choices += 1;
         }
-        self.deltas.push(choice, kind, &String::from_utf8_lossy(text));
+        match str::from_utf8(text) {
+            Ok(text) => self.deltas.push(choice, kind, text),
+            Err(_) => self.deltas.push(choice, kind, &String::from_utf8_lossy(text)),
+        }
     }
 
     /// Notes that `choice` has begun, and returns whether it can take more.

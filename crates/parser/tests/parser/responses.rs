@@ -174,6 +174,31 @@ fn large_embeddings_give_their_usage() {
 proptest! {
     #![proptest_config(seeded())]
 
+    /// Trailing spaces, which mean nothing, make every event unlike the one before.
+    #[test]
+    fn events_that_repeat_read_as_those_that_do_not(
+        events in prop::collection::vec(
+            (
+                prop::sample::select(&[
+                    r#"{"choices":[{"delta":{"content":"@"}}]}"#,
+                    r#"{"choices":[{"delta":{"content":"@"},"index":1}]}"#,
+                    r#"{"choices":[{"delta":{"reasoning":"r","reasoning_content":"@"}}]}"#,
+                    r#"{"choices":[{"delta":{"reasoning":"@","content":"c"}}]}"#,
+                    r#"{"choices":[{"delta":{"tool_calls":[{"function":{"arguments":"@"}}]}}]}"#,
+                ][..]),
+                prop::collection::vec(prop::sample::select(&["", "a", r"\n", r"\", r"\q", r#"","content":"b"#][..]), 1..5),
+            ),
+            1..6,
+        ),
+    ) {
+        let events = events.iter().flat_map(|(event, tokens)| tokens.iter().map(|token| event.replace('@', token)));
+        let stream = |gap: usize| {
+            let framed = events.clone().enumerate().map(|(at, event)| format!("data: {event}{}\n\n", " ".repeat(at * gap)));
+            read(Api::Chat, &framed.collect::<Vec<_>>().concat()).answer
+        };
+        prop_assert_eq!(stream(0), stream(1));
+    }
+
     #[test]
     fn cuts_change_nothing_even_in_a_damaged_body(
         (_, api, mut body) in prop::sample::select(captures()),
