@@ -1,6 +1,6 @@
 use std::num::NonZeroUsize;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The version of the hashes. It rises with any change to them or to the canonical form of prompts.
 const FORMAT_VERSION: u64 = 1;
@@ -96,7 +96,11 @@ impl Chain {
 /// Hashes the content apart from its predecessor, so that the processor can overlap blocks.
 #[inline]
 fn link(previous: u64, content: &[u8]) -> u64 {
-    xxh3_64_with_seed(&previous.to_le_bytes(), xxh3_64(content))
+    // XXH3 has a much quicker path for inputs up to this size.
+    const STRIPE_BYTES: usize = 128;
+    let content =
+        content.chunks(STRIPE_BYTES).fold(0, |hash, stripe| xxh3_64_with_seed(stripe, hash));
+    xxh3_64_with_seed(&previous.to_le_bytes(), content)
 }
 
 #[cfg(test)]
