@@ -10,9 +10,21 @@ use tonic::transport::server::TcpIncoming;
 /// That ends its streams, and so its requests.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
+/// What one stream may have sent and unread, which is room for most prompts at once.
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+
+/// Far more than one stream's, so that streams held up by slow clients do not stall the others.
+const CONNECTION_WINDOW_BYTES: u32 = 256 << 20;
+
+/// A message that comes in one frame is read without a copy.
+const MAX_FRAME_BYTES: u32 = 256 << 10;
+
 /// A plaintext server to add an [`ExtProc`](crate::ExtProc) to.
 pub fn transport() -> Server {
     Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(MAX_FRAME_BYTES)
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
         // One connection carries every request of an Envoy worker. A burst of clients that leave
