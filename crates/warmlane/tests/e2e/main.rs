@@ -1,0 +1,17 @@
+//! The real binary, seen from outside: through a real Envoy, through its own HTTP listener, and
+//! over ext_proc.
+
+#![cfg(test)]
+#![expect(clippy::disallowed_methods, reason = "these tests run real processes and sockets")]
+
+mod affinity;
+mod bad_input;
+mod custom_plugins;
+mod demo;
+mod endings;
+mod envoy_modes;
+mod forwarding;
+mod pool;
+mod ports;
+mod protocol;
+mod support;

@@ -1,0 +1,13 @@
+//! What the tests share. Every socket is on loopback, and every wait has a bound.
+
+pub(crate) mod body;
+pub(crate) mod chat;
+pub(crate) mod client;
+pub(crate) mod envoy;
+pub(crate) mod ext_proc;
+pub(crate) mod front;
+pub(crate) mod metrics;
+pub(crate) mod pods;
+pub(crate) mod process;
+pub(crate) mod wait;
+pub(crate) mod warmlane;

@@ -1,0 +1,68 @@
+//! A real Envoy, with the configuration that the project ships.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use super::client::{self, get};
+use super::process::Process;
+use super::wait::eventually;
+
+const CONFIG: &str = include_str!("../../envoy.yaml");
+
+/// The admin port is the only way to learn which port the listener was given.
+const ADMIN: &str = "\nadmin: {address: {socket_address: {address: 127.0.0.1, port_value: 0}}}\n";
+
+pub(crate) struct Envoy {
+    pub(crate) address: SocketAddr,
+    _process: Process,
+}
+
+impl Envoy {
+    /// Starts one that asks the Warmlane at `picker`. Each of `edits` replaces text that the
+    /// configuration has exactly once.
+    pub(crate) async fn start(picker: SocketAddr, edits: &[(&str, &str)]) -> Self {
+        let picker_port = format!("port_value: {}", picker.port());
+        let ports = [("port_value: 8081", "port_value: 0"), ("port_value: 9002", &picker_port)];
+        let config = ports.iter().chain(edits).fold(CONFIG.to_owned(), |config, (old, new)| {
+            assert_eq!(config.matches(old).count(), 1, "{old:?} in Envoy's configuration");
+            config.replace(old, new)
+        });
+        let admin_file = tempfile::NamedTempFile::new().unwrap();
+        let mut command = Command::new(program().unwrap());
+        command.args(["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]);
+        command.arg("--admin-address-path").arg(admin_file.path());
+        command.arg("--config-yaml").arg(config + ADMIN);
+        let process = Process::spawn(command);
+
+        let address = eventually("Envoy to listen", async || {
+            assert!(!process.has_ended(), "Envoy did not start");
+            let admin = fs::read_to_string(admin_file.path()).ok()?.parse().ok()?;
+            let listeners = client::fetch(admin, get("/listeners")).await.text().await;
+            listeners.trim().strip_prefix("inference::")?.parse().ok()
+        });
+        Self { address: address.await, _process: process }
+    }
+
+    /// Whether the calling test must be skipped for lack of an Envoy. In CI it fails instead.
+    pub(crate) fn is_missing() -> bool {
+        if program().is_some() {
+            return false;
+        }
+        let cause = "it needs Envoy, on PATH or in WARMLANE_ENVOY; `cargo xtask test` fetches one";
+        assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "{cause}");
+        let notice = format!("SKIPPED {}: {cause}\n", thread::current().name().unwrap_or("a test"));
+        // The test harness would capture `eprintln!`, and hide it when the test passes.
+        io::stderr().write_all(notice.as_bytes()).unwrap();
+        true
+    }
+}
+
+fn program() -> Option<PathBuf> {
+    env::var_os("WARMLANE_ENVOY").map(PathBuf::from).or_else(|| {
+        let path = env::var_os("PATH")?;
+        env::split_paths(&path).map(|folder| folder.join("envoy")).find(|file| file.is_file())
+    })
+}

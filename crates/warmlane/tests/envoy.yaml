@@ -1,0 +1,1 @@
+../../../configs/envoy/envoy.yaml
