@@ -29,9 +29,10 @@ pub(crate) fn transport(flags: &ServerFlags) -> anyhow::Result<Server> {
 }
 
 fn self_signed_identity() -> anyhow::Result<Identity> {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])
-        .context("cannot make a certificate")?;
-    Ok(Identity::from_pem(made.cert.pem(), made.signing_key.serialize_pem()))
+    // Envoy refuses a server's key on any other curve unless it is told otherwise.
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let certificate = rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?;
+    Ok(Identity::from_pem(certificate.pem(), key.serialize_pem()))
 }
 
 fn stored_identity(folder: &Path) -> anyhow::Result<Identity> {
