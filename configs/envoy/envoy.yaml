@@ -21,6 +21,8 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: inference
+                # Envoy makes the request id that Warmlane and the pod log. This gives it to the client too.
+                always_set_request_id_in_response: true
                 # An answer that is not streamed is silent until it is whole. The default allows five minutes.
                 stream_idle_timeout: 3600s
                 route_config:
