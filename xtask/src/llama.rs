@@ -33,7 +33,7 @@ impl Llama {
         let python = tools::python()?;
         let model = self.model.map_or_else(|| tools::model(&python), Ok)?;
         let warmlane =
-            workspace::build_warmlane(if self.release { Build::Release } else { Build::Debug })?;
+            workspace::build("warmlane", if self.release { Build::Release } else { Build::Debug })?;
 
         let logs = workspace::target()?.join("llama-logs");
         fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;

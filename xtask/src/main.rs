@@ -5,6 +5,7 @@
     reason = "automation works on real files, processes and time"
 )]
 
+mod bench;
 mod codegen;
 mod envoy;
 mod llama;
@@ -29,6 +30,8 @@ enum Task {
     Run(run::Run),
     /// Run every test, those through a real Envoy included
     Test(test::Test),
+    /// Measure the release binary beside an echo server
+    Bench(bench::Bench),
     /// Generate the Rust code for proto/
     Codegen(codegen::Codegen),
     /// Check, on real llama.cpp servers, that a second turn finds its first answer cached
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Run(task) => task.run(),
         Task::Test(task) => task.run(),
+        Task::Bench(task) => task.run(),
         Task::Codegen(task) => task.run(),
         Task::Llama(task) => task.run(),
     };

@@ -37,7 +37,7 @@ impl Run {
             return run_behind_envoy(&plan);
         }
         process::hand_over(
-            Command::new(workspace::build_warmlane(Build::Release)?).args(plan.arguments()),
+            Command::new(workspace::build("warmlane", Build::Release)?).args(plan.arguments()),
         )
     }
 }
@@ -45,7 +45,7 @@ impl Run {
 fn run_behind_envoy(plan: &Plan) -> Result<ExitCode> {
     // A missing tool should not wait for the build to be reported.
     let envoy = tools::envoy()?;
-    let warmlane = workspace::build_warmlane(Build::Release)?;
+    let warmlane = workspace::build("warmlane", Build::Release)?;
     let ports = choose_ports(plan)?;
 
     let mut supervisor = Supervisor::new()?;

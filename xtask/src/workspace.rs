@@ -48,18 +48,20 @@ pub(crate) enum Build {
     Release,
 }
 
-/// Builds the `warmlane` program and returns its path.
-pub(crate) fn build_warmlane(build: Build) -> Result<PathBuf> {
+/// Builds the `program` of the package with that name, and returns its path.
+pub(crate) fn build(program: &str, build: Build) -> Result<PathBuf> {
     let (profile, folder) = match build {
         Build::Debug => ("dev", "debug"),
         Build::Release => ("release", "release"),
     };
     process::run(cargo("build").args([
-        "--package=warmlane",
-        "--bin=warmlane",
+        "--package",
+        program,
+        "--bin",
+        program,
         "--profile",
         profile,
     ]))
-    .context("cannot build Warmlane")?;
-    Ok(target()?.join(folder).join("warmlane").with_extension(env::consts::EXE_EXTENSION))
+    .with_context(|| format!("cannot build {program}"))?;
+    Ok(target()?.join(folder).join(program).with_extension(env::consts::EXE_EXTENSION))
 }

@@ -1,0 +1,125 @@
+//! Measures Warmlane beside baselines that run in the same minute. `cargo xtask bench` builds and runs it.
+//!
+//! It reads `/proc`, and so needs Linux.
+
+#![expect(clippy::disallowed_methods, reason = "a benchmark has real sockets and keeps real time")]
+
+mod echo;
+mod envoy_player;
+mod http_client;
+mod load;
+mod micro;
+mod pods;
+mod process;
+mod scenarios;
+mod servers;
+mod table;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Measures Warmlane beside baselines, and prints Markdown tables
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// Runs only these parts
+    #[arg(long, value_delimiter = ',', value_name = "PART,...")]
+    only: Vec<Part>,
+    /// Also measures the plaintext ext_proc server at this address, on the three shapes
+    #[arg(long, requires = "pid", value_name = "ADDR")]
+    target: Option<SocketAddr>,
+    /// The process of --target, whose CPU time and memory are read
+    #[arg(long, requires = "target")]
+    pid: Option<u32>,
+    /// Also compares the HTTP listener with smg, which `cargo xtask bench` fetches if need be
+    #[arg(long, value_name = "PROGRAM", num_args = 0..=1, require_equals = true, default_missing_value = "smg")]
+    smg: Option<PathBuf>,
+    /// How many turns each server gets. A figure is the median of its turns
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// The length of a turn, in seconds
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=600))]
+    seconds: u64,
+    /// Lets the servers and the load use every core. Otherwise they share one
+    #[arg(long)]
+    unpinned: bool,
+    #[arg(long, hide = true, default_value = "warmlane")]
+    warmlane: PathBuf,
+    #[arg(long, hide = true, default_value = "envoy")]
+    envoy: PathBuf,
+    /// Makes this process the echo server
+    #[arg(long, hide = true)]
+    echo_on: Option<SocketAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// CPU, latency and memory beside an echo server, playing Envoy over gRPC
+    Shapes,
+    /// The same through a real Envoy
+    Envoy,
+    /// The cost and the rate of scraping 100 pods
+    Scraping,
+    /// Memory with thousands of open streams, and under endless unique prompts
+    Memory,
+    /// The time of a pick, and how the director scales
+    Director,
+    /// The request scan, the SSE decoder and the index
+    Micro,
+    /// The HTTP listener beside smg; it runs with --smg
+    Listener,
+}
+
+impl Options {
+    fn turn(&self) -> Duration {
+        Duration::from_secs(self.seconds)
+    }
+
+    fn runs(&self, part: Part) -> bool {
+        match (self.only.as_slice(), part) {
+            ([], Part::Listener) => self.smg.is_some(),
+            ([], _) => self.target.is_none() || part == Part::Shapes,
+            (only, _) => only.contains(&part),
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(address) = options.echo_on {
+        return echo::serve(address);
+    }
+    println!("{}", process::describe_machine()?);
+    if options.runs(Part::Director) {
+        scenarios::director::run(&options)?;
+    }
+    if options.runs(Part::Micro) {
+        micro::run();
+    }
+    let launcher = servers::Launcher::new(&options)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        if options.runs(Part::Shapes) {
+            scenarios::shapes::run(&options, &launcher).await?;
+        }
+        if options.runs(Part::Envoy) {
+            scenarios::proxies::through_envoy(&options, &launcher).await?;
+        }
+        if options.runs(Part::Listener) {
+            scenarios::proxies::beside_smg(&options, &launcher).await?;
+        }
+        if options.runs(Part::Scraping) {
+            scenarios::scraping::run(&options, &launcher).await?;
+        }
+        if options.runs(Part::Memory) {
+            scenarios::memory::run(&launcher).await?;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,106 @@
+//! Model servers that cost next to nothing: they replay one answer and one metrics page.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+/// Long enough that each event is a write, a packet and a read of its own, as a real engine's is.
+const EVENT_GAP: Duration = Duration::from_millis(1);
+
+const MODELS: &str =
+    r#"{"object":"list","data":[{"id":"bench","object":"model","owned_by":"vllm"}]}"#;
+
+/// Pods on loopback, which stop when this is dropped.
+pub(crate) struct Pods {
+    pods: Vec<Arc<Pod>>,
+    _tasks: JoinSet<()>,
+}
+
+struct Pod {
+    address: SocketAddr,
+    metrics_page: &'static str,
+    events: Vec<Bytes>,
+    scrapes: Mutex<Vec<Instant>>,
+}
+
+impl Pods {
+    pub(crate) async fn start(
+        count: usize,
+        metrics_page: &'static str,
+        events: &[Bytes],
+    ) -> Result<Self> {
+        let (mut pods, mut tasks) = (Vec::new(), JoinSet::new());
+        for _ in 0..count {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+            let (address, events) = (listener.local_addr()?, events.to_vec());
+            let pod = Arc::new(Pod { address, metrics_page, events, scrapes: Mutex::default() });
+            tasks.spawn(serve(listener, pod.clone()));
+            pods.push(pod);
+        }
+        Ok(Self { pods, _tasks: tasks })
+    }
+
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.pods.iter().map(|pod| pod.address)
+    }
+
+    /// When each pod was scraped since the last call.
+    pub(crate) fn take_scrapes(&self) -> Vec<Vec<Instant>> {
+        self.pods.iter().map(|pod| std::mem::take(&mut *pod.scrapes.lock())).collect()
+    }
+}
+
+async fn serve(listener: TcpListener, pod: Arc<Pod>) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
+        let pod = pod.clone();
+        let _ = stream.set_nodelay(true);
+        let service = service_fn(move |request| respond(pod.clone(), request));
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+async fn respond(
+    pod: Arc<Pod>,
+    request: Request<Incoming>,
+) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>> {
+    let (head, mut body) = request.into_parts();
+    while body.frame().await.transpose()?.is_some() {}
+    let text = |text: &'static str| Full::from(text).boxed_unsync();
+    let response = Response::builder();
+    Ok(match head.uri.path() {
+        "/metrics" => {
+            pod.scrapes.lock().push(Instant::now());
+            response.body(text(pod.metrics_page))
+        }
+        "/health" => response.body(text("")),
+        "/v1/models" => response.header(CONTENT_TYPE, "application/json").body(text(MODELS)),
+        "/v1/chat/completions" => {
+            let events = stream::iter(pod.events.clone()).then(|event| async {
+                tokio::time::sleep(EVENT_GAP).await;
+                Ok(Frame::data(event))
+            });
+            response
+                .header(CONTENT_TYPE, "text/event-stream")
+                .body(StreamBody::new(events).boxed_unsync())
+        }
+        _ => response.status(StatusCode::NOT_FOUND).body(text("")),
+    }?)
+}

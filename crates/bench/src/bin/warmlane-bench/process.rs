@@ -1,0 +1,81 @@
+//! What Linux says of a process.
+
+use std::process::Child;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+
+/// A process that is measured. One that the benchmark started ends when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Process {
+    id: u32,
+    child: Option<Child>,
+}
+
+impl Process {
+    pub(crate) fn foreign(id: u32) -> Self {
+        Self { id, child: None }
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
+    }
+
+    /// The time that all its threads have run, in user and kernel mode.
+    pub(crate) fn cpu_time(&self) -> Result<Duration> {
+        let stat = self.read("stat")?;
+        // The program's name comes before these fields, and may hold anything.
+        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        let ticks: u64 = times.map(str::parse::<u64>).sum::<Result<_, _>>()?;
+        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    }
+
+    pub(crate) fn resident_bytes(&self) -> Result<u64> {
+        self.memory("VmRSS")
+    }
+
+    pub(crate) fn peak_bytes(&self) -> Result<u64> {
+        self.memory("VmHWM")
+    }
+
+    fn memory(&self, name: &str) -> Result<u64> {
+        let status = self.read("status")?;
+        Ok(field(&status, name)?.trim_end_matches(" kB").parse::<u64>()? * 1024)
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        let path = format!("/proc/{}/{file}", self.id);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))
+    }
+}
+
+impl From<Child> for Process {
+    fn from(child: Child) -> Self {
+        Self { id: child.id(), child: Some(child) }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            // These fail only if it has ended already.
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+pub(crate) fn describe_machine() -> Result<String> {
+    let processors = fs::read_to_string("/proc/cpuinfo").context("the benchmark needs Linux")?;
+    let model = field(&processors, "model name").unwrap_or(std::env::consts::ARCH);
+    Ok(format!("{model}, {} cores", thread::available_parallelism()?))
+}
+
+fn field<'a>(text: &'a str, name: &str) -> Result<&'a str> {
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    fields
+        .find(|(key, _)| key.trim() == name)
+        .map(|(_, value)| value.trim())
+        .with_context(|| format!("no {name}"))
+}

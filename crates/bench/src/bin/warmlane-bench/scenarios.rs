@@ -1,0 +1,7 @@
+//! Each module measures one thing and prints its table.
+
+pub(crate) mod director;
+pub(crate) mod memory;
+pub(crate) mod proxies;
+pub(crate) mod scraping;
+pub(crate) mod shapes;

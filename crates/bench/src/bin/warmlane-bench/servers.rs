@@ -1,0 +1,136 @@
+//! Starts the servers that are compared.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use tokio::net::TcpStream;
+
+use crate::Options;
+use crate::pods::Pods;
+use crate::process::Process;
+
+const ENVOY_CONFIG: &str = include_str!("../../../configs/envoy/envoy.yaml");
+const START_LIMIT: Duration = Duration::from_mins(1);
+
+/// A running server.
+pub(crate) struct Server {
+    pub(crate) name: String,
+    pub(crate) address: SocketAddr,
+    pub(crate) process: Process,
+}
+
+/// Which of Warmlane's ports takes the load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Front {
+    ExtProc,
+    Http,
+}
+
+/// Starts servers on the core that the load runs on.
+pub(crate) struct Launcher<'a> {
+    options: &'a Options,
+}
+
+impl<'a> Launcher<'a> {
+    /// Confines this thread to one core, and with it every process that it starts.
+    ///
+    /// Taking turns on a core, client and server each handle many messages for each system call. That
+    /// is the echo at its cheapest, and so the hardest comparison.
+    pub(crate) fn new(options: &'a Options) -> Result<Self> {
+        if !options.unpinned {
+            let mut core = CpuSet::new();
+            core.set(sched_getcpu());
+            sched_setaffinity(None, &core)?;
+        }
+        Ok(Self { options })
+    }
+
+    pub(crate) async fn echo(&self) -> Result<Server> {
+        let address = free_address()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        start("echo", command.arg(format!("--echo-on={address}")), address).await
+    }
+
+    pub(crate) async fn warmlane(
+        &self,
+        (name, profile): (&str, &str),
+        pods: &Pods,
+        front: Front,
+    ) -> Result<Server> {
+        let address = free_address()?;
+        let endpoints: Vec<String> = pods.addresses().map(|address| address.to_string()).collect();
+        let mut command = Command::new(&self.options.warmlane);
+        command.args([
+            "--bind=127.0.0.1",
+            "--grpc-port=0",
+            "--grpc-health-port=0",
+            "--metrics-port=0",
+            "-v=0",
+        ]);
+        command.args([
+            "--secure-serving=false",
+            "--config-text",
+            profile,
+            "--endpoints",
+            &endpoints.join(","),
+        ]);
+        command.arg(format!(
+            "--{}-port={}",
+            if front == Front::Http { "http" } else { "grpc" },
+            address.port()
+        ));
+        start(name, &mut command, address).await
+    }
+
+    /// An Envoy that asks `picker`.
+    pub(crate) async fn envoy(&self, picker: &Server) -> Result<Server> {
+        let address = free_address()?;
+        let config = ENVOY_CONFIG
+            .replace("port_value: 8081", &format!("port_value: {}", address.port()))
+            .replace("port_value: 9002", &format!("port_value: {}", picker.address.port()));
+        let mut command = Command::new(&self.options.envoy);
+        command.args([
+            "--concurrency",
+            "1",
+            "--disable-hot-restart",
+            "--log-level",
+            "error",
+            "--config-yaml",
+            &config,
+        ]);
+        start("Envoy", &mut command, address).await
+    }
+
+    pub(crate) async fn smg(&self, pods: &Pods) -> Result<Server> {
+        let (address, metrics) = (free_address()?, free_address()?);
+        let mut command = Command::new(self.options.smg.as_ref().context("this part needs --smg")?);
+        command.args(["launch", "--backend=vllm", "--policy=cache_aware", "--log-level=error"]);
+        command.args(["--host=127.0.0.1", "--prometheus-host=127.0.0.1"]);
+        command.args([
+            format!("--port={}", address.port()),
+            format!("--prometheus-port={}", metrics.port()),
+        ]);
+        command
+            .arg("--worker-urls")
+            .args(pods.addresses().map(|address| format!("http://{address}")));
+        start("smg", &mut command, address).await
+    }
+}
+
+async fn start(name: &str, command: &mut Command, address: SocketAddr) -> Result<Server> {
+    let child =
+        command.stdout(Stdio::null()).spawn().with_context(|| format!("cannot start {name}"))?;
+    let (mut process, start) = (Process::from(child), Instant::now());
+    while TcpStream::connect(address).await.is_err() {
+        ensure!(!process.has_ended() && start.elapsed() < START_LIMIT, "{name} did not start");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(Server { name: name.to_owned(), address, process })
+}
+
+fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+}

@@ -1,0 +1,7 @@
+//! The traffic that the benchmarks play, and a director to play it through without a transport.
+
+mod rig;
+mod workload;
+
+pub use rig::{PROFILES, Rig};
+pub use workload::{SHORT_METRICS_PAGE, Shape, Workload};

@@ -1,0 +1,96 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use tokio::runtime::{self, Runtime};
+use warmlane_director::{Director, Flight, Limits, Refusal};
+use warmlane_plugin::{DataSource, Endpoint, EndpointId, Error, Headers, Labels, async_trait};
+use warmlane_pool::{Pool, PoolSettings};
+use {
+    warmlane_load as _, warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _,
+    warmlane_scraping as _,
+};
+
+use crate::SHORT_METRICS_PAGE;
+
+/// The name and the text of each profile that is measured.
+pub const PROFILES: [(&str, &str); 2] = [
+    ("default", include_str!("../configs/profiles/default.yaml")),
+    ("upstream-default", include_str!("../configs/profiles/upstream-default.yaml")),
+];
+
+/// The real director and plugins over pods that have been scraped and then stand still.
+#[derive(Debug)]
+pub struct Rig {
+    director: Director,
+    _runtime: Runtime,
+}
+
+struct FixedPage;
+
+#[async_trait]
+impl DataSource for FixedPage {
+    async fn fetch(&self, _: &Endpoint) -> Result<Bytes, Error> {
+        Ok(Bytes::from_static(SHORT_METRICS_PAGE.as_bytes()))
+    }
+}
+
+impl Rig {
+    /// A director that runs `profile` over this many `pods`.
+    pub fn new(profile: &str, pods: u16) -> Result<Self> {
+        let runtime = runtime::Builder::new_current_thread().enable_time().build()?;
+        let director = runtime.block_on(async {
+            let host = warmlane_system::host();
+            let mut pipeline =
+                warmlane_config::load("profile", profile.as_bytes(), &host)?.pipeline;
+            for source in &mut pipeline.data_layer.sources {
+                source.source.plugin = Arc::new(FixedPage);
+            }
+            let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
+            pool.set_endpoints((1..=pods).map(|port| {
+                Endpoint::new(
+                    EndpointId::new("bench", port.to_string()),
+                    ([127, 0, 0, 1], port).into(),
+                    Labels::new(),
+                )
+            }));
+            while pool.snapshot().iter().any(|member| member.candidate(0).waiting().is_none()) {
+                host.sleep(Duration::from_millis(1)).await;
+            }
+            anyhow::Ok(Director::new(&host, pipeline, pool, Limits::default()))
+        })?;
+        Ok(Self { director, _runtime: runtime })
+    }
+
+    /// Takes a chat request from its headers to its dispatch, on the pod `only` if that is given.
+    pub fn route(&self, body: Bytes, only: Option<u16>) -> Result<Flight> {
+        let headers =
+            Headers::from_iter([("content-type", "application/json"), ("x-request-id", "bench")]);
+        let mut intake = self.director.begin("/v1/chat/completions".to_owned(), headers);
+        let subset = only.map(|port| [format!("127.0.0.1:{port}").as_str()].into_iter().collect());
+        let refused =
+            |refusal: Refusal| anyhow!("refused: {}", String::from_utf8_lossy(&refusal.body));
+        intake.push(body).map_err(refused)?;
+        Ok(intake
+            .route(subset)
+            .now_or_never()
+            .context("a producer waited")?
+            .map_err(refused)?
+            .flight)
+    }
+
+    /// Shows `flight` the headers of a stream.
+    pub fn open_stream(flight: &mut Flight) {
+        flight.on_headers(200, Headers::from_iter([("content-type", "text/event-stream")]), None);
+    }
+
+    /// Streams `events` to `flight`, and ends it.
+    pub fn answer(mut flight: Flight, events: &[Bytes]) {
+        Self::open_stream(&mut flight);
+        for (number, event) in (1..).zip(events) {
+            flight.on_chunk(event, number == events.len());
+        }
+    }
+}
