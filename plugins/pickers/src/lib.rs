@@ -2,5 +2,6 @@
 
 mod max_score_picker;
 mod random_picker;
+mod round_robin_picker;
 mod shortlist;
 mod weighted_random_picker;

@@ -1,0 +1,51 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use warmlane_plugin::{Candidate, Error, InferenceRequest, Picker, Plugin, Setup, register};
+
+use crate::shortlist::{Config, Shortlist};
+
+register!("round-robin-picker", RoundRobinPicker: Picker);
+
+/// Picks each candidate in turn, whatever the scores.
+struct RoundRobinPicker {
+    shortlist: Shortlist,
+    picks: AtomicUsize,
+}
+
+impl Plugin for RoundRobinPicker {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(Self { shortlist: Shortlist::new(&config, setup), picks: AtomicUsize::new(0) })
+    }
+}
+
+impl Picker for RoundRobinPicker {
+    fn pick(&self, _: &InferenceRequest, candidates: &[Candidate<'_>], _: &[f64]) -> Vec<usize> {
+        let count = candidates.len();
+        let mut turns_to_wait: Vec<f64> = (0..count).map(|turns| turns as f64).collect();
+        turns_to_wait.rotate_right(self.picks.fetch_add(1, Ordering::Relaxed) % count);
+        self.shortlist.pick(&turns_to_wait, |turns, _| -turns)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warmlane_testkit::{Harness, request};
+
+    const TYPE: &str = "round-robin-picker";
+
+    #[test]
+    fn takes_turns_whatever_the_scores() {
+        let picker = Harness::new(TYPE, "");
+        let picks = [(); 7].map(|()| picker.pick(&request(), &[0.0, 9.0, 1.0]));
+        assert_eq!(picks.concat(), [0, 1, 2, 0, 1, 2, 0]);
+    }
+
+    #[test]
+    fn the_fallbacks_are_the_next_in_turn() {
+        let picker = Harness::new(TYPE, "maxNumOfEndpoints: 2");
+        let picks = [(); 3].map(|()| picker.pick(&request(), &[0.0; 3]));
+        assert_eq!(picks, [[0, 1], [1, 2], [2, 0]]);
+    }
+}
