@@ -42,6 +42,9 @@ pub(crate) const POD_HEADER: &str = "x-sim-pod";
 /// about 150 to 250 tokens, and depends only on the seed and the prompt. Given tools, it calls the
 /// first, unless `tool_choice` is `none` or the last message is a tool's result.
 ///
+/// A load test can set the length, up to 65,536 tokens: the answer is then ASCII words, and stops at
+/// `min_tokens`, or with `ignore_eos` at `max_tokens`.
+///
 /// A request may have up to 128 MiB, one prompt and 128 choices.
 ///
 /// ```

@@ -41,6 +41,11 @@ impl Answer {
     }
 
     fn write(request: &Request, rng: &mut fastrand::Rng) -> Self {
+        if let Some(tokens) = request.exact_tokens {
+            let text = prose::write_ascii(rng, tokens * tokens::TOKEN_BYTES);
+            let finish_reason = if tokens == request.max_tokens { "length" } else { "stop" };
+            return Self { call: None, text, tokens, finish_reason };
+        }
         let min_bytes = rng.usize(600..860);
         let words = prose::write(rng, min_bytes);
         let (call, mut text, ending) = match (&request.tool, request.api) {
@@ -130,6 +135,41 @@ mod tests {
                 assert_eq!(capped.tokens, whole.tokens.min(cap));
                 assert_eq!(capped.finish_reason == "length", cap < whole.tokens);
             }
+        }
+    }
+
+    fn completion(mut body: Value) -> Result<Answer, String> {
+        body["prompt"] = "Hello".into();
+        let request = Request::parse(Api::Completions, body.to_string().as_bytes(), "sim");
+        Ok(Answer::write_all(&request.map_err(|error| error.to_string())?, 0).remove(0))
+    }
+
+    #[test]
+    fn a_request_can_set_the_length() {
+        for (body, tokens, finish_reason) in [
+            (json!({"min_tokens": 1}), 1, "stop"),
+            (json!({"min_tokens": 900, "max_tokens": 901}), 900, "stop"),
+            (json!({"min_tokens": 900, "max_tokens": 900}), 900, "length"),
+            (json!({"min_tokens": 5, "max_tokens": 900, "ignore_eos": true}), 900, "length"),
+        ] {
+            let answer = completion(body).unwrap();
+            assert_eq!((answer.tokens, answer.finish_reason), (tokens, finish_reason));
+            assert_eq!((shown(&answer), answer.text.len()), (answer.text.clone(), 4 * tokens));
+            assert!(answer.text.is_ascii());
+        }
+        let unset = completion(json!({"min_tokens": 0, "ignore_eos": false})).unwrap();
+        assert_eq!(unset.text, completion(json!({})).unwrap().text);
+    }
+
+    #[test]
+    fn a_set_length_has_a_limit() {
+        for (body, cause) in [
+            (json!({"min_tokens": 65_537}), "at most 65536"),
+            (json!({"min_tokens": 9, "max_tokens": 8}), "at most max_tokens"),
+            (json!({"ignore_eos": true}), "from 1 to 65536 with ignore_eos"),
+        ] {
+            let error = completion(body).unwrap_err();
+            assert!(error.contains(cause), "{error}");
         }
     }
 

@@ -1,10 +1,15 @@
 use std::time::Duration;
 
 use super::PodConfig;
+use super::runner::FirstTokens;
 use crate::engine::{EngineConfig, Stats};
 
 /// The page at `/metrics`, under vLLM's names. `started` counts from the Unix epoch.
-pub(super) fn render(config: &PodConfig, stats: Stats, started: Duration) -> String {
+pub(super) fn render(
+    config: &PodConfig,
+    (stats, first_tokens): (Stats, FirstTokens),
+    started: Duration,
+) -> String {
     let Stats { waiting, running, kv_usage, counters } = stats;
     let model = config.model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     let labels = format!(r#"{{engine="0",model_name="{model}"}}"#);
@@ -27,9 +32,23 @@ pub(super) fn render(config: &PodConfig, stats: Stats, started: Duration) -> Str
         counter("vllm:num_preemptions_total", "Requests put back to wait.", counters.preemptions),
         counter("vllm:prompt_tokens_total", "Prompt tokens served.", counters.prompt_tokens),
         counter("vllm:generation_tokens_total", "Tokens generated.", counters.generated_tokens),
+        time_to_first_token(&labels, first_tokens),
         family("vllm:cache_config_info", "gauge", "The KV cache's settings.", &cache_labels, 1.0),
     ]
     .concat()
+}
+
+/// A histogram with one bucket, which is enough to give the mean.
+fn time_to_first_token(labels: &str, FirstTokens { count, total_wait }: FirstTokens) -> String {
+    const NAME: &str = "vllm:time_to_first_token_seconds";
+    let (count, sum) = (count as f64, total_wait.as_secs_f64());
+    let bucket_labels = labels.replacen(',', r#",le="+Inf","#, 1);
+    format!(
+        "# HELP {NAME} Time to the first token.\n# TYPE {NAME} histogram\n\
+         {NAME}_bucket{bucket_labels} {count:?}\n\
+         {NAME}_count{labels} {count:?}\n\
+         {NAME}_sum{labels} {sum:?}\n"
+    )
 }
 
 fn family(name: &str, kind: &str, help: &str, labels: &str, value: f64) -> String {

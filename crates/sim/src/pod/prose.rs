@@ -73,3 +73,9 @@ pub(super) fn write(rng: &mut Rng, min_bytes: usize) -> String {
     }
     text
 }
+
+/// Exactly `bytes` of such sentences, with no character that could straddle two tokens.
+pub(super) fn write_ascii(rng: &mut Rng, bytes: usize) -> String {
+    let ascii = |byte: u8| if byte.is_ascii() { char::from(byte) } else { '?' };
+    write(rng, bytes).bytes().take(bytes).map(ascii).collect()
+}

@@ -4,6 +4,8 @@ use serde_json::Value;
 use super::error::ApiError;
 use super::template::{self, Message};
 
+const MAX_EXACT_TOKENS: usize = 65_536;
+
 /// A request to either completion API, with its prompt rendered.
 #[derive(Debug)]
 pub(super) struct Request {
@@ -13,6 +15,8 @@ pub(super) struct Request {
     pub(super) tool: Option<Tool>,
     pub(super) choices: usize,
     pub(super) max_tokens: usize,
+    /// The length of each answer, if the request leaves the model no say in it.
+    pub(super) exact_tokens: Option<usize>,
     pub(super) delivery: Delivery,
     pub(super) cache_salt: String,
 }
@@ -49,6 +53,8 @@ struct Body {
     n: Option<usize>,
     max_tokens: Option<usize>,
     max_completion_tokens: Option<usize>,
+    min_tokens: Option<usize>,
+    ignore_eos: Option<bool>,
     stream: Option<bool>,
     stream_options: Value,
     cache_salt: Option<String>,
@@ -68,6 +74,7 @@ impl Request {
         if max_tokens == 0 {
             return Err(invalid("max_tokens", "at least 1"));
         }
+        let exact_tokens = body.exact_tokens(max_tokens)?;
         let (prompt, tool) = match api {
             Api::Chat => (body.chat_prompt()?, body.tool()?),
             Api::Completions => (body.completion_prompt()?, None),
@@ -78,11 +85,25 @@ impl Request {
             _ => Delivery::Whole,
         };
         let cache_salt = body.cache_salt.unwrap_or_default();
-        Ok(Self { api, prompt, tool, choices, max_tokens, delivery, cache_salt })
+        Ok(Self { api, prompt, tool, choices, max_tokens, exact_tokens, delivery, cache_salt })
     }
 }
 
 impl Body {
+    fn exact_tokens(&self, max_tokens: usize) -> Result<Option<usize>, ApiError> {
+        let min_tokens = self.min_tokens.filter(|&tokens| tokens > 0);
+        if min_tokens > Some(max_tokens.min(MAX_EXACT_TOKENS)) {
+            return Err(invalid("min_tokens", "at most 65536, and at most max_tokens"));
+        }
+        match self.ignore_eos {
+            Some(true) if max_tokens > MAX_EXACT_TOKENS => {
+                Err(invalid("max_tokens", "from 1 to 65536 with ignore_eos"))
+            }
+            Some(true) => Ok(Some(max_tokens)),
+            _ => Ok(min_tokens),
+        }
+    }
+
     fn chat_prompt(&self) -> Result<Vec<u8>, ApiError> {
         if self.messages.is_empty() {
             return Err(invalid("messages", "a list of at least one message"));

@@ -18,10 +18,19 @@ pub(super) struct Runner {
 struct State {
     engine: Engine,
     subscribers: BTreeMap<JobId, Subscriber>,
+    first_tokens: FirstTokens,
+}
+
+/// How long jobs have waited for their first tokens, in the engine's time.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct FirstTokens {
+    pub(super) count: usize,
+    pub(super) total_wait: Duration,
 }
 
 struct Subscriber {
     choice: usize,
+    submitted: Duration,
     /// Unbounded, because a slow client must not stall the engine. An answer's length bounds it.
     events: mpsc::UnboundedSender<(usize, Event)>,
 }
@@ -36,7 +45,11 @@ pub(super) struct Submission {
 impl Runner {
     pub(super) fn new(engine: Engine, speed_up: f64) -> Self {
         Self {
-            state: Mutex::new(State { engine, subscribers: BTreeMap::new() }),
+            state: Mutex::new(State {
+                engine,
+                subscribers: BTreeMap::new(),
+                first_tokens: FirstTokens::default(),
+            }),
             job_submitted: Notify::new(),
             started: Instant::now(),
             speed_up,
@@ -52,15 +65,17 @@ impl Runner {
         let now = self.now();
         for (choice, job) in jobs.into_iter().enumerate() {
             let id = state.engine.submit(job, now)?;
-            state.subscribers.insert(id, Subscriber { choice, events: sender.clone() });
+            let subscriber = Subscriber { choice, submitted: now, events: sender.clone() };
+            state.subscribers.insert(id, subscriber);
             submission.jobs.push(id);
         }
         self.job_submitted.notify_one();
         Ok(submission)
     }
 
-    pub(super) fn stats(&self) -> Stats {
-        self.state.lock().engine.stats()
+    pub(super) fn stats(&self) -> (Stats, FirstTokens) {
+        let state = self.state.lock();
+        (state.engine.stats(), state.first_tokens)
     }
 
     /// Runs until it is cancelled.
@@ -73,7 +88,7 @@ impl Runner {
             if let Some(duration) = step {
                 due = due.saturating_add(duration);
                 self.wait_until(due).await;
-                self.state.lock().end_step();
+                self.state.lock().end_step(self.now());
             } else {
                 self.job_submitted.notified().await;
             }
@@ -99,9 +114,14 @@ fn scale(duration: Duration, factor: f64) -> Duration {
 }
 
 impl State {
-    fn end_step(&mut self) {
+    fn end_step(&mut self, now: Duration) {
         for &(id, event) in self.engine.end_step() {
-            if let Some(Subscriber { choice, events }) = self.subscribers.get(&id) {
+            if let Some(Subscriber { choice, submitted, events }) = self.subscribers.get(&id) {
+                if matches!(event, Event::FirstToken { .. }) {
+                    let FirstTokens { count, total_wait } = &mut self.first_tokens;
+                    *count += 1;
+                    *total_wait = total_wait.saturating_add(now.saturating_sub(*submitted));
+                }
                 // A submission unsubscribes before it drops its receiver, so this cannot fail.
                 _ = events.send((*choice, event));
             }

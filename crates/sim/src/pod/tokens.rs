@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-const TOKEN_BYTES: usize = 4;
+pub(super) const TOKEN_BYTES: usize = 4;
 
 pub(super) fn count(bytes: &[u8]) -> usize {
     bytes.len().div_ceil(TOKEN_BYTES)

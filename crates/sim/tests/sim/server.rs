@@ -101,6 +101,7 @@ async fn counters_add_up_the_tokens() {
         ("vllm:generation_tokens_total", 10.0),
         ("vllm:prefix_cache_queries_total", 80.0),
         ("vllm:prefix_cache_hits_total", 32.0),
+        ("vllm:time_to_first_token_seconds_count", 2.0),
     ];
     wait_for_metrics(&pod, &counters).await;
 }
