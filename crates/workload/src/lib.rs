@@ -1,0 +1,11 @@
+//! Traffic to replay: who asks what, and when, with no text.
+//!
+//! A [`Workload`] comes from [`read_trace`] or from a seeded [`Generator`].
+
+mod generators;
+mod trace;
+mod workload;
+
+pub use generators::Generator;
+pub use trace::{TraceError, TraceLimits, read_trace, recorded};
+pub use workload::{Conversation, Segment, Turn, Workload};

@@ -1,0 +1,217 @@
+//! Reads traces, whatever their format and packing.
+
+mod coding;
+mod error;
+mod files;
+mod mooncake;
+mod numbers;
+mod objects;
+pub mod recorded;
+mod recording;
+#[cfg(test)]
+mod tests;
+
+use std::io::BufRead;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+pub use self::error::TraceError;
+
+use self::coding::Coding;
+use self::error::BadLine;
+use self::files::Origin;
+use self::mooncake::Mooncake;
+use self::objects::{Object, Objects};
+use self::recording::Recording;
+use crate::{Conversation, Segment, Workload};
+
+/// Reads a recorded, Mooncake or coding-conversation trace.
+///
+/// `path` is a file or a folder. A file may be gzip, xz, zstd or tar, and its content says which.
+/// `seed` chooses the start times of a format that has none.
+pub fn read_trace(path: &Path, limits: &TraceLimits, seed: u64) -> Result<Workload, TraceError> {
+    let mut trace = Trace { limits, format: None };
+    files::visit(path, &mut |origin, text| trace.read_file(origin, text))?;
+    let mut conversations = match trace.format {
+        Some(Format::Mooncake(format)) => format.finish(),
+        Some(Format::Coding(format)) => format.finish(seed),
+        Some(Format::Recording(format)) => format.finish(),
+        None => Vec::new(),
+    };
+    limits.cut_conversations(&mut conversations);
+    let first = conversations.iter().map(|conversation| conversation.start).min();
+    let first = first.ok_or_else(|| TraceError::Empty { file: path.display().to_string() })?;
+    for conversation in &mut conversations {
+        conversation.start = conversation.start.saturating_sub(first);
+    }
+    Ok(Workload::new(conversations))
+}
+
+/// How a trace is cut down to what a replay can use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TraceLimits {
+    /// A longer prompt loses its tail.
+    pub max_prompt_tokens: u32,
+    /// A longer pause within a conversation is shortened to this.
+    pub max_pause: Duration,
+    /// A conversation ends after this many turns.
+    pub max_turns: usize,
+}
+
+impl Default for TraceLimits {
+    fn default() -> Self {
+        Self {
+            max_prompt_tokens: 131_072,
+            max_pause: Duration::from_secs(300),
+            max_turns: usize::MAX,
+        }
+    }
+}
+
+impl TraceLimits {
+    /// As much of `segments` as a prompt may have.
+    fn prompt(&self, segments: impl IntoIterator<Item = Segment>) -> Vec<Segment> {
+        let mut room = self.max_prompt_tokens.max(1);
+        let fit = |segment: Segment| {
+            let tokens = segment.tokens.min(room);
+            room -= tokens;
+            (tokens > 0).then_some(Segment { tokens, ..segment })
+        };
+        segments.into_iter().filter(|segment| segment.tokens > 0).map_while(fit).collect()
+    }
+
+    fn cut_conversations(&self, conversations: &mut Vec<Conversation>) {
+        conversations.retain_mut(|Conversation { turns, .. }| {
+            turns.truncate(self.max_turns);
+            for turn in &mut *turns {
+                turn.think_time = turn.think_time.min(self.max_pause);
+            }
+            !turns.is_empty()
+        });
+    }
+}
+
+/// What has been read so far.
+struct Trace<'a> {
+    limits: &'a TraceLimits,
+    format: Option<Format>,
+}
+
+impl Trace<'_> {
+    fn read_file(&mut self, origin: &Origin, text: &mut dyn BufRead) -> Result<(), TraceError> {
+        let mut objects = Objects::new(text);
+        let mut has_begun = false;
+        loop {
+            let object = match objects.next().map_err(|cause| origin.unreadable(cause))? {
+                Some(Ok(object)) => object,
+                None => return Ok(()),
+                Some(Err(_)) if !has_begun && origin.is_member && !origin.is_named_json() => {
+                    return Ok(());
+                }
+                // A recorder that was killed may have left half a line.
+                Some(Err(_))
+                    if objects.is_torn() && matches!(self.format, Some(Format::Recording(_))) =>
+                {
+                    return Ok(());
+                }
+                Some(Err(bad)) => return Err(origin.invalid(bad)),
+            };
+            let keys: Keys = object.parse().map_err(|bad| origin.invalid(bad))?;
+            if !has_begun && origin.is_member && keys.format().is_none() {
+                return Ok(());
+            }
+            has_begun = true;
+            self.add(origin, &object, &keys).map_err(|bad| origin.invalid(bad))?;
+        }
+    }
+
+    fn add(&mut self, origin: &Origin, object: &Object, keys: &Keys) -> Result<(), BadLine> {
+        let format = match (&mut self.format, keys.format()) {
+            (Some(earlier), Some(this)) if earlier.name() != this.name() => {
+                let (this, earlier) = (this.name(), earlier.name());
+                return Err(object.bad(format!(
+                    "this is of a {this} trace, and what came before is of a {earlier} trace"
+                )));
+            }
+            (Some(earlier), _) => earlier,
+            (none, Some(first)) => none.insert(first),
+            (None, None) => {
+                return Err(object.bad(
+                    "this is no known trace: expected `hash_ids` (Mooncake), `requests` (coding \
+                     conversations) or the header of a recording",
+                ));
+            }
+        };
+        match format {
+            Format::Mooncake(format) => format.add(object, self.limits),
+            Format::Coding(format) => format.add(&origin.name, object, self.limits),
+            Format::Recording(format) if keys.is_header() => format.begin(object),
+            Format::Recording(format) => format.add(object, self.limits),
+        }
+    }
+}
+
+enum Format {
+    Mooncake(Mooncake),
+    Coding(Coding),
+    Recording(Recording),
+}
+
+impl Format {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Mooncake(_) => "Mooncake",
+            Self::Coding(_) => "coding-conversation",
+            Self::Recording(_) => "recorded",
+        }
+    }
+}
+
+/// The keys that give an object's format away. Each format has two, so that one may be missing.
+#[derive(Deserialize)]
+struct Keys {
+    hash_ids: Option<IgnoredAny>,
+    input_length: Option<IgnoredAny>,
+    requests: Option<IgnoredAny>,
+    tool_tokens: Option<IgnoredAny>,
+    format: Option<serde_json::Value>,
+    prompt_blocks: Option<IgnoredAny>,
+}
+
+impl Keys {
+    /// An empty trace of that format.
+    fn format(&self) -> Option<Format> {
+        if self.is_header() || self.prompt_blocks.is_some() {
+            Some(Format::Recording(Recording::default()))
+        } else if self.requests.or(self.tool_tokens).is_some() {
+            Some(Format::Coding(Coding::default()))
+        } else {
+            self.hash_ids.or(self.input_length).map(|_| Format::Mooncake(Mooncake::default()))
+        }
+    }
+
+    fn is_header(&self) -> bool {
+        self.format.as_ref().is_some_and(|name| name == recorded::FORMAT)
+    }
+}
+
+/// Hands out texts that nothing else has.
+#[derive(Default)]
+struct Texts(u64);
+
+impl Texts {
+    /// The text that `id` stands for within `scope`.
+    fn named(scope: u64, id: u64) -> u64 {
+        xxh3_64_with_seed([scope, id].map(u64::to_le_bytes).as_flattened(), 0)
+    }
+
+    fn unique(&mut self, tokens: u32) -> Segment {
+        self.0 += 1;
+        Segment { id: Self::named(u64::MAX, self.0), tokens }
+    }
+}
