@@ -35,6 +35,7 @@ mod positions;
 mod reader;
 mod slips;
 mod suggestion;
+mod writer;
 
 pub use duration::{GoDuration, InvalidDuration};
 pub use error::Error;

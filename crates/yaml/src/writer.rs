@@ -1,0 +1,132 @@
+//! Changes values, and turns them back into text.
+
+use std::iter;
+
+use crate::Node;
+use crate::node::{Entry, Meaning, Value, best_match};
+
+const INDENT: &str = "  ";
+
+impl Node {
+    /// The value of `key`, found as by [`Node::get`], or added as null if the map lacks it. Null becomes
+    /// a map, and any other value has no keys.
+    ///
+    /// Positions and paths still tell of the text that was parsed.
+    pub fn entry(&mut self, key: &str) -> Option<&mut Self> {
+        if self.is_null() {
+            self.value = Value::Map(Vec::new());
+        }
+        let Value::Map(entries) = &mut self.value else { return None };
+        let name = best_match(key, entries, Entry::name).map_or(key, Entry::name);
+        let index = entries.iter().position(|entry| entry.name() == name).unwrap_or_else(|| {
+            let key = Self { value: Value::Scalar(key.into(), Meaning::Text), ..Self::default() };
+            entries.push(Entry { key, value: Self::default() });
+            entries.len() - 1
+        });
+        Some(&mut entries[index].value)
+    }
+
+    /// The items of a list, to change. Any other value has none.
+    pub fn items_mut(&mut self) -> &mut [Self] {
+        match &mut self.value {
+            Value::List(items) => items,
+            _ => &mut [],
+        }
+    }
+
+    /// The value as YAML in block style. Keys keep their order and numbers their spelling; comments are
+    /// gone and aliases are written out.
+    ///
+    /// ```
+    /// let mut document = warmlane_yaml::parse(b"{pods: [{version: 1.10}]}")?;
+    /// *document.entry("port").unwrap() = warmlane_yaml::parse(b"8000")?;
+    /// assert_eq!(document.to_yaml(), "pods:\n  - version: 1.10\nport: 8000\n");
+    /// # Ok::<(), warmlane_yaml::Error>(())
+    /// ```
+    pub fn to_yaml(&self) -> String {
+        lines(self).join("\n") + "\n"
+    }
+}
+
+fn lines(node: &Node) -> Vec<String> {
+    match &node.value {
+        Value::Null => vec!["null".to_owned()],
+        Value::Scalar(text, Meaning::Text) if !is_plain(text) => vec![quoted(text)],
+        Value::Scalar(text, _) => vec![text.to_string()],
+        Value::List(items) if items.is_empty() => vec!["[]".to_owned()],
+        Value::Map(entries) if entries.is_empty() => vec!["{}".to_owned()],
+        Value::List(items) => items.iter().flat_map(|item| indented("- ", item)).collect(),
+        Value::Map(entries) => entries.iter().flat_map(entry_lines).collect(),
+    }
+}
+
+fn entry_lines(Entry { key, value }: &Entry) -> Vec<String> {
+    let key = lines(key).concat();
+    if value.items().is_empty() && value.values().next().is_none() {
+        return vec![format!("{key}: {}", lines(value).concat())];
+    }
+    iter::once(format!("{key}:")).chain(indented(INDENT, value)).collect()
+}
+
+fn indented(first: &'static str, node: &Node) -> impl Iterator<Item = String> {
+    let margins = iter::once(first).chain(iter::repeat(INDENT));
+    margins.zip(lines(node)).map(|(margin, line)| format!("{margin}{line}"))
+}
+
+/// Whether `text` is text without quotes too, in YAML 1.1 as well as 1.2.
+fn is_plain(text: &str) -> bool {
+    const OTHER_MEANINGS: [&str; 9] = ["null", "true", "false", "yes", "no", "on", "off", "y", "n"];
+    text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|next| next.is_ascii_alphanumeric() || "-_./".contains(next))
+        && !OTHER_MEANINGS.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+fn quoted(text: &str) -> String {
+    let escape = |character: char| match character {
+        '"' | '\\' => format!("\\{character}"),
+        '\n' => "\\n".to_owned(),
+        ' '..='~' => character.to_string(),
+        _ if character.is_alphanumeric() => character.to_string(),
+        _ => format!("\\U{:08X}", u32::from(character)),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::parse;
+
+    #[test]
+    fn writes_every_shape() {
+        let text =
+            b"{a: &x {b: [1e3, '2', 'no', [c, d]], e: {}}, f: [], g: ~, h: {<<: *x, b: true}}";
+        let expected = "a:\n  b:\n    - 1e3\n    - \"2\"\n    - \"no\"\n    - - c\n      - d\n  e: {}\n\
+                        f: []\ng: null\nh:\n  b: true\n  e: {}\n";
+        assert_eq!(parse(text).unwrap().to_yaml(), expected);
+    }
+
+    #[test]
+    fn an_entry_is_found_in_any_case_or_added() {
+        let mut document = parse(b"[{Weight: 1, parameters: }]").unwrap();
+        let item = &mut document.items_mut()[0];
+        assert!(item.entry("weight").unwrap().entry("of a number").is_none());
+        *item.entry("weight").unwrap() = parse(b"2").unwrap();
+        *item.entry("parameters").unwrap().entry("size").unwrap() = parse(b"3").unwrap();
+        assert_eq!(document.to_yaml(), "- Weight: 2\n  parameters:\n    size: 3\n");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_reads_back(text in "(?s).{0,12}|[a-z0-9._-]{1,4}") {
+            let node = Node { value: Value::Scalar(text.as_str().into(), Meaning::Text), ..Node::default() };
+            let read = parse(node.to_yaml().as_bytes()).unwrap();
+            prop_assert!(matches!(&read.value, Value::Scalar(same, Meaning::Text) if **same == text));
+        }
+    }
+}
