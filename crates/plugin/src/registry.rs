@@ -2,6 +2,8 @@ use std::any::{self, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::Schema;
+use schemars::generate::SchemaSettings;
 use warmlane_yaml::Node;
 
 use crate::setup::{Declarations, Slots};
@@ -21,7 +23,7 @@ use crate::{
 macro_rules! register {
     ($name:literal, $plugin:ty: $role:ident $(+ $more:ident)* $(, default for $default:ty)? $(,)?) => {
         $crate::runtime::inventory::submit! {
-            $crate::runtime::Registration::new($name, module_path!(), |parameters, setup| {
+            $crate::runtime::Registration::new::<$plugin>($name, module_path!(), |parameters, setup| {
                 let plugin = $crate::runtime::Registration::instantiate::<$plugin>(parameters, setup)?;
                 Ok($crate::runtime::Roles::default()
                     .with::<dyn $crate::$role>(plugin.clone())
@@ -38,6 +40,7 @@ pub struct Registration {
     type_name: &'static str,
     module: &'static str,
     build: Build,
+    schema: fn() -> Schema,
     default_for: Option<fn() -> Kind>,
 }
 
@@ -47,8 +50,16 @@ inventory::collect!(Registration);
 
 impl Registration {
     /// Used by [`register!`].
-    pub const fn new(type_name: &'static str, module: &'static str, build: Build) -> Self {
-        Self { type_name, module, build, default_for: None }
+    pub const fn new<P: Plugin>(
+        type_name: &'static str,
+        module: &'static str,
+        build: Build,
+    ) -> Self {
+        let schema = || {
+            let settings = SchemaSettings::default().with(|it| it.inline_subschemas = true);
+            settings.into_generator().into_root_schema_for::<P::Config>()
+        };
+        Self { type_name, module, build, schema, default_for: None }
     }
 
     /// Used by [`register!`].
@@ -88,6 +99,11 @@ impl Registration {
     /// The Rust module that registered it.
     pub fn module(&self) -> &'static str {
         self.module
+    }
+
+    /// The JSON Schema of its parameters, with their defaults.
+    pub fn schema(&self) -> Schema {
+        (self.schema)()
     }
 
     /// Builds the instance `name` for a pipeline that has these `profiles` and `slots`.
