@@ -9,8 +9,8 @@ use warmlane_director::{Director, Flight, Limits, Refusal};
 use warmlane_plugin::{DataSource, Endpoint, EndpointId, Error, Headers, Labels, async_trait};
 use warmlane_pool::{Pool, PoolSettings};
 use {
-    warmlane_load as _, warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _,
-    warmlane_scraping as _,
+    warmlane_cost as _, warmlane_load as _, warmlane_pickers as _, warmlane_prefix as _,
+    warmlane_profiles as _, warmlane_scraping as _,
 };
 
 use crate::SHORT_METRICS_PAGE;

@@ -75,6 +75,8 @@ enum Part {
     Micro,
     /// The HTTP listener beside smg; it runs with --smg
     Listener,
+    /// Simulated pods in real time behind a real Envoy, beside the same in virtual time; it runs only if named
+    Live,
 }
 
 impl Options {
@@ -85,6 +87,7 @@ impl Options {
     fn runs(&self, part: Part) -> bool {
         match (self.only.as_slice(), part) {
             ([], Part::Listener) => self.smg.is_some(),
+            ([], Part::Live) => false,
             ([], _) => self.target.is_none() || part == Part::Shapes,
             (only, _) => only.contains(&part),
         }
@@ -103,8 +106,13 @@ fn main() -> Result<()> {
     if options.runs(Part::Micro) {
         micro::run();
     }
-    let launcher = servers::Launcher::new(&options)?;
+    let launcher = servers::Launcher::new(&options);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        // It keeps real time, which processes that wait for one core could not.
+        if options.runs(Part::Live) {
+            scenarios::live::run(&launcher).await?;
+        }
+        launcher.pin()?;
         if options.runs(Part::Shapes) {
             scenarios::shapes::run(&options, &launcher).await?;
         }

@@ -15,6 +15,9 @@ use crate::process::Process;
 const ENVOY_CONFIG: &str = include_str!("../../../configs/envoy/envoy.yaml");
 const START_LIMIT: Duration = Duration::from_mins(1);
 
+/// How long a proxy may refuse requests while it finds its pods.
+pub(crate) const DISCOVERY_LIMIT: Duration = Duration::from_mins(1);
+
 /// A running server.
 pub(crate) struct Server {
     pub(crate) name: String,
@@ -35,17 +38,21 @@ pub(crate) struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    /// Confines this thread to one core, and with it every process that it starts.
+    pub(crate) fn new(options: &'a Options) -> Self {
+        Self { options }
+    }
+
+    /// Confines this thread to one core, and with it every process that it starts from now on.
     ///
     /// Taking turns on a core, client and server each handle many messages for each system call. That
     /// is the echo at its cheapest, and so the hardest comparison.
-    pub(crate) fn new(options: &'a Options) -> Result<Self> {
-        if !options.unpinned {
+    pub(crate) fn pin(&self) -> Result<()> {
+        if !self.options.unpinned {
             let mut core = CpuSet::new();
             core.set(sched_getcpu());
             sched_setaffinity(None, &core)?;
         }
-        Ok(Self { options })
+        Ok(())
     }
 
     pub(crate) async fn echo(&self) -> Result<Server> {
@@ -57,11 +64,11 @@ impl<'a> Launcher<'a> {
     pub(crate) async fn warmlane(
         &self,
         (name, profile): (&str, &str),
-        pods: &Pods,
+        pods: impl Iterator<Item = SocketAddr>,
         front: Front,
     ) -> Result<Server> {
         let address = free_address()?;
-        let endpoints: Vec<String> = pods.addresses().map(|address| address.to_string()).collect();
+        let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
         let mut command = Command::new(&self.options.warmlane);
         command.args([
             "--bind=127.0.0.1",

@@ -21,9 +21,10 @@ async fn open_streams(launcher: &Launcher<'_>) -> Result<()> {
     );
     let (pods, workload) =
         (Pods::start(8, SHORT_METRICS_PAGE, &[]).await?, Workload::new(Shape::AGENTIC));
-    for server in
-        [launcher.echo().await?, launcher.warmlane(PROFILES[0], &pods, Front::ExtProc).await?]
-    {
+    for server in [
+        launcher.echo().await?,
+        launcher.warmlane(PROFILES[0], pods.addresses(), Front::ExtProc).await?,
+    ] {
         let player = EnvoyPlayer::connect(server.address).await?;
         let (at_rest, mut streams) = (server.process.resident_bytes()?, Vec::new());
         for count in [500, 5000] {
@@ -53,7 +54,7 @@ async fn unique_prompts(launcher: &Launcher<'_>) -> Result<()> {
     let profile = PROFILES[0].1.replace("indexResponses: true", &limits);
     let (pods, workload) =
         (Pods::start(8, SHORT_METRICS_PAGE, &[]).await?, Workload::new(Shape::PROMPT));
-    let server = launcher.warmlane(("default", &profile), &pods, Front::ExtProc).await?;
+    let server = launcher.warmlane(("default", &profile), pods.addresses(), Front::ExtProc).await?;
     let player = EnvoyPlayer::connect(server.address).await?;
     for number in 1..=16_000_u64 {
         // The salt seeds every hash.

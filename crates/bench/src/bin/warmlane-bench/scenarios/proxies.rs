@@ -8,20 +8,18 @@ use warmlane_bench::{PROFILES, SHORT_METRICS_PAGE, Shape, Workload};
 use crate::http_client::HttpClient;
 use crate::load::{self, Client, Contender, Latencies};
 use crate::pods::Pods;
-use crate::servers::{Front, Launcher, Server};
+use crate::servers::{DISCOVERY_LIMIT, Front, Launcher, Server};
 use crate::{Options, table};
-
-/// How long a proxy may refuse requests while it finds its pods.
-const DISCOVERY_LIMIT: Duration = Duration::from_mins(1);
 
 pub(crate) async fn through_envoy(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
     start_table("Behind a real Envoy, with 8 pods (the picker's CPU alone)", "Times the echo");
     for workload in Shape::ALL.map(Workload::new) {
         let pods = Pods::start(8, SHORT_METRICS_PAGE, workload.events()).await?;
         let (mut contenders, mut envoys) = (Vec::new(), Vec::new());
-        for picker in
-            [launcher.echo().await?, launcher.warmlane(PROFILES[0], &pods, Front::ExtProc).await?]
-        {
+        for picker in [
+            launcher.echo().await?,
+            launcher.warmlane(PROFILES[0], pods.addresses(), Front::ExtProc).await?,
+        ] {
             let envoy = launcher.envoy(&picker).await?;
             contenders.push(Contender {
                 client: ready_client(&envoy, &pods, &workload).await?,
@@ -39,9 +37,10 @@ pub(crate) async fn beside_smg(options: &Options, launcher: &Launcher<'_>) -> Re
     for workload in Shape::ALL.map(Workload::new) {
         let pods = Pods::start(8, SHORT_METRICS_PAGE, workload.events()).await?;
         let mut contenders = Vec::new();
-        for server in
-            [launcher.smg(&pods).await?, launcher.warmlane(PROFILES[0], &pods, Front::Http).await?]
-        {
+        for server in [
+            launcher.smg(&pods).await?,
+            launcher.warmlane(PROFILES[0], pods.addresses(), Front::Http).await?,
+        ] {
             contenders
                 .push(Contender { client: ready_client(&server, &pods, &workload).await?, server });
         }

@@ -26,7 +26,7 @@ pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()
         ],
     );
     let pods = Pods::start(PODS, VLLM_METRICS_PAGE, &[]).await?;
-    let server = launcher.warmlane(PROFILES[0], &pods, Front::ExtProc).await?;
+    let server = launcher.warmlane(PROFILES[0], pods.addresses(), Front::ExtProc).await?;
     let (player, workload) =
         (EnvoyPlayer::connect(server.address).await?, Workload::new(Shape::CHAT));
     let mut open_streams = Vec::new();

@@ -25,8 +25,10 @@ pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()
         let mut contenders = vec![Contender::over_ext_proc(launcher.echo().await?).await?];
         for profile in PROFILES {
             contenders.push(
-                Contender::over_ext_proc(launcher.warmlane(profile, &pods, Front::ExtProc).await?)
-                    .await?,
+                Contender::over_ext_proc(
+                    launcher.warmlane(profile, pods.addresses(), Front::ExtProc).await?,
+                )
+                .await?,
             );
         }
         if let Some((address, id)) = options.target.zip(options.pid) {

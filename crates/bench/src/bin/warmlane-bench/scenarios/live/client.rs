@@ -1,0 +1,93 @@
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use http::Request;
+use http::header::CONTENT_TYPE;
+use http_body_util::{BodyExt, Full};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use warmlane_plugin::BYTES_PER_TOKEN;
+use warmlane_workload::{Conversation, Segment, Turn};
+
+use crate::servers::DISCOVERY_LIMIT;
+
+/// Plays conversations as legacy completions.
+pub(super) struct Client {
+    http: legacy::Client<HttpConnector, Full<Bytes>>,
+    proxy: SocketAddr,
+}
+
+impl Client {
+    /// A client of `proxy`, once a request that leaves nothing cached has come through it.
+    pub(super) async fn connect(proxy: SocketAddr) -> Result<Self> {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        let http = legacy::Client::builder(TokioExecutor::new()).build(connector);
+        let (client, start) = (Self { http, proxy }, Instant::now());
+        while let Err(error) = client.get(proxy, "/v1/models").await {
+            ensure!(start.elapsed() < DISCOVERY_LIMIT, "the proxy does not route: {error:#}");
+            sleep(Duration::from_millis(100)).await;
+        }
+        Ok(client)
+    }
+
+    /// Waits for the conversation's start, and plays it with the answers that it really gets.
+    pub(super) async fn converse(&self, conversation: &Conversation, speed: f64) -> Result<()> {
+        sleep(conversation.start.div_f64(speed)).await;
+        let mut answers: HashMap<Segment, String> = HashMap::new();
+        for turn in &conversation.turns {
+            sleep(turn.think_time.div_f64(speed)).await;
+            let mut prompt = Vec::new();
+            for segment in &turn.prompt {
+                match answers.get(segment) {
+                    Some(answer) => prompt.extend_from_slice(answer.as_bytes()),
+                    None => segment.write_text(BYTES_PER_TOKEN, &mut prompt),
+                }
+            }
+            answers.insert(turn.answer, self.complete(turn, str::from_utf8(&prompt)?).await?);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn get(&self, server: SocketAddr, path: &str) -> Result<String> {
+        self.send(Request::get(format!("http://{server}{path}")).body(Full::default())?).await
+    }
+
+    async fn complete(&self, turn: &Turn, prompt: &str) -> Result<String> {
+        // The router reads `max_tokens`, so that would tell it more than a replay does.
+        let body = json!({
+            "model": "sim",
+            "prompt": prompt,
+            "min_tokens": turn.answer.tokens,
+            "stream": turn.is_streaming,
+            "stream_options": {"include_usage": turn.asks_for_usage},
+        });
+        let request = Request::post(format!("http://{}/v1/completions", self.proxy))
+            .header(CONTENT_TYPE, "application/json")
+            .body(Full::from(body.to_string()))?;
+        let response = self.send(request).await?;
+
+        let mut answer = String::new();
+        // A whole response is one line, and reads like one event.
+        for line in response.lines().filter(|line| line.ends_with('}')) {
+            let object: Value = serde_json::from_str(line.trim_start_matches("data: "))?;
+            answer.extend(object["choices"][0]["text"].as_str());
+        }
+        let (bytes, expected) = (answer.len(), turn.answer.tokens as usize * BYTES_PER_TOKEN);
+        ensure!(bytes == expected, "an answer has {bytes} bytes instead of {expected}");
+        Ok(answer)
+    }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<String> {
+        let response = self.http.request(request).await?;
+        let status = response.status();
+        let body = String::from_utf8(response.into_body().collect().await?.to_bytes().into())?;
+        ensure!(status.is_success(), "{status}: {body}");
+        Ok(body)
+    }
+}
