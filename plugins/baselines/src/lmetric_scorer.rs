@@ -49,8 +49,8 @@ mod tests {
         let mut scorer = Harness::new(TYPE, "");
         scorer.plant(uncached(&[399, 11, 100]));
         // The costs are 399 × 1, 11 × 9 and 333 × 3.
-        let scores = scorer.score(&request_of_tokens(399), &pods([(0, 0), (8, 0), (2, 233)]));
-        assert_eq!(scores, [0.25, 1.0, 0.1]);
+        let pods = pods([(0, 0), (8, 0), (2, 233)]);
+        assert_eq!(scorer.score(&request_of_tokens(399), &pods), [0.25, 1.0, 0.1]);
     }
 
     #[test]
