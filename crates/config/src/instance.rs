@@ -67,7 +67,7 @@ pub(crate) struct Factory<'a> {
     registrations: Vec<&'static Registration>,
     host: &'a Host,
     profile_names: Vec<String>,
-    slots: Slots,
+    pub(crate) slots: Slots,
 }
 
 impl<'a> Factory<'a> {

@@ -1,6 +1,6 @@
 //! The plugins of one pipeline, and the ways to find one.
 
-use warmlane_plugin::runtime::{Kind, Named, Registration, Role};
+use warmlane_plugin::runtime::{Kind, Named, Registration, Role, Slots};
 use warmlane_yaml::{Node, unknown_name};
 
 use crate::document::PluginEntry;
@@ -100,6 +100,10 @@ impl<'a> Instances<'a> {
         if self.get(name).is_none() && !self.is_broken(name) {
             self.add(name, name, Origin::Implied(cause), report);
         }
+    }
+
+    pub(crate) fn into_slots(self) -> Slots {
+        self.factory.slots
     }
 
     fn add(&mut self, type_name: &str, name: &str, origin: Origin<'a>, report: &mut Report) {

@@ -16,7 +16,7 @@ mod unsupported;
 mod unused;
 
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::{DataLayer, Pipeline};
+use warmlane_plugin::runtime::{DataLayer, Pipeline, Slots};
 
 pub use problem::{Problem, Problems};
 
@@ -26,11 +26,13 @@ use instances::Instances;
 use problem::{Report, problems};
 
 /// A profile that has loaded.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Loaded {
     /// Its plugins, built but not started.
     pub pipeline: Pipeline,
+    /// The request state that they use. A hook that is added later takes its keys from here.
+    pub slots: Slots,
     /// Its settings that may not do what their author expects, in the order of the text.
     pub warnings: Vec<Problem>,
 }
@@ -41,15 +43,15 @@ pub struct Loaded {
 pub fn load(source_name: &str, text: &[u8], host: &Host) -> Result<Loaded, Problems> {
     let mut report = Report::default();
     match assemble(text, host, &mut report) {
-        Some(pipeline) if report.errors.is_empty() => {
-            Ok(Loaded { pipeline, warnings: problems(source_name, report.warnings) })
+        Some((pipeline, slots)) if report.errors.is_empty() => {
+            Ok(Loaded { pipeline, slots, warnings: problems(source_name, report.warnings) })
         }
         _ => Err(Problems(problems(source_name, report.errors))),
     }
 }
 
 /// Goes on past errors to find more, so the pipeline is whole only if `report` has none.
-fn assemble(text: &[u8], host: &Host, report: &mut Report) -> Option<Pipeline> {
+fn assemble(text: &[u8], host: &Host, report: &mut Report) -> Option<(Pipeline, Slots)> {
     let root = report.ok(warmlane_yaml::parse(text))?;
     let document = Document::read(&root, report)?;
     let factory = Factory::new(host, scheduling::profile_names(&document));
@@ -72,5 +74,5 @@ fn assemble(text: &[u8], host: &Host, report: &mut Report) -> Option<Pipeline> {
         data_layer: DataLayer { discovery, sources, watchers: instances.in_role() },
     };
     unused::warn(&instances, &pipeline, report);
-    Some(pipeline)
+    Some((pipeline, instances.into_slots()))
 }

@@ -28,6 +28,12 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Serves a few simulated pods on loopback, and plays a short chat through them
     Demo(Box<DemoFlags>),
+    /// Replays a workload through profiles on simulated pods, and compares them
+    Simulate(warmlane_lab::Simulate),
+    /// Searches a profile's weights and parameters on simulated pods, and writes the better profile
+    Tune(warmlane_lab::Tune),
+    /// Compares a profile with the published rules on a fixed suite of workloads
+    Compare(warmlane_lab::Compare),
 }
 
 #[derive(Debug, Args)]
@@ -57,6 +63,9 @@ pub(crate) struct ServerFlags {
     /// The pool's name in metrics
     #[arg(long, value_name = "NAME", default_value = "epp")]
     pub(crate) pool_name: String,
+    /// Records the traffic to this new file, as hashes, lengths and times that `simulate` can replay
+    #[arg(long, value_name = "FILE")]
+    pub(crate) record_trace: Option<PathBuf>,
 
     /// The address that every port listens on [default: all interfaces]
     #[arg(long, value_name = "IP")]

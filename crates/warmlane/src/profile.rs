@@ -7,7 +7,7 @@ use crate::flags::ServerFlags;
 const BUILT_IN: &str = include_str!("../profiles/default.yaml");
 const MAX_FILE_BYTES: usize = 4 << 20;
 
-/// Builds the pipeline of the profile that `flags` name, and logs its warnings.
+/// Builds the pipeline of the profile that `flags` name, with any recorder, and logs its warnings.
 pub(crate) async fn load(flags: &ServerFlags, host: &Host) -> anyhow::Result<Pipeline> {
     let (name, text) = match &flags.config_file {
         Some(path) => {
@@ -21,7 +21,7 @@ pub(crate) async fn load(flags: &ServerFlags, host: &Host) -> anyhow::Result<Pip
             ("--config-text".to_owned(), flags.config_text.clone().unwrap_or_default().into_bytes())
         }
     };
-    let loaded = if text.is_empty() {
+    let mut loaded = if text.is_empty() {
         tracing::info!("using the built-in profile");
         warmlane_config::load("the built-in profile", BUILT_IN.as_bytes(), host)?
     } else {
@@ -29,6 +29,10 @@ pub(crate) async fn load(flags: &ServerFlags, host: &Host) -> anyhow::Result<Pip
     };
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");
+    }
+    if let Some(path) = &flags.record_trace {
+        warmlane_recorder::attach(path, host, &mut loaded.pipeline, &mut loaded.slots)
+            .with_context(|| format!("cannot record to {}", path.display()))?;
     }
     Ok(loaded.pipeline)
 }

@@ -67,7 +67,7 @@ impl Default for TraceLimits {
     fn default() -> Self {
         Self {
             max_prompt_tokens: 131_072,
-            max_pause: Duration::from_secs(300),
+            max_pause: Duration::from_mins(5),
             max_turns: usize::MAX,
         }
     }

@@ -14,4 +14,6 @@ mod forwarding;
 mod pool;
 mod ports;
 mod protocol;
+mod recording;
+mod simulate;
 mod support;

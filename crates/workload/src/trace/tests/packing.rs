@@ -6,7 +6,9 @@ use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
 use super::*;
 
-const COMPRESSORS: [fn(&[u8]) -> Vec<u8>; 3] = [gzip, xz, zstd];
+type Compressor = fn(&[u8]) -> Vec<u8>;
+
+const COMPRESSORS: [Compressor; 3] = [gzip, xz, zstd];
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());

@@ -1,0 +1,132 @@
+//! The hooks.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use warmlane_plugin::{
+    Api, BYTES_PER_TOKEN, Departure, Error, Host, InferenceRequest, InferenceResponse, Key,
+    Outcome, PostResponse, PreRequest, RequestState, Usage,
+};
+use warmlane_prefix_cache::Seed;
+use warmlane_workload::recorded::{MAX_OUTPUT_TOKENS, Request};
+
+use crate::exchange::Exchange;
+use crate::writer::{Line, Writer};
+
+pub(crate) struct Recorder {
+    host: Host,
+    start: Instant,
+    underway: Key<Underway>,
+    writer: Writer,
+}
+
+/// What is kept of a request until it ends.
+pub(crate) struct Underway {
+    arrival: Instant,
+    /// One for each sequence of the prompt.
+    exchanges: Vec<Exchange>,
+}
+
+impl Recorder {
+    pub(crate) fn start(
+        file: impl Write + Send + 'static,
+        host: &Host,
+        underway: Key<Underway>,
+    ) -> io::Result<Self> {
+        let writer = Writer::start(file, host)?;
+        Ok(Self { host: host.clone(), start: host.now(), underway, writer })
+    }
+}
+
+impl PreRequest for Recorder {
+    fn pre_request(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        _: &mut Departure<'_>,
+    ) -> Result<(), Error> {
+        if request.api == Api::Other {
+            return Ok(());
+        }
+        let seed = Seed::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()]);
+        let mut exchanges: Vec<_> =
+            request.prompt.sequences().map(|prompt| Exchange::new(seed, prompt)).collect();
+        if exchanges.is_empty() {
+            exchanges.push(Exchange::new(seed, &[]));
+        }
+        state.insert(self.underway, Underway { arrival: self.host.now(), exchanges });
+        Ok(())
+    }
+}
+
+impl PostResponse for Recorder {
+    fn wants_chunks(&self) -> bool {
+        true
+    }
+
+    fn on_chunk(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+    ) {
+        let Some(Underway { exchanges, .. }) = state.get_mut(self.underway) else { return };
+        // Engines number the choices of a batch sequence by sequence. The first of each is followed.
+        let choices = request.choices.max(1);
+        for delta in response.deltas.iter().filter(|delta| delta.choice % choices == 0) {
+            if let Some(exchange) = exchanges.get_mut((delta.choice / choices) as usize) {
+                exchange.follow(delta);
+            }
+        }
+    }
+
+    fn on_end(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+        outcome: Outcome,
+    ) {
+        let Some(Underway { arrival, exchanges }) = state.remove(self.underway) else { return };
+        let common = Request {
+            arrival_us: microseconds(arrival.saturating_duration_since(self.start)),
+            duration_us: microseconds(self.host.now().saturating_duration_since(arrival)),
+            stream: request.is_streaming,
+            usage: response.usage != Usage::default(),
+            outcome: outcome.as_str().to_owned(),
+            ..Request::default()
+        };
+        // Usage is a sum over all sequences and choices, so it is a line's own only if there is one.
+        let is_lone = exchanges.len() == 1;
+        let prompt_tokens =
+            is_lone.then(|| response.usage.input_tokens.unwrap_or(request.prompt.tokens()));
+        let output_tokens =
+            response.usage.output_tokens.filter(|_| is_lone && request.choices <= 1);
+        // A prompt that was not read is unknown, and token ids do not go on in text.
+        let is_continuable = request.prompt.is_continuable();
+        for exchange in exchanges {
+            let (prompt_bytes, answer_bytes) = (exchange.prompt_bytes, exchange.answer_bytes);
+            let request = Request {
+                prompt_tokens: tokens(prompt_tokens, prompt_bytes),
+                output_tokens: tokens(output_tokens, answer_bytes).min(MAX_OUTPUT_TOKENS),
+                prompt_bytes: narrow(prompt_bytes),
+                answer_bytes: narrow(answer_bytes),
+                ..common.clone()
+            };
+            let answer = is_continuable.then_some(exchange.answer);
+            self.writer.send(Line { request, prompt: exchange.prompt, answer });
+        }
+    }
+}
+
+fn tokens(reported: Option<u64>, bytes: usize) -> u32 {
+    reported.map_or(narrow(bytes.div_ceil(BYTES_PER_TOKEN)), narrow)
+}
+
+fn narrow(count: impl TryInto<u32>) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+fn microseconds(time: Duration) -> u64 {
+    time.as_micros().try_into().unwrap_or(u64::MAX)
+}
