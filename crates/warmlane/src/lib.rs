@@ -56,19 +56,29 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
+    match cli.command {
+        None => serve(async |signals| {
+            logging::start(cli.server.verbosity.unwrap_or(logging::INFO));
+            Server::start(cli.server).await?.run(signals).await
+        }),
+        Some(Command::Demo(flags)) => serve(async |signals| demo::run(*flags, signals).await),
+        Some(Command::Simulate(command)) => replay(|| command.run()),
+        Some(Command::Tune(command)) => replay(|| command.run()),
+        Some(Command::Compare(command)) => replay(|| command.run()),
+    }
+}
+
+fn serve(command: impl AsyncFnOnce(Signals) -> anyhow::Result<()>) -> anyhow::Result<()> {
     allow_all_open_files();
     // Dropping the runtime drops every task, which ends the requests that are still in flight.
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    runtime.block_on(async {
-        let signals = Signals::listen()?;
-        match cli.command {
-            Some(Command::Demo(flags)) => demo::run(*flags, signals).await,
-            None => {
-                logging::start(cli.server.verbosity.unwrap_or(logging::INFO));
-                Server::start(cli.server).await?.run(signals).await
-            }
-        }
-    })
+    runtime.block_on(async { command(Signals::listen()?).await })
+}
+
+/// A replay keeps its own time, so it needs no runtime, and a signal simply ends it.
+fn replay(command: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    logging::start(logging::WARNINGS);
+    command()
 }
 
 /// Each stream through the HTTP listener takes two sockets, and the usual soft limit is 1024.

@@ -1,0 +1,177 @@
+//! `warmlane simulate`: profiles side by side on one workload.
+
+mod charts;
+mod page;
+mod plot;
+mod results;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use warmlane_plugin::GoDuration;
+use warmlane_replay::Report;
+
+use self::results::{Results, Run};
+use crate::inputs::Inputs;
+use crate::output::{self, Destination};
+use crate::profile::Profile;
+use crate::runs::{Progress, Scene, in_parallel};
+use crate::search::{Highest, highest_speed};
+use crate::statistic::Statistic;
+
+/// About how many replays a sweep takes, for the progress bar.
+const REPLAYS_IN_A_SWEEP: usize = 11;
+
+/// Replays a workload through profiles on simulated pods, and compares them.
+#[derive(Debug, Args)]
+pub struct Simulate {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// A profile's file, or the name of a shipped one. Repeat it to compare several
+    #[arg(long = "profile", value_name = "FILE", default_values = ["default", "upstream-default"])]
+    profiles: Vec<PathBuf>,
+    /// Prints a JSON array instead of the table
+    #[arg(long)]
+    json: bool,
+    /// Also writes the table and plots as one self-contained HTML page
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Finds each profile's highest speed that meets the TTFT goal, starting from --speed
+    #[arg(long)]
+    sweep: bool,
+    /// The time to the first token that a sweep allows
+    #[arg(long, value_name = "DURATION", default_value = "1s", requires = "sweep")]
+    ttft_goal: GoDuration,
+    /// What must be within the goal. A refused request counts as waiting for ever
+    #[arg(long, value_name = "STATISTIC", default_value = "p90", requires = "sweep")]
+    ttft_statistic: Statistic,
+}
+
+impl Simulate {
+    /// Runs the replays, prints the result and writes the report.
+    pub fn run(self) -> Result<()> {
+        let inputs = self.inputs.paths().chain(self.profiles.iter().map(PathBuf::as_path));
+        let report =
+            self.report.as_deref().map(|path| Destination::new(path, inputs)).transpose()?;
+        let results = self.results()?;
+        output::print(if self.json { results.to_json()? } else { results.to_text() })?;
+        report.map_or(Ok(()), |file| file.write(page::render(&results).as_bytes()))
+    }
+
+    fn results(&self) -> Result<Results> {
+        let profiles =
+            self.profiles.iter().map(|path| Profile::find(path)).collect::<Result<Vec<_>>>()?;
+        for (index, profile) in profiles.iter().enumerate() {
+            if profiles[..index].iter().all(|earlier| earlier.name != profile.name) {
+                profile.check()?;
+            }
+        }
+        let (fleet, workload) = (self.inputs.fleet()?, self.inputs.workload()?);
+        let scene = Scene { workload: &workload, fleet: &fleet, seed: self.inputs.seed };
+
+        let replays = profiles.len() * if self.sweep { REPLAYS_IN_A_SWEEP } else { 1 };
+        let progress = Progress::new(replays * workload.requests());
+        let runs = in_parallel(&profiles, |profile| {
+            let replay = |speed| progress.replay(scene, profile, speed);
+            let (report, highest) =
+                if self.sweep { self.sweep(replay)? } else { (replay(self.inputs.speed)?, None) };
+            Ok(Run { profile: profile.name.clone(), report, highest })
+        })?;
+
+        let load = if self.sweep {
+            format!(
+                "Each profile is at its highest speed with {} within {}.",
+                self.ttft_statistic, self.ttft_goal
+            )
+        } else {
+            format!("The speed is {}.", self.inputs.speed)
+        };
+        let mut caption = format!("{} {load}", self.inputs.describe(scene));
+        if runs.iter().any(|run| run.highest == Some(Highest::Nowhere)) {
+            caption += " Where there is none, the figures are of the lowest speed tried.";
+        }
+        Ok(Results {
+            workload: self.inputs.workload_name(),
+            caption,
+            pods: fleet.pods.into(),
+            runs,
+        })
+    }
+
+    /// The report is of the highest speed that met the goal, or else of the lowest tried.
+    fn sweep(&self, replay: impl Fn(f64) -> Result<Report>) -> Result<(Report, Option<Highest>)> {
+        let goal_ms = Duration::from(self.ttft_goal).as_secs_f64() * 1e3;
+        let (mut met, mut missed) = (None, None);
+        let highest = highest_speed(self.inputs.speed, |speed| {
+            let report = replay(speed).with_context(|| format!("cannot sweep to speed {speed}"))?;
+            let is_met = self.ttft_statistic.is_within(goal_ms, &report);
+            *(if is_met { &mut met } else { &mut missed }) = Some(report);
+            Ok(is_met)
+        })?;
+        Ok((met.or(missed).unwrap_or_default(), Some(highest)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::testing::flags;
+
+    fn results(more: &str) -> Results {
+        let line = format!(
+            "--workload hot-prefix --conversations 20 --pods 2 --profile upstream-default {more}"
+        );
+        flags::<Simulate>(&line).results().unwrap()
+    }
+
+    fn first_of_json(results: &Results) -> Value {
+        serde_json::from_str::<Value>(&results.to_json().unwrap()).unwrap()[0].take()
+    }
+
+    #[test]
+    fn the_table_says_what_was_replayed() {
+        let text = results("--speed 8").to_text();
+        let lines: Vec<&str> = text.lines().collect();
+        assert_eq!(
+            lines[0],
+            "Simulated: hot-prefix, 20 requests on 2 pods, seed 1. The speed is 8."
+        );
+        assert!(lines[2].starts_with("profile           hit rate  ceiling  TTFT mean"), "{text}");
+        assert!(
+            lines[3].starts_with("upstream-default     0.") && lines[3].len() == lines[2].len(),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn a_sweep_reports_the_replay_at_the_speed_that_it_found() {
+        let found =
+            first_of_json(&results("--sweep --speed 16 --ttft-goal 120ms --ttft-statistic mean"));
+        let speed = found["sweep"]["speed"].as_f64().unwrap();
+        assert_eq!(found["sweep"]["goal"], "met");
+        assert!(found["ttft_ms"]["mean"].as_f64().unwrap() <= 120.0);
+        // Conversations start about once a second.
+        assert!(
+            (0.5..2.0).contains(&(found["sweep"]["requests_per_second"].as_f64().unwrap() / speed))
+        );
+
+        let at = |speed: f64| first_of_json(&results(&format!("--speed {speed}")));
+        assert_eq!(at(speed)["ttft_ms"], found["ttft_ms"]);
+        assert!(at(speed * 2.0)["ttft_ms"]["mean"].as_f64().unwrap() > 120.0);
+    }
+
+    #[test]
+    fn a_fleet_that_refuses_everything_meets_no_goal() {
+        let fleet = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&fleet, "engine: {kvBlocks: 10}").unwrap();
+        let results = results(&format!("--sweep --fleet {}", fleet.path().display()));
+        let found = first_of_json(&results);
+        assert_eq!((&found["refused"], &found["sweep"]["speed"]), (&20.into(), &Value::Null));
+        assert_eq!(found["sweep"]["goal"], "never_met");
+        assert!(!page::render(&results).contains("NaN"));
+    }
+}

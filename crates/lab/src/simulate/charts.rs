@@ -1,0 +1,114 @@
+//! Samples to plots. Each has a bounded number of points, however many requests and pods there were.
+
+use warmlane_replay::Sample;
+
+use super::plot::{Axis, Plot};
+use super::results::Run;
+
+const LARGE: (f64, f64) = (520.0, 300.0);
+const SMALL: (f64, f64) = (260.0, 160.0);
+
+const DISTRIBUTION_STEPS: usize = 250;
+const MAX_PERIODS: usize = 40;
+/// With fewer, a period's hit rate is mostly chance.
+const MIN_REQUESTS_IN_A_PERIOD: usize = 50;
+pub(super) const MAX_BARS: usize = 64;
+
+/// For each time, the share of the answered requests whose first token had come.
+pub(super) fn ttft_distribution(runs: &[Run]) -> String {
+    let lines: Vec<_> = runs.iter().map(|run| quantiles(&run.report.samples)).collect();
+    let times = || lines.iter().flatten().map(|&(time, _)| time);
+    let x = Axis::times(times().reduce(f64::min).unwrap_or(1.0), times().fold(0.0, f64::max));
+    draw_lines(&lines, x, "time to the first token (log scale)", "The distribution of TTFT")
+}
+
+/// Time is counted in requests, so that runs at different speeds line up.
+pub(super) fn hit_rate_over_time(runs: &[Run]) -> String {
+    let lines: Vec<_> = runs.iter().map(|run| hit_rates(&run.report.samples)).collect();
+    let x = Axis::linear(lines.iter().flatten().map(|&(sent, _)| sent).fold(0.0, f64::max));
+    draw_lines(&lines, x, "requests sent", "The hit rate over time")
+}
+
+/// For each run, the sum of `load` on each pod, all on one scale. Of many pods, a bar shows the busiest of
+/// some neighbours.
+pub(super) fn load_per_pod(runs: &[Run], pods: usize, load: fn(&Sample) -> usize) -> Vec<String> {
+    let totals = runs.iter().map(|run| {
+        let mut totals = vec![0.0; pods];
+        for sample in &run.report.samples {
+            totals[sample.pod] += load(sample) as f64;
+        }
+        totals
+    });
+    let totals: Vec<Vec<f64>> = totals.collect();
+    let most = totals.iter().flatten().copied().fold(0.0, f64::max);
+    let pods_in_a_bar = pods.div_ceil(MAX_BARS);
+    let draw = |(series, totals): (usize, &Vec<f64>)| {
+        let mut plot = Plot::new(SMALL, Axis::places(pods), "pod", Axis::linear(most));
+        for (bar, totals) in totals.chunks(pods_in_a_bar).enumerate() {
+            let first = bar * pods_in_a_bar;
+            plot.bar(
+                series,
+                (first as f64, (first + totals.len()) as f64),
+                totals.iter().copied().fold(0.0, f64::max),
+            );
+        }
+        plot.into_svg("The load on each pod")
+    };
+    totals.iter().enumerate().map(draw).collect()
+}
+
+fn draw_lines(lines: &[Vec<(f64, f64)>], x: Axis, x_title: &str, description: &str) -> String {
+    let mut plot = Plot::new(LARGE, x, x_title, Axis::shares());
+    for (series, points) in lines.iter().enumerate() {
+        plot.line(series, points);
+    }
+    plot.into_svg(description)
+}
+
+/// Pairs of a TTFT in milliseconds and the share of requests at or below it.
+fn quantiles(samples: &[Sample]) -> Vec<(f64, f64)> {
+    let mut times: Vec<_> = samples.iter().map(|sample| sample.ttft).collect();
+    times.sort_unstable();
+    let point = |step: usize| {
+        let time =
+            times.get((times.len() * step).div_ceil(DISTRIBUTION_STEPS).saturating_sub(1))?;
+        Some((time.as_secs_f64() * 1e3, step as f64 / DISTRIBUTION_STEPS as f64))
+    };
+    (0..=DISTRIBUTION_STEPS).filter_map(point).collect()
+}
+
+/// Pairs of a count of requests sent and the hit rate around then.
+fn hit_rates(samples: &[Sample]) -> Vec<(f64, f64)> {
+    let mut samples: Vec<&Sample> = samples.iter().collect();
+    samples.sort_by_key(|sample| sample.arrival);
+    let periods = (samples.len() / MIN_REQUESTS_IN_A_PERIOD).clamp(2, MAX_PERIODS);
+    let length = samples.len().div_ceil(periods).max(1);
+    let point = |(index, period): (usize, &[&Sample])| {
+        let cached: usize = period.iter().map(|sample| sample.cached_tokens).sum();
+        let prompts: usize = period.iter().map(|sample| sample.prompt_tokens).sum();
+        ((index * length + period.len() / 2) as f64, cached as f64 / prompts.max(1) as f64)
+    };
+    samples.chunks(length).enumerate().map(point).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::small_report;
+
+    #[test]
+    fn the_distribution_passes_through_the_percentiles_of_the_table() {
+        let report = small_report();
+        let points = quantiles(&report.samples);
+        assert_eq!(
+            (points[125], points[225]),
+            ((report.ttft_ms().p50, 0.5), (report.ttft_ms().p90, 0.9))
+        );
+    }
+
+    #[test]
+    fn a_cold_cache_shows_as_a_rising_hit_rate() {
+        let [early, late] = hit_rates(&small_report().samples)[..] else { panic!() };
+        assert!(early.0 < late.0 && early.1 < late.1, "{early:?} {late:?}");
+    }
+}

@@ -1,0 +1,217 @@
+//! `warmlane tune`: better numbers for a profile, on one workload.
+
+mod climb;
+mod knob;
+mod objective;
+mod space;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use warmlane_replay::Report;
+use warmlane_workload::Workload;
+
+use self::objective::{Objective, Verdict};
+use self::space::Space;
+use crate::inputs::Inputs;
+use crate::output::{self, Destination};
+use crate::profile::Profile;
+use crate::runs::{Progress, Scene, in_parallel};
+use crate::statistic::Statistic;
+use crate::table::{Table, counted};
+
+/// Two cores replay about this many requests in a minute. The default budget counts these and not
+/// seconds, so that the result is the same on every machine.
+const REQUESTS_IN_A_MINUTE: usize = 250_000;
+
+/// Searches a profile's weights and parameters on simulated pods, and writes the better profile.
+#[derive(Debug, Args)]
+pub struct Tune {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// The profile to start from: a file, or the name of a shipped one
+    #[arg(long, value_name = "FILE", default_value = "default")]
+    profile: PathBuf,
+    /// Where to write the profile [default: standard output, with the results on standard error]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// How many candidates to replay [default: about a minute's worth]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    trials: Option<u16>,
+    /// The figure of TTFT to lower
+    #[arg(long, value_name = "STATISTIC", default_value = "mean")]
+    objective: Statistic,
+    /// Searches only PLUGIN.PARAMETER, PLUGIN.weight, or all of PLUGIN. It may be repeated
+    #[arg(long, value_name = "PATH")]
+    only: Vec<String>,
+}
+
+/// What the command has to say, and the profile that it recommends.
+struct Tuned {
+    account: String,
+    yaml: Vec<u8>,
+}
+
+impl Tune {
+    /// Searches, checks the winner, and writes the profile.
+    pub fn run(self) -> Result<()> {
+        let inputs = self.inputs.paths().chain([self.profile.as_path()]);
+        let out = self.out.as_deref().map(|path| Destination::new(path, inputs)).transpose()?;
+        let Tuned { account, yaml } = self.tune()?;
+        if let Some(file) = out {
+            file.write(&yaml)?;
+            return output::print(account);
+        }
+        output::remark(&account);
+        output::print(yaml)
+    }
+
+    fn tune(&self) -> Result<Tuned> {
+        let original = Profile::find(&self.profile)?;
+        let space = Space::new(&original, &original.check()?, &self.only)?;
+        let (fleet, workload) = (self.inputs.fleet()?, self.inputs.workload()?);
+        let whole = Scene { workload: &workload, fleet: &fleet, seed: self.inputs.seed };
+        let conversations = workload.conversations().len();
+        ensure!(
+            conversations >= 2,
+            "tuning needs at least two conversations: one to search on, and one to check on"
+        );
+        let (searched, held_out) = workload.clone().split(conversations.div_ceil(2));
+
+        let usual_trials = (REQUESTS_IN_A_MINUTE / searched.requests()).clamp(16, 400);
+        let trials = self.trials.map_or(usual_trials, usize::from);
+        let progress = Progress::new((trials + 1) * searched.requests() + 2 * held_out.requests());
+        let replay = |workload: &Workload, profile: &Profile| {
+            progress.replay(Scene { workload, ..whole }, profile, self.inputs.speed)
+        };
+
+        let first = replay(&searched, &original)?;
+        ensure!(!first.samples.is_empty(), "every request is refused, so there is nothing to tune");
+        let objective = Objective::new(self.objective, &first);
+        let found = climb::search(&space, &objective, trials, self.inputs.seed, |profile| {
+            replay(&searched, profile)
+        })?;
+        let mut account = format!(
+            "{} The speed is {}.\nTried {} for the lowest {} on the first half ({}), and held out the rest ({}).\n\n",
+            self.inputs.describe(whole),
+            self.inputs.speed,
+            counted(found.trials, "candidate"),
+            self.objective,
+            counted(searched.requests(), "request"),
+            held_out.requests(),
+        );
+        let Some((values, best)) = found.winner else {
+            account += &space.table(&space.start()).to_text();
+            account += "\nNo candidate beat the original, so the profile is written unchanged.\n";
+            return Ok(Tuned { account, yaml: original.text });
+        };
+
+        let winner = space.profile(&values)?;
+        let checks = in_parallel(&[&original, &winner], |profile| replay(&held_out, profile))?;
+        let verdict = Objective::new(self.objective, &checks[0]).verdict(&checks[1]);
+        account += &[
+            space.table(&values).to_text(),
+            results([&first, &best, &checks[0], &checks[1]]),
+            self.conclusion(verdict),
+        ]
+        .join("\n");
+        let yaml =
+            if matches!(verdict, Verdict::Better { .. }) { winner.text } else { original.text };
+        Ok(Tuned { account, yaml })
+    }
+
+    fn conclusion(&self, verdict: Verdict) -> String {
+        let fault = match verdict {
+            Verdict::Better { gain } => {
+                return format!(
+                    "On the held-out part the winner's {} is {:.1}% lower, so it is written.\n",
+                    self.objective,
+                    gain * 100.0
+                );
+            }
+            Verdict::NoClearGain => format!("its {} is not clearly lower", self.objective),
+            Verdict::SlowerToFinish => "its mean end-to-end time is too much higher".to_owned(),
+            Verdict::RefusesMore => "it refuses more requests".to_owned(),
+        };
+        format!(
+            "The winner is not better on the held-out part: {fault}. The original values are written.\n"
+        )
+    }
+}
+
+fn results(reports: [&Report; 4]) -> String {
+    let names =
+        ["searched, original", "searched, winner", "held out, original", "held out, winner"];
+    Table::of_reports("", &names.into_iter().zip(reports).collect::<Vec<_>>()).to_text()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::testing::{flags, profile};
+
+    /// It follows the one hot prefix to a single pod, however busy that is.
+    const BAD: &str = "plugins: [{type: prefix-cache-scorer}, {type: active-request-scorer}], \
+        schedulingProfiles: [{name: default, plugins: [{pluginRef: prefix-cache-scorer, weight: 2}, {pluginRef: active-request-scorer}]}]";
+
+    const HOT: &str = "--workload hot-prefix --conversations 32";
+
+    fn tune(more: &str) -> Tuned {
+        let [file, fleet] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        fs::write(&file, profile(BAD).text).unwrap();
+        fs::write(&fleet, "{pods: 4, engine: {maxSequences: 4}}").unwrap();
+        let (file, fleet) = (file.path().display(), fleet.path().display());
+        let line = format!("--speed 8 --profile {file} --fleet {fleet} {more}");
+        flags::<Tune>(&line).tune().unwrap()
+    }
+
+    #[test]
+    fn a_bad_profile_is_improved_the_same_way_each_time() {
+        let [tuned, again] = [(); 2].map(|()| tune(&format!("{HOT} --trials 12")));
+        assert_eq!(tuned.yaml, again.yaml);
+
+        let gain = tuned
+            .account
+            .split_once("winner's mean TTFT is ")
+            .and_then(|(_, rest)| rest.split_once('%'));
+        assert!(
+            gain.is_some_and(|(percent, _)| percent.parse::<f64>().unwrap() > 50.0),
+            "{}",
+            tuned.account
+        );
+        let pipeline = warmlane_replay::inspect("tuned", &tuned.yaml).unwrap().pipeline;
+        let [(_, prefix), (_, load)] = pipeline.profiles[0].scorers[..] else { panic!() };
+        assert!(prefix < 2.0 * load, "{}", tuned.account);
+    }
+
+    #[test]
+    fn without_a_gain_the_original_is_written() {
+        let tuned =
+            tune(&format!("{HOT} --trials 3 --only prefix-cache-scorer.matchLengthScaleTokens"));
+        assert!(tuned.account.contains("No candidate beat the original"), "{}", tuned.account);
+        assert_eq!(tuned.yaml, profile(BAD).text);
+    }
+
+    #[test]
+    fn a_winner_that_fails_on_the_held_out_part_is_not_written() {
+        // A burst, and then a trickle that one pod serves best.
+        let line = |number: u32| {
+            let start = number * if number < 12 { 500 } else { 100_000 };
+            format!(
+                r#"{{"timestamp": {start}, "input_length": 1024, "output_length": 200, "hash_ids": [1, 2]}}"#
+            )
+        };
+        let trace = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&trace, (0..24).map(line).collect::<Vec<_>>().join("\n")).unwrap();
+        let tuned = tune(&format!("--trace {} --trials 12", trace.path().display()));
+        assert!(
+            tuned.account.contains("The winner is not better on the held-out part"),
+            "{}",
+            tuned.account
+        );
+        assert_eq!(tuned.yaml, profile(BAD).text);
+    }
+}
