@@ -29,6 +29,9 @@ use self::objects::{Object, Objects};
 use self::recording::Recording;
 use crate::{Conversation, Segment, Workload};
 
+const UNKNOWN_FORMAT: &str = "this is no known trace: expected `hash_ids` (Mooncake), `requests` \
+                              (coding conversations) or the header of a recording";
+
 /// Reads a recorded, Mooncake or coding-conversation trace.
 ///
 /// `path` is a file or a folder. A file may be gzip, xz, zstd or tar, and its content says which.
@@ -106,6 +109,8 @@ impl Trace<'_> {
     fn read_file(&mut self, origin: &Origin, text: &mut dyn BufRead) -> Result<(), TraceError> {
         let mut objects = Objects::new(text);
         let mut has_begun = false;
+        // A folder may hold other JSON, but a trace with a bad first line must not pass for that.
+        let mut foreign = None;
         loop {
             let object = match objects.next().map_err(|cause| origin.unreadable(cause))? {
                 Some(Ok(object)) => object,
@@ -123,7 +128,11 @@ impl Trace<'_> {
             };
             let keys: Keys = object.parse().map_err(|bad| origin.invalid(bad))?;
             if !has_begun && origin.is_member && keys.format().is_none() {
-                return Ok(());
+                foreign.get_or_insert_with(|| object.bad(UNKNOWN_FORMAT));
+                continue;
+            }
+            if let Some(bad) = foreign {
+                return Err(origin.invalid(bad));
             }
             has_begun = true;
             self.add(origin, &object, &keys).map_err(|bad| origin.invalid(bad))?;
@@ -140,12 +149,7 @@ impl Trace<'_> {
             }
             (Some(earlier), _) => earlier,
             (none, Some(first)) => none.insert(first),
-            (None, None) => {
-                return Err(object.bad(
-                    "this is no known trace: expected `hash_ids` (Mooncake), `requests` (coding \
-                     conversations) or the header of a recording",
-                ));
-            }
+            (None, None) => return Err(object.bad(UNKNOWN_FORMAT)),
         };
         match format {
             Format::Mooncake(format) => format.add(object, self.limits),

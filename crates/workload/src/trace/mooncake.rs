@@ -34,8 +34,8 @@ impl Mooncake {
         let needed = length.div_ceil(BLOCK_TOKENS) as usize;
         if !(needed..=needed + 1).contains(&hash_ids.len()) {
             return Err(object.bad(format!(
-                "hash_ids: an input_length of {length} needs {needed} ids of {BLOCK_TOKENS} tokens, \
-                 not {}",
+                "hash_ids: it has {}, but an input_length of {length} needs {needed}, at \
+                 {BLOCK_TOKENS} tokens an id",
                 hash_ids.len()
             )));
         }

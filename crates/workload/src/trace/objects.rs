@@ -41,7 +41,10 @@ impl<'a> Objects<'a> {
                 (Some(b'['), None) => self.open_array = Some(self.line),
                 (Some(b']'), Some(_)) => self.open_array = None,
                 (Some(byte), _) if FILLER.contains(byte) => {}
-                (Some(_), _) => return Ok(bad(self.line, "expected a JSON object")),
+                (Some(byte), _) => {
+                    let cause = format!("expected a JSON object, found `{}`", byte.escape_ascii());
+                    return Ok(bad(self.line, &cause));
+                }
                 (None, Some(line)) => {
                     return Ok(bad(line, "the array that starts here is cut off"));
                 }

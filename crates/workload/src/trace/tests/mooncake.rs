@@ -51,14 +51,18 @@ fn a_bad_line_is_named_with_its_cause() {
         (
             "1030",
             "4e9",
-            "hash_ids: an input_length of 4000000000 needs 7812500 ids of 512 tokens, not 3",
+            "hash_ids: it has 3, but an input_length of 4000000000 needs 7812500, at 512 tokens an id",
         ),
-        ("1030", "48", "hash_ids: an input_length of 48 needs 1 ids of 512 tokens, not 3"),
+        (
+            "1030",
+            "48",
+            "hash_ids: it has 3, but an input_length of 48 needs 1, at 512 tokens an id",
+        ),
         ("h\": 0", "h\": 4e9", "output_length: 4000000000 is over the limit of 1000000 tokens"),
         ("2, 3", "null, 3", "hash_ids[1]: invalid type: null, expected an integer of 64 bits"),
         ("2, 3]", "2 3]", "hash_ids: not valid JSON: expected `,` or `]`"),
         ("2, 3]}", "2,", "the JSON object that starts here is cut off"),
-        ("{\"timestamp\": 2000", "oops", "expected a JSON object"),
+        ("{\"timestamp\": 2000", "oops", "expected a JSON object, found `o`"),
     ] {
         let text = format!("\n{}{TWO_LINES}", TWO_LINES.replace(good, bad));
         assert_eq!(error(text), format!("trace: line 3: {cause}"));
@@ -70,7 +74,7 @@ fn what_is_no_trace_is_an_error() {
     for empty in ["", " \n", "[]"] {
         assert_eq!(error(empty), "trace has no requests to replay");
     }
-    assert_eq!(error("time,tokens\n1,2"), "trace: line 1: expected a JSON object");
+    assert_eq!(error("time,tokens\n1,2"), "trace: line 1: expected a JSON object, found `t`");
     assert!(error(r#"{"name": 1}"#).starts_with("trace: line 1: this is no known trace"));
     assert_eq!(
         error(format!("[{TWO_LINES}")),

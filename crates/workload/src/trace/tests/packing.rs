@@ -71,7 +71,11 @@ fn folders_and_archives_may_hold_other_files() {
     assert_eq!(read(tar(&files)), read(TWO_LINES));
     assert_eq!(
         error(tar(&[("a.json", b"\noops")])),
-        "trace/a.json: line 2: expected a JSON object"
+        "trace/a.json: line 2: expected a JSON object, found `o`"
+    );
+    let bad_start = format!("{{}}\n{TWO_LINES}");
+    assert!(
+        error(tar(&[("a", bad_start.as_bytes())])).starts_with("trace/a: line 1: this is no known")
     );
 }
 
