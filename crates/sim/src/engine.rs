@@ -9,8 +9,8 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use config::EngineConfig;
-use config::{InvalidConfig, duration_of};
+use config::duration_of;
+pub use config::{EngineConfig, InvalidConfig};
 use kv_cache::KvCache;
 use sequence::Sequence;
 
@@ -20,7 +20,7 @@ use sequence::Sequence;
 /// lets the returned time pass, and calls [`Self::end_step`]. Jobs may be submitted and aborted at
 /// any point. A step costs O(batch), plus O(1) for each block that it takes, fills or gives up.
 #[derive(Debug)]
-pub(crate) struct Engine {
+pub struct Engine {
     config: EngineConfig,
     cache: KvCache,
     /// Submitted, but not yet seen by the scheduler.
@@ -35,23 +35,28 @@ pub(crate) struct Engine {
 
 /// One sequence to generate.
 #[derive(Clone, Debug)]
-pub(crate) struct Job {
-    pub(crate) prompt_tokens: usize,
-    pub(crate) output_tokens: usize,
+pub struct Job {
+    /// The length of the prompt.
+    pub prompt_tokens: usize,
+    /// How many tokens to generate.
+    pub output_tokens: usize,
     /// A hash for each whole block of the prompt followed by the answer, each chained to the one
     /// before. If the list stops short, the remaining blocks take room but are never reused.
-    pub(crate) block_hashes: Vec<u64>,
+    pub block_hashes: Vec<u64>,
 }
 
 /// Names a job within one engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct JobId(u64);
+pub struct JobId(u64);
 
 /// What a step did for a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Event {
+pub enum Event {
     /// It generated its first token, having found this much of its prompt in the cache.
-    FirstToken { cached_tokens: usize },
+    FirstToken {
+        /// The tokens found.
+        cached_tokens: usize,
+    },
     /// It generated a further token.
     Token,
     /// It left the engine. This follows its last token, in the same step.
@@ -60,35 +65,46 @@ pub(crate) enum Event {
 
 /// Why a job can never run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
+pub enum Refusal {
+    /// There is nothing to do.
     #[error("the prompt and the answer must each have at least one token")]
     Empty,
+    /// It would not fit in the cache.
     #[error("the maximum context length is {limit} tokens, but prompt and answer need {tokens}")]
-    TooLong { tokens: usize, limit: usize },
+    TooLong {
+        /// What it needs.
+        tokens: usize,
+        /// What there is.
+        limit: usize,
+    },
 }
 
 /// What an engine would show in its metrics.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Stats {
+pub struct Stats {
     /// Jobs that the scheduler has seen and could not run.
-    pub(crate) waiting: usize,
-    pub(crate) running: usize,
+    pub waiting: usize,
+    /// Jobs in the batch.
+    pub running: usize,
     /// The share of the KV cache that running jobs hold, from 0 to 1.
-    pub(crate) kv_usage: f64,
-    pub(crate) counters: Counters,
+    pub kv_usage: f64,
+    /// Its totals.
+    pub counters: Counters,
 }
 
 /// Totals since the engine started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Counters {
+pub struct Counters {
     /// The prompt tokens, cached or not, of jobs that reached their first token.
-    pub(crate) prompt_tokens: usize,
-    pub(crate) generated_tokens: usize,
+    pub prompt_tokens: usize,
+    /// The tokens generated.
+    pub generated_tokens: usize,
     /// The prompt tokens that were looked up in the cache. A preempted job counts once.
-    pub(crate) queried_tokens: usize,
+    pub queried_tokens: usize,
     /// Those of them that were found.
-    pub(crate) cached_tokens: usize,
-    pub(crate) preemptions: usize,
+    pub cached_tokens: usize,
+    /// How often a job was put back to make room.
+    pub preemptions: usize,
 }
 
 /// The step that is being put together.
@@ -98,7 +114,8 @@ struct Batch {
 }
 
 impl Engine {
-    pub(crate) fn new(config: EngineConfig) -> Result<Self, InvalidConfig> {
+    /// An idle engine with an empty cache.
+    pub fn new(config: EngineConfig) -> Result<Self, InvalidConfig> {
         config.check()?;
         Ok(Self {
             cache: KvCache::new(config.kv_blocks),
@@ -113,7 +130,7 @@ impl Engine {
     }
 
     /// Accepts a job that arrives at `now`, unless it could not run even on its own.
-    pub(crate) fn submit(&mut self, job: Job, now: Duration) -> Result<JobId, Refusal> {
+    pub fn submit(&mut self, job: Job, now: Duration) -> Result<JobId, Refusal> {
         if job.prompt_tokens == 0 || job.output_tokens == 0 {
             return Err(Refusal::Empty);
         }
@@ -130,7 +147,7 @@ impl Engine {
     }
 
     /// Drops a job, if it is still here, with no further event. What it computed stays cached.
-    pub(crate) fn abort(&mut self, id: JobId) {
+    pub fn abort(&mut self, id: JobId) {
         if let Some(index) = self.running.iter().position(|sequence| sequence.id == id) {
             self.running.remove(index).stop(&mut self.cache);
         } else {
@@ -142,7 +159,7 @@ impl Engine {
     /// Starts a step at `now` and returns how long it lasts, or `None` if there are no jobs.
     ///
     /// If every job is still on its way to the queue, the step only waits for the first.
-    pub(crate) fn begin_step(&mut self, now: Duration) -> Option<Duration> {
+    pub fn begin_step(&mut self, now: Duration) -> Option<Duration> {
         while let Some(sequence) = self.arriving.pop_front_if(|next| next.ready_at <= now) {
             self.waiting.push_back(sequence);
         }
@@ -157,7 +174,7 @@ impl Engine {
     }
 
     /// Ends the step that was begun, and returns what came of it.
-    pub(crate) fn end_step(&mut self) -> &[(JobId, Event)] {
+    pub fn end_step(&mut self) -> &[(JobId, Event)] {
         self.events.clear();
         self.running.retain_mut(|sequence| {
             if sequence.backlog() > 0 {
@@ -182,7 +199,8 @@ impl Engine {
         &self.events
     }
 
-    pub(crate) fn stats(&self) -> Stats {
+    /// What it would show in its metrics now.
+    pub fn stats(&self) -> Stats {
         let held_blocks = self.config.kv_blocks - self.cache.free();
         Stats {
             waiting: self.waiting.len(),

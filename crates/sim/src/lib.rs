@@ -4,7 +4,7 @@
 //! parser or prefix index, so the cached tokens that it reports are a fair test of both.
 
 pub mod demo;
-mod engine;
+pub mod engine;
 mod pod;
 
 pub use engine::EngineConfig;

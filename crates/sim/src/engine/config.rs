@@ -71,9 +71,11 @@ const MAX_COUNT: usize = 1 << 24;
 
 /// Why an [`EngineConfig`] cannot be used.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum InvalidConfig {
+pub enum InvalidConfig {
+    /// A count is out of range.
     #[error("`{0}` is {1}, but must be from 1 to {MAX_COUNT}")]
     Count(&'static str, usize),
+    /// A time is out of range.
     #[error("`{0}` is {1}, but must be finite and not negative")]
     Cost(&'static str, f64),
 }
@@ -103,6 +105,20 @@ impl EngineConfig {
             }
         }
         Ok(())
+    }
+
+    /// The same engine, taking `factor` times as long over everything.
+    #[must_use]
+    pub fn slowed(&self, factor: f64) -> Self {
+        Self {
+            request_ms: self.request_ms * factor,
+            step_ms: self.step_ms * factor,
+            prefill_token_ms: self.prefill_token_ms * factor,
+            prefill_attention_ms: self.prefill_attention_ms * factor,
+            decode_token_ms: self.decode_token_ms * factor,
+            decode_attention_ms: self.decode_attention_ms * factor,
+            ..*self
+        }
     }
 
     /// The tokens that the KV cache holds.

@@ -1,0 +1,155 @@
+//! `warmlane compare`: profiles against each other on a fixed suite of workloads, loads and fleets.
+
+mod suite;
+mod tables;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use serde::Serialize;
+use warmlane_replay::Summary;
+
+use self::suite::{Source, Suite, Trial};
+use crate::output;
+use crate::profile::Profile;
+use crate::runs::{Progress, in_parallel};
+use crate::search::{Highest, highest_speed};
+
+/// How many times its TTFT at a trickle the reference profile may reach at a workload's highest speed.
+const MAX_SLOWING: f64 = 10.0;
+const REFERENCE_PROFILE: &str = "upstream-default";
+
+/// Compares a profile with the published rules, on simulated pods
+#[derive(Debug, Args)]
+pub struct Compare {
+    /// The Mooncake conversation trace. Without it that workload is left out
+    #[arg(long, value_name = "FILE")]
+    mooncake: Option<PathBuf>,
+    /// The coding-conversation traces. Without them that workload is left out
+    #[arg(long, value_name = "PATH")]
+    coding: Option<PathBuf>,
+    /// The profile to judge, and then its rivals [default: all the shipped ones]
+    #[arg(long = "profile", value_name = "FILE")]
+    profiles: Vec<PathBuf>,
+    /// Another suite than configs/suite.yaml
+    #[arg(long, value_name = "FILE")]
+    suite: Option<PathBuf>,
+    /// Finds the suite's highest speeds again, and prints them
+    #[arg(long, conflicts_with_all = ["json", "profiles"])]
+    calibrate: bool,
+    /// Prints every replay's result instead of the tables
+    #[arg(long)]
+    json: bool,
+}
+
+/// The result of one replay.
+#[derive(Clone, Debug, Serialize)]
+struct Cell {
+    fleet: String,
+    workload: &'static str,
+    load: f64,
+    seed: u64,
+    profile: String,
+    hit_rate: f64,
+    ceiling: f64,
+    ttft_ms: Summary,
+    e2e_ms: Summary,
+    refused: usize,
+}
+
+impl Compare {
+    /// Runs the suite and prints the result.
+    pub fn run(self) -> Result<()> {
+        let suite = Suite::read(self.suite.as_deref())?;
+        let trials =
+            suite.trials(&Source::all(self.mooncake.as_deref(), self.coding.as_deref()))?;
+        let text = if self.calibrate {
+            calibrate(&suite, &trials)?
+        } else {
+            self.compare(&suite, &trials)?
+        };
+        output::print(text)
+    }
+
+    fn compare(&self, suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
+        let mut profiles =
+            self.profiles.iter().map(|path| Profile::find(path)).collect::<Result<Vec<_>>>()?;
+        if profiles.len() < 2 && !self.json || profiles.is_empty() {
+            profiles.extend(Profile::shipped().skip(profiles.len()));
+        }
+        let names: Vec<String> = profiles.iter().map(|profile| profile.name.clone()).collect();
+        let prompts_only = without_answers(&profiles[0]).filter(|_| !self.json);
+
+        let mut replays = Vec::new();
+        for trial in trials {
+            let extra = prompts_only.iter().filter(|_| trial.fleet.name == suite.fleets[0].name);
+            for profile in profiles.iter().chain(extra) {
+                replays.extend(suite.loads.iter().map(|&load| (trial, profile, load)));
+            }
+        }
+        let progress =
+            Progress::new(replays.iter().map(|(trial, ..)| trial.workload.requests()).sum());
+        let cells = in_parallel(&replays, |&(trial, profile, load)| {
+            let report = progress.replay(trial.scene(), profile, load * trial.highest_speed()?)?;
+            Ok(Cell {
+                fleet: trial.fleet.name.clone(),
+                workload: trial.name,
+                load,
+                seed: trial.seed,
+                profile: profile.name.clone(),
+                hit_rate: report.hit_rate(),
+                ceiling: report.ceiling,
+                ttft_ms: report.ttft_ms(),
+                e2e_ms: report.e2e_ms(),
+                refused: report.refused,
+            })
+        })?;
+        if self.json {
+            return Ok(serde_json::to_string(&cells)? + "\n");
+        }
+        // A profile would look quicker for turning the long requests away.
+        if let Some(cell) = cells.iter().find(|cell| cell.refused > 0) {
+            bail!(
+                "{} refused {} requests of {}, so its times cannot be compared",
+                cell.profile,
+                cell.refused,
+                cell.workload
+            );
+        }
+        Ok(tables::render(
+            &cells,
+            &names,
+            prompts_only.as_ref().map(|profile| profile.name.as_str()),
+        ))
+    }
+}
+
+/// `profile` as it would be if it did not index answers, if it says that it does.
+fn without_answers(profile: &Profile) -> Option<Profile> {
+    let (before, after) = str::from_utf8(&profile.text).ok()?.split_once("indexResponses: true")?;
+    let text = format!("{before}indexResponses: false{after}").into();
+    Some(Profile { name: format!("{}, prompts only", profile.name), text })
+}
+
+fn calibrate(suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
+    let reference = Profile::shipped()
+        .find(|profile| profile.name == REFERENCE_PROFILE)
+        .context("no reference profile")?;
+    let firsts: Vec<&Trial<'_>> =
+        trials.iter().filter(|trial| trial.fleet.seeds.first() == Some(&trial.seed)).collect();
+    let progress = Progress::new(firsts.iter().map(|trial| 12 * trial.workload.requests()).sum());
+    let lines = in_parallel(&firsts, |trial| {
+        let ttft =
+            |speed| anyhow::Ok(progress.replay(trial.scene(), &reference, speed)?.ttft_ms().mean);
+        let limit = MAX_SLOWING * ttft(suite.trickle)?;
+        let highest = highest_speed(4.0, |speed| Ok(ttft(speed)? <= limit))?;
+        let speed = match highest {
+            Highest::At(speed) => format!("{speed:.2}"),
+            Highest::Above(_) => "none: it is too small to overload the fleet".to_owned(),
+            Highest::Nowhere => "none: it overloads the fleet at any speed".to_owned(),
+        };
+        Ok(format!("{} {}: {speed}\n", trial.fleet.name, trial.name))
+    })?;
+    Ok(lines.concat())
+}

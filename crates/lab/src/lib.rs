@@ -1,0 +1,22 @@
+//! The commands that try profiles on a workload in virtual time.
+//!
+//! Each uses whatever plugins the binary has linked.
+
+#![expect(clippy::disallowed_methods, reason = "the commands read and write real files")]
+
+mod compare;
+mod inputs;
+mod output;
+mod profile;
+mod runs;
+mod search;
+mod simulate;
+mod statistic;
+mod table;
+#[cfg(test)]
+mod testing;
+mod tune;
+
+pub use compare::Compare;
+pub use simulate::Simulate;
+pub use tune::Tune;

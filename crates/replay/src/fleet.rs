@@ -1,0 +1,53 @@
+use serde::Deserialize;
+use warmlane_sim::EngineConfig;
+
+/// The modelled pods. Read from YAML, every key is optional.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Fleet {
+    /// How many pods there are.
+    pub pods: u16,
+    /// The size and speed of each.
+    pub engine: EngineConfig,
+    /// How many times slower than `engine` each pod is. The list repeats over the pods.
+    pub slowdowns: Vec<f64>,
+    /// Whether responses report usage at all.
+    pub reports_usage: bool,
+    /// Whether usage has `cached_tokens`, as with vLLM's `--enable-prompt-tokens-details`.
+    pub reports_cached_tokens: bool,
+    /// The bytes of text in a token.
+    pub bytes_per_token: u8,
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self {
+            pods: 8,
+            engine: EngineConfig::default(),
+            slowdowns: vec![1.0],
+            reports_usage: true,
+            reports_cached_tokens: true,
+            bytes_per_token: 4,
+        }
+    }
+}
+
+impl Fleet {
+    /// The engine of each pod, or what is wrong with the settings.
+    pub(crate) fn engines(&self) -> Result<Vec<EngineConfig>, &'static str> {
+        if self.pods == 0 {
+            return Err("`pods` must be at least 1");
+        }
+        if !(1..=16).contains(&self.bytes_per_token) {
+            return Err("`bytesPerToken` must be from 1 to 16");
+        }
+        if self.slowdowns.is_empty()
+            || !self.slowdowns.iter().all(|slowdown| (0.001..=1000.0).contains(slowdown))
+        {
+            return Err("`slowdowns` must list numbers from 0.001 to 1000");
+        }
+        let slowdowns = self.slowdowns.iter().cycle().take(self.pods.into());
+        Ok(slowdowns.map(|&slowdown| self.engine.slowed(slowdown)).collect())
+    }
+}

@@ -1,0 +1,20 @@
+//! Replays a workload in virtual time, through the real parser, director and plugins, against modelled
+//! engines.
+//!
+//! The router learns only what it would in production: the bytes of each response when they would
+//! arrive, and each pod's metrics page when it scrapes it. The same inputs give the same [`Report`].
+
+mod ceiling;
+mod fleet;
+mod inspect;
+mod replay;
+mod report;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod world;
+
+pub use fleet::Fleet;
+pub use inspect::inspect;
+pub use replay::{Replay, ReplayError};
+pub use report::{Report, Sample, Summary};

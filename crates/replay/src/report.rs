@@ -1,0 +1,83 @@
+use std::time::Duration;
+
+use serde::Serialize;
+
+/// What became of a workload under one profile.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The requests that were answered, in the order that they ended.
+    pub samples: Vec<Sample>,
+    /// The requests that the router or an engine refused.
+    pub refused: usize,
+    /// The hit rate that one cache of the whole fleet's size would have had.
+    pub ceiling: f64,
+}
+
+/// One answered request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// When it was sent.
+    pub arrival: Duration,
+    /// From then to its first token, whether or not the client could see that.
+    pub ttft: Duration,
+    /// From then to its last token.
+    pub e2e: Duration,
+    /// The pod that served it, from 0.
+    pub pod: usize,
+    /// The length of its prompt.
+    pub prompt_tokens: usize,
+    /// How much of that the pod had cached.
+    pub cached_tokens: usize,
+}
+
+/// A distribution of times, in milliseconds. All are 0 if there were none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The mean.
+    pub mean: f64,
+    /// The median.
+    pub p50: f64,
+    /// The 90th percentile.
+    pub p90: f64,
+    /// The 99th percentile.
+    pub p99: f64,
+}
+
+impl Report {
+    /// The share of prompt tokens that were cached.
+    pub fn hit_rate(&self) -> f64 {
+        let total = |tokens: fn(&Sample) -> usize| self.samples.iter().map(tokens).sum::<usize>();
+        total(|sample| sample.cached_tokens) as f64
+            / total(|sample| sample.prompt_tokens).max(1) as f64
+    }
+
+    /// The times to the first token.
+    pub fn ttft_ms(&self) -> Summary {
+        Summary::of(self.samples.iter().map(|sample| sample.ttft))
+    }
+
+    /// The times to the last token.
+    pub fn e2e_ms(&self) -> Summary {
+        Summary::of(self.samples.iter().map(|sample| sample.e2e))
+    }
+}
+
+impl Summary {
+    fn of(times: impl Iterator<Item = Duration>) -> Self {
+        let mut times: Vec<f64> = times.map(|time| time.as_secs_f64() * 1e3).collect();
+        if times.is_empty() {
+            return Self::default();
+        }
+        times.sort_by(f64::total_cmp);
+        let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+        Self {
+            mean: times.iter().sum::<f64>() / times.len() as f64,
+            p50: percentile(50),
+            p90: percentile(90),
+            p99: percentile(99),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The scorer that estimates what a request will cost on each endpoint.
