@@ -5,17 +5,60 @@ use warmlane_types::TokenCost;
 use crate::Candidate;
 
 /// How much of the prompt each candidate is believed to have cached.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PrefixMatch {
     block_tokens: u32,
     total_blocks: u32,
     matched_blocks: Vec<u32>,
+    caches: Vec<CacheState>,
+    longest_id: Option<u64>,
+}
+
+/// The size of one candidate's cache, and the age of what it would evict next.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct CacheState {
+    /// How many tokens it holds, counted as [`Prompt::tokens`](warmlane_types::Prompt::tokens) counts.
+    pub capacity_tokens: u64,
+    /// How long its least recently used block has gone unused, as a share of the longest such time
+    /// among the endpoints. It is 1 for a cache with room to spare.
+    pub idleness: f64,
+}
+
+impl CacheState {
+    /// A state with both parts given.
+    pub fn new(capacity_tokens: u64, idleness: f64) -> Self {
+        Self { capacity_tokens, idleness }
+    }
 }
 
 impl PrefixMatch {
     /// A prompt of `total_blocks`, of which each candidate, by its index, holds `matched_blocks`.
     pub fn new(block_tokens: u32, total_blocks: u32, matched_blocks: Vec<u32>) -> Self {
-        Self { block_tokens, total_blocks, matched_blocks }
+        Self { block_tokens, total_blocks, matched_blocks, caches: Vec::new(), longest_id: None }
+    }
+
+    /// Adds the state of each candidate's cache, by its index.
+    #[must_use]
+    pub fn with_caches(self, caches: Vec<CacheState>) -> Self {
+        Self { caches, ..self }
+    }
+
+    /// Adds [`PrefixMatch::longest_id`].
+    #[must_use]
+    pub fn with_longest_id(self, id: Option<u64>) -> Self {
+        Self { longest_id: id, ..self }
+    }
+
+    /// A number that stands for the longest match on any candidate. Requests that go their own ways
+    /// after the same text, such as a system prompt, have the same one.
+    pub fn longest_id(&self) -> Option<u64> {
+        self.longest_id
+    }
+
+    /// The state of `candidate`'s cache, if the producer knows it.
+    pub fn cache(&self, candidate: &Candidate<'_>) -> Option<CacheState> {
+        self.caches.get(candidate.index()).copied()
     }
 
     /// The prompt's tokens that `candidate` holds.

@@ -68,7 +68,7 @@ pub use warmlane_types::*;
 pub use warmlane_yaml::GoDuration;
 
 pub use candidate::Candidate;
-pub use data::{PrefixMatch, RequestCost};
+pub use data::{CacheState, PrefixMatch, RequestCost};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles};
 pub use plugin::{Error, InvalidParameter, NoConfig, Plugin};

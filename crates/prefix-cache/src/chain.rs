@@ -9,6 +9,12 @@ const FORMAT_VERSION: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockHash(u64);
 
+impl From<BlockHash> for u64 {
+    fn from(hash: BlockHash) -> Self {
+        hash.0
+    }
+}
+
 /// What a chain starts from. Chains with different seeds never match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seed(u64);

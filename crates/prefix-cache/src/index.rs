@@ -56,6 +56,8 @@ struct Cache {
     blocks: usize,
     /// Only these take up capacity: a request that the engine refuses has evicted nothing.
     confirmed_blocks: usize,
+    /// The oldest use that its last eviction left.
+    evicted_up_to: Option<Stamp>,
     /// The run of each use, oldest first.
     uses: BTreeMap<Stamp, BlockHash>,
 }
@@ -79,14 +81,35 @@ pub struct Credit {
 /// How many leading blocks of some chains each endpoint holds.
 #[derive(Debug)]
 pub struct Matches<'a> {
-    slots: &'a HashMap<EndpointKey, Slot>,
+    index: &'a Index,
     blocks: Vec<usize>,
+}
+
+/// What one endpoint holds of some chains.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Match {
+    /// The leading blocks that it holds, summed over the chains.
+    pub blocks: usize,
+    /// The blocks that it can hold.
+    pub capacity: usize,
+    /// How many blocks the index has been given since the endpoint's next victim was used, or `None`
+    /// if it has had no need to evict.
+    pub idle_for: Option<u64>,
 }
 
 impl Matches<'_> {
     /// The blocks that `endpoint` holds, summed over the chains.
     pub fn blocks(&self, endpoint: EndpointKey) -> usize {
-        self.slots.get(&endpoint).map_or(0, |&slot| self.blocks[slot])
+        self.on(endpoint).map_or(0, |found| found.blocks)
+    }
+
+    /// That, and the state of its cache, unless `endpoint` is unknown to the index.
+    pub fn on(&self, endpoint: EndpointKey) -> Option<Match> {
+        let slot = *self.index.slots.get(&endpoint)?;
+        let cache = &self.index.caches[slot];
+        let idle_for = cache.evicted_up_to.map(|stamp| self.index.clock - stamp);
+        Some(Match { blocks: self.blocks[slot], capacity: cache.capacity, idle_for })
     }
 }
 
@@ -170,7 +193,7 @@ impl Index {
             }
             chain_start += chain.len();
         }
-        Matches { slots: &self.slots, blocks }
+        Matches { index: self, blocks }
     }
 
     /// Credits `endpoint` with `chain`, as its most recent use.
@@ -266,6 +289,8 @@ impl Index {
             key,
             holding.length().saturating_sub(most).max(holding.length_without_oldest_use()),
         );
+        let cache = &mut self.caches[slot];
+        cache.evicted_up_to = cache.uses.keys().next().copied();
         true
     }
 

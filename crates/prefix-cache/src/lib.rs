@@ -7,4 +7,4 @@ mod chain;
 mod index;
 
 pub use chain::{BlockHash, Chain, Seed};
-pub use index::{Certainty, Credit, Index, Matches};
+pub use index::{Certainty, Credit, Index, Match, Matches};

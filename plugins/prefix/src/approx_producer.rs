@@ -1,6 +1,7 @@
 //! `approx-prefix-cache-producer`: infers what each endpoint has cached from what it was sent and
 //! what it answered.
 
+mod calibration;
 mod config;
 #[cfg(test)]
 mod tests;
@@ -8,16 +9,17 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use warmlane_parser::AnswerRenderer;
 use warmlane_plugin::{
-    BYTES_PER_TOKEN, Candidate, DataProducer, Delta, DeltaKind, Departure, Endpoint, EndpointKey,
-    EndpointMetrics, EndpointWatcher, Error, ErrorCode, Gauge, HeaderEdits, Histogram,
+    BYTES_PER_TOKEN, CacheState, Candidate, DataProducer, Delta, DeltaKind, Departure, Endpoint,
+    EndpointKey, EndpointMetrics, EndpointWatcher, Error, ErrorCode, Gauge, HeaderEdits, Histogram,
     InferenceRequest, InferenceResponse, Key, Outcome, Plugin, PostResponse, PreRequest,
     PrefixMatch, Rejection, RequestState, Setup, async_trait, register,
 };
-use warmlane_prefix_cache::{Certainty, Chain, Credit, Index, Seed};
+use warmlane_prefix_cache::{Certainty, Chain, Credit, Index, Match, Seed};
 
+use self::calibration::Calibration;
 use self::config::{Config, Settings};
 
 const RATIO_BOUNDS: &[f64] = &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0];
@@ -29,6 +31,7 @@ const BYTES_BOUNDS: &[f64] = &[
 struct ApproxProducer {
     settings: Settings,
     index: Arc<RwLock<Index>>,
+    calibrations: Arc<Mutex<BTreeMap<EndpointKey, Calibration>>>,
     output: Key<PrefixMatch>,
     tracked: Key<Tracked>,
     size: Gauge,
@@ -44,6 +47,8 @@ struct Tracked {
     stages: Vec<EndpointKey>,
     /// What was credited at the pick, until it is known who served.
     expected: Vec<Credit>,
+    /// The pick, and the tokens that it was believed to hold.
+    prediction: Option<(EndpointKey, u64)>,
     /// The answers under way, by choice.
     answers: BTreeMap<u32, (AnswerRenderer, Chain)>,
 }
@@ -55,6 +60,7 @@ impl Plugin for ApproxProducer {
         let settings = config.check(setup)?;
         Ok(Self {
             index: setup.lasting_state(|| RwLock::new(Index::new(settings.budget_bytes))),
+            calibrations: setup.lasting_state(Mutex::default),
             settings,
             output: setup.produces(),
             tracked: setup.request_state(),
@@ -94,18 +100,42 @@ impl DataProducer for ApproxProducer {
 
         let narrow = |blocks: usize| u32::try_from(blocks).unwrap_or(u32::MAX);
         let total = narrow(chains.iter().map(|chain| chain.hashes().len()).sum());
-        let matched = {
+        let found: Vec<Match> = {
             let index = self.index.read();
             let matches = index.matches(chains.iter().map(Chain::hashes));
             candidates
                 .iter()
-                .map(|candidate| narrow(matches.blocks(candidate.endpoint().key())))
+                .map(|candidate| matches.on(candidate.endpoint().key()).unwrap_or_default())
                 .collect()
         };
-        state.insert(self.output, PrefixMatch::new(self.settings.block_tokens, total, matched));
+        let longest_idle =
+            found.iter().map(|found| found.idle_for.unwrap_or(u64::MAX)).fold(1, u64::max);
+        let cache = |found: &Match| {
+            let capacity_tokens =
+                (found.capacity as u64).saturating_mul(self.settings.block_tokens.into());
+            CacheState::new(
+                capacity_tokens,
+                found.idle_for.map_or(1.0, |idle| idle as f64 / longest_idle as f64),
+            )
+        };
+        let matched = found.iter().map(|found| narrow(found.blocks)).collect();
+        let longest =
+            found.iter().map(|found| found.blocks).max().and_then(|blocks| blocks.checked_sub(1));
+        let longest_id = longest
+            .and_then(|last| chains.iter().flat_map(Chain::hashes).nth(last))
+            .map(|&hash| hash.into());
+        let prefix = PrefixMatch::new(self.settings.block_tokens, total, matched)
+            .with_longest_id(longest_id);
+        state.insert(self.output, prefix.with_caches(found.iter().map(cache).collect()));
         state.insert(
             self.tracked,
-            Tracked { chains, stages: Vec::new(), expected: Vec::new(), answers: BTreeMap::new() },
+            Tracked {
+                chains,
+                stages: Vec::new(),
+                expected: Vec::new(),
+                prediction: None,
+                answers: BTreeMap::new(),
+            },
         );
         Ok(())
     }
@@ -132,6 +162,7 @@ impl PreRequest for ApproxProducer {
         else {
             return Ok(());
         };
+        tracked.prediction = Some((picked.endpoint().key(), tokens));
         self.hit_ratio.observe(ratio);
         self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
         tracked.stages =
@@ -175,7 +206,7 @@ impl PostResponse for ApproxProducer {
 
     fn on_end(
         &self,
-        _: &InferenceRequest,
+        request: &InferenceRequest,
         state: &mut RequestState,
         response: &InferenceResponse<'_>,
         outcome: Outcome,
@@ -183,11 +214,26 @@ impl PostResponse for ApproxProducer {
         // A request that was merely abandoned has most likely been prefilled.
         let was_served = !matches!(outcome, Outcome::EngineError | Outcome::Rejected);
         self.settle(state, was_served.then(|| response.endpoint.key()));
+
+        // Beyond the limit on matching, the engine may well hold more than was predicted.
+        let is_matched_whole = |tracked: &&Tracked| {
+            tracked.chains.iter().all(|chain| chain.hashes().len() < self.settings.max_blocks)
+        };
+        if let Some((picked, predicted)) =
+            state.get(self.tracked).filter(is_matched_whole).and_then(|tracked| tracked.prediction)
+            && picked == response.endpoint.key()
+            && let Some(calibration) = self.calibrations.lock().get_mut(&picked)
+        {
+            calibration.observe(request.prompt.tokens(), predicted, response.usage);
+        }
     }
 }
 
 impl EndpointWatcher for ApproxProducer {
     fn on_added(&self, endpoint: &Endpoint) {
+        if self.settings.learn_from_usage {
+            self.calibrations.lock().entry(endpoint.key()).or_default();
+        }
         self.update(|index| index.set_capacity(endpoint.key(), self.settings.capacity_blocks));
     }
 
@@ -197,11 +243,19 @@ impl EndpointWatcher for ApproxProducer {
         else {
             return;
         };
+        let tokens = self
+            .calibrations
+            .lock()
+            .get(&endpoint.key())
+            .map_or(tokens, |learned| learned.capacity(tokens));
         let capacity =
             usize::try_from(tokens / u64::from(self.settings.block_tokens)).unwrap_or(usize::MAX);
         // Checked again under the write lock, so that a late scrape cannot bring back one that left.
-        let has_changed =
-            |index: &Index| index.capacity(endpoint.key()).is_some_and(|known| known != capacity);
+        let has_changed = |index: &Index| {
+            index
+                .capacity(endpoint.key())
+                .is_some_and(|known| known.abs_diff(capacity) > known / 100)
+        };
         if has_changed(&self.index.read()) {
             self.update(|index| {
                 if has_changed(index) {
@@ -216,6 +270,7 @@ impl EndpointWatcher for ApproxProducer {
     }
 
     fn on_removed(&self, endpoint: &Endpoint) {
+        self.calibrations.lock().remove(&endpoint.key());
         self.update(|index| index.remove(endpoint.key()));
     }
 }

@@ -16,6 +16,9 @@ const DEFAULT_MAX_BLOCKS: usize = 2048;
 pub(super) struct Config {
     /// Whether a finished answer extends its prompt's chain on the endpoint that generated it.
     index_responses: bool,
+    /// Whether reported usage corrects the capacity that `autoTune` reads: the bytes in a token, and cached
+    /// tokens that differ from what was predicted.
+    learn_from_usage: bool,
     /// The tokens in a block of the index. It need not be the engine's block size.
     block_size_tokens: u32,
     /// How many leading tokens of a prompt and its answer are matched; 0 leaves it to `maxPrefixBlocksToMatch`.
@@ -35,6 +38,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             index_responses: true,
+            learn_from_usage: false,
             block_size_tokens: 64,
             max_prefix_tokens_to_match: 131_072,
             max_prefix_blocks_to_match: None,
@@ -49,6 +53,7 @@ impl Default for Config {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     pub(super) index_responses: bool,
+    pub(super) learn_from_usage: bool,
     pub(super) block_tokens: u32,
     pub(super) block_bytes: NonZeroUsize,
     pub(super) max_blocks: usize,
@@ -88,6 +93,7 @@ impl Config {
         };
         Ok(Settings {
             index_responses: self.index_responses,
+            learn_from_usage: self.learn_from_usage,
             block_tokens,
             block_bytes: NonZeroUsize::new(block_tokens as usize * BYTES_PER_TOKEN)
                 .unwrap_or(NonZeroUsize::MIN),

@@ -183,3 +183,64 @@ fn matching_stops_at_the_limit() {
         ["maxPrefixBlocksToMatch has no effect unless maxPrefixTokensToMatch is 0"]
     );
 }
+
+#[test]
+fn usage_corrects_the_capacity_if_asked_to() {
+    for (parameters, capacity_tokens) in [("", 6400), ("learnFromUsage: true", 3648)] {
+        let mut scene = Scene::new(parameters);
+        let mut metrics = EndpointMetrics::default();
+        metrics.cache_tokens = Some(6400);
+        for _ in 0..200 {
+            scene.send(prompt("abcdefgh"), 0);
+            let mut ending = InferenceResponse::pending("id", scene.pods[0].endpoint());
+            ending.usage.input_tokens = Some(1024);
+            scene.harness.role::<dyn PostResponse>().on_end(
+                &scene.request,
+                scene.harness.state(),
+                &ending,
+                Outcome::Completed,
+            );
+        }
+        scene.harness.role::<dyn EndpointWatcher>().on_scraped(scene.pods[0].endpoint(), &metrics);
+        let prefix =
+            scene.harness.produce(&prompt("a"), &scene.pods).produced::<PrefixMatch>().unwrap();
+        assert_eq!(
+            prefix.cache(&scene.pods[0].candidate(0)),
+            Some(CacheState::new(capacity_tokens, 1.0))
+        );
+    }
+}
+
+#[test]
+fn the_cache_that_would_evict_the_older_block_is_the_idler() {
+    let mut scene = Scene::new("lruCapacityPerServer: 3");
+    for (letters, pod) in [("ab", 0), ("cd", 0), ("ef", 1), ("gh", 1)] {
+        scene.send(prompt(letters), pod);
+        scene.respond(pod, 200, &[]);
+    }
+    let prefix = scene
+        .harness
+        .produce(&prompt("ghi"), &scene.pods)
+        .produced::<PrefixMatch>()
+        .unwrap()
+        .clone();
+    let idleness =
+        [0, 1].map(|pod| prefix.cache(&scene.pods[pod].candidate(pod)).unwrap().idleness);
+    assert!(idleness[0] >= 1.0 && idleness[1] < 0.5, "{idleness:?}");
+    let mut longest_id = |letters| {
+        scene
+            .harness
+            .produce(&prompt(letters), &scene.pods)
+            .produced::<PrefixMatch>()
+            .unwrap()
+            .longest_id()
+    };
+    assert_eq!(
+        [
+            longest_id("ghx") == prefix.longest_id(),
+            longest_id("cd") == prefix.longest_id(),
+            longest_id("z").is_none()
+        ],
+        [true, false, true]
+    );
+}

@@ -1,0 +1,106 @@
+//! All that the scorer knows and has learned.
+
+use std::time::Instant;
+
+use foldhash::HashMap;
+use warmlane_plugin::EndpointKey;
+
+use crate::ledger::Ledger;
+use crate::pace::{Pace, Timing};
+use crate::popularity::Popularity;
+
+/// The share of a typical value that each new request makes up.
+const TYPICAL_SHARE: f64 = 0.02;
+
+#[derive(Debug)]
+pub(crate) struct Fleet {
+    epoch: Instant,
+    pub(crate) pods: HashMap<EndpointKey, Pod>,
+    paces: Paces,
+    pub(crate) popularity: Popularity,
+    pub(crate) typical: Typical,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Pod {
+    pub(crate) ledger: Ledger,
+    paces: Paces,
+}
+
+/// What a timing was taken of.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Timed {
+    FirstToken,
+    /// This includes the prefill of other requests, so it counts only if no client streams.
+    WholeResponse,
+}
+
+type Paces = [Pace; 2];
+
+/// Recent requests, as moving averages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Typical {
+    /// As it was predicted, in seconds.
+    pub(crate) first_token_time: f64,
+    pub(crate) prompt_tokens: f64,
+    pub(crate) answer_tokens: f64,
+}
+
+/// Moves a [`Typical`] value towards the `latest`.
+pub(crate) fn blend(typical: &mut f64, latest: f64) {
+    *typical += TYPICAL_SHARE * (latest - *typical);
+}
+
+impl Fleet {
+    pub(crate) fn new(epoch: Instant) -> Self {
+        let typical =
+            Typical { first_token_time: 0.05, prompt_tokens: 1000.0, answer_tokens: 256.0 };
+        Self {
+            epoch,
+            pods: HashMap::default(),
+            paces: Paces::default(),
+            popularity: Popularity::default(),
+            typical,
+        }
+    }
+
+    pub(crate) fn seconds(&self, now: Instant) -> f64 {
+        (now - self.epoch).as_secs_f64()
+    }
+
+    /// The slowdown of the fleet as a whole.
+    pub(crate) fn usual_slowdown(&self) -> f64 {
+        self.paces[self.best_timed() as usize].slowdown().unwrap_or(1.0)
+    }
+
+    pub(crate) fn slowdown(&self, pod: &Pod, now: f64) -> f64 {
+        pod.paces[self.best_timed() as usize].slowdown_near(self.usual_slowdown(), now)
+    }
+
+    /// The ledger and the slowdown of `endpoint`, unless it has left.
+    pub(crate) fn ledger(&mut self, endpoint: EndpointKey, now: f64) -> Option<(&mut Ledger, f64)> {
+        let slowdown = self.slowdown(self.pods.get(&endpoint)?, now);
+        Some((&mut self.pods.get_mut(&endpoint)?.ledger, slowdown))
+    }
+
+    pub(crate) fn observe(
+        &mut self,
+        endpoint: EndpointKey,
+        timed: Timed,
+        timing: Option<Timing>,
+        now: f64,
+    ) {
+        if let Some((pod, timing)) = self.pods.get_mut(&endpoint).zip(timing) {
+            pod.paces[timed as usize].observe(timing, now);
+            self.paces[timed as usize].observe(timing, now);
+        }
+    }
+
+    fn best_timed(&self) -> Timed {
+        if self.paces[Timed::FirstToken as usize].slowdown().is_some() {
+            Timed::FirstToken
+        } else {
+            Timed::WholeResponse
+        }
+    }
+}

@@ -1,0 +1,68 @@
+/// How many prefixes are remembered. A rare one is soon pushed out by another, which is as it should be.
+const SLOTS: usize = 4096;
+
+/// A use counts for half after this many requests.
+const HALF_LIFE_REQUESTS: f64 = 256.0;
+
+/// How often requests have lately branched off from each prefix.
+///
+/// That tells a system prompt, which is worth copying to another endpoint, from a conversation, whose
+/// every turn branches off somewhere new.
+#[derive(Debug)]
+pub(crate) struct Popularity {
+    slots: Box<[Slot]>,
+    requests: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    prefix: u64,
+    uses: f64,
+    last_request: u64,
+}
+
+impl Default for Popularity {
+    fn default() -> Self {
+        Self { slots: vec![Slot::default(); SLOTS].into(), requests: 0 }
+    }
+}
+
+impl Popularity {
+    /// The recent uses of `prefix`.
+    pub(crate) fn uses(&self, prefix: u64) -> f64 {
+        let slot = self.slots[position(prefix)];
+        let age = (self.requests - slot.last_request) as f64;
+        if slot.prefix == prefix { slot.uses * (-age / HALF_LIFE_REQUESTS).exp2() } else { 0.0 }
+    }
+
+    /// Counts a request, which branched off from `prefix` if it matched anything.
+    pub(crate) fn count(&mut self, prefix: Option<u64>) {
+        self.requests += 1;
+        if let Some(prefix) = prefix {
+            self.slots[position(prefix)] =
+                Slot { prefix, uses: self.uses(prefix) + 1.0, last_request: self.requests };
+        }
+    }
+}
+
+fn position(prefix: u64) -> usize {
+    usize::try_from(prefix % SLOTS as u64).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uses_add_up_and_fade() {
+        let mut popularity = Popularity::default();
+        popularity.count(Some(7));
+        for _ in 0..256 {
+            popularity.count(None);
+        }
+        assert!((popularity.uses(7) - 0.5).abs() < 1e-9);
+        popularity.count(Some(7));
+        assert!((popularity.uses(7) - 1.5).abs() < 0.01);
+        assert!(popularity.uses(7 + SLOTS as u64) < f64::EPSILON);
+    }
+}

@@ -1,0 +1,210 @@
+//! `time-cost-scorer`: the hooks that keep the fleet's ledgers and turn estimates into scores.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use warmlane_plugin::{
+    BYTES_PER_TOKEN, Candidate, Departure, Endpoint, EndpointKey, EndpointWatcher, Error,
+    HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Outcome, Plugin, PostResponse,
+    PreRequest, PrefixMatch, RequestState, Scorer, Setup, register,
+};
+
+use crate::engine_model;
+use crate::estimate::{Config, Estimate, Outlook};
+use crate::fleet::{Fleet, Timed, blend};
+use crate::ledger::{Entry, Job};
+
+register!("time-cost-scorer", TimeCostScorer: Scorer + PreRequest + PostResponse + EndpointWatcher);
+
+struct TimeCostScorer {
+    config: Config,
+    host: Host,
+    fleet: Arc<RwLock<Fleet>>,
+    prefix: Key<PrefixMatch>,
+    sent: Key<Sent>,
+}
+
+/// A request that is in an endpoint's ledger.
+struct Sent {
+    endpoint: EndpointKey,
+    entry: Entry,
+    /// `None` until some of the answer has come.
+    answer_bytes: Option<usize>,
+}
+
+impl Plugin for TimeCostScorer {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        config.check()?;
+        let host = setup.host().clone();
+        Ok(Self {
+            fleet: setup.lasting_state(|| RwLock::new(Fleet::new(host.now()))),
+            prefix: setup.needs(config.prefix_match_info_producer_name.as_deref()),
+            sent: setup.request_state(),
+            config,
+            host,
+        })
+    }
+}
+
+impl Scorer for TimeCostScorer {
+    fn score(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidates: &[Candidate<'_>],
+        scores: &mut [f64],
+    ) {
+        let nothing_cached = PrefixMatch::default();
+        let (prefix, tokens) =
+            (state.get(self.prefix).unwrap_or(&nothing_cached), request.prompt.tokens() as f64);
+        let fleet = self.fleet.read();
+        let now = fleet.seconds(self.host.now());
+        let outlooks: Vec<Outlook> =
+            candidates.iter().map(|candidate| Outlook::of(candidate, &fleet, now)).collect();
+        let estimate = Estimate::new(&self.config, &fleet, prefix, tokens, candidates, &outlooks);
+        for ((candidate, outlook), cost) in candidates.iter().zip(&outlooks).zip(scores.iter_mut())
+        {
+            *cost = estimate.cost(candidate, outlook);
+        }
+        let least = scores.iter().copied().fold(f64::INFINITY, f64::min);
+        for score in scores {
+            *score = least / *score;
+        }
+    }
+}
+
+impl PreRequest for TimeCostScorer {
+    fn pre_request(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        departure: &mut Departure<'_>,
+    ) -> Result<(), Error> {
+        let (picked, prefix, tokens) =
+            (departure.primary().first(), state.get(self.prefix), request.prompt.tokens());
+        let prefill = engine_model::prefill(
+            prefix.map_or(0, |prefix| prefix.tokens(picked)) as f64,
+            tokens as f64,
+        );
+        let mut fleet = self.fleet.write();
+        let now = fleet.seconds(self.host.now());
+        let outlook = Outlook::of(picked, &fleet, now);
+        fleet.popularity.count(prefix.and_then(PrefixMatch::longest_id));
+        blend(&mut fleet.typical.first_token_time, outlook.first_token_time(prefill));
+        blend(&mut fleet.typical.prompt_tokens, tokens as f64);
+
+        let job = Job {
+            prefill,
+            start_up: engine_model::start_up(outlook.decode),
+            step: engine_model::step(outlook.decode + engine_model::decode(1.0, tokens as f64)),
+            context_tokens: tokens,
+            is_streaming: request.is_streaming,
+        };
+        self.enter(&mut fleet, picked.endpoint().key(), job, state);
+        Ok(())
+    }
+}
+
+impl PostResponse for TimeCostScorer {
+    fn wants_chunks(&self) -> bool {
+        true
+    }
+
+    /// Moves the request to the endpoint that serves it, if that is a fallback.
+    fn on_headers(
+        &self,
+        _: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+        _: &mut HeaderEdits,
+    ) {
+        let server = response.endpoint.key();
+        if state.get(self.sent).is_some_and(|sent| sent.endpoint != server)
+            && let Some(sent) = state.remove(self.sent)
+        {
+            let mut fleet = self.fleet.write();
+            self.close(&mut fleet, &sent);
+            self.enter(&mut fleet, server, sent.entry.job, state);
+        }
+    }
+
+    fn on_chunk(
+        &self,
+        _: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+    ) {
+        // Some APIs open a stream with events that come before any prefill, so only a delta counts.
+        let Some(sent) = state.get_mut(self.sent).filter(|_| !response.deltas.is_empty()) else {
+            return;
+        };
+        if sent.answer_bytes.is_none() && response.is_streaming {
+            let mut fleet = self.fleet.write();
+            let now = fleet.seconds(self.host.now());
+            if let Some((ledger, slowdown)) = fleet.ledger(sent.endpoint, now) {
+                ledger.begin(&sent.entry, now, slowdown);
+            }
+            fleet.observe(sent.endpoint, Timed::FirstToken, sent.entry.timing(0.0, now), now);
+        }
+        *sent.answer_bytes.get_or_insert(0) +=
+            response.deltas.iter().map(|delta| delta.text.len()).sum::<usize>();
+    }
+
+    fn on_end(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+        outcome: Outcome,
+    ) {
+        let Some(sent) = state.remove(self.sent) else { return };
+        let mut fleet = self.fleet.write();
+        self.close(&mut fleet, &sent);
+        let Some(bytes) = sent.answer_bytes.filter(|_| outcome == Outcome::Completed) else {
+            return;
+        };
+        let all_tokens = response.usage.output_tokens.unwrap_or((bytes / BYTES_PER_TOKEN) as u64);
+        let steps = all_tokens.min(u32::MAX.into()) as f64 / f64::from(request.choices.max(1));
+        blend(&mut fleet.typical.answer_tokens, steps);
+        if !response.is_streaming {
+            let now = fleet.seconds(self.host.now());
+            fleet.observe(sent.endpoint, Timed::WholeResponse, sent.entry.timing(steps, now), now);
+        }
+    }
+}
+
+impl EndpointWatcher for TimeCostScorer {
+    fn on_added(&self, endpoint: &Endpoint) {
+        self.fleet.write().pods.entry(endpoint.key()).or_default();
+    }
+
+    fn on_removed(&self, endpoint: &Endpoint) {
+        self.fleet.write().pods.remove(&endpoint.key());
+    }
+}
+
+impl TimeCostScorer {
+    fn enter(&self, fleet: &mut Fleet, endpoint: EndpointKey, job: Job, state: &mut RequestState) {
+        let now = fleet.seconds(self.host.now());
+        if let Some((ledger, slowdown)) = fleet.ledger(endpoint, now) {
+            state.insert(
+                self.sent,
+                Sent { endpoint, entry: ledger.enter(job, now, slowdown), answer_bytes: None },
+            );
+        }
+    }
+
+    fn close(&self, fleet: &mut Fleet, sent: &Sent) {
+        let now = fleet.seconds(self.host.now());
+        match (fleet.ledger(sent.endpoint, now), sent.answer_bytes) {
+            (Some((ledger, slowdown)), Some(_)) => ledger.complete(&sent.entry, now, slowdown),
+            (Some((ledger, slowdown)), None) => ledger.withdraw(&sent.entry, now, slowdown),
+            (None, _) => {}
+        }
+    }
+}

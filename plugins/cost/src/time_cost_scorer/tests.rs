@@ -1,0 +1,139 @@
+use std::time::Duration;
+
+use warmlane_plugin::{CacheState, DeltaKind, Deltas};
+use warmlane_testkit::{Harness, Pod, request_of_tokens};
+
+use super::*;
+
+fn scorer(pods: &[Pod]) -> Harness {
+    let scorer = Harness::new("time-cost-scorer", "");
+    for pod in pods {
+        scorer.role::<dyn EndpointWatcher>().on_added(pod.endpoint());
+    }
+    scorer
+}
+
+/// The one pod that scores best for a prompt of `tokens`, or `None` for a tie.
+fn best(scorer: &mut Harness, pods: &[Pod], tokens: usize, prefix: PrefixMatch) -> Option<usize> {
+    let scores = scorer.plant(prefix).score(&request_of_tokens(tokens), pods);
+    let mut winners = (0..pods.len()).filter(|&pod| scores[pod] >= 1.0);
+    winners.next().filter(|_| winners.next().is_none())
+}
+
+fn cached(tokens: [u32; 2]) -> PrefixMatch {
+    PrefixMatch::new(1, 1, tokens.to_vec())
+}
+
+fn busy(requests: [u32; 2]) -> Vec<Pod> {
+    Pod::many(2).into_iter().zip(requests).map(|(pod, requests)| pod.load(requests, 0)).collect()
+}
+
+/// Sends a request to `pod`, and returns its state.
+fn send(
+    scorer: &mut Harness,
+    pods: &[Pod],
+    pod: usize,
+    request: &InferenceRequest,
+    prefix: PrefixMatch,
+) -> RequestState {
+    scorer.plant(prefix).pre_request(request, pods, &[pod]);
+    std::mem::take(scorer.state())
+}
+
+#[test]
+fn a_conversation_stays_with_its_cache_until_that_pod_is_far_busier() {
+    for (requests, tokens, expected) in
+        [([1, 0], 200, 0), ([9, 8], 200, 0), ([60, 20], 25_000, 0), ([60, 20], 200, 1)]
+    {
+        let pods = busy(requests);
+        assert_eq!(
+            best(&mut scorer(&pods), &pods, tokens as usize, cached([tokens, 0])),
+            Some(expected),
+            "{requests:?}"
+        );
+    }
+}
+
+#[test]
+fn a_popular_prefix_is_copied_where_a_conversation_is_not() {
+    let pods = busy([6, 0]);
+    let (mut scorer, hot) = (scorer(&pods), || cached([8000, 0]).with_longest_id(Some(1)));
+    assert_eq!(best(&mut scorer, &pods, 8000, hot()), Some(0));
+    for _ in 0..30 {
+        send(&mut scorer, &pods, 0, &request_of_tokens(8000), hot());
+    }
+    assert_eq!(best(&mut scorer, &pods, 8000, hot()), Some(1));
+    assert_eq!(best(&mut scorer, &pods, 8000, hot().with_longest_id(Some(2))), Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_long_prefill_outweighs_many_short_requests_until_it_is_withdrawn() {
+    let pods = busy([0, 10]);
+    let (mut scorer, long) = (scorer(&pods), request_of_tokens(100_000));
+    let mut state = send(&mut scorer, &pods, 0, &long, cached([0, 0]));
+    assert_eq!(best(&mut scorer, &pods, 100, cached([0, 0])), Some(1));
+    let response = InferenceResponse::pending("id", pods[0].endpoint());
+    scorer.role::<dyn PostResponse>().on_end(&long, &mut state, &response, Outcome::EngineError);
+    assert_eq!(best(&mut scorer, &pods, 100, cached([0, 0])), Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_quicker_pod_is_learned_from_streams_and_from_whole_responses() {
+    for is_streaming in [true, false] {
+        let pods = Pod::many(2);
+        let (mut scorer, mut request, mut deltas) =
+            (scorer(&pods), request_of_tokens(1000), Deltas::default());
+        request.is_streaming = is_streaming;
+        deltas.push(0, DeltaKind::Text, "word");
+        assert_eq!(best(&mut scorer, &pods, 1000, cached([0, 0])), None);
+        for (pod, milliseconds) in [(0, 300), (1, 100)] {
+            let mut state = send(&mut scorer, &pods, pod, &request, cached([0, 0]));
+            tokio::time::advance(Duration::from_millis(milliseconds)).await;
+            let mut response = InferenceResponse::pending("id", pods[pod].endpoint());
+            (response.is_streaming, response.deltas) = (is_streaming, &deltas);
+            let hook = scorer.role::<dyn PostResponse>();
+            hook.on_chunk(&request, &mut state, &response);
+            hook.on_end(&request, &mut state, &response, Outcome::Completed);
+        }
+        assert_eq!(best(&mut scorer, &pods, 1000, cached([0, 0])), Some(1));
+    }
+}
+
+#[test]
+fn work_follows_the_fallback_that_serves() {
+    let pods = Pod::many(2);
+    let (mut scorer, request) = (scorer(&pods), request_of_tokens(100_000));
+    let mut state = send(&mut scorer, &pods, 0, &request, cached([0, 0]));
+    let response = InferenceResponse::pending("id", pods[1].endpoint());
+    scorer.role::<dyn PostResponse>().on_headers(
+        &request,
+        &mut state,
+        &response,
+        &mut HeaderEdits::default(),
+    );
+    assert_eq!(best(&mut scorer, &pods, 100, cached([0, 0])), Some(0));
+}
+
+#[test]
+fn what_the_engines_report_counts_even_if_we_did_not_send_it() {
+    for first in [Pod::new("a").waiting(5), Pod::new("a").running(5), Pod::new("a").kv_usage(0.6)] {
+        let pods = [first, Pod::new("b").kv_usage(0.1)];
+        assert_eq!(best(&mut scorer(&pods), &pods, 100, cached([0, 0])), Some(1));
+    }
+}
+
+#[test]
+fn new_text_goes_where_it_evicts_the_oldest() {
+    let pods = Pod::many(2);
+    let prefix =
+        cached([0, 0]).with_caches(vec![CacheState::new(9999, 0.2), CacheState::new(9999, 1.0)]);
+    assert_eq!(best(&mut scorer(&pods), &pods, 1000, prefix), Some(1));
+}
+
+#[test]
+fn a_weight_out_of_range_is_named() {
+    assert!(
+        Harness::refusal("time-cost-scorer", "decodeWeight: -1")
+            .contains("decodeWeight: must be from 0")
+    );
+}
