@@ -31,3 +31,13 @@ fleets:
     fleet: {reportsUsage: false}
     highestSpeeds:
       {mooncake: 4.36, coding: 4.36, chat: 17.45, agents: 2.23, shared-prefixes: 49.35, hot-prefix: 16.35, no-reuse: 51.54}
+  # Other proportions than the default scorer assumes: those of SMG's mock worker, whose prefill is six
+  # times as slow and whose costs do not grow with context.
+  - name: other-engine
+    seeds: [1]
+    fleet:
+      bytesPerToken: 3
+      engine:
+        {maxBatchTokens: 2048, stepMs: 6, prefillTokenMs: 0.125, prefillAttentionMs: 0, decodeTokenMs: 0.35, decodeAttentionMs: 0}
+    highestSpeeds:
+      {mooncake: 2.28, coding: 4.09, chat: 133.67, agents: 1.58, shared-prefixes: 16.00, hot-prefix: 16.35, no-reuse: 15.32}

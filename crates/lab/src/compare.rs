@@ -76,7 +76,9 @@ impl Compare {
         let mut profiles =
             self.profiles.iter().map(|path| Profile::find(path)).collect::<Result<Vec<_>>>()?;
         if profiles.len() < 2 && !self.json || profiles.is_empty() {
-            profiles.extend(Profile::shipped().skip(profiles.len()));
+            let judged = profiles.first().map(|profile| profile.name.clone());
+            profiles
+                .extend(Profile::shipped().filter(|rival| Some(&rival.name) != judged.as_ref()));
         }
         let names: Vec<String> = profiles.iter().map(|profile| profile.name.clone()).collect();
         let prompts_only = without_answers(&profiles[0]).filter(|_| !self.json);

@@ -138,6 +138,11 @@ impl Index {
         self.slots.get(&endpoint).map(|&slot| self.caches[slot].capacity)
     }
 
+    /// Whether `endpoint` has filled up since it was last empty.
+    pub fn has_evicted(&self, endpoint: EndpointKey) -> bool {
+        self.slots.get(&endpoint).is_some_and(|&slot| self.caches[slot].evicted_up_to.is_some())
+    }
+
     /// Adds `endpoint` with room for `capacity` blocks, or changes its capacity.
     pub fn set_capacity(&mut self, endpoint: EndpointKey, capacity: usize) {
         let slot = *self.slots.entry(endpoint).or_insert_with(|| {

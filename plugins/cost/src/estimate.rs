@@ -130,8 +130,15 @@ impl<'a> Estimate<'a> {
         let best_cached =
             candidates.iter().map(|candidate| prefix.tokens(candidate)).max().unwrap_or(0) as f64;
         let uses = prefix.longest_id().map_or(0.0, |id| fleet.popularity.uses(id));
-        // One earlier use is as likely a retry as a sign of more to come.
-        let further_uses = 0.5 * uses * uses / (uses + 1.0);
+        let holders =
+            candidates.iter().filter(|candidate| prefix.tokens(candidate) as f64 >= best_cached);
+        let least_load = holders.map(|candidate| candidate.load().requests).min().unwrap_or(0);
+        // A copy is repaid by the requests to come, unless a holder is idle. One earlier use is as likely
+        // a retry as a sign of more. A prefix that most requests share, and that keeps its holders busy,
+        // repays it soonest; rarer ones are better left on few endpoints, since copies take up cache.
+        let crowding = f64::from(least_load) * uses / fleet.popularity.requests();
+        let further_uses =
+            0.5 * uses * (uses / (uses + 1.0)).min(least_load.into()).max(crowding - 2.0);
         let own_decode = engine_model::decode(1.0, tokens);
         let mean_decode = outlooks.iter().map(|outlook| outlook.decode).sum::<f64>()
             / outlooks.len().max(1) as f64;
@@ -171,8 +178,8 @@ impl<'a> Estimate<'a> {
         let to_each_other = self.own_decode + prefill / typical.answer_tokens.max(1.0);
         let work =
             engine_model::step(outlook.decode + self.own_decode) + outlook.requests * to_each_other;
-        let share = outlook.slowdown * work / (self.fleet.usual_slowdown() * self.usual_step);
-        self.config.decode_weight * typical.first_token_time * share
+        let share = work / self.usual_step;
+        self.config.decode_weight * outlook.slowdown * typical.first_token_time * share
     }
 
     /// The wait for room. A full cache frees all of itself in about the time that an answer takes.
@@ -190,6 +197,9 @@ impl<'a> Estimate<'a> {
         let answer_time =
             outlook.slowdown * typical.answer_tokens * engine_model::step(outlook.decode);
         self.config.room_weight * answer_time * (usage - FULL_KV_USAGE).max(0.0)
-            + self.config.usage_weight * typical.first_token_time * usage.min(1.0).powi(2)
+            + self.config.usage_weight
+                * self.fleet.usual_slowdown()
+                * typical.first_token_time
+                * usage.min(1.0).powi(2)
     }
 }

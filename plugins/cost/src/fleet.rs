@@ -17,6 +17,8 @@ pub(crate) struct Fleet {
     epoch: Instant,
     pub(crate) pods: HashMap<EndpointKey, Pod>,
     paces: Paces,
+    /// The kind of timing that speeds are taken from.
+    best_timed: Timed,
     pub(crate) popularity: Popularity,
     pub(crate) typical: Typical,
 }
@@ -31,7 +33,7 @@ pub(crate) struct Pod {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Timed {
     FirstToken,
-    /// This includes the prefill of other requests, so it counts only if no client streams.
+    /// This includes the prefill of other requests, so it counts only if hardly any client streams.
     WholeResponse,
 }
 
@@ -40,7 +42,7 @@ type Paces = [Pace; 2];
 /// Recent requests, as moving averages.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Typical {
-    /// As it was predicted, in seconds.
+    /// As it was predicted, in seconds on the reference engine.
     pub(crate) first_token_time: f64,
     pub(crate) prompt_tokens: f64,
     pub(crate) answer_tokens: f64,
@@ -48,7 +50,8 @@ pub(crate) struct Typical {
 
 /// Moves a [`Typical`] value towards the `latest`.
 pub(crate) fn blend(typical: &mut f64, latest: f64) {
-    *typical += TYPICAL_SHARE * (latest - *typical);
+    // One monstrous request, which the engine may well refuse, must not become what is typical.
+    *typical += TYPICAL_SHARE * (latest.min(20.0 * *typical + 1.0) - *typical);
 }
 
 impl Fleet {
@@ -59,6 +62,7 @@ impl Fleet {
             epoch,
             pods: HashMap::default(),
             paces: Paces::default(),
+            best_timed: Timed::FirstToken,
             popularity: Popularity::default(),
             typical,
         }
@@ -70,11 +74,11 @@ impl Fleet {
 
     /// The slowdown of the fleet as a whole.
     pub(crate) fn usual_slowdown(&self) -> f64 {
-        self.paces[self.best_timed() as usize].slowdown().unwrap_or(1.0)
+        self.paces[self.best_timed as usize].slowdown().unwrap_or(1.0)
     }
 
     pub(crate) fn slowdown(&self, pod: &Pod, now: f64) -> f64 {
-        pod.paces[self.best_timed() as usize].slowdown_near(self.usual_slowdown(), now)
+        pod.paces[self.best_timed as usize].slowdown_near(self.usual_slowdown(), now)
     }
 
     /// The ledger and the slowdown of `endpoint`, unless it has left.
@@ -93,14 +97,9 @@ impl Fleet {
         if let Some((pod, timing)) = self.pods.get_mut(&endpoint).zip(timing) {
             pod.paces[timed as usize].observe(timing, now);
             self.paces[timed as usize].observe(timing, now);
-        }
-    }
-
-    fn best_timed(&self) -> Timed {
-        if self.paces[Timed::FirstToken as usize].slowdown().is_some() {
-            Timed::FirstToken
-        } else {
-            Timed::WholeResponse
+            let [first_token, whole] = self.paces.map(|pace| pace.evidence(now));
+            self.best_timed =
+                if 8.0 * first_token >= whole { Timed::FirstToken } else { Timed::WholeResponse };
         }
     }
 }

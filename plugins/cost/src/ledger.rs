@@ -3,17 +3,21 @@
 //! Times are seconds since the scorer began. Work is seconds on the reference engine.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 
 use crate::pace::Timing;
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
-    /// All the prefill that it was ever given.
-    work_given: f64,
-    /// When it should have finished that.
+    /// The jobs not yet known to be prefilled, in the order that they were sent.
+    queue: BTreeMap<u64, Job>,
+    /// The prefill of those jobs.
+    queued: f64,
+    /// The part of that which stands behind a stream that has not begun.
+    held_up: f64,
+    queued_streams: usize,
+    /// When it should have finished all prefill.
     free_at: f64,
-    /// [`Entry::work_given`] of each stream that has not begun, in the order that they were sent.
-    silent_streams: BTreeMap<u64, f64>,
     entries: u64,
     context_tokens: u64,
 }
@@ -37,9 +41,7 @@ pub(crate) struct Entry {
     number: u64,
     sent_at: f64,
     /// Whether it had next to nothing to wait for, so that its time shows the endpoint's speed.
-    is_timed: bool,
-    /// [`Ledger::work_given`] with this request's.
-    work_given: f64,
+    pub(crate) is_timed: bool,
 }
 
 impl Ledger {
@@ -52,56 +54,59 @@ impl Ledger {
     pub(crate) fn backlog(&self, now: f64, slowdown: f64) -> f64 {
         // The clock is all that tells of a response that is not streamed. But engines prefill in order,
         // so nothing behind a silent stream has been done, however late it is.
-        let undone =
-            self.silent_streams.first_key_value().map_or(0.0, |(_, given)| self.work_given - given);
-        (self.free_at - now).max(slowdown * undone)
+        (self.free_at - now).max(slowdown * self.held_up)
     }
 
     pub(crate) fn enter(&mut self, job: Job, now: f64, slowdown: f64) -> Entry {
         let is_timed = self.backlog(now, slowdown) < 0.1 * slowdown * (job.prefill + job.start_up);
         self.entries += 1;
-        self.work_given += job.prefill;
         self.free_at = self.free_at.max(now) + slowdown * job.prefill;
         self.context_tokens += job.context_tokens;
-        if job.is_streaming {
-            self.silent_streams.insert(self.entries, self.work_given);
-        }
-        Entry { job, number: self.entries, sent_at: now, is_timed, work_given: self.work_given }
+        self.queue.insert(self.entries, job);
+        self.queued += job.prefill;
+        self.held_up += if self.queued_streams > 0 { job.prefill } else { 0.0 };
+        self.queued_streams += usize::from(job.is_streaming);
+        Entry { job, number: self.entries, sent_at: now, is_timed }
     }
 
     /// Notes a stream's first token, after which only later work can be left.
     pub(crate) fn begin(&mut self, entry: &Entry, now: f64, slowdown: f64) {
-        // A stream that was overtaken is stuck somewhere else than in the queue.
-        while self
-            .silent_streams
-            .first_key_value()
-            .is_some_and(|(&number, _)| number <= entry.number)
-        {
-            self.silent_streams.pop_first();
+        if self.dequeue(..=entry.number) {
+            self.free_at = now + slowdown * self.queued;
         }
-        self.free_at = self.end_of_later_work(entry, now, slowdown);
     }
 
     /// Notes the end of a request that the engine worked through.
     pub(crate) fn complete(&mut self, entry: &Entry, now: f64, slowdown: f64) {
-        self.free_at = self.free_at.min(self.end_of_later_work(entry, now, slowdown));
-        self.release(entry);
+        self.release(entry, ..=entry.number, now, slowdown);
     }
 
-    /// Notes the end of a request that gave no token, and takes back what is left of its prefill.
+    /// Notes the end of a request that gave no token, which says nothing of those before it.
     pub(crate) fn withdraw(&mut self, entry: &Entry, now: f64, slowdown: f64) {
-        let left = self.free_at - self.end_of_later_work(entry, now, slowdown);
-        self.free_at -= left.clamp(0.0, slowdown * entry.job.prefill);
-        self.release(entry);
+        self.release(entry, entry.number..=entry.number, now, slowdown);
     }
 
-    fn release(&mut self, entry: &Entry) {
-        self.silent_streams.remove(&entry.number);
+    fn release(&mut self, entry: &Entry, done: impl RangeBounds<u64>, now: f64, slowdown: f64) {
+        self.dequeue(done);
+        self.free_at = self.free_at.min(now + slowdown * self.queued);
         self.context_tokens = self.context_tokens.saturating_sub(entry.job.context_tokens);
     }
 
-    fn end_of_later_work(&self, entry: &Entry, now: f64, slowdown: f64) -> f64 {
-        now + slowdown * (self.work_given - entry.work_given)
+    /// Takes the jobs with these `numbers` out of the queue, and returns whether there were any.
+    fn dequeue(&mut self, numbers: impl RangeBounds<u64>) -> bool {
+        let before = self.queue.len();
+        for (_, job) in self.queue.extract_if(numbers, |_, _| true) {
+            self.queued = (self.queued - job.prefill).max(0.0);
+            self.queued_streams -= usize::from(job.is_streaming);
+        }
+        self.held_up = if self.queued_streams > 0 { self.queued } else { 0.0 };
+        for job in self.queue.values().take_while(|_| self.queued_streams > 0) {
+            self.held_up = (self.held_up - job.prefill).max(0.0);
+            if job.is_streaming {
+                break;
+            }
+        }
+        self.queue.len() < before
     }
 }
 
@@ -141,6 +146,16 @@ mod tests {
         assert_eq!(backlogs(&ledger, [0.0, 60.0]), "[8.0, 6.0]");
         ledger.begin(&first, 60.0, 2.0);
         assert_eq!(backlogs(&ledger, [61.0, 70.0]), "[5.0, 0.0]");
+    }
+
+    #[test]
+    fn withdrawn_work_does_not_come_back() {
+        let mut ledger = Ledger::default();
+        let first = ledger.enter(job(1.0, true), 0.0, 2.0);
+        let refused = ledger.enter(job(400.0, true), 0.0, 2.0);
+        ledger.withdraw(&refused, 0.0, 2.0);
+        ledger.begin(&first, 2.0, 2.0);
+        assert_eq!(backlogs(&ledger, [2.0, 3.0]), "[0.0, 0.0]");
     }
 
     #[test]

@@ -32,10 +32,14 @@ impl Pace {
         self.slowdown
     }
 
+    /// How many observations it rests on, with old ones counting for less.
+    pub(crate) fn evidence(&self, now: f64) -> f64 {
+        self.weight / (1.0 + (now - self.observed_at) / TRUST_SECONDS)
+    }
+
     /// The slowdown, drawn towards `usual` as far as the observations are few or old.
     pub(crate) fn slowdown_near(&self, usual: f64, now: f64) -> f64 {
-        let trust =
-            self.weight / ((self.weight + 1.0) * (1.0 + (now - self.observed_at) / TRUST_SECONDS));
+        let trust = self.evidence(now) / (self.weight + 1.0);
         // A mean of speeds rather than of times, which one very slow start would swamp.
         self.slowdown.map_or(usual, |own| 1.0 / (trust / own + (1.0 - trust) / usual))
     }

@@ -35,6 +35,12 @@ impl Popularity {
         if slot.prefix == prefix { slot.uses * (-age / HALF_LIFE_REQUESTS).exp2() } else { 0.0 }
     }
 
+    /// The recent requests, counted as uses are, and at least 1.
+    pub(crate) fn requests(&self) -> f64 {
+        let faded = |requests: f64| 1.0 - (-requests / HALF_LIFE_REQUESTS).exp2();
+        (faded(self.requests as f64) / faded(1.0)).max(1.0)
+    }
+
     /// Counts a request, which branched off from `prefix` if it matched anything.
     pub(crate) fn count(&mut self, prefix: Option<u64>) {
         self.requests += 1;

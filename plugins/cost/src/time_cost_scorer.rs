@@ -95,7 +95,8 @@ impl PreRequest for TimeCostScorer {
         let now = fleet.seconds(self.host.now());
         let outlook = Outlook::of(picked, &fleet, now);
         fleet.popularity.count(prefix.and_then(PrefixMatch::longest_id));
-        blend(&mut fleet.typical.first_token_time, outlook.first_token_time(prefill));
+        let first_token_time = outlook.first_token_time(prefill) / fleet.usual_slowdown();
+        blend(&mut fleet.typical.first_token_time, first_token_time);
         blend(&mut fleet.typical.prompt_tokens, tokens as f64);
 
         let job = Job {
@@ -130,6 +131,10 @@ impl PostResponse for TimeCostScorer {
             let mut fleet = self.fleet.write();
             self.close(&mut fleet, &sent);
             self.enter(&mut fleet, server, sent.entry.job, state);
+            // When it reached the fallback is unknown.
+            if let Some(moved) = state.get_mut(self.sent) {
+                moved.entry.is_timed = false;
+            }
         }
     }
 

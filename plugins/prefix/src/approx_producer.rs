@@ -224,7 +224,8 @@ impl PostResponse for ApproxProducer {
             && picked == response.endpoint.key()
             && let Some(calibration) = self.calibrations.lock().get_mut(&picked)
         {
-            calibration.observe(request.prompt.tokens(), predicted, response.usage);
+            let has_evicted = self.index.read().has_evicted(picked);
+            calibration.observe(request.prompt.tokens(), predicted, response.usage, has_evicted);
         }
     }
 }

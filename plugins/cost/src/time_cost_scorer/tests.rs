@@ -15,8 +15,8 @@ fn scorer(pods: &[Pod]) -> Harness {
 
 /// The one pod that scores best for a prompt of `tokens`, or `None` for a tie.
 fn best(scorer: &mut Harness, pods: &[Pod], tokens: usize, prefix: PrefixMatch) -> Option<usize> {
-    let scores = scorer.plant(prefix).score(&request_of_tokens(tokens), pods);
-    let mut winners = (0..pods.len()).filter(|&pod| scores[pod] >= 1.0);
+    let results = scorer.plant(prefix).score(&request_of_tokens(tokens), pods);
+    let mut winners = (0..pods.len()).filter(|&pod| results[pod] >= 1.0);
     winners.next().filter(|_| winners.next().is_none())
 }
 

@@ -34,7 +34,9 @@ impl Default for Calibration {
 
 impl Calibration {
     /// Learns from the `usage` of a prompt of `tokens`, of which the index `predicted` some cached.
-    pub(super) fn observe(&mut self, tokens: u64, predicted: u64, usage: Usage) {
+    ///
+    /// Until the index `has_evicted`, blocks that it lacks are from before our time, not a sign of room.
+    pub(super) fn observe(&mut self, tokens: u64, predicted: u64, usage: Usage, has_evicted: bool) {
         let Some(input_tokens) =
             usage.input_tokens.filter(|&input| input.min(tokens) >= MIN_PROMPT_TOKENS)
         else {
@@ -45,6 +47,7 @@ impl Calibration {
 
         let Some(cached) = usage.cached_tokens else { return };
         let surplus = cached as f64 * token_size - predicted as f64;
+        let surplus = if has_evicted { surplus } else { surplus.min(0.0) };
         // Blocks, templates and uneven tokens make small errors that have nothing to do with eviction.
         if surplus.abs() > (0.2 * tokens as f64).max(MIN_PROMPT_TOKENS as f64) {
             let step = if surplus > 0.0 { AFTER_SURPLUS } else { AFTER_SHORTFALL };
@@ -75,7 +78,7 @@ mod tests {
     ) -> u64 {
         let (mut calibration, mut usage) = (Calibration::default(), Usage::default());
         (usage.input_tokens, usage.cached_tokens) = (Some(input_tokens), cached_tokens);
-        (0..responses).for_each(|_| calibration.observe(3000, predicted, usage));
+        (0..responses).for_each(|_| calibration.observe(3000, predicted, usage, true));
         calibration.capacity(1000)
     }
 
@@ -83,6 +86,14 @@ mod tests {
     fn tokens_of_three_bytes_make_a_smaller_cache() {
         assert_eq!(capacity_after(500, 1500, 4000, None), 862);
         assert_eq!(capacity_after(500, 1500, 4000, Some(2000)), 862);
+    }
+
+    #[test]
+    fn a_cache_that_was_warm_before_us_is_no_larger() {
+        let (mut calibration, mut usage) = (Calibration::default(), Usage::default());
+        (usage.input_tokens, usage.cached_tokens) = (Some(3000), Some(2900));
+        calibration.observe(3000, 0, usage, false);
+        assert_eq!(calibration.capacity(1000), Calibration::default().capacity(1000));
     }
 
     #[test]

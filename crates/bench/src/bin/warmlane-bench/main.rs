@@ -32,7 +32,8 @@ struct Options {
     /// Runs only these parts
     #[arg(long, value_delimiter = ',', value_name = "PART,...")]
     only: Vec<Part>,
-    /// Also measures the plaintext ext_proc server at this address, on the three shapes
+    /// Also measures the plaintext ext_proc server at this address, on the three shapes. It is
+    /// not pinned, so add --unpinned for a fair ratio
     #[arg(long, requires = "pid", value_name = "ADDR")]
     target: Option<SocketAddr>,
     /// The process of --target, whose CPU time and memory are read
