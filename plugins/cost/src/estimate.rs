@@ -1,5 +1,7 @@
 //! What a request would wait on each endpoint, and what it would cost the others, in seconds.
 
+use std::sync::LazyLock;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use warmlane_plugin::{Candidate, InvalidParameter, PrefixMatch};
@@ -75,9 +77,11 @@ pub(crate) struct Outlook {
 }
 
 impl Outlook {
+    #[inline]
     pub(crate) fn of(candidate: &Candidate<'_>, fleet: &Fleet, now: f64) -> Self {
-        let unknown = Pod::default();
-        let pod = fleet.pods.get(&candidate.endpoint().key()).unwrap_or(&unknown);
+        // An endpoint that has just left may still be a candidate.
+        static UNKNOWN: LazyLock<Pod> = LazyLock::new(Pod::default);
+        let pod = fleet.pods.get(&candidate.endpoint().key()).unwrap_or_else(|| &UNKNOWN);
         let (slowdown, own) = (fleet.slowdown(pod, now), candidate.load().requests);
         // What the engine reports beyond our own count came by another way, and is taken to be typical.
         let waiting = candidate.waiting().unwrap_or(0);

@@ -10,12 +10,12 @@ use warmlane_bench::{PROFILES, Rig, Shape, Workload};
 use crate::{Options, table};
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    picks()?;
+    picks(options)?;
     threads(options)
 }
 
 /// Times a request from its body to its dispatch, when every pod holds every system prompt.
-fn picks() -> Result<()> {
+fn picks(options: &Options) -> Result<()> {
     table::start(
         "A pick: parsing, hashing, index look-up, scoring and crediting the index",
         &["Pods", "Prompt tokens", "Open streams", "µs, p50 / p99"],
@@ -34,7 +34,8 @@ fn picks() -> Result<()> {
             Rig::answer(rig.route(workload.next_request(), Some(pod))?, &[]);
         }
         let (mut open, mut microseconds) = (VecDeque::new(), Vec::new());
-        for _ in 0..streams + 2000 {
+        let end = Instant::now() + 2 * options.turn();
+        while microseconds.is_empty() || Instant::now() < end {
             let body = workload.next_request();
             let start = Instant::now();
             open.push_back(rig.route(body, None)?);
