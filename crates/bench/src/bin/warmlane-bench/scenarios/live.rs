@@ -16,12 +16,12 @@ use crate::table;
 const AGENTS: usize = 60;
 /// Agents are cut short, so that the longest does not make the run long.
 const MAX_TURNS: usize = 8;
-const SPEED: f64 = 2.5;
+const SPEED: f64 = 1.5;
 const SEED: u64 = 1;
 const PODS: u16 = 4;
 /// So few that what a pod evicts, and so where a request goes, decides the hit rate.
 /// With fewer the pods fall behind, and then chance alone moves the hit rate by 3 points.
-const KV_BLOCKS: usize = 6000;
+const KV_BLOCKS: usize = 10_000;
 const MAX_HIT_RATE_GAP: f64 = 0.03;
 
 /// What the pods say of a live run.
