@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
-use warmlane_director::{Director, Flight, Limits, Refusal};
+use warmlane_director::{Director, DirectorSettings, Flight, Refusal};
 use warmlane_plugin::{DataSource, Endpoint, EndpointId, Error, Headers, Labels, async_trait};
 use warmlane_pool::{Pool, PoolSettings};
 use {
@@ -59,7 +59,7 @@ impl Rig {
             while pool.snapshot().iter().any(|member| member.candidate(0).waiting().is_none()) {
                 host.sleep(Duration::from_millis(1)).await;
             }
-            anyhow::Ok(Director::new(&host, pipeline, pool, Limits::default()))
+            anyhow::Ok(Director::new(&host, pipeline, pool, DirectorSettings::default()))
         })?;
         Ok(Self { director, _runtime: runtime })
     }

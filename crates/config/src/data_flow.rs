@@ -1,7 +1,9 @@
 //! Matches the data that plugins read with those who produce it.
 
-use warmlane_plugin::runtime::{Datum, Named, Registration};
-use warmlane_plugin::{DataProducer, Filter, PostResponse, PreRequest, ProfileHandler, Scorer};
+use warmlane_plugin::runtime::{Datum, Kind, Named, Registration};
+use warmlane_plugin::{
+    DataProducer, Filter, PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer,
+};
 use warmlane_yaml::{Node, unknown_name};
 
 use crate::instance::Instance;
@@ -22,6 +24,15 @@ pub(crate) fn producers(
         }
     }
     in_running_order(instances, report)
+}
+
+/// The producer of the prefix match that the first plugin to read one reads, or else the first.
+pub(crate) fn prefix_producer(instances: &Instances<'_>) -> Option<String> {
+    let declarations = || instances.all().iter().map(|instance| &instance.declarations);
+    let produced = || declarations().flat_map(|declared| &declared.produces);
+    let needs = declarations().flat_map(|declared| &declared.needs).filter(|need| need.required);
+    let mut data = needs.map(|need| &need.datum).chain(produced());
+    data.find(|datum| datum.kind == Kind::of::<PrefixMatch>()).map(|datum| datum.producer.clone())
 }
 
 /// A producer that is added joins the end of the list, so its own needs get their turn.

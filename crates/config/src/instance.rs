@@ -4,15 +4,17 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use warmlane_plugin::runtime::{BuildError, Declarations, Named, Registration, Role, Roles, Slots};
-use warmlane_plugin::{Host, InvalidParameter};
+use warmlane_plugin::InvalidParameter;
+use warmlane_plugin::runtime::{
+    Assembly, BuildError, Declarations, Listing, Named, Registration, Role, Roles,
+};
 use warmlane_yaml::{Error, Node, nearest_name};
 
 /// A plugin that has been built.
 #[derive(Debug)]
 pub(crate) struct Instance<'a> {
     pub(crate) name: Arc<str>,
-    pub(crate) type_name: &'static str,
+    pub(crate) registration: &'static Registration,
     pub(crate) origin: Origin<'a>,
     pub(crate) roles: Roles,
     pub(crate) declarations: Declarations,
@@ -23,10 +25,19 @@ impl Instance<'_> {
         self.roles.get::<R>().is_some()
     }
 
+    pub(crate) fn listing(&self) -> Listing {
+        Listing {
+            name: self.name.clone(),
+            registration: self.registration,
+            is_implied: !self.origin.is_declared(),
+            parameters: self.declarations.parameters.clone(),
+        }
+    }
+
     pub(crate) fn in_role<R: Role + ?Sized>(&self) -> Option<Named<R>> {
         Some(Named {
             name: self.name.clone(),
-            type_name: self.type_name,
+            type_name: self.registration.type_name(),
             plugin: self.roles.get()?,
         })
     }
@@ -63,23 +74,21 @@ impl<'a> Origin<'a> {
 
 /// Builds the instances of one pipeline.
 #[derive(Debug)]
-pub(crate) struct Factory<'a> {
+pub(crate) struct Factory {
     registrations: Vec<&'static Registration>,
-    host: &'a Host,
-    profile_names: Vec<String>,
-    pub(crate) slots: Slots,
+    pub(crate) assembly: Assembly,
 }
 
-impl<'a> Factory<'a> {
-    pub(crate) fn new(host: &'a Host, profile_names: Vec<String>) -> Self {
-        Self { registrations: Registration::all(), host, profile_names, slots: Slots::default() }
+impl Factory {
+    pub(crate) fn new(assembly: Assembly) -> Self {
+        Self { registrations: Registration::all(), assembly }
     }
 
     pub(crate) fn has_type(&self, type_name: &str) -> bool {
         self.registrations.iter().any(|registration| registration.type_name() == type_name)
     }
 
-    pub(crate) fn build(
+    pub(crate) fn build<'a>(
         &mut self,
         type_name: &str,
         name: &str,
@@ -92,12 +101,11 @@ impl<'a> Factory<'a> {
         let parameters = origin.parameters().unwrap_or(&no_parameters);
         // Slots that a panic leaves half filled are harmless, since the load then fails.
         let (roles, declarations) = panic::catch_unwind(AssertUnwindSafe(|| {
-            registration.build(name, parameters, self.host, &self.profile_names, &mut self.slots)
+            registration.build(name, parameters, &mut self.assembly)
         }))
         .unwrap_or_else(|payload| Err(panic_error(&*payload)))
         .map_err(|error| locate(error, name, origin))?;
-        let type_name = registration.type_name();
-        Ok(Instance { name: name.into(), type_name, origin, roles, declarations })
+        Ok(Instance { name: name.into(), registration, origin, roles, declarations })
     }
 
     fn registration(&self, type_name: &str) -> Result<&'static Registration, String> {

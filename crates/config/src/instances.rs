@@ -1,6 +1,6 @@
 //! The plugins of one pipeline, and the ways to find one.
 
-use warmlane_plugin::runtime::{Kind, Named, Registration, Role, Slots};
+use warmlane_plugin::runtime::{Assembly, Kind, Named, Registration, Role};
 use warmlane_yaml::{Node, unknown_name};
 
 use crate::document::PluginEntry;
@@ -11,7 +11,7 @@ use crate::problem::Report;
 /// A lookup that finds nothing has reported why, now or when the plugin failed to build.
 #[derive(Debug)]
 pub(crate) struct Instances<'a> {
-    factory: Factory<'a>,
+    factory: Factory,
     built: Vec<Instance<'a>>,
     /// The names of those that could not be built.
     broken: Vec<String>,
@@ -21,7 +21,7 @@ impl<'a> Instances<'a> {
     /// Builds the items of `plugins`.
     pub(crate) fn declare(
         entries: &[PluginEntry<'a>],
-        factory: Factory<'a>,
+        factory: Factory,
         report: &mut Report,
     ) -> Self {
         let mut instances = Self { factory, built: Vec::new(), broken: Vec::new() };
@@ -102,8 +102,8 @@ impl<'a> Instances<'a> {
         }
     }
 
-    pub(crate) fn into_slots(self) -> Slots {
-        self.factory.slots
+    pub(crate) fn into_assembly(self) -> Assembly {
+        self.factory.assembly
     }
 
     fn add(&mut self, type_name: &str, name: &str, origin: Origin<'a>, report: &mut Report) {
@@ -119,7 +119,9 @@ impl<'a> Instances<'a> {
 
     fn explain_undeclared(&self, name: &Name<'_>) -> String {
         let declared = || self.built.iter().filter(|instance| instance.origin.is_declared());
-        if let Some(renamed) = declared().find(|instance| instance.type_name == name.text) {
+        if let Some(renamed) =
+            declared().find(|instance| instance.registration.type_name() == name.text)
+        {
             return format!("{name} is a type, and its instance is named `{}`", renamed.name);
         }
         if self.factory.has_type(&name.text) {
@@ -139,7 +141,7 @@ fn require_role<R: Role + ?Sized>(
     let plugin = instance.in_role();
     if plugin.is_none() {
         let (name, role, roles) =
-            (&instance.name, Kind::of::<R>(), instance.roles.names().join(", "));
+            (&instance.name, Kind::of::<R>(), instance.registration.roles().join(", "));
         report.error(node, format!("`{name}` must have the role {role}, but has only {roles}"));
     }
     plugin

@@ -16,12 +16,12 @@ mod unsupported;
 mod unused;
 
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::{DataLayer, Pipeline, Slots};
+use warmlane_plugin::runtime::{Assembly, DataLayer, LastingState, Pipeline, Slots};
 
 pub use problem::{Problem, Problems};
 
 use document::Document;
-use instance::Factory;
+use instance::{Factory, Instance};
 use instances::Instances;
 use problem::{Report, problems};
 
@@ -41,8 +41,18 @@ pub struct Loaded {
 ///
 /// `source_name`, such as the file's path, starts each problem's line. An empty text is an error.
 pub fn load(source_name: &str, text: &[u8], host: &Host) -> Result<Loaded, Problems> {
+    reload(source_name, text, host, LastingState::default())
+}
+
+/// As [`load`], for a pipeline that is to replace the one whose state is `inherited`.
+pub fn reload(
+    source_name: &str,
+    text: &[u8],
+    host: &Host,
+    inherited: LastingState,
+) -> Result<Loaded, Problems> {
     let mut report = Report::default();
-    match assemble(text, host, &mut report) {
+    match assemble(text, host, inherited, &mut report) {
         Some((pipeline, slots)) if report.errors.is_empty() => {
             Ok(Loaded { pipeline, slots, warnings: problems(source_name, report.warnings) })
         }
@@ -51,10 +61,16 @@ pub fn load(source_name: &str, text: &[u8], host: &Host) -> Result<Loaded, Probl
 }
 
 /// Goes on past errors to find more, so the pipeline is whole only if `report` has none.
-fn assemble(text: &[u8], host: &Host, report: &mut Report) -> Option<(Pipeline, Slots)> {
+fn assemble(
+    text: &[u8],
+    host: &Host,
+    inherited: LastingState,
+    report: &mut Report,
+) -> Option<(Pipeline, Slots)> {
     let root = report.ok(warmlane_yaml::parse(text))?;
     let document = Document::read(&root, report)?;
-    let factory = Factory::new(host, scheduling::profile_names(&document));
+    let factory =
+        Factory::new(Assembly::new(host, scheduling::profile_names(&document), inherited));
     let mut instances = Instances::declare(&document.plugins, factory, report);
 
     // Each step may add plugins. Producers come last, since any of the others may need data.
@@ -67,12 +83,15 @@ fn assemble(text: &[u8], host: &Host, report: &mut Report) -> Option<(Pipeline, 
         document.data_layer.discovery.and_then(|name| instances.resolve_in_role(&name, report));
     let pipeline = Pipeline {
         producers,
-        handler: handler?,
-        profiles,
         pre_request: instances.in_role(),
         post_response: instances.in_role(),
         data_layer: DataLayer { discovery, sources, watchers: instances.in_role() },
+        plugins: instances.all().iter().map(Instance::listing).collect(),
+        ..Pipeline::new(handler?, profiles)
     };
     unused::warn(&instances, &pipeline, report);
-    Some((pipeline, instances.into_slots()))
+    let prefix_producer = data_flow::prefix_producer(&instances);
+    let Assembly { mut slots, lasting, .. } = instances.into_assembly();
+    let prefix_match = prefix_producer.map(|name| slots.key(&name));
+    Some((Pipeline { prefix_match, lasting, ..pipeline }, slots))
 }

@@ -67,7 +67,7 @@ fn unread(producer: &Instance<'_>, instances: &Instances<'_>) -> Option<String> 
         ));
     }
     let only_produces =
-        producer.has_role::<dyn DataProducer>() && producer.roles.names().len() == 1;
+        producer.has_role::<dyn DataProducer>() && producer.registration.roles().len() == 1;
     (only_produces && !data.is_empty() && !data.iter().any(is_read))
         .then(|| "is an unused producer: no plugin reads its data".to_owned())
 }

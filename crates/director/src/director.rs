@@ -1,28 +1,31 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use arc_swap::ArcSwap;
 use warmlane_plugin::runtime::{Named, Pipeline};
 use warmlane_plugin::{Host, PostResponse};
 use warmlane_pool::Pool;
 use warmlane_types::Headers;
 
-use crate::Intake;
 use crate::metrics::RequestMetrics;
+use crate::{DecisionLog, Intake};
 
-/// Routes requests through one pipeline to one pool. Clones share both.
+/// Routes requests through a pipeline to one pool. Clones share both.
 #[derive(Clone, Debug)]
 pub struct Director(Arc<Shared>);
 
-/// How much a client may make the director hold.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
+/// What stays the same whichever pipeline runs.
+#[derive(Clone, Debug)]
+pub struct DirectorSettings {
     /// A larger request body is refused with 413.
     pub max_body_bytes: usize,
+    /// Who is told why each request went where it did.
+    pub log: Option<Arc<dyn DecisionLog>>,
 }
 
-impl Default for Limits {
+impl Default for DirectorSettings {
     fn default() -> Self {
-        Self { max_body_bytes: 64 << 20 }
+        Self { max_body_bytes: 64 << 20, log: None }
     }
 }
 
@@ -30,18 +33,23 @@ impl Default for Limits {
 pub(crate) struct Shared {
     pub(crate) host: Host,
     pub(crate) pool: Pool,
-    pub(crate) pipeline: Pipeline,
-    pub(crate) limits: Limits,
+    pub(crate) settings: DirectorSettings,
     pub(crate) metrics: RequestMetrics,
+    pub(crate) is_stopping: AtomicBool,
+    plan: ArcSwap<Plan>,
+}
+
+/// A pipeline, with its hooks' answers to what they are asked once. A request keeps the one it began on.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) pipeline: Arc<Pipeline>,
     /// The response hooks that asked for chunks.
     pub(crate) chunk_hooks: Vec<Named<dyn PostResponse>>,
     pub(crate) assembles_answers: bool,
-    pub(crate) is_stopping: AtomicBool,
 }
 
-impl Director {
-    /// A director that runs `pipeline` over `pool`.
-    pub fn new(host: &Host, pipeline: Pipeline, pool: Pool, limits: Limits) -> Self {
+impl Plan {
+    fn new(host: &Host, pipeline: Pipeline) -> Self {
         let hooks = || pipeline.post_response.iter();
         let wants_chunks = |hook: &&Named<_>| {
             hook.call(host, "wants_chunks", PostResponse::wants_chunks) == Some(true)
@@ -49,21 +57,46 @@ impl Director {
         let wants_answer = |hook: &Named<_>| {
             hook.call(host, "wants_answer", PostResponse::wants_answer) == Some(true)
         };
+        Self {
+            chunk_hooks: hooks().filter(wants_chunks).cloned().collect(),
+            assembles_answers: hooks().any(wants_answer),
+            pipeline: Arc::new(pipeline),
+        }
+    }
+}
+
+impl Director {
+    /// A director that runs `pipeline` over `pool`, which has that pipeline's data layer.
+    pub fn new(host: &Host, pipeline: Pipeline, pool: Pool, settings: DirectorSettings) -> Self {
         Self(Arc::new(Shared {
             host: host.clone(),
             pool,
-            limits,
+            settings,
             metrics: RequestMetrics::new(host.metrics()),
-            chunk_hooks: hooks().filter(wants_chunks).cloned().collect(),
-            assembles_answers: hooks().any(wants_answer),
             is_stopping: AtomicBool::new(false),
-            pipeline,
+            plan: ArcSwap::from_pointee(Plan::new(host, pipeline)),
         }))
     }
 
     /// Starts a request for `path`, which includes the query.
     pub fn begin(&self, path: String, headers: Headers) -> Intake {
-        Intake::new(self.0.clone(), path, headers)
+        Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers)
+    }
+
+    /// Has the pool and all later requests use `pipeline`.
+    pub fn replace_pipeline(&self, pipeline: Pipeline) {
+        self.0.pool.set_plugins(&pipeline.data_layer);
+        self.0.plan.store(Arc::new(Plan::new(&self.0.host, pipeline)));
+    }
+
+    /// The pipeline that a request would begin on now.
+    pub fn pipeline(&self) -> Arc<Pipeline> {
+        self.0.plan.load().pipeline.clone()
+    }
+
+    /// The endpoints that it routes to.
+    pub fn pool(&self) -> &Pool {
+        &self.0.pool
     }
 
     /// Has requests that are cut off from now on end as `Shutdown` rather than `Cancelled`.

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Once, Weak};
 
 use bytes::Bytes;
 use warmlane_parser::{Progress, ResponseReader};
@@ -12,9 +12,9 @@ use warmlane_types::{
     Rejection,
 };
 
-use crate::Refusal;
 use crate::intake::Arrival;
 use crate::metrics::{Chunk, Meter};
+use crate::{Decision, Ending, Forecast, Refusal};
 
 /// A request that has been given an endpoint.
 ///
@@ -34,6 +34,8 @@ struct Underway {
     response: Response,
     expected_choices: usize,
     meter: Meter,
+    forecast: Forecast,
+    decision: Weak<Decision>,
     /// Why the driver let go, if it said.
     cause: Option<Cause>,
 }
@@ -65,15 +67,19 @@ impl Flight {
         arrival: Arrival,
         state: RequestState,
         (booking, stages): (Booking, Vec<Booking>),
+        forecast: Forecast,
+        decision: Weak<Decision>,
     ) -> Self {
         let (shared, request) = (&arrival.shared, &arrival.request);
-        let answer = shared.assembles_answers.then(Answer::default);
+        let answer = arrival.plan.assembles_answers.then(Answer::default);
         let sequences = request.prompt.sequences().len().max(1);
         Self(Box::new(Underway {
             response: Response { booking, head: None, answer, end_of_stream: false },
             expected_choices: sequences.saturating_mul(request.choices as usize),
             meter: Meter::start(shared.metrics.series(request), arrival.time, request.body.len()),
             cause: None,
+            forecast,
+            decision,
             arrival,
             state,
             stages,
@@ -89,7 +95,7 @@ impl Flight {
         let Underway { arrival, state, stages, response, cause, .. } = &mut *self.0;
         let host = &arrival.shared.host;
         let mut first_rejection = None;
-        for hook in &arrival.shared.pipeline.pre_request {
+        for hook in &arrival.plan.pipeline.pre_request {
             let failed =
                 || Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", hook.name));
             let rejection = match hook.call(host, "pre_request", |hook| {
@@ -150,7 +156,7 @@ impl Flight {
 
         arrival.announce_id(&mut edits);
         let view = response.view(request);
-        for hook in &shared.pipeline.post_response {
+        for hook in &arrival.plan.pipeline.post_response {
             hook.call(&shared.host, "on_headers", |hook| {
                 hook.on_headers(request, state, &view, &mut edits);
             });
@@ -175,10 +181,10 @@ impl Flight {
             head.reader.deltas().iter().for_each(|delta| answer.push(delta));
         }
 
-        if let (Some(head), [_, ..]) = (&response.head, shared.chunk_hooks.as_slice()) {
+        if let (Some(head), [_, ..]) = (&response.head, arrival.plan.chunk_hooks.as_slice()) {
             let mut view = response.view(request);
             (view.body, view.deltas) = (chunk, head.reader.deltas());
-            for hook in &shared.chunk_hooks {
+            for hook in &arrival.plan.chunk_hooks {
                 hook.call(&shared.host, "on_chunk", |hook| hook.on_chunk(request, state, &view));
             }
         }
@@ -225,7 +231,7 @@ impl Drop for Underway {
         let (shared, request) = (&self.arrival.shared, &self.arrival.request);
         let view = self.response.view(request);
         let mut state = std::mem::take(&mut self.state);
-        for hook in &shared.pipeline.post_response {
+        for hook in &self.arrival.plan.pipeline.post_response {
             hook.call(&shared.host, "on_end", |hook| {
                 hook.on_end(request, &mut state, &view, outcome);
             });
@@ -238,7 +244,23 @@ impl Drop for Underway {
             (_, Outcome::EngineError) => self.meter.count_error("ModelServerError"),
             _ => {}
         }
-        self.meter.end(shared.host.now(), &view, outcome);
+        let now = shared.host.now();
+        self.meter.end(now, &view, outcome);
+        if let Some(log) = &shared.settings.log {
+            let ending = Ending {
+                outcome,
+                status: view.status,
+                served_by: view.endpoint.key(),
+                first_chunk: self.meter.time_to_first_chunk().filter(|_| view.is_success()),
+                duration: now - self.arrival.time,
+                forecast: self.forecast,
+                usage: view.usage,
+            };
+            if let Some(decision) = self.decision.upgrade() {
+                decision.ending.get_or_init(|| ending);
+            }
+            log.on_ended(&ending);
+        }
     }
 }
 

@@ -1,12 +1,8 @@
 //! The metric labels that clients choose, held to a limit.
 
 use dashmap::DashMap;
+use warmlane_metrics::{MAX_SERIES, OVERFLOW, clip};
 use warmlane_types::InferenceRequest;
-
-/// How many flows get labels of their own. Later ones share [`OVERFLOW`].
-const MAX_FLOWS: usize = 1000;
-const OVERFLOW: &str = "other";
-const MAX_LABEL_BYTES: usize = 256;
 
 const FAIRNESS_HEADERS: [&str; 2] =
     ["x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
@@ -21,10 +17,9 @@ pub(crate) struct Flow {
 impl Flow {
     fn of(request: &InferenceRequest) -> Self {
         let fairness_id = FAIRNESS_HEADERS.iter().find_map(|name| request.headers.get(name));
-        let clip = |label: &str| label[..label.floor_char_boundary(MAX_LABEL_BYTES)].to_owned();
         Self {
-            model: clip(&request.model),
-            fairness_id: clip(fairness_id.unwrap_or("default-flow")),
+            model: clip(&request.model).to_owned(),
+            fairness_id: clip(fairness_id.unwrap_or("default-flow")).to_owned(),
         }
     }
 
@@ -61,7 +56,7 @@ impl<T: Clone> Flows<T> {
         if let Some(value) = self.0.get(&flow) {
             return value.clone();
         }
-        if self.0.len() >= MAX_FLOWS {
+        if self.0.len() >= MAX_SERIES {
             flow = Flow { model: OVERFLOW.to_owned(), fairness_id: OVERFLOW.to_owned() };
         }
         self.0.entry(flow.clone()).or_insert_with(|| create(&flow)).clone()

@@ -4,8 +4,8 @@ use std::time::Instant;
 use bytes::Bytes;
 use warmlane_types::{ErrorCode, HeaderEdits, Headers, InferenceRequest, Rejection};
 
-use crate::director::Shared;
-use crate::{Dispatch, Refusal, Subset, routing};
+use crate::director::{Plan, Shared};
+use crate::{Decision, Dispatch, Refusal, Subset, routing};
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
 
@@ -25,13 +25,19 @@ pub struct Intake {
 #[derive(Debug)]
 pub(crate) struct Arrival {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) plan: Arc<Plan>,
     pub(crate) request: InferenceRequest,
     pub(crate) time: Instant,
     has_generated_id: bool,
 }
 
 impl Intake {
-    pub(crate) fn new(shared: Arc<Shared>, path: String, mut headers: Headers) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        plan: Arc<Plan>,
+        path: String,
+        mut headers: Headers,
+    ) -> Self {
         let mut request = InferenceRequest::default();
         let given_id =
             headers.get(REQUEST_ID_HEADER).filter(|id| !id.is_empty()).map(str::to_owned);
@@ -48,7 +54,7 @@ impl Intake {
         request.api = warmlane_parser::api_of(&path);
         request.path = path;
         request.headers = headers;
-        let arrival = Arrival { time: shared.host.now(), shared, request, has_generated_id };
+        let arrival = Arrival { time: shared.host.now(), shared, plan, request, has_generated_id };
         Self { arrival, declared_bytes, joined: Vec::new() }
     }
 
@@ -80,15 +86,24 @@ impl Intake {
     }
 
     /// Picks an endpoint for the whole request, within `subset` if the proxy gave one.
-    pub async fn route(mut self, subset: Option<Subset>) -> Result<Dispatch, Refusal> {
+    pub async fn route(self, subset: Option<Subset>) -> Result<Dispatch, Refusal> {
+        routing::route(self.into_arrival(), subset).await
+    }
+
+    /// Says where the whole request would go. Nothing is booked, counted, indexed or logged.
+    pub async fn dry_run(self) -> Decision {
+        routing::dry_run(self.into_arrival()).await
+    }
+
+    fn into_arrival(mut self) -> Arrival {
         if !self.joined.is_empty() {
             self.arrival.request.body = self.joined.into();
         }
-        routing::route(self.arrival, subset).await
+        self.arrival
     }
 
     fn check_size(&self, bytes: usize) -> Result<(), Refusal> {
-        let limit = self.arrival.shared.limits.max_body_bytes;
+        let limit = self.arrival.shared.settings.max_body_bytes;
         if bytes <= limit {
             return Ok(());
         }

@@ -7,11 +7,13 @@
 //! 3. The dispatch's [`Flight`] is shown the response. Dropping it ends the request.
 
 mod bounds;
+mod decision;
 mod director;
 mod flight;
 mod flows;
 mod intake;
 mod metrics;
+mod placing;
 mod refusal;
 mod routing;
 mod scheduler;
@@ -19,7 +21,10 @@ mod subset;
 #[cfg(test)]
 mod tests;
 
-pub use director::{Director, Limits};
+pub use decision::{
+    Considered, Decision, DecisionLog, Ending, FilterRun, Forecast, ProfileRun, ScorerRun,
+};
+pub use director::{Director, DirectorSettings};
 pub use flight::Flight;
 pub use intake::Intake;
 pub use refusal::Refusal;

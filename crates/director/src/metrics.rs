@@ -1,13 +1,13 @@
 //! The request metrics, under upstream's names.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use warmlane_metrics::{Counter, Gauge, Histogram, Registry, Tally};
 use warmlane_types::{InferenceRequest, InferenceResponse, Outcome};
 
-use crate::bounds;
 use crate::flows::{Flow, Flows};
+use crate::{Forecast, bounds};
 
 #[derive(Debug)]
 pub(crate) struct RequestMetrics {
@@ -16,6 +16,8 @@ pub(crate) struct RequestMetrics {
     /// Apart from the series, so that junk that is refused cannot crowd out real traffic.
     refused: Flows<Flow>,
     pub(crate) scheduling: Histogram,
+    /// The sums of the parts of each [`Forecast`].
+    forecasts: [Counter; 3],
 }
 
 impl RequestMetrics {
@@ -31,6 +33,17 @@ impl RequestMetrics {
             series: Flows::default(),
             refused: Flows::default(),
             scheduling,
+            forecasts: ["all", "best", "predicted"].map(|part| {
+                let help = "Estimated prompt tokens: all, those cached on the best candidate, and \
+                            those cached on the pick.";
+                registry.counter("warmlane_prompt_tokens", help, &[("part", part)])
+            }),
+        }
+    }
+
+    pub(crate) fn count_forecast(&self, Forecast { prompt, best, predicted }: Forecast) {
+        for (counter, tokens) in self.forecasts.iter().zip([prompt, best, predicted]) {
+            counter.add(tokens);
         }
     }
 
@@ -188,6 +201,10 @@ impl Meter {
         };
         self.chunk_gaps.observe((now - std::mem::replace(latest, now)).as_secs_f64());
         Chunk::Later
+    }
+
+    pub(crate) fn time_to_first_chunk(&self) -> Option<Duration> {
+        self.chunks.map(|(first, _)| first - self.start)
     }
 
     pub(crate) fn count_error(&self, code: &str) {

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use warmlane_plugin::runtime::catch_panic;
-use warmlane_plugin::{Candidate, Departure, Pick, RequestState};
-use warmlane_pool::{Booking, Member};
-use warmlane_types::{ErrorCode, HeaderEdits, Rejection};
+use warmlane_plugin::{Departure, Pick};
+use warmlane_pool::Booking;
+use warmlane_types::HeaderEdits;
 
+use crate::decision::Notes;
 use crate::intake::Arrival;
-use crate::{Flight, Refusal, Subset, scheduler};
+use crate::placing::{self, Placed};
+use crate::{Decision, Flight, Refusal, Subset};
 
 /// The header, and the metadata key, that tells the proxy where to send a request.
 pub const DESTINATION_HEADER: &str = "x-gateway-destination-endpoint";
@@ -45,54 +46,43 @@ pub(crate) async fn route(
     mut arrival: Arrival,
     subset: Option<Subset>,
 ) -> Result<Dispatch, Refusal> {
-    if let Err(error) = warmlane_parser::read_request(&mut arrival.request) {
-        let message = format!("the request body is not valid JSON: {error}");
-        return Err(arrival.refuse(&Rejection::new(ErrorCode::BadRequest, message)));
-    }
-    let shared = arrival.shared.clone();
-    let snapshot = shared.pool.snapshot();
-    let is_allowed = |member: &&Arc<Member>| {
-        subset.as_ref().is_none_or(|subset| subset.contains(member.endpoint().address()))
-    };
-    let members: Vec<&Arc<Member>> = snapshot.iter().filter(is_allowed).collect();
-    if members.is_empty() {
-        let message = if snapshot.is_empty() {
-            "the pool has no endpoints"
-        } else {
-            "no endpoint of the pool is in the subset"
+    let (shared, plan) = (arrival.shared.clone(), arrival.plan.clone());
+    let (snapshot, log) = (shared.pool.snapshot(), shared.settings.log.as_ref());
+    let mut notes = log.map(|_| Notes::default());
+    let placed = placing::place(&mut arrival, &plan, &snapshot, subset, notes.as_mut()).await;
+    // Booking comes before all else, since the next pick must see this one.
+    let booked = placed.map(|Placed { placement, members, state, forecast }| {
+        let departure = Departure::new(placement);
+        let book = |pick: &Pick<'_>| {
+            Booking::new(snapshot[members[pick.first().index()]].clone(), pick.cost())
         };
-        let rejection = Rejection::new(ErrorCode::ServiceUnavailable, message);
-        return Err(arrival.refuse(&rejection.with_dropped_reason("rejected-no-endpoints")));
-    }
+        let bookings = (book(departure.primary()), departure.picks().skip(1).map(book).collect());
+        (departure, bookings, state, forecast)
+    });
 
-    let observe = || members.iter().enumerate().map(|(index, member)| member.candidate(index));
-    let mut candidates: Vec<Candidate<'_>> = observe().collect();
-    let mut state = RequestState::default();
-    produce(&arrival, &mut state, &candidates).await;
-    // Producers take time, and this pick must see the picks that were made meanwhile.
-    candidates.clear();
-    candidates.extend(observe());
-
-    let placement = scheduler::place(&shared, &arrival.request, &state, &candidates)
-        .map_err(|rejection| arrival.refuse(&rejection))?;
-    let departure = Departure::new(placement);
-    let book = |pick: &Pick<'_>| Booking::new(members[pick.first().index()].clone(), pick.cost());
-    let bookings = (book(departure.primary()), departure.picks().skip(1).map(book).collect());
-    dispatch(Flight::new(arrival, state, bookings), departure)
+    let decision = log.zip(notes).map(|(log, notes)| {
+        let result = booked.as_ref().map(|(departure, ..)| departure.primary().first().index());
+        let (request, result) = (&arrival.request, result.map_err(Clone::clone));
+        let decision =
+            Arc::new(Decision::new(request, arrival.time, snapshot.clone(), notes, result));
+        let kept = Arc::downgrade(&decision);
+        log.on_decided(decision);
+        kept
+    });
+    let (departure, bookings, state, forecast) =
+        booked.map_err(|rejection| arrival.refuse(&rejection))?;
+    shared.metrics.count_forecast(forecast);
+    let flight = Flight::new(arrival, state, bookings, forecast, decision.unwrap_or_default());
+    dispatch(flight, departure)
 }
 
-async fn produce(arrival: &Arrival, state: &mut RequestState, candidates: &[Candidate<'_>]) {
-    let host = &arrival.shared.host;
-    for producer in &arrival.shared.pipeline.producers {
-        let plugin = &producer.plugin;
-        let run = async {
-            host.timeout(plugin.deadline(), plugin.produce(&arrival.request, state, candidates))
-                .await?
-        };
-        if let Err(error) = catch_panic(run).await {
-            producer.report(host, "produce", &error);
-        }
-    }
+pub(crate) async fn dry_run(mut arrival: Arrival) -> Decision {
+    arrival.request.is_dry_run = true;
+    let (plan, snapshot) = (arrival.plan.clone(), arrival.shared.pool.snapshot());
+    let mut notes = Notes::default();
+    let placed = placing::place(&mut arrival, &plan, &snapshot, None, Some(&mut notes)).await;
+    let result = placed.map(|placed| placed.placement.primary().first().index());
+    Decision::new(&arrival.request, arrival.time, snapshot, notes, result)
 }
 
 fn dispatch(mut flight: Flight, mut departure: Departure<'_>) -> Result<Dispatch, Refusal> {

@@ -1,48 +1,44 @@
 //! Filters, scorers and pickers, over one snapshot of the pool.
 
-use warmlane_plugin::runtime::Profile;
+use warmlane_plugin::runtime::{Pipeline, Profile};
 use warmlane_plugin::{Candidate, Pick, Placement, Profiles, RequestState};
 use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
 use crate::director::Shared;
+use crate::{FilterRun, ProfileRun, ScorerRun};
 
-/// Has the profile handler place `request` among `candidates`.
-pub(crate) fn place<'a>(
-    shared: &'a Shared,
-    request: &InferenceRequest,
-    state: &RequestState,
-    candidates: &[Candidate<'a>],
-) -> Result<Placement<'a>, Rejection> {
-    let (host, handler) = (&shared.host, &shared.pipeline.handler);
-    let start = host.now();
-    let mut scheduler = Scheduler { shared, request, state, candidates };
-    let placement =
-        handler.call(host, "place", |handler| handler.place(request, state, &mut scheduler));
-    shared.metrics.scheduling.observe((host.now() - start).as_secs_f64());
-    placement.unwrap_or_else(|| {
-        Err(Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", handler.name)))
-    })
-}
-
-struct Scheduler<'a, 'request> {
-    shared: &'a Shared,
-    request: &'request InferenceRequest,
-    state: &'request RequestState,
-    candidates: &'request [Candidate<'a>],
+pub(crate) struct Scheduler<'a, 'request> {
+    pub(crate) shared: &'request Shared,
+    pub(crate) pipeline: &'a Pipeline,
+    pub(crate) request: &'request InferenceRequest,
+    pub(crate) state: &'request RequestState,
+    pub(crate) candidates: &'request [Candidate<'a>],
+    /// Where to note what each profile did, if anyone will ask.
+    pub(crate) runs: Option<&'request mut Vec<ProfileRun>>,
 }
 
 impl<'a> Profiles<'a> for Scheduler<'a, '_> {
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
-        let mut profiles = self.shared.pipeline.profiles.iter();
+        let mut profiles = self.pipeline.profiles.iter();
         let profile = profiles.find(|profile| *profile.name == *name).ok_or_else(|| {
             Rejection::new(
                 ErrorCode::Internal,
                 format!("there is no scheduling profile named {name:?}"),
             )
         })?;
+        if let Some(runs) = &mut self.runs {
+            runs.push(ProfileRun {
+                name: profile.name.clone(),
+                filters: Vec::new(),
+                scorers: Vec::new(),
+                picker: profile.picker.name.clone(),
+                picked: Vec::new(),
+            });
+        }
         let candidates = self.filter(profile)?;
         let scores = self.score(profile, &candidates);
         let positions = self.pick(profile, &candidates, &scores);
+        self.note(|run| run.picked = positions.iter().map(|&at| candidates[at].index()).collect());
         let fallbacks = positions[1..].iter().map(|&position| candidates[position]).collect();
         let cost = TokenCost::new(self.request.prompt.tokens(), 0);
         Ok(Pick::new(&profile.name, candidates[positions[0]], fallbacks, cost))
@@ -50,20 +46,42 @@ impl<'a> Profiles<'a> for Scheduler<'a, '_> {
 }
 
 impl<'a> Scheduler<'a, '_> {
+    /// Has the profile handler place the request.
+    pub(crate) fn place(mut self) -> Result<Placement<'a>, Rejection> {
+        let Self { shared, pipeline, request, state, .. } = self;
+        let (host, handler) = (&shared.host, &pipeline.handler);
+        let start = host.now();
+        let placement =
+            handler.call(host, "place", |handler| handler.place(request, state, &mut self));
+        if !request.is_dry_run {
+            shared.metrics.scheduling.observe((host.now() - start).as_secs_f64());
+        }
+        placement.unwrap_or_else(|| {
+            Err(Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", handler.name)))
+        })
+    }
+
+    fn note(&mut self, add: impl FnOnce(&mut ProfileRun)) {
+        if let Some(run) = self.runs.as_mut().and_then(|runs| runs.last_mut()) {
+            add(run);
+        }
+    }
+
     /// The candidates that every filter keeps: at least one.
-    fn filter(&self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
+    fn filter(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
         let mut candidates = self.candidates.to_vec();
         for filter in &profile.filters {
-            filter
-                .call(&self.shared.host, "filter", |filter| {
-                    filter.filter(self.request, self.state, &mut candidates);
-                })
-                .ok_or_else(|| {
-                    Rejection::new(
-                        ErrorCode::ServiceUnavailable,
-                        format!("the plugin {} failed", filter.name),
-                    )
-                })?;
+            let ran = filter.call(&self.shared.host, "filter", |filter| {
+                filter.filter(self.request, self.state, &mut candidates);
+            });
+            self.note(|run| {
+                let kept = ran.map(|()| candidates.iter().map(Candidate::index).collect());
+                run.filters.push(FilterRun { name: filter.name.clone(), kept });
+            });
+            if ran.is_none() {
+                let message = format!("the plugin {} failed", filter.name);
+                return Err(Rejection::new(ErrorCode::ServiceUnavailable, message));
+            }
             if candidates.is_empty() {
                 let rejection = Rejection::new(
                     ErrorCode::ResourceExhausted,
@@ -76,22 +94,21 @@ impl<'a> Scheduler<'a, '_> {
     }
 
     /// Each candidate's weighted sum.
-    fn score(&self, profile: &Profile, candidates: &[Candidate<'_>]) -> Vec<f64> {
+    fn score(&mut self, profile: &Profile, candidates: &[Candidate<'_>]) -> Vec<f64> {
         let mut totals = vec![0.0; candidates.len()];
-        let mut scores = totals.clone();
         for (scorer, weight) in &profile.scorers {
-            scores.fill(0.0);
-            let host = &self.shared.host;
-            if scorer
-                .call(host, "score", |scorer| {
-                    scorer.score(self.request, self.state, candidates, &mut scores);
-                })
-                .is_some()
-            {
-                for (total, &score) in totals.iter_mut().zip(&scores) {
-                    *total += if score.is_nan() { 0.0 } else { weight * score.clamp(0.0, 1.0) };
+            let scores = scorer.call(&self.shared.host, "score", |scorer| {
+                let mut scores = vec![0.0; candidates.len()];
+                scorer.score(self.request, self.state, candidates, &mut scores);
+                for (total, score) in totals.iter_mut().zip(&mut scores) {
+                    *score = if score.is_nan() { 0.0 } else { score.clamp(0.0, 1.0) };
+                    *total += weight * *score;
                 }
-            }
+                scores
+            });
+            self.note(|run| {
+                run.scorers.push(ScorerRun { name: scorer.name.clone(), weight: *weight, scores });
+            });
         }
         totals
     }

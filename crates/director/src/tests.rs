@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use warmlane_plugin::runtime::{DataLayer, Named, Pipeline, Profile};
+use warmlane_plugin::runtime::{Named, Pipeline, Profile};
 use warmlane_plugin::*;
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_testkit::TestWorld;
 
-use crate::{Director, Dispatch, Flight, Limits, Refusal, Subset};
+use crate::{Director, DirectorSettings, Dispatch, Flight, Refusal, Subset};
 
 const CHAT: &str =
     r#"{"model":"m","messages":[{"role":"user","content":"a prompt that is never logged"}]}"#;
@@ -177,23 +177,26 @@ fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
     Named { name: "actor".into(), type_name: "actor", plugin }
 }
 
+fn pipeline(actor: &Arc<Actor>, witness: &Arc<Actor>) -> Pipeline {
+    let profile = Profile {
+        name: "default".into(),
+        filters: vec![named(actor.clone())],
+        scorers: vec![(named(actor.clone()), 9.0), (named(witness.clone()), 1.0)],
+        picker: named(actor.clone()),
+    };
+    Pipeline {
+        producers: vec![named(actor.clone())],
+        pre_request: vec![named(actor.clone())],
+        post_response: vec![named(actor.clone()), named(witness.clone())],
+        ..Pipeline::new(named(actor.clone()), vec![profile])
+    }
+}
+
 impl Stage {
     fn new() -> Self {
         let (actor, witness) =
             (Arc::new(Actor { is_faulty: true, ..Actor::default() }), Arc::new(Actor::default()));
-        let pipeline = Pipeline {
-            producers: vec![named(actor.clone())],
-            handler: named(actor.clone()),
-            profiles: vec![Profile {
-                name: "default".into(),
-                filters: vec![named(actor.clone())],
-                scorers: vec![(named(actor.clone()), 9.0), (named(witness.clone()), 1.0)],
-                picker: named(actor.clone()),
-            }],
-            pre_request: vec![named(actor.clone())],
-            post_response: vec![named(actor), named(witness.clone())],
-            data_layer: DataLayer::default(),
-        };
+        let pipeline = pipeline(&actor, &witness);
         let host = TestWorld::new().host();
         let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
         let endpoint = |name, port| {
@@ -205,7 +208,12 @@ impl Stage {
         };
         pool.set_endpoints([endpoint("a", 1), endpoint("b", 2)]);
         Self {
-            director: Director::new(&host, pipeline, pool.clone(), Limits { max_body_bytes: 200 }),
+            director: Director::new(
+                &host,
+                pipeline,
+                pool.clone(),
+                DirectorSettings { max_body_bytes: 200, ..DirectorSettings::default() },
+            ),
             pool,
             host,
             witness,
@@ -472,4 +480,42 @@ async fn refused_requests_do_not_use_up_the_series_of_served_ones() {
     let page = stage.host.metrics().render();
     assert!(page.contains(r#"llm_d_epp_request_total{model_name="m","#));
     assert!(page.lines().count() < 1200);
+}
+
+#[tokio::test]
+async fn a_request_ends_on_the_pipeline_that_it_began_on() {
+    let (stage, successor) = (Stage::new(), Arc::<Actor>::default());
+    let flying = stage.chat(&[]).await;
+    let arriving = stage.director.begin("/v1/models".to_owned(), Headers::default());
+    stage.director.replace_pipeline(pipeline(&Arc::default(), &successor));
+
+    let later = [arriving.route(None).await.unwrap(), stage.chat(&[]).await];
+    assert_eq!(stage.loads().iter().map(|load| load.requests).collect::<Vec<_>>(), [2, 1]);
+    drop((flying, later));
+    assert_eq!((stage.settled().len(), successor.ends.lock().len()), (2, 1));
+    assert_eq!(Arc::strong_count(&stage.witness), 1, "the old pipeline has been freed");
+}
+
+#[tokio::test]
+async fn a_dry_run_says_why_and_leaves_no_trace() {
+    let stage = Stage::new();
+    let _busy = stage.chat(&[]).await;
+    let before = stage.host.metrics().render();
+    let dry_run = async |fault| {
+        let headers = Headers::from_iter([("fault", fault)]);
+        stage.director.begin("/v1/models".to_owned(), headers).dry_run().await
+    };
+
+    let decision = dry_run("none").await;
+    assert_eq!(decision.result, Ok(1));
+    assert_eq!(decision.endpoint(&decision.candidates[1]).id().name(), "b");
+    let [run] = &decision.runs[..] else { panic!("one profile should have run") };
+    assert_eq!((&run.filters[0].kept, &run.picked), (&Some(vec![0, 1]), &vec![1, 0]));
+    assert_eq!(run.scorers[0].scores, Some(vec![0.5, 1.0 / 1.1]));
+
+    let decision = dry_run("filter fails").await;
+    assert_eq!(decision.result.unwrap_err().code, ErrorCode::ResourceExhausted);
+    assert_eq!(decision.runs[0].filters[0].kept, Some(vec![]));
+    assert_eq!(stage.host.metrics().render(), before);
+    assert_eq!(*stage.witness.ends.lock(), []);
 }

@@ -3,10 +3,12 @@
 //! A caller looks a series up in the [`Registry`] once and keeps the handle. Updating a handle takes
 //! no lock, and a [`Tally`] lets a hot loop observe without touching shared memory at all.
 
+mod family;
 mod histogram;
 mod registry;
 mod scalar;
 
+pub use family::{Family, MAX_SERIES, OVERFLOW, clip};
 pub use histogram::{Histogram, Tally};
 pub use registry::{Labels, Registry};
 pub use scalar::{Counter, Gauge};

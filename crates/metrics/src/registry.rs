@@ -7,7 +7,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType;
 
-use crate::{Counter, Gauge, Histogram};
+use crate::{Counter, Gauge, Histogram, MAX_SERIES};
 
 /// The names and values of one series' labels.
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -21,14 +21,14 @@ pub struct Registry(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    families: Mutex<BTreeMap<&'static str, Family>>,
+    families: Mutex<BTreeMap<&'static str, Metric>>,
     sources: Mutex<Vec<Source>>,
 }
 
 type Source = Box<dyn Fn(&Registry) + Send + Sync>;
 
 #[derive(Clone, Debug)]
-struct Family {
+struct Metric {
     help: &'static str,
     kind: MetricType,
     series: BTreeMap<Vec<(&'static str, String)>, Series>,
@@ -44,8 +44,7 @@ enum Series {
 impl Registry {
     /// The counter `name`, which is exported with the suffix `_total`.
     pub fn counter(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Counter {
-        let name = name.strip_suffix("_total").unwrap_or(name);
-        match self.series(name, help, labels, Series::Counter(Counter::default())) {
+        match self.series(stem(name), help, labels, Series::Counter(Counter::default())) {
             Series::Counter(counter) => counter,
             _ => Counter::default(),
         }
@@ -79,6 +78,16 @@ impl Registry {
         self.0.sources.lock().push(Box::new(source));
     }
 
+    /// Stops exporting the series whose `label` has a value that `is_gone`.
+    pub fn forget(&self, label: &str, is_gone: impl Fn(&str) -> bool) {
+        self.0.families.lock().retain(|_, family| {
+            family.series.retain(|labels, _| {
+                !labels.iter().any(|(name, value)| *name == label && is_gone(value))
+            });
+            !family.series.is_empty()
+        });
+    }
+
     /// The Prometheus text format of every series, sorted by name.
     pub fn render(&self) -> String {
         let fleeting = Registry::default();
@@ -96,6 +105,14 @@ impl Registry {
         page
     }
 
+    /// Whether the metric `name` has the series with `labels`, or may still get it.
+    pub(crate) fn has_room(&self, name: &str, labels: Labels<'_>) -> bool {
+        let families = self.0.families.lock();
+        families.get(name).or_else(|| families.get(stem(name))).is_none_or(|family| {
+            family.series.len() < MAX_SERIES || family.series.contains_key(&owned(labels))
+        })
+    }
+
     fn series(
         &self,
         name: &'static str,
@@ -104,7 +121,7 @@ impl Registry {
         new: Series,
     ) -> Series {
         let mut families = self.0.families.lock();
-        let family = families.entry(name).or_insert_with(|| Family {
+        let family = families.entry(name).or_insert_with(|| Metric {
             help,
             kind: new.kind(),
             series: BTreeMap::new(),
@@ -112,9 +129,17 @@ impl Registry {
         if family.kind != new.kind() {
             return new;
         }
-        let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
-        family.series.entry(labels).or_insert(new).clone()
+        family.series.entry(owned(labels)).or_insert(new).clone()
     }
+}
+
+/// A counter's name without the suffix that the encoder adds.
+fn stem(name: &str) -> &str {
+    name.strip_suffix("_total").unwrap_or(name)
+}
+
+fn owned(labels: Labels<'_>) -> Vec<(&'static str, String)> {
+    labels.iter().map(|&(name, value)| (name, value.to_owned())).collect()
 }
 
 impl fmt::Debug for Registry {
@@ -153,7 +178,7 @@ impl Series {
 }
 
 #[derive(Debug)]
-struct Families(BTreeMap<&'static str, Family>);
+struct Families(BTreeMap<&'static str, Metric>);
 
 impl Collector for Families {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
@@ -182,6 +207,16 @@ mod tests {
         registry.counter("hits", "Hits.", &[("pod", "a")]).add(2);
         registry.gauge("hits", "Another type.", &[("pod", "b")]).set(9.0);
         assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 3"#]);
+    }
+
+    #[test]
+    fn series_are_forgotten_by_a_label() {
+        let registry = Registry::default();
+        for labels in [("pod", "a"), ("pod", "b"), ("zone", "b")] {
+            registry.counter("hits", "Hits.", &[labels]).increment();
+        }
+        registry.forget("pod", |pod| pod == "b");
+        assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 1"#, r#"hits_total{zone="b"} 1"#]);
     }
 
     #[test]

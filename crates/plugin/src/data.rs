@@ -66,6 +66,12 @@ impl PrefixMatch {
         u64::from(self.blocks(candidate)) * u64::from(self.block_tokens)
     }
 
+    /// The most of the prompt's tokens that any candidate holds.
+    pub fn most_tokens(&self) -> u64 {
+        let blocks = self.matched_blocks.iter().copied().max().unwrap_or(0);
+        u64::from(blocks) * u64::from(self.block_tokens)
+    }
+
     /// The share of the prompt's blocks that `candidate` holds; 0 for a prompt shorter than a block.
     pub fn ratio(&self, candidate: &Candidate<'_>) -> f64 {
         f64::from(self.blocks(candidate)) / f64::from(self.total_blocks.max(1))

@@ -1,4 +1,3 @@
-use std::any::{Any, TypeId};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -8,7 +7,6 @@ use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use dashmap::DashMap;
 use futures_util::future::{self, BoxFuture, Either};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
@@ -23,7 +21,6 @@ pub struct Host(Arc<Shared>);
 struct Shared {
     world: Arc<dyn World>,
     metrics: Registry,
-    lasting_state: DashMap<(&'static str, String, TypeId), Arc<dyn Any + Send + Sync>>,
 }
 
 /// What stands behind a [`Host`]: the operating system, or a simulation of it.
@@ -50,11 +47,7 @@ pub trait World: Send + Sync + 'static {
 impl Host {
     #[doc(hidden)]
     pub fn new(world: Arc<dyn World>) -> Self {
-        Self(Arc::new(Shared {
-            world,
-            metrics: Registry::default(),
-            lasting_state: DashMap::new(),
-        }))
+        Self(Arc::new(Shared { world, metrics: Registry::default() }))
     }
 
     #[doc(hidden)]
@@ -112,21 +105,6 @@ impl Host {
     /// Follows a file through writes, renames and swaps of a symbolic link, as in a ConfigMap.
     pub fn watch_file(&self, path: &Path) -> io::Result<FileChanges> {
         self.0.world.watch_file(path).map(FileChanges)
-    }
-
-    pub(crate) fn lasting_state<T: Any + Send + Sync>(
-        &self,
-        type_name: &'static str,
-        name: &str,
-        create: impl FnOnce() -> T,
-    ) -> Arc<T> {
-        let key = (type_name, name.to_owned(), TypeId::of::<T>());
-        let kept = self.0.lasting_state.get(&key).and_then(|state| state.clone().downcast().ok());
-        kept.unwrap_or_else(|| {
-            let state = Arc::new(create());
-            self.0.lasting_state.insert(key, state.clone());
-            state
-        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use futures_util::FutureExt;
 
 use crate::registry::Named;
+use crate::setup::PLUGIN_NAME_LABEL;
 use crate::{Error, Host};
 
 /// A panic's own message may quote a prompt. The program's panic hook decides what to show of it.
@@ -25,7 +26,7 @@ impl<R: ?Sized> Named<R> {
     pub fn report(&self, host: &Host, hook: &'static str, cause: &dyn Display) {
         let labels = [
             ("extension_point", hook),
-            ("plugin_name", &*self.name),
+            (PLUGIN_NAME_LABEL, &*self.name),
             ("plugin_type", self.type_name),
         ];
         let help = "Plugin calls that failed, panicked or overran their deadline.";

@@ -5,11 +5,11 @@
 //!
 //! ```
 //! use warmlane_plugin::{
-//!     Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, register,
+//!     Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, config, register,
 //! };
 //!
 //! /// Prefers the endpoints of one zone.
-//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! #[config]
 //! struct ZoneScorer {
 //!     /// The value of the `zone` label to prefer.
 //!     zone: String,
@@ -53,6 +53,7 @@ mod candidate;
 mod data;
 mod host;
 mod isolation;
+mod lasting;
 mod pipeline;
 mod placement;
 mod plugin;
@@ -63,7 +64,42 @@ mod state;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
-pub use warmlane_metrics::{Counter, Gauge, Histogram};
+/// For a plugin's log lines, as in `tracing::info!(model = request.model, "seen")`.
+#[doc(no_inline)]
+pub use tracing;
+/// Makes a struct the `parameters` of a plugin, or a struct or an enum a part of them.
+///
+/// Keys and variants are spelt in camelCase, and an unknown one is an error. The doc comments are the
+/// plugin's reference in `warmlane plugins` and `warmlane schema`.
+///
+/// ```
+/// use warmlane_plugin::config;
+///
+/// /// Prefers the endpoints of one zone.
+/// #[config]
+/// struct Config {
+///     /// Required.
+///     zone: String,
+///     /// `otherScore` in YAML.
+///     #[default(0.25)]
+///     other_score: f64,
+///     /// A text converts to the field's type.
+///     #[default("zone")]
+///     label: String,
+///     /// The type's own default: an empty list.
+///     #[default]
+///     neighbours: Vec<String>,
+///     /// `None` unless it is set.
+///     limit: Option<u32>,
+/// }
+/// ```
+///
+/// A struct without required fields gets a [`Default`] with these values. `struct Config {}` has no
+/// parameters, and `struct Config(Other)` has those of `Other`. The attributes of serde and schemars
+/// work too, such as `#[serde(rename = "maxTTFT")]`.
+///
+pub use warmlane_macros::config;
+pub use warmlane_metrics::{Counter, Family, Gauge, Histogram};
 pub use warmlane_types::*;
 pub use warmlane_yaml::GoDuration;
 
@@ -71,7 +107,7 @@ pub use candidate::Candidate;
 pub use data::{CacheState, PrefixMatch, RequestCost};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles};
-pub use plugin::{Error, InvalidParameter, NoConfig, Plugin};
+pub use plugin::{Error, InvalidParameter, Plugin};
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor};
 pub use roles::request::{DataProducer, PostResponse, PreRequest};
 pub use roles::scheduling::{Filter, Picker, ProfileHandler, Scorer};
@@ -81,12 +117,13 @@ pub use state::{Key, RequestState};
 /// What Warmlane's own crates use to build and drive plugins. It may change in any release.
 #[doc(hidden)]
 pub mod runtime {
-    pub use inventory;
+    pub use {inventory, schemars, serde};
 
     pub use crate::candidate::Gauges;
     pub use crate::host::World;
     pub use crate::isolation::catch_panic;
-    pub use crate::pipeline::{DataLayer, Pipeline, Profile, Source};
+    pub use crate::lasting::LastingState;
+    pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
-    pub use crate::setup::{Datum, Declarations, Need, Slots};
+    pub use crate::setup::{Assembly, Datum, Declarations, Need, PLUGIN_NAME_LABEL, Slots};
 }

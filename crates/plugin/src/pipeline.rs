@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
-use crate::registry::Named;
+use crate::lasting::LastingState;
+use crate::registry::{Named, Registration};
 use crate::{
-    DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Picker, PostResponse,
-    PreRequest, ProfileHandler, Scorer,
+    DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Key, Picker,
+    PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer,
 };
 
 /// Built and checked plugins, in the order that they run.
@@ -21,6 +22,42 @@ pub struct Pipeline {
     pub post_response: Vec<Named<dyn PostResponse>>,
     /// The plugins that work on the pool.
     pub data_layer: DataLayer,
+    /// Where the prefix match that routing goes by is kept, if any plugin produces one.
+    pub prefix_match: Option<Key<PrefixMatch>>,
+    /// Every plugin, in the order declared, implied plugins last.
+    pub plugins: Vec<Listing>,
+    /// What the next pipeline takes over.
+    pub lasting: LastingState,
+}
+
+impl Pipeline {
+    /// A pipeline that only schedules.
+    pub fn new(handler: Named<dyn ProfileHandler>, profiles: Vec<Profile>) -> Self {
+        Self {
+            producers: Vec::new(),
+            handler,
+            profiles,
+            pre_request: Vec::new(),
+            post_response: Vec::new(),
+            data_layer: DataLayer::default(),
+            prefix_match: None,
+            plugins: Vec::new(),
+            lasting: LastingState::default(),
+        }
+    }
+}
+
+/// What there is to show of one plugin instance.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    /// Its name in the profile.
+    pub name: Arc<str>,
+    /// Its type.
+    pub registration: &'static Registration,
+    /// Whether it was added, rather than declared.
+    pub is_implied: bool,
+    /// Its parameters, with the defaults filled in. They may hold secrets.
+    pub parameters: serde_json::Value,
 }
 
 /// One way to rank endpoints.

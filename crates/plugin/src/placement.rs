@@ -64,6 +64,11 @@ impl<'a> Placement<'a> {
         Self { primary, stages: Vec::new() }
     }
 
+    /// The pick that the request is sent to.
+    pub fn primary(&self) -> &Pick<'a> {
+        &self.primary
+    }
+
     /// Adds an endpoint that works on the request before the primary answers, as a prefill pod does.
     /// Its load is released by the first chunk of the response.
     pub fn add_stage(&mut self, stage: Pick<'a>) {

@@ -1,5 +1,5 @@
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Setup;
@@ -9,17 +9,13 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// A type that a profile can name. What it does comes from the roles that it also implements.
 pub trait Plugin: Sized + Send + Sync + 'static {
-    /// The shape of its `parameters`. A key that the type does not have is an error.
-    type Config: DeserializeOwned + JsonSchema;
+    /// The shape of its `parameters`: a struct marked [`#[config]`](macro@crate::config), which may be
+    /// the plugin itself.
+    type Config: DeserializeOwned + Serialize + JsonSchema;
 
     /// Checks `config` and makes the plugin. This does no I/O, so that a profile can be checked offline.
     fn build(config: Self::Config, setup: &mut Setup<'_>) -> Result<Self, Error>;
 }
-
-/// The [`Plugin::Config`] of a plugin without parameters.
-#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct NoConfig {}
 
 /// An error from [`Plugin::build`] that is reported at the line of one parameter.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

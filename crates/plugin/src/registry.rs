@@ -6,10 +6,10 @@ use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use warmlane_yaml::Node;
 
-use crate::setup::{Declarations, Slots};
+use crate::setup::{Assembly, Declarations};
 use crate::{
-    DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor, Filter, Host, Picker,
-    Plugin, PostResponse, PreRequest, ProfileHandler, Scorer, Setup,
+    DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor, Filter, Picker, Plugin,
+    PostResponse, PreRequest, ProfileHandler, Scorer, Setup,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -23,7 +23,7 @@ use crate::{
 macro_rules! register {
     ($name:literal, $plugin:ty: $role:ident $(+ $more:ident)* $(, default for $default:ty)? $(,)?) => {
         $crate::runtime::inventory::submit! {
-            $crate::runtime::Registration::new::<$plugin>($name, module_path!(), |parameters, setup| {
+            $crate::runtime::Registration::new::<$plugin>($name, module_path!(), &[stringify!($role) $(, stringify!($more))*], |parameters, setup| {
                 let plugin = $crate::runtime::Registration::instantiate::<$plugin>(parameters, setup)?;
                 Ok($crate::runtime::Roles::default()
                     .with::<dyn $crate::$role>(plugin.clone())
@@ -39,6 +39,7 @@ macro_rules! register {
 pub struct Registration {
     type_name: &'static str,
     module: &'static str,
+    roles: &'static [&'static str],
     build: Build,
     schema: fn() -> Schema,
     default_for: Option<fn() -> Kind>,
@@ -53,13 +54,14 @@ impl Registration {
     pub const fn new<P: Plugin>(
         type_name: &'static str,
         module: &'static str,
+        roles: &'static [&'static str],
         build: Build,
     ) -> Self {
         let schema = || {
             let settings = SchemaSettings::default().with(|it| it.inline_subschemas = true);
             settings.into_generator().into_root_schema_for::<P::Config>()
         };
-        Self { type_name, module, build, schema, default_for: None }
+        Self { type_name, module, roles, build, schema, default_for: None }
     }
 
     /// Used by [`register!`].
@@ -74,6 +76,7 @@ impl Registration {
         setup: &mut Setup<'_>,
     ) -> Result<Arc<P>, BuildError> {
         let config = parameters.deserialize().map_err(BuildError::Parameters)?;
+        setup.declarations.parameters = serde_json::to_value(&config).unwrap_or_default();
         P::build(config, setup).map(Arc::new).map_err(BuildError::Plugin)
     }
 
@@ -86,9 +89,7 @@ impl Registration {
 
     /// The registration that is the default for a datum or a role.
     pub fn default_of(kind: Kind) -> Option<&'static Self> {
-        Self::all()
-            .into_iter()
-            .find(|registration| registration.default_for.is_some_and(|of| of() == kind))
+        Self::all().into_iter().find(|registration| registration.default_kind() == Some(kind))
     }
 
     /// The name that profiles use.
@@ -101,25 +102,35 @@ impl Registration {
         self.module
     }
 
-    /// The JSON Schema of its parameters, with their defaults.
+    /// The names of its roles, as it lists them.
+    pub fn roles(&self) -> &'static [&'static str] {
+        self.roles
+    }
+
+    /// The datum or the role that it is the default for.
+    pub fn default_kind(&self) -> Option<Kind> {
+        self.default_for.map(|kind| kind())
+    }
+
+    /// The JSON Schema of its parameters, with their defaults. Its description is the plugin's.
     pub fn schema(&self) -> Schema {
         (self.schema)()
     }
 
-    /// Builds the instance `name` for a pipeline that has these `profiles` and `slots`.
+    /// Builds the instance `name` as part of `assembly`.
     pub fn build(
         &self,
         name: &str,
         parameters: &Node,
-        host: &Host,
-        profiles: &[String],
-        slots: &mut Slots,
+        assembly: &mut Assembly,
     ) -> Result<(Roles, Declarations), BuildError> {
         let declarations = Declarations::default();
-        let mut setup =
-            Setup { type_name: self.type_name, name, host, profiles, slots, declarations };
+        let mut setup = Setup { type_name: self.type_name, name, assembly, declarations };
         let roles = (self.build)(parameters, &mut setup)?;
-        Ok((roles, setup.declarations))
+        match setup.declarations.faults.pop() {
+            Some(fault) => Err(BuildError::Plugin(fault.into())),
+            None => Ok((roles, setup.declarations)),
+        }
     }
 }
 
@@ -179,13 +190,6 @@ macro_rules! roles {
                 &mut roles.$field
             }
         })*
-
-        impl Roles {
-            /// The names of its roles.
-            pub fn names(&self) -> Vec<&'static str> {
-                [$(self.$field.is_some().then_some(stringify!($role))),*].into_iter().flatten().collect()
-            }
-        }
     };
 }
 
@@ -219,7 +223,7 @@ impl Roles {
 
 impl fmt::Debug for Roles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.names()).finish()
+        f.debug_struct("Roles").finish_non_exhaustive()
     }
 }
 

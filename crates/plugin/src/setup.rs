@@ -1,8 +1,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use warmlane_metrics::{Counter, Gauge, Histogram};
+use warmlane_metrics::{Counter, Family, Gauge, Histogram, Labels, Registry};
 
+use crate::lasting::LastingState;
 use crate::registry::{Kind, Registration};
 use crate::{Host, Key};
 
@@ -11,9 +12,7 @@ use crate::{Host, Key};
 pub struct Setup<'a> {
     pub(crate) type_name: &'static str,
     pub(crate) name: &'a str,
-    pub(crate) host: &'a Host,
-    pub(crate) profiles: &'a [String],
-    pub(crate) slots: &'a mut Slots,
+    pub(crate) assembly: &'a mut Assembly,
     pub(crate) declarations: Declarations,
 }
 
@@ -25,23 +24,23 @@ impl Setup<'_> {
 
     /// The way to time, randomness, tasks and I/O. Keep a clone.
     pub fn host(&self) -> &Host {
-        self.host
+        &self.assembly.host
     }
 
     /// The names of the scheduling profiles, in the order declared.
     pub fn profiles(&self) -> &[String] {
-        self.profiles
+        &self.assembly.profiles
     }
 
     /// A key for this plugin's own per-request state.
     pub fn request_state<T: Any + Send + Sync>(&mut self) -> Key<T> {
-        Key::new(self.slots.private())
+        Key::new(self.assembly.slots.private())
     }
 
     /// Declares that this plugin produces a `T` for others to read.
     pub fn produces<T: Any + Send + Sync>(&mut self) -> Key<T> {
         let datum = Datum { kind: Kind::of::<T>(), producer: self.name.to_owned() };
-        let slot = self.slots.shared(&datum);
+        let slot = self.assembly.slots.shared(&datum);
         self.declarations.produces.push(datum);
         Key::new(slot)
     }
@@ -58,9 +57,21 @@ impl Setup<'_> {
         self.read(producer, producer.is_some_and(|name| !name.is_empty()))
     }
 
-    /// State that outlives the pipeline: the next instance of this type and name gets the same value.
-    pub fn lasting_state<T: Any + Send + Sync>(&self, create: impl FnOnce() -> T) -> Arc<T> {
-        self.host.lasting_state(self.type_name, self.name, create)
+    /// State that outlives a reload: the next instance of this type and name gets the same value.
+    ///
+    /// A plugin has one value of each type `T`.
+    pub fn lasting_state<T: Any + Send + Sync>(&mut self, create: impl FnOnce() -> T) -> Arc<T> {
+        self.lasting_state_for((), create)
+    }
+
+    /// As [`Setup::lasting_state`], for state that is of no use once `settings` have changed.
+    pub fn lasting_state_for<T: Any + Send + Sync>(
+        &mut self,
+        settings: impl PartialEq + Any + Send + Sync,
+        create: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let Assembly { inherited, lasting, .. } = &mut *self.assembly;
+        lasting.take_over(inherited, (self.type_name, self.name), settings, create)
     }
 
     /// Reports a setting that loads but may not do what its author expects.
@@ -68,28 +79,89 @@ impl Setup<'_> {
         self.declarations.warnings.push(message.into());
     }
 
-    /// A counter on `/metrics`, labelled with this plugin's name and type.
-    pub fn counter(&self, name: &'static str, help: &'static str) -> Counter {
-        self.host.metrics().counter(name, help, &self.labels())
+    /// A counter on `/metrics`, exported as `NAME_total`. It goes on counting across reloads.
+    ///
+    /// Each metric has the labels `plugin_name` and `plugin_type`. A name that Prometheus would refuse
+    /// fails the build of the plugin.
+    pub fn counter(&mut self, name: &'static str, help: &'static str) -> Counter {
+        self.counters(name, help, []).with([])
     }
 
-    /// A gauge on `/metrics`, labelled with this plugin's name and type.
-    pub fn gauge(&self, name: &'static str, help: &'static str) -> Gauge {
-        self.host.metrics().gauge(name, help, &self.labels())
+    /// A gauge on `/metrics`.
+    pub fn gauge(&mut self, name: &'static str, help: &'static str) -> Gauge {
+        self.gauges(name, help, []).with([])
     }
 
-    /// A histogram on `/metrics` with the rising upper `bounds`, labelled with this plugin's name and type.
+    /// A histogram on `/metrics`, with buckets that end at the rising `bounds`.
     pub fn histogram(
-        &self,
+        &mut self,
         name: &'static str,
         help: &'static str,
         bounds: &'static [f64],
     ) -> Histogram {
-        self.host.metrics().histogram(name, help, bounds, &self.labels())
+        self.histograms(name, help, bounds, []).with([])
     }
 
-    fn labels(&self) -> [(&'static str, &str); 2] {
-        [("plugin_name", self.name), ("plugin_type", self.type_name)]
+    /// As [`Setup::counter`], with further `labels`.
+    pub fn counters<const N: usize>(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: [&'static str; N],
+    ) -> Family<Counter, N> {
+        self.family(name, labels, move |registry, labels| registry.counter(name, help, labels))
+    }
+
+    /// As [`Setup::gauge`], with further `labels`.
+    pub fn gauges<const N: usize>(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: [&'static str; N],
+    ) -> Family<Gauge, N> {
+        self.family(name, labels, move |registry, labels| registry.gauge(name, help, labels))
+    }
+
+    /// As [`Setup::histogram`], with further `labels`.
+    pub fn histograms<const N: usize>(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        bounds: &'static [f64],
+        labels: [&'static str; N],
+    ) -> Family<Histogram, N> {
+        if !bounds.is_sorted_by(|low, high| low < high) || bounds.contains(&f64::INFINITY) {
+            self.declarations
+                .faults
+                .push(format!("the bounds of `{name}` must be finite and rise"));
+        }
+        self.family(name, labels, move |registry, labels| {
+            registry.histogram(name, help, bounds, labels)
+        })
+    }
+
+    fn family<T, const N: usize>(
+        &mut self,
+        name: &'static str,
+        labels: [&'static str; N],
+        find: impl Fn(&Registry, Labels<'_>) -> T + Send + Sync + 'static,
+    ) -> Family<T, N> {
+        let own = [(PLUGIN_NAME_LABEL, self.name), ("plugin_type", self.type_name)];
+        let mut taken = vec![own[0].0, own[1].0, "le"];
+        let mut is_sound = is_metric_name(name);
+        for label in labels {
+            is_sound &= is_metric_name(label) && !taken.contains(&label);
+            taken.push(label);
+        }
+        if is_sound {
+            return self.assembly.host.metrics().family(name, &own, labels, find);
+        }
+        self.declarations.faults.push(format!(
+            "the metric `{name}` and its labels must be named with letters, digits and `_`, and no \
+             label may repeat or be `plugin_name`, `plugin_type` or `le`"
+        ));
+        // One bad name would make Prometheus refuse the whole page.
+        Registry::default().family(name, &own, labels, find)
     }
 
     fn read<T: Any>(&mut self, producer: Option<&str>, required: bool) -> Key<T> {
@@ -97,9 +169,37 @@ impl Setup<'_> {
         let default = || Registration::default_of(kind).map_or("", Registration::type_name);
         let producer = producer.filter(|name| !name.is_empty()).unwrap_or_else(|| default());
         let datum = Datum { kind, producer: producer.to_owned() };
-        let slot = self.slots.shared(&datum);
+        let slot = self.assembly.slots.shared(&datum);
         self.declarations.needs.push(Need { datum, required });
         Key::new(slot)
+    }
+}
+
+/// The label that ties a series to a plugin instance.
+pub const PLUGIN_NAME_LABEL: &str = "plugin_name";
+
+fn is_metric_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// What the plugins of one pipeline share while they are built.
+#[derive(Debug)]
+pub struct Assembly {
+    host: Host,
+    profiles: Vec<String>,
+    inherited: LastingState,
+    /// The request state that they have asked for.
+    pub slots: Slots,
+    /// The state that they will hand on.
+    pub lasting: LastingState,
+}
+
+impl Assembly {
+    /// Starts a pipeline that has these scheduling `profiles`, and takes over `inherited`.
+    pub fn new(host: &Host, profiles: Vec<String>, inherited: LastingState) -> Self {
+        let (slots, lasting) = (Slots::default(), LastingState::default());
+        Self { host: host.clone(), profiles, inherited, slots, lasting }
     }
 }
 
@@ -112,6 +212,10 @@ pub struct Declarations {
     pub needs: Vec<Need>,
     /// Its warnings.
     pub warnings: Vec<String>,
+    /// Its parameters, with the defaults filled in.
+    pub parameters: serde_json::Value,
+    /// Its misuses of [`Setup`], any of which fails the build.
+    pub(crate) faults: Vec<String>,
 }
 
 /// A value that passes between plugins within a request.

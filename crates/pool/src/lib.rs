@@ -9,9 +9,11 @@ mod member;
 mod pool;
 mod roster;
 mod scrape;
+mod task;
 #[cfg(test)]
 mod tests;
 
 pub use booking::Booking;
 pub use member::Member;
 pub use pool::{Pool, PoolSettings, Snapshot};
+pub use roster::Roster;

@@ -3,14 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use futures_util::future::{self, AbortHandle, FutureExt};
 use parking_lot::Mutex;
-use warmlane_plugin::runtime::{DataLayer, Named, Source};
-use warmlane_plugin::{EndpointSink, EndpointWatcher, Host};
-use warmlane_types::{Endpoint, EndpointId};
+use warmlane_plugin::runtime::{DataLayer, Source};
+use warmlane_plugin::{EndpointWatcher, Host};
+use warmlane_types::{Endpoint, EndpointId, EndpointMetrics};
 
-use crate::roster::Roster;
 use crate::scrape::Scraper;
+use crate::task::Task;
 use crate::{Member, export};
 
 /// The members of the pool at one moment, in the order of their ids.
@@ -45,8 +44,7 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     host: Host,
     settings: PoolSettings,
-    sources: Vec<Source>,
-    watchers: Vec<Named<dyn EndpointWatcher>>,
+    plugins: ArcSwap<DataLayer>,
     snapshot: Arc<ArcSwap<Vec<Arc<Member>>>>,
     entries: Mutex<BTreeMap<EndpointId, Entry>>,
 }
@@ -54,13 +52,8 @@ struct Shared {
 #[derive(Debug)]
 struct Entry {
     member: Arc<Member>,
-    scrapers: Vec<AbortHandle>,
-}
-
-impl Drop for Entry {
-    fn drop(&mut self) {
-        self.scrapers.iter().for_each(AbortHandle::abort);
-    }
+    /// One for each data source, in their order.
+    scrapers: Vec<Task>,
 }
 
 impl Pool {
@@ -73,8 +66,7 @@ impl Pool {
         Self(Arc::new(Shared {
             host: host.clone(),
             settings,
-            sources: plugins.sources.clone(),
-            watchers: plugins.watchers.clone(),
+            plugins: ArcSwap::from_pointee(plugins.clone()),
             snapshot,
             entries: Mutex::default(),
         }))
@@ -85,9 +77,23 @@ impl Pool {
         self.0.snapshot.load_full()
     }
 
-    /// Where discovery reports. It resolves host names, and keeps them resolved.
-    pub fn sink(&self) -> Arc<dyn EndpointSink> {
-        Roster::start(self.clone())
+    /// Goes on with other `plugins`, and tells their watchers of every member. Loads and gauges stay.
+    pub fn set_plugins(&self, plugins: &DataLayer) {
+        let mut entries = self.0.entries.lock();
+        self.0.plugins.store(Arc::new(plugins.clone()));
+        for entry in entries.values_mut() {
+            let Member { endpoint, status } = &*entry.member;
+            let updating = status.updating.lock();
+            if entry.scrapers.len() > plugins.sources.len() {
+                // What a source that is gone had reported would otherwise pass for fresh for ever.
+                entry.scrapers.clear();
+                status.publish(Arc::default(), 0);
+            }
+            let metrics = status.metrics.load();
+            self.announce("on_added", |watcher| watcher.on_added(endpoint, &metrics));
+            drop(updating);
+            self.start_scraping(entry);
+        }
     }
 
     /// Makes `endpoints` the whole pool. Of two with one id, the later wins.
@@ -112,11 +118,15 @@ impl Pool {
                 Some(entry) => entry.member.status.clone(),
                 None => {
                     tracing::info!(endpoint = %id, address = %endpoint.address(), "endpoint added");
-                    self.announce("on_added", |watcher| watcher.on_added(&endpoint));
+                    let unknown = EndpointMetrics::default();
+                    self.announce("on_added", |watcher| watcher.on_added(&endpoint, &unknown));
                     Arc::default()
                 }
             };
-            entries.insert(id, self.start_scraping(Arc::new(Member { endpoint, status })));
+            let mut entry =
+                Entry { member: Arc::new(Member { endpoint, status }), scrapers: Vec::new() };
+            self.start_scraping(&mut entry);
+            entries.insert(id, entry);
         }
         self.0
             .snapshot
@@ -132,18 +142,21 @@ impl Pool {
     }
 
     pub(crate) fn announce(&self, hook: &'static str, tell: impl Fn(&dyn EndpointWatcher)) {
-        for watcher in &self.0.watchers {
+        for watcher in &self.0.plugins.load().watchers {
             watcher.call(&self.0.host, hook, |watcher| tell(watcher));
         }
     }
 
-    fn start_scraping(&self, member: Arc<Member>) -> Entry {
-        let start = |source: &Source| {
-            let (task, handle) =
-                future::abortable(Scraper::new(self.clone(), member.clone(), source.clone()).run());
-            self.0.host.spawn(task.map(|_aborted| ()));
-            handle
-        };
-        Entry { scrapers: self.0.sources.iter().map(start).collect(), member }
+    /// The data source at `position`, unless a reload has left fewer.
+    pub(crate) fn source(&self, position: usize) -> Option<Source> {
+        self.0.plugins.load().sources.get(position).cloned()
+    }
+
+    /// Starts the scrapers that `entry` lacks.
+    fn start_scraping(&self, entry: &mut Entry) {
+        for position in entry.scrapers.len()..self.0.plugins.load().sources.len() {
+            let scraper = Scraper::new(self.clone(), entry.member.clone(), position);
+            entry.scrapers.push(Task::spawn(&self.0.host, scraper.run()));
+        }
     }
 }

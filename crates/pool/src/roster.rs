@@ -1,63 +1,111 @@
 use std::collections::BTreeMap;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, mem};
 
-use async_trait::async_trait;
 use futures_util::future;
-use tokio::sync::Mutex;
-use warmlane_plugin::EndpointSink;
+use tokio::sync::{Mutex, oneshot, watch};
+use warmlane_plugin::runtime::{Named, catch_panic};
+use warmlane_plugin::{Discovery, EndpointSink, Error};
 use warmlane_types::{Endpoint, EndpointSpec};
 
 use crate::Pool;
+use crate::task::Task;
 
 /// How often host names are looked up again, and how long a look-up may take.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Turns what discovery reports into endpoints with addresses, since Envoy takes no host name.
-pub(crate) struct Roster {
+/// Keeps a pool as its discovery says, with host names resolved, since Envoy takes only addresses.
+#[derive(Debug)]
+pub struct Roster {
+    resolver: Arc<Resolver>,
+    /// The discovery in use, and the task that applies what it reports.
+    tasks: Option<[Task; 2]>,
+}
+
+#[derive(Debug)]
+struct Resolver {
     pool: Pool,
     state: Mutex<State>,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct State {
-    specs: Vec<EndpointSpec>,
+    /// The latest report of the discovery in use.
+    report: Option<watch::Receiver<Vec<EndpointSpec>>>,
     /// The address in use for each host name; `None` if it has never resolved.
     addresses: BTreeMap<String, Option<IpAddr>>,
 }
 
 impl Roster {
-    pub(crate) fn start(pool: Pool) -> Arc<Self> {
-        let roster = Arc::new(Self { pool, state: Mutex::default() });
-        roster.pool.host().spawn(roster.clone().keep_resolved());
-        roster
+    /// A roster for `pool` that follows no discovery yet.
+    pub fn new(pool: Pool) -> Self {
+        Self { resolver: Arc::new(Resolver { pool, state: Mutex::default() }), tasks: None }
     }
 
-    async fn keep_resolved(self: Arc<Self>) {
+    /// Runs `discovery`, and returns once its first report has become the pool.
+    ///
+    /// Until it has reported, the discovery in use goes on. It also does if this fails.
+    pub async fn follow(&mut self, discovery: Named<dyn Discovery>) -> Result<(), Error> {
+        let host = self.resolver.pool.host().clone();
+        let (sender, mut report) = watch::channel(Vec::new());
+        let sink = EndpointSink::new(move |endpoints| drop(sender.send_replace(endpoints)));
+        let (failure, mut failed) = oneshot::channel();
+        let task_host = host.clone();
+        let run = Task::spawn(&host, async move {
+            let result = catch_panic(async { discovery.plugin.run(sink).await }).await;
+            // Once it is in use, nobody waits for its error.
+            if let Some(Err(error)) = result.err().map(|error| failure.send(error)) {
+                discovery.report(&task_host, "run", &error);
+            }
+        });
+        tokio::select! {
+            biased;
+            Ok(error) = &mut failed => return Err(error),
+            reported = report.changed() => if reported.is_err() {
+                return Err(failed.await.unwrap_or_else(|_| "it ended without a report".into()));
+            },
+        }
+        drop(failed);
+
+        self.resolver.state.lock().await.report = Some(report.clone());
+        self.tasks = Some([run, Task::spawn(&host, self.resolver.clone().keep_applied(report))]);
+        self.resolver.apply().await;
+        Ok(())
+    }
+}
+
+impl Resolver {
+    async fn keep_applied(self: Arc<Self>, mut report: watch::Receiver<Vec<EndpointSpec>>) {
+        let host = self.pool.host();
         loop {
-            self.pool.host().sleep(RESOLVE_INTERVAL).await;
-            let mut state = self.state.lock().await;
-            if !state.addresses.is_empty() {
-                self.apply(&mut state).await;
+            let changed = async {
+                if report.changed().await.is_err() {
+                    future::pending::<()>().await;
+                }
+            };
+            let has_changed = host.timeout(RESOLVE_INTERVAL, changed).await.is_ok();
+            if has_changed || !self.state.lock().await.addresses.is_empty() {
+                self.apply().await;
             }
         }
     }
 
-    async fn apply(&self, state: &mut State) {
-        let known = mem::take(&mut state.addresses);
-        let names = state
-            .specs
-            .iter()
-            .map(|spec| &spec.host)
-            .filter(|host| host.parse::<IpAddr>().is_err());
+    async fn apply(&self) {
+        let mut state = self.state.lock().await;
+        let Some(specs) = state.report.as_ref().map(|report| report.borrow().clone()) else {
+            return;
+        };
+        let known = &state.addresses;
+        let names =
+            specs.iter().map(|spec| &spec.host).filter(|host| host.parse::<IpAddr>().is_err());
         let look_ups = names.map(|name| async {
             (name.clone(), self.resolve(name, known.get(name.as_str())).await)
         });
         state.addresses = future::join_all(look_ups).await.into_iter().collect();
 
-        self.pool.set_endpoints(state.specs.iter().filter_map(|spec| {
+        self.pool.set_endpoints(specs.iter().filter_map(|spec| {
             let address = spec.host.parse().ok().or_else(|| *state.addresses.get(&spec.host)?)?;
             Some(Endpoint::new(
                 spec.id.clone(),
@@ -85,14 +133,5 @@ impl Roster {
                 current
             }
         }
-    }
-}
-
-#[async_trait]
-impl EndpointSink for Roster {
-    async fn replace(&self, endpoints: Vec<EndpointSpec>) {
-        let mut state = self.state.lock().await;
-        state.specs = endpoints;
-        self.apply(&mut state).await;
     }
 }

@@ -22,25 +22,27 @@ const MAX_IDLE_INTERVAL: Duration = Duration::from_millis(800);
 pub(crate) struct Scraper {
     pool: Pool,
     member: Arc<Member>,
-    source: Source,
+    /// The place of its source among the pool's, which a reload may fill with another.
+    position: usize,
     /// Only failures age the gauges, so a scrape that we chose to skip makes nothing stale.
     failing_since: Option<Instant>,
     is_stale: bool,
 }
 
 impl Scraper {
-    pub(crate) fn new(pool: Pool, member: Arc<Member>, source: Source) -> Self {
-        Self { pool, member, source, failing_since: None, is_stale: false }
+    pub(crate) fn new(pool: Pool, member: Arc<Member>, position: usize) -> Self {
+        Self { pool, member, position, failing_since: None, is_stale: false }
     }
 
     pub(crate) async fn run(mut self) {
         let host = self.pool.host().clone();
-        let own_interval =
-            self.source.source.call(&host, "interval", DataSource::interval).flatten();
-        let interval = own_interval.unwrap_or_default().max(self.pool.settings().scrape_interval);
         let mut due = host.now();
-        loop {
-            let result = self.scrape().await;
+        while let Some(source) = self.pool.source(self.position) {
+            let own_interval =
+                source.source.call(&host, "interval", DataSource::interval).flatten();
+            let interval =
+                own_interval.unwrap_or_default().max(self.pool.settings().scrape_interval);
+            let result = self.scrape(source).await;
             self.track_failures(result);
 
             let now = host.now();
@@ -59,10 +61,9 @@ impl Scraper {
         IDLE_SPACING.saturating_mul(members).min(MAX_IDLE_INTERVAL)
     }
 
-    async fn scrape(&self) -> Result<(), Error> {
+    async fn scrape(&self, Source { source, extractors }: Source) -> Result<(), Error> {
         let (host, endpoint, status) =
             (self.pool.host(), self.member.endpoint(), &self.member.status);
-        let source = &self.source.source;
         let requests = self.member.load().requests;
         let fetch =
             catch_panic(async { host.timeout(FETCH_LIMIT, source.plugin.fetch(endpoint)).await? });
@@ -76,7 +77,7 @@ impl Scraper {
         let _updating = status.updating.lock();
         let before = status.metrics.load_full();
         let mut metrics = EndpointMetrics::clone(&before);
-        for extractor in &self.source.extractors {
+        for extractor in &extractors {
             let result = extractor
                 .call(host, "extract", |plugin| plugin.extract(endpoint, &page, &mut metrics));
             result.unwrap_or_else(|| Err("the extractor panicked".into())).inspect_err(|_| {

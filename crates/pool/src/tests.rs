@@ -4,11 +4,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use warmlane_plugin::runtime::{DataLayer, Named, Source};
-use warmlane_plugin::{Bytes, DataSource, EndpointWatcher, Error, Extractor, Host};
+use warmlane_plugin::{
+    Bytes, DataSource, Discovery, EndpointSink, EndpointWatcher, Error, Extractor, Host,
+};
 use warmlane_testkit::TestWorld;
 use warmlane_types::{Endpoint, EndpointId, EndpointMetrics, Labels, Load, TokenCost};
 
-use crate::{Booking, Pool, PoolSettings};
+use crate::{Booking, Pool, PoolSettings, Roster};
 
 /// Every pod's engine, and a record of what the pool did.
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl Extractor for Engine {
 }
 
 impl EndpointWatcher for Engine {
-    fn on_added(&self, endpoint: &Endpoint) {
+    fn on_added(&self, endpoint: &Endpoint, _: &EndpointMetrics) {
         self.note("added", endpoint);
     }
 
@@ -58,21 +60,36 @@ impl EndpointWatcher for Engine {
     }
 }
 
+/// A discovery that takes a step each second: it reports a list, or fails at `!`.
+struct Script(&'static [&'static str]);
+
+#[async_trait]
+impl Discovery for Script {
+    async fn run(&self, sink: EndpointSink) -> Result<(), Error> {
+        for step in self.0 {
+            sink.replace(step.split(' ').map(str::parse).collect::<Result<_, _>>()?);
+            TestWorld::new().host().sleep(millis(1000)).await;
+        }
+        Ok(())
+    }
+}
+
+fn reporting(steps: &'static [&'static str]) -> Named<dyn Discovery> {
+    named(Arc::new(Script(steps)))
+}
+
 fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
     Named { name: "engine".into(), type_name: "engine", plugin }
 }
 
+fn plugins(engine: &Arc<Engine>) -> DataLayer {
+    let source = Source { source: named(engine.clone()), extractors: vec![named(engine.clone())] };
+    DataLayer { discovery: None, sources: vec![source], watchers: vec![named(engine.clone())] }
+}
+
 fn pool_in(world: &TestWorld) -> (Pool, Arc<Engine>, Host) {
     let engine = Arc::new(Engine::default());
-    let plugins = DataLayer {
-        discovery: None,
-        sources: vec![Source {
-            source: named(engine.clone()),
-            extractors: vec![named(engine.clone())],
-        }],
-        watchers: vec![named(engine.clone())],
-    };
-    (Pool::new(&world.host(), &plugins, PoolSettings::default()), engine, world.host())
+    (Pool::new(&world.host(), &plugins(&engine), PoolSettings::default()), engine, world.host())
 }
 
 fn endpoint(name: &str, port: u16) -> Endpoint {
@@ -199,7 +216,8 @@ async fn host_names_are_resolved_and_followed() {
             .map(|member| member.endpoint().address().to_string())
             .collect::<Vec<_>>()
     };
-    pool.sink().replace(vec!["[::1]:1".parse().unwrap(), "vllm:2".parse().unwrap()]).await;
+    let mut roster = Roster::new(pool.clone());
+    roster.follow(reporting(&["[::1]:1 vllm:2"])).await.unwrap();
     assert_eq!(addresses(), ["[::1]:1"]);
 
     for (answers, expected) in [
@@ -211,4 +229,46 @@ async fn host_names_are_resolved_and_followed() {
         host.sleep(millis(5001)).await;
         assert_eq!(addresses(), ["[::1]:1", expected]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_discovery_takes_over_only_once_it_has_reported() {
+    let (pool, _, host) = pool_in(&TestWorld::new());
+    let port = || pool.snapshot()[0].endpoint().address().port();
+    let mut roster = Roster::new(pool.clone());
+    roster.follow(reporting(&["[::1]:1", "[::1]:2", "[::1]:3"])).await.unwrap();
+    assert!(roster.follow(reporting(&["!"])).await.unwrap_err().to_string().contains("host:port"));
+    assert!(roster.follow(reporting(&[])).await.unwrap_err().to_string().contains("without"));
+    assert_eq!(port(), 1);
+    host.sleep(millis(1500)).await;
+    assert_eq!(port(), 2);
+
+    roster.follow(reporting(&["[::1]:9", "!"])).await.unwrap();
+    host.sleep(millis(10_000)).await;
+    assert_eq!(port(), 9);
+    assert!(host.metrics().render().contains(r#"failures_total{extension_point="run""#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_plugins_hear_of_every_member_and_its_load_stays() {
+    let (pool, old, host) = pool_in(&TestWorld::new());
+    old.report(|metrics| metrics.kv_usage = Some(0.25));
+    pool.set_endpoints([endpoint("a", 1)]);
+    let member = pool.snapshot()[0].clone();
+    let _booking = Booking::new(member.clone(), TokenCost::new(5, 0));
+    host.sleep(millis(10)).await;
+
+    let new = Arc::new(Engine::default());
+    new.report(|metrics| metrics.kv_usage = Some(0.5));
+    pool.set_plugins(&plugins(&new));
+    assert_eq!((member.load(), member.candidate(0).kv_usage()), (Load::new(1, 5), Some(0.25)));
+    host.sleep(millis(60)).await;
+    assert_eq!(member.candidate(0).kv_usage(), Some(0.5));
+    pool.set_endpoints([endpoint("a", 1), endpoint("b", 2)]);
+    assert_eq!(*new.events.lock(), ["added a", "added b"]);
+    assert_eq!((old.events.lock().len(), old.scrapes.lock().len()), (1, 1));
+
+    pool.set_plugins(&DataLayer::default());
+    host.sleep(millis(60)).await;
+    assert_eq!(member.candidate(0).kv_usage(), None);
 }

@@ -1,6 +1,6 @@
 //! Records live traffic as a trace without text.
 //!
-//! [`attach`] adds hooks to a pipeline. They hash each prompt and answer as it passes, and hand the
+//! A [`Recording`] adds hooks to a pipeline. They hash each prompt and answer as it passes, and hand the
 //! result to a thread that writes it. Nothing on a request's path waits for the file.
 
 mod exchange;
@@ -10,35 +10,48 @@ mod tests;
 mod writer;
 
 use std::fs::{File, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::{Named, Pipeline, Slots};
 
 use crate::recorder::Recorder;
+use crate::writer::Writer;
 
 const NAME: &str = "trace-recorder";
 
-/// Makes `pipeline`, whose request state has these `slots`, record to `path`.
-///
-/// The file must be new or empty. It is complete once the pipeline has been dropped.
-pub fn attach(
-    path: &Path,
-    host: &Host,
-    pipeline: &mut Pipeline,
-    slots: &mut Slots,
-) -> Result<(), RecordError> {
-    let recorder = Arc::new(Recorder::start(claim(path)?, host, slots.key(NAME))?);
-    let name = Arc::<str>::from(NAME);
-    pipeline.pre_request.push(Named {
-        name: name.clone(),
-        type_name: NAME,
-        plugin: recorder.clone(),
-    });
-    pipeline.post_response.push(Named { name, type_name: NAME, plugin: recorder });
-    Ok(())
+/// A trace that is being written. It is complete once this and its pipelines have been dropped.
+pub struct Recording {
+    host: Host,
+    start: Instant,
+    writer: Arc<Writer>,
+}
+
+impl Recording {
+    /// Starts a trace at `path`, which must be new or empty.
+    pub fn start(path: &Path, host: &Host) -> Result<Self, RecordError> {
+        Ok(Self::on(claim(path)?, host)?)
+    }
+
+    /// Adds the requests of `pipeline`, whose request state has these `slots`, to the trace.
+    pub fn attach(&self, pipeline: &mut Pipeline, slots: &mut Slots) {
+        let (name, plugin) =
+            (Arc::<str>::from(NAME), Arc::new(Recorder::new(self, slots.key(NAME))));
+        pipeline.pre_request.push(Named {
+            name: name.clone(),
+            type_name: NAME,
+            plugin: plugin.clone(),
+        });
+        pipeline.post_response.push(Named { name, type_name: NAME, plugin });
+    }
+
+    fn on(file: impl Write + Send + 'static, host: &Host) -> io::Result<Self> {
+        let writer = Arc::new(Writer::start(file, host)?);
+        Ok(Self { host: host.clone(), start: host.now(), writer })
+    }
 }
 
 /// Why a recording could not begin.

@@ -1,6 +1,6 @@
 //! The hooks.
 
-use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use warmlane_plugin::{
@@ -10,6 +10,7 @@ use warmlane_plugin::{
 use warmlane_prefix_cache::Seed;
 use warmlane_workload::recorded::{MAX_OUTPUT_TOKENS, Request};
 
+use crate::Recording;
 use crate::exchange::Exchange;
 use crate::writer::{Line, Writer};
 
@@ -17,7 +18,7 @@ pub(crate) struct Recorder {
     host: Host,
     start: Instant,
     underway: Key<Underway>,
-    writer: Writer,
+    writer: Arc<Writer>,
 }
 
 /// What is kept of a request until it ends.
@@ -28,13 +29,11 @@ pub(crate) struct Underway {
 }
 
 impl Recorder {
-    pub(crate) fn start(
-        file: impl Write + Send + 'static,
-        host: &Host,
+    pub(crate) fn new(
+        Recording { host, start, writer }: &Recording,
         underway: Key<Underway>,
-    ) -> io::Result<Self> {
-        let writer = Writer::start(file, host)?;
-        Ok(Self { host: host.clone(), start: host.now(), underway, writer })
+    ) -> Self {
+        Self { host: host.clone(), start: *start, underway, writer: writer.clone() }
     }
 }
 

@@ -18,7 +18,7 @@ use super::*;
 use crate::writer::QUEUE_LINES;
 
 fn start(file: impl Write + Send + 'static, host: &Host) -> Recorder {
-    Recorder::start(file, host, Slots::default().key(NAME)).unwrap()
+    Recorder::new(&Recording::on(file, host).unwrap(), Slots::default().key(NAME))
 }
 
 /// Shows `recorder` a request that completes with these `answers`, one for each choice.

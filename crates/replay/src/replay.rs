@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use warmlane_config::Problems;
-use warmlane_director::{Director, Dispatch, Flight, Limits};
+use warmlane_director::{Director, DirectorSettings, Dispatch, Flight};
 use warmlane_plugin::{Endpoint, EndpointId, Headers, Host, Labels};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::{Engine, Event, JobId};
@@ -160,7 +160,12 @@ impl<'a> Run<'a> {
                 engine.kv_blocks * pods.len(),
                 engine.block_tokens,
             ),
-            director: Director::new(&host, pipeline, pool, Limits { max_body_bytes: usize::MAX }),
+            director: Director::new(
+                &host,
+                pipeline,
+                pool,
+                DirectorSettings { max_body_bytes: usize::MAX, ..DirectorSettings::default() },
+            ),
             settings,
             pods,
             agenda: BinaryHeap::new(),

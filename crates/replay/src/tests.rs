@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use warmlane_plugin::{
-    Error, HeaderEdits, Host, InferenceRequest, InferenceResponse, NoConfig, Outcome, Plugin,
-    PostResponse, RequestState, Setup, register,
+    Config, Error, HeaderEdits, Host, InferenceRequest, InferenceResponse, Outcome, Plugin,
+    PostResponse, RequestState, Setup, config, register,
 };
 use warmlane_workload::{Conversation, Generator, Segment, Turn, Workload};
 use {
@@ -103,10 +103,13 @@ type Sighting = (bool, Option<u64>, Option<u64>);
 
 static SIGHTINGS: Mutex<Vec<Sighting>> = Mutex::new(Vec::new());
 
-impl Plugin for Spy {
-    type Config = NoConfig;
+#[config]
+struct Config {}
 
-    fn build(_: NoConfig, setup: &mut Setup<'_>) -> Result<Self, Error> {
+impl Plugin for Spy {
+    type Config = Config;
+
+    fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         Ok(Self(setup.host().clone(), Mutex::default()))
     }
 }

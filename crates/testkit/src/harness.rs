@@ -2,9 +2,11 @@ use std::any::{self, Any};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use warmlane_plugin::runtime::{Declarations, Kind, Registration, Role, Roles, Slots};
+use warmlane_plugin::runtime::{
+    Assembly, Declarations, Kind, LastingState, Registration, Role, Roles,
+};
 use warmlane_plugin::{
-    Candidate, DataProducer, Departure, Filter, InferenceRequest, Pick, Picker, Placement,
+    Candidate, DataProducer, Departure, Filter, Host, InferenceRequest, Pick, Picker, Placement,
     PreRequest, RequestState, Scorer, TokenCost,
 };
 
@@ -14,10 +16,11 @@ use crate::{Pod, TestWorld, candidates};
 #[derive(Debug)]
 pub struct Harness {
     type_name: &'static str,
-    roles: Roles,
+    host: Host,
+    pub(crate) roles: Roles,
     declarations: Declarations,
-    slots: Slots,
-    state: RequestState,
+    assembly: Assembly,
+    pub(crate) state: RequestState,
 }
 
 impl Harness {
@@ -27,7 +30,7 @@ impl Harness {
         Self::in_world(&TestWorld::new(), type_name, parameters)
     }
 
-    /// As [`Harness::new`], in `world`. Plugins of one type there share their lasting state.
+    /// As [`Harness::new`], in `world`.
     #[track_caller]
     pub fn in_world(world: &TestWorld, type_name: &str, parameters: &str) -> Self {
         Self::build(world, type_name, parameters, &["default"]).expect("the plugin should build")
@@ -47,19 +50,37 @@ impl Harness {
         parameters: &str,
         profiles: &[&str],
     ) -> Result<Self, String> {
+        Self::assemble(&world.host(), type_name, parameters, profiles, LastingState::default())
+    }
+
+    /// The instance that a reload with these `parameters` would put in its place.
+    #[must_use]
+    #[track_caller]
+    pub fn reload(self, parameters: &str) -> Self {
+        Self::assemble(&self.host, self.type_name, parameters, &["default"], self.assembly.lasting)
+            .expect("the plugin should build")
+    }
+
+    fn assemble(
+        host: &Host,
+        type_name: &str,
+        parameters: &str,
+        profiles: &[&str],
+        inherited: LastingState,
+    ) -> Result<Self, String> {
         let registration = Registration::all()
             .into_iter()
             .find(|registration| registration.type_name() == type_name)
-            .unwrap_or_else(|| panic!("no linked crate registers {type_name}"));
+            .unwrap_or_else(|| panic!("no linked crate registers `{type_name}`; a test outside it needs `use its_name as _;`"));
         let parameters =
             warmlane_yaml::parse(parameters.as_bytes()).map_err(|error| error.to_string())?;
         let profiles: Vec<String> = profiles.iter().map(ToString::to_string).collect();
-        let mut slots = Slots::default();
+        let mut assembly = Assembly::new(host, profiles, inherited);
         let (roles, declarations) = registration
-            .build(type_name, &parameters, &world.host(), &profiles, &mut slots)
+            .build(type_name, &parameters, &mut assembly)
             .map_err(|error| error.to_string())?;
-        let type_name = registration.type_name();
-        Ok(Self { type_name, roles, declarations, slots, state: RequestState::default() })
+        let (type_name, host) = (registration.type_name(), host.clone());
+        Ok(Self { type_name, host, roles, declarations, assembly, state: RequestState::default() })
     }
 
     /// The plugin in the role `R`, as in `role::<dyn PostResponse>()`.
@@ -82,6 +103,27 @@ impl Harness {
         required.map(|need| need.datum.producer.as_str()).collect()
     }
 
+    /// The sum of the series of `name` that have all these `labels`.
+    ///
+    /// The name is as on `/metrics`: a counter's ends in `_total`, and a histogram has `_count` and `_sum`.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let page = self.host.metrics().render();
+        let prefix = format!("{name}{{");
+        assert!(
+            !page.contains(&format!("\n{name}_total{{")),
+            "`{name}` is a counter, so ask for `{name}_total`"
+        );
+        let has_labels = |line: &&str| {
+            labels.iter().all(|(label, value)| {
+                ['{', ','].iter().any(|before| line.contains(&format!("{before}{label}={value:?}")))
+            })
+        };
+        let lines = page.lines().filter(|line| line.starts_with(&prefix)).filter(has_labels);
+        let values = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+        values.fold(0.0, |sum, value| sum + value)
+    }
+
     /// The request's state, to pass to a hook or to replace for the next request.
     pub fn state(&mut self) -> &mut RequestState {
         &mut self.state
@@ -94,7 +136,7 @@ impl Harness {
         let Some(datum) = data.find(|datum| datum.kind == Kind::of::<T>()) else {
             panic!("{} reads no {}", self.type_name, any::type_name::<T>())
         };
-        self.state.insert(self.slots.key(&datum.producer), value);
+        self.state.insert(self.assembly.slots.key(&datum.producer), value);
         self
     }
 
@@ -111,7 +153,7 @@ impl Harness {
 
     /// The `T` that the plugin has produced.
     pub fn produced<T: Any>(&mut self) -> Option<&T> {
-        self.state.get(self.slots.key(self.type_name))
+        self.state.get(self.assembly.slots.key(self.type_name))
     }
 
     /// Runs it as a [`Filter`], and returns the positions of the pods that it keeps.

@@ -4,10 +4,11 @@
 //!
 //! ```
 //! # use warmlane_plugin::*;
-//! # struct IdleFilter;
+//! # #[config]
+//! # struct IdleFilter {}
 //! # impl Plugin for IdleFilter {
-//! #     type Config = NoConfig;
-//! #     fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> { Ok(Self) }
+//! #     type Config = Self;
+//! #     fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> { Ok(config) }
 //! # }
 //! # impl Filter for IdleFilter {
 //! #     fn filter(&self, _: &InferenceRequest, _: &RequestState, pods: &mut Vec<Candidate<'_>>) {
@@ -31,11 +32,15 @@
 )]
 
 mod harness;
+mod life;
 mod pod;
+mod reply;
 mod request;
 mod world;
 
 pub use harness::Harness;
+pub use life::Served;
 pub use pod::{Pod, candidates};
-pub use request::{request, request_of_tokens, request_with_prompt};
+pub use reply::Reply;
+pub use request::{RequestBuilder, chat, post, request, request_of_tokens, request_with_prompt};
 pub use world::TestWorld;

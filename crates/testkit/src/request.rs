@@ -1,6 +1,7 @@
+use serde_json::json;
 use warmlane_plugin::{Api, BYTES_PER_TOKEN, InferenceRequest, Prompt};
 
-/// A short request for one completion from `test-model`. Set its fields to vary it.
+/// A short request for one completion from `test-model`. [`RequestBuilder`] and its fields vary it.
 pub fn request() -> InferenceRequest {
     request_with_prompt("Hello")
 }
@@ -23,3 +24,49 @@ pub fn request_with_prompt(text: impl Into<Vec<u8>>) -> InferenceRequest {
     request.choices = 1;
     request
 }
+
+/// A streamed chat with `test-model`, in which the user says `text`.
+pub fn chat(text: &str) -> InferenceRequest {
+    let messages = [json!({"role": "user", "content": text})];
+    let body = json!({"model": "test-model", "stream": true, "messages": messages});
+    post("/v1/chat/completions", &body.to_string())
+}
+
+/// What Warmlane's parser makes of the JSON `body`, sent to `path`.
+#[track_caller]
+pub fn post(path: &str, body: &str) -> InferenceRequest {
+    let mut request = InferenceRequest::default();
+    request.id = "test-request".into();
+    request.path = path.into();
+    request.api = warmlane_parser::api_of(path);
+    request.headers.append("content-type", "application/json");
+    request.body = body.to_owned().into();
+    warmlane_parser::read_request(&mut request).expect("the body should be JSON");
+    request
+}
+
+/// Varies a request within one expression.
+///
+/// ```
+/// use warmlane_testkit::{RequestBuilder, chat};
+///
+/// let request = chat("Hello").with_model("llama").with_header("x-tenant", "blue");
+/// assert_eq!(request.headers.get("x-tenant"), Some("blue"));
+/// ```
+pub trait RequestBuilder: Sized + Into<InferenceRequest> {
+    /// Adds a header.
+    fn with_header(self, name: &str, value: &str) -> InferenceRequest {
+        let mut request = self.into();
+        request.headers.append(name, value);
+        request
+    }
+
+    /// Sets [`InferenceRequest::model`].
+    fn with_model(self, model: &str) -> InferenceRequest {
+        let mut request = self.into();
+        model.clone_into(&mut request.model);
+        request
+    }
+}
+
+impl RequestBuilder for InferenceRequest {}

@@ -41,7 +41,7 @@ impl TestWorld {
         Self { host: Host::new(script.clone()), script }
     }
 
-    /// Its one [`Host`], with the same metrics and lasting state every time.
+    /// Its one [`Host`], with the same metrics every time.
     pub fn host(&self) -> Host {
         self.host.clone()
     }

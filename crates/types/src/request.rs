@@ -30,6 +30,9 @@ pub struct InferenceRequest {
     pub max_output_tokens: Option<u64>,
     /// How many answers are asked for each sequence of the prompt: the body's `n`.
     pub choices: u32,
+    /// Whether `warmlane explain` only asks where it would go. It then meets no `PreRequest` or
+    /// `PostResponse` hook, and any other role should leave no trace of it.
+    pub is_dry_run: bool,
 }
 
 /// Leaves out the body: prompts never reach logs.

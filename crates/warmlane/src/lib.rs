@@ -15,6 +15,7 @@
 #![expect(clippy::disallowed_methods, reason = "this crate wires the program to the real world")]
 
 mod demo;
+mod discovery;
 mod flags;
 mod grpc;
 mod listen;
@@ -22,6 +23,7 @@ mod logging;
 mod metrics_port;
 mod profile;
 mod quantity;
+mod reload;
 mod server;
 mod signals;
 

@@ -1,40 +1,83 @@
+//! From the flags to a pipeline, at start and at each reload.
+
+use std::path::{Path, PathBuf};
+
 use anyhow::Context;
+use warmlane_config::Loaded;
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::Pipeline;
+use warmlane_plugin::runtime::{LastingState, Pipeline};
+use warmlane_recorder::Recording;
 
 use crate::flags::ServerFlags;
 
 const BUILT_IN: &str = include_str!("../profiles/default.yaml");
 const MAX_FILE_BYTES: usize = 4 << 20;
 
-/// Builds the pipeline of the profile that `flags` name, with any recorder, and logs its warnings.
-pub(crate) async fn load(flags: &ServerFlags, host: &Host) -> anyhow::Result<Pipeline> {
-    let (name, text) = match &flags.config_file {
-        Some(path) => {
-            let text = host.read_file(path, MAX_FILE_BYTES).await;
-            (
-                path.display().to_string(),
-                text.with_context(|| format!("cannot read the profile {}", path.display()))?,
-            )
+/// Where the profile comes from.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    File(PathBuf),
+    Flag(String),
+}
+
+impl Origin {
+    pub(crate) fn of(flags: &ServerFlags) -> Self {
+        let text = || Self::Flag(flags.config_text.clone().unwrap_or_default());
+        flags.config_file.clone().map_or_else(text, Self::File)
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            Self::Flag(_) => None,
         }
-        None => {
-            ("--config-text".to_owned(), flags.config_text.clone().unwrap_or_default().into_bytes())
+    }
+
+    pub(crate) async fn read(&self, host: &Host) -> anyhow::Result<Profile> {
+        Ok(match self {
+            Self::File(path) => {
+                let (name, text) = (path.display(), host.read_file(path, MAX_FILE_BYTES).await);
+                let text = text.with_context(|| format!("cannot read the profile {name}"))?;
+                Profile { name: name.to_string(), text }
+            }
+            Self::Flag(text) => Profile { name: "--config-text".into(), text: text.clone().into() },
+        })
+    }
+}
+
+/// The text of a profile, and what to call it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Profile {
+    pub(crate) name: String,
+    pub(crate) text: Vec<u8>,
+}
+
+impl Profile {
+    /// As upstream does at start, this takes no text to mean the built-in profile.
+    pub(crate) fn or_built_in(self) -> Self {
+        if !self.text.is_empty() {
+            return self;
         }
-    };
-    let mut loaded = if text.is_empty() {
         tracing::info!("using the built-in profile");
-        warmlane_config::load("the built-in profile", BUILT_IN.as_bytes(), host)?
-    } else {
-        warmlane_config::load(&name, &text, host)?
-    };
-    for warning in &loaded.warnings {
-        tracing::warn!("{warning}");
+        Self { name: "the built-in profile".into(), text: BUILT_IN.into() }
     }
-    if let Some(path) = &flags.record_trace {
-        warmlane_recorder::attach(path, host, &mut loaded.pipeline, &mut loaded.slots)
-            .with_context(|| format!("cannot record to {}", path.display()))?;
+
+    /// Builds its pipeline, and logs its warnings.
+    pub(crate) fn load(&self, host: &Host, inherited: LastingState) -> anyhow::Result<Loaded> {
+        let loaded = warmlane_config::reload(&self.name, &self.text, host, inherited)?;
+        for warning in &loaded.warnings {
+            tracing::warn!("{warning}");
+        }
+        Ok(loaded)
     }
-    Ok(loaded.pipeline)
+}
+
+/// The pipeline that was `loaded`, with the hooks of any `recording`.
+pub(crate) fn recorded(mut loaded: Loaded, recording: Option<&Recording>) -> Pipeline {
+    if let Some(recording) = recording {
+        recording.attach(&mut loaded.pipeline, &mut loaded.slots);
+    }
+    loaded.pipeline
 }
 
 #[cfg(test)]

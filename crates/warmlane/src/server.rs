@@ -1,23 +1,29 @@
 //! Starts the pipeline, the pool and the ports, and stops them again.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
-use warmlane_director::{Director, Limits};
+use warmlane_director::{Director, DirectorSettings};
 use warmlane_ext_proc::{ExtProc, ExtProcSettings, incoming};
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::{DataLayer, catch_panic};
+use warmlane_plugin::runtime::LastingState;
 use warmlane_pool::{Pool, PoolSettings};
+use warmlane_recorder::Recording;
 
+use crate::discovery::Endpoints;
 use crate::flags::ServerFlags;
 use crate::grpc::{self, Health};
 use crate::listen::listen;
+use crate::metrics_port;
+use crate::profile::{Origin, recorded};
+use crate::reload::{ProfileStatus, Reloader, Triggers};
 use crate::signals::{Signals, Stop};
-use crate::{metrics_port, profile};
 
 const MIN_SCRAPE_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -43,11 +49,8 @@ impl Server {
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
         warn_of_absent_features(&flags);
         let host = warmlane_system::host();
-        let pipeline = profile::load(&flags, &host).await?;
         let mut transport = grpc::transport(&flags)?;
-        let pool = start_pool(&flags, &host, &pipeline.data_layer).await?;
-        let director =
-            Director::new(&host, pipeline, pool, Limits { max_body_bytes: flags.max_body_size });
+        let (director, _profile_status) = start_director(&flags, &host).await?;
 
         let grpc_listener = listen("grpc-port", flags.bind, flags.grpc_port.unwrap_or(9002))?;
         let http_listener =
@@ -134,33 +137,46 @@ impl Drop for Server {
     }
 }
 
-async fn start_pool(flags: &ServerFlags, host: &Host, plugins: &DataLayer) -> anyhow::Result<Pool> {
+/// Loads the profile, finds the endpoints, and from then on follows changes to both.
+async fn start_director(
+    flags: &ServerFlags,
+    host: &Host,
+) -> anyhow::Result<(Director, watch::Receiver<ProfileStatus>)> {
+    let origin = Origin::of(flags);
+    let triggers = Triggers::listen(&origin, host)?;
+    let seen = origin.read(host).await?;
+    let profile = seen.clone().or_built_in();
+    let loaded = profile.load(host, LastingState::default())?;
+
     let settings = PoolSettings {
         name: flags.pool_name.clone(),
         scrape_interval: MIN_SCRAPE_INTERVAL.max(flags.refresh_metrics_interval.into()),
         staleness_threshold: flags.metrics_staleness_threshold.into(),
     };
-    let pool = Pool::new(host, plugins, settings);
-    match (&plugins.discovery, flags.endpoints.as_slice()) {
-        (None, []) => bail!(
-            "there are no model servers to route to: give --endpoints HOST:PORT,..., or set dataLayer.discovery in the \
-             profile, or try `warmlane demo`"
-        ),
-        (Some(discovery), []) => {
-            let started = catch_panic(async { discovery.plugin.start(pool.sink()).await }).await;
-            started.map_err(|error| anyhow!("{}: {error}", discovery.name))?;
-        }
-        (discovery, endpoints) => {
-            if let Some(discovery) = discovery {
-                tracing::warn!(
-                    "the profile's {} is not used, since the endpoints were given",
-                    discovery.name
-                );
-            }
-            pool.sink().replace(endpoints.to_vec()).await;
-        }
-    }
-    Ok(pool)
+    let pool = Pool::new(host, &loaded.pipeline.data_layer, settings);
+    let mut endpoints = Endpoints::new(flags, pool.clone());
+    endpoints.adopt(&loaded.pipeline).await?;
+    // A start that fails should not leave a file behind that blocks the next.
+    let record = |path: &PathBuf| {
+        Recording::start(path, host).with_context(|| format!("cannot record to {}", path.display()))
+    };
+    let recording = flags.record_trace.as_ref().map(record).transpose()?;
+    let pipeline = recorded(loaded, recording.as_ref());
+    let settings = DirectorSettings { max_body_bytes: flags.max_body_size, log: None };
+    let director = Director::new(host, pipeline, pool, settings);
+
+    let (status, statuses) = watch::channel(ProfileStatus::loaded(&profile));
+    let reloader = Reloader {
+        host: host.clone(),
+        origin,
+        director: director.clone(),
+        endpoints,
+        recording,
+        seen: Some(seen),
+        status,
+    };
+    host.spawn(reloader.run(triggers));
+    Ok((director, statuses))
 }
 
 fn warn_of_absent_features(flags: &ServerFlags) {

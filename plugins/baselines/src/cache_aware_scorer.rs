@@ -1,8 +1,6 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Candidate, Error, InferenceRequest, InvalidParameter, Key, Plugin, PrefixMatch, RequestState,
-    Scorer, Setup, register,
+    Scorer, Setup, config, register,
 };
 
 use crate::least_cost::prefer_cheapest;
@@ -15,28 +13,19 @@ struct CacheAwareScorer {
 }
 
 /// Prefers the longest match while the load is balanced, and otherwise the fewest requests.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// The share of the prompt, from 0 to 1, that a match must exceed to be followed.
+    #[default(0.3)]
     cache_threshold: f64,
     /// The load is out of balance only if the most requests exceed the fewest by more than this.
+    #[default(64)]
     balance_abs_threshold: u32,
     /// The load is out of balance only if the most requests exceed this many times the fewest.
+    #[default(1.5)]
     balance_rel_threshold: f64,
     /// The producer of the prefix match, if not the default one.
     prefix_match_info_producer_name: Option<String>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            cache_threshold: 0.3,
-            balance_abs_threshold: 64,
-            balance_rel_threshold: 1.5,
-            prefix_match_info_producer_name: None,
-        }
-    }
 }
 
 impl Plugin for CacheAwareScorer {

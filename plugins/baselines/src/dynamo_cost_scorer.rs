@@ -7,11 +7,11 @@ use parking_lot::RwLock;
 use warmlane_plugin::{
     BYTES_PER_TOKEN, Candidate, DataProducer, Departure, EndpointKey, Error, InferenceRequest,
     InferenceResponse, Key, Outcome, Plugin, PostResponse, PreRequest, RequestState, Scorer, Setup,
-    async_trait, register,
+    async_trait, config, register,
 };
 use warmlane_prefix_cache::{BlockHash, Chain, Seed};
 
-use crate::least_cost::{Config, Prefill, prefer_cheapest};
+use crate::least_cost::{self, Prefill, prefer_cheapest};
 
 register!(
     "dynamo-cost-scorer",
@@ -23,15 +23,18 @@ const BLOCK_BYTES: NonZeroUsize = NonZeroUsize::new(BLOCK_TOKENS * BYTES_PER_TOK
 /// The most blocks of one sequence that count: a million tokens.
 const MAX_BLOCKS: usize = 1 << 14;
 
-/// Minimises the tokens to prefill plus those that running requests hold, this one counted in both.
-///
-/// As in Dynamo, a block that several running requests share is held once, and answers hold nothing.
-/// A prefix match cannot tell a block in use from one that is only cached, so this counts its own.
 struct DynamoCostScorer {
     prefill: Prefill,
     active: Arc<RwLock<ActiveBlocks>>,
     tracked: Key<Tracked>,
 }
+
+/// Minimises the tokens to prefill plus those that running requests hold, this one counted in both.
+///
+/// As in Dynamo, a block that several running requests share is held once, and answers hold nothing.
+/// A prefix match cannot tell a block in use from one that is only cached, so this counts its own.
+#[config]
+struct Config(least_cost::Config);
 
 struct Tracked {
     /// One for each sequence of the prompt.
@@ -42,7 +45,7 @@ struct Tracked {
 impl Plugin for DynamoCostScorer {
     type Config = Config;
 
-    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+    fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         Ok(Self {
             prefill: Prefill::new(&config, setup),
             active: setup.lasting_state(RwLock::default),

@@ -1,8 +1,6 @@
 //! What the rules that minimise a cost share.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use warmlane_plugin::{Candidate, InferenceRequest, Key, RequestCost, RequestState, Setup};
+use warmlane_plugin::{Candidate, InferenceRequest, Key, RequestCost, RequestState, Setup, config};
 
 /// Turns costs into scores in exactly the opposite order: 1 for the least, 0 for an infinite one.
 pub(crate) fn prefer_cheapest(
@@ -21,8 +19,7 @@ pub(crate) fn prefer_cheapest(
 }
 
 /// The parameters of a rule that has nothing to tune.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 pub(crate) struct Config {
     /// The producer that books the tokens in flight, if not the default one.
     in_flight_load_producer_name: Option<String>,

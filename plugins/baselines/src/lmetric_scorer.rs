@@ -1,18 +1,21 @@
 use warmlane_plugin::{
-    Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, register,
+    Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, config, register,
 };
 
-use crate::least_cost::{Config, Prefill, prefer_cheapest};
+use crate::least_cost::{self, Prefill, prefer_cheapest};
 
 register!("lmetric-scorer", LmetricScorer: Scorer);
 
-/// Minimises the tokens to prefill times the requests in flight, this request counted in both.
 struct LmetricScorer(Prefill);
+
+/// Minimises the tokens to prefill times the requests in flight, this request counted in both.
+#[config]
+struct Config(least_cost::Config);
 
 impl Plugin for LmetricScorer {
     type Config = Config;
 
-    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+    fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         Ok(Self(Prefill::new(&config, setup)))
     }
 }

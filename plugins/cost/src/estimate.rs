@@ -2,9 +2,7 @@
 
 use std::sync::LazyLock;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use warmlane_plugin::{Candidate, InvalidParameter, PrefixMatch};
+use warmlane_plugin::{Candidate, InvalidParameter, PrefixMatch, config};
 
 use crate::engine_model;
 use crate::fleet::{Fleet, Pod};
@@ -14,34 +12,26 @@ const FULL_KV_USAGE: f64 = 0.9;
 
 /// Prefers the endpoint where a request would wait least and harm the others least. It needs no
 /// tuning; the weights are there for `warmlane tune`.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
+#[derive(Clone, Debug)]
 pub(crate) struct Config {
     /// What a second of prefill costs, beyond the wait, if another endpoint has that text cached.
+    #[default(8.0)]
     recompute_weight: f64,
     /// How many percent of the typical time to first token one percent of decoding speed is worth.
+    #[default(1.5)]
     decode_weight: f64,
     /// What a second of prefill costs where it would evict the fleet's most recently used blocks.
+    #[default(1.0)]
     eviction_weight: f64,
     /// What a second's expected wait for room in the KV cache costs.
+    #[default(0.5)]
     room_weight: f64,
     /// What a full KV cache costs before anyone waits, in typical times to first token.
+    #[default(5.0)]
     usage_weight: f64,
     /// The producer of the prefix match, if not the default one.
     pub(crate) prefix_match_info_producer_name: Option<String>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            recompute_weight: 8.0,
-            decode_weight: 1.5,
-            eviction_weight: 1.0,
-            room_weight: 0.5,
-            usage_weight: 5.0,
-            prefix_match_info_producer_name: None,
-        }
-    }
 }
 
 impl Config {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use warmlane_plugin::{
-    BYTES_PER_TOKEN, Candidate, Departure, Endpoint, EndpointKey, EndpointWatcher, Error,
-    HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Outcome, Plugin, PostResponse,
-    PreRequest, PrefixMatch, RequestState, Scorer, Setup, register,
+    BYTES_PER_TOKEN, Candidate, Departure, Endpoint, EndpointKey, EndpointMetrics, EndpointWatcher,
+    Error, HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Outcome, Plugin,
+    PostResponse, PreRequest, PrefixMatch, RequestState, Scorer, Setup, register,
 };
 
 use crate::engine_model;
@@ -184,7 +184,7 @@ impl PostResponse for TimeCostScorer {
 }
 
 impl EndpointWatcher for TimeCostScorer {
-    fn on_added(&self, endpoint: &Endpoint) {
+    fn on_added(&self, endpoint: &Endpoint, _: &EndpointMetrics) {
         self.fleet.write().pods.entry(endpoint.key()).or_default();
     }
 

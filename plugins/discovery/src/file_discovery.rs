@@ -1,11 +1,8 @@
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
-    Discovery, EndpointSink, EndpointSpec, Error, FileChanges, Host, InvalidParameter, Plugin,
-    Setup, async_trait, register,
+    Discovery, EndpointSink, EndpointSpec, Error, Host, InvalidParameter, Plugin, Setup,
+    async_trait, config, register,
 };
 
 use crate::endpoint_list::EndpointList;
@@ -22,18 +19,17 @@ const MAX_FILE_BYTES: usize = 1 << 20;
 ///     port: 8000
 ///     labels: {llm-d.ai/role: decode}   # optional
 /// ```
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[config]
+#[derive(Debug)]
 struct Config {
     /// The file. An error in it stops start-up.
     path: PathBuf,
     /// Reads the file again whenever it changes. If it is then missing, empty or wrong, the pool
     /// stays as it was.
-    #[serde(default)]
+    #[default]
     watch_file: bool,
 }
 
-#[derive(Clone)]
 struct FileDiscovery {
     host: Host,
     path: PathBuf,
@@ -51,29 +47,24 @@ impl Plugin for FileDiscovery {
 
 #[async_trait]
 impl Discovery for FileDiscovery {
-    async fn start(&self, sink: Arc<dyn EndpointSink>) -> Result<(), Error> {
+    async fn run(&self, sink: EndpointSink) -> Result<(), Error> {
         // The watch comes first, so that a change just after the read is not missed.
         let changes = self.watch_file.then(|| self.host.watch_file(&self.path)).transpose();
         let changes =
             changes.map_err(|error| format!("cannot watch {}: {error}", self.path.display()))?;
-        sink.replace(self.load().await?).await;
-        if let Some(changes) = changes {
-            self.host.spawn(self.clone().follow(changes, sink));
+        sink.replace(self.load().await?);
+        let Some(mut changes) = changes else { return Ok(()) };
+        while changes.changed().await {
+            match self.load().await {
+                Ok(endpoints) => sink.replace(endpoints),
+                Err(error) => tracing::warn!("keeping the endpoints as they were: {error}"),
+            }
         }
         Ok(())
     }
 }
 
 impl FileDiscovery {
-    async fn follow(self, mut changes: FileChanges, sink: Arc<dyn EndpointSink>) {
-        while changes.changed().await {
-            match self.load().await {
-                Ok(endpoints) => sink.replace(endpoints).await,
-                Err(error) => tracing::warn!("keeping the endpoints as they were: {error}"),
-            }
-        }
-    }
-
     async fn load(&self) -> Result<Vec<EndpointSpec>, String> {
         let path = self.path.display();
         let text = self.host.read_file(&self.path, MAX_FILE_BYTES).await;
@@ -92,7 +83,7 @@ register!("file-discovery", FileDiscovery: Discovery);
 mod tests {
     use std::time::Duration;
 
-    use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+    use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
     use warmlane_testkit::{Harness, TestWorld};
 
     use super::*;
@@ -100,16 +91,6 @@ mod tests {
     const TYPE: &str = "file-discovery";
     const PATH: &str = "pods.yaml";
     const WATCHED: &str = "{path: pods.yaml, watchFile: true}";
-
-    /// Passes on the names in each list.
-    struct Sink(UnboundedSender<String>);
-
-    #[async_trait]
-    impl EndpointSink for Sink {
-        async fn replace(&self, endpoints: Vec<EndpointSpec>) {
-            self.0.send(endpoints.iter().map(|endpoint| endpoint.id.name()).collect()).unwrap();
-        }
-    }
 
     fn list(name: &str) -> String {
         format!("endpoints: [{{name: {name}, address: pod, port: 80}}]")
@@ -121,7 +102,14 @@ mod tests {
     ) -> Result<UnboundedReceiver<String>, String> {
         let (sender, lists) = unbounded_channel();
         let discovery = Harness::in_world(world, TYPE, parameters).role::<dyn Discovery>();
-        discovery.start(Arc::new(Sink(sender))).await.map_err(|error| error.to_string())?;
+        let sink = EndpointSink::new(move |endpoints| {
+            sender.send(endpoints.iter().map(|endpoint| endpoint.id.name()).collect()).unwrap();
+        });
+        let mut run = Box::pin(async move { discovery.run(sink).await });
+        match world.host().timeout(Duration::from_secs(1), &mut run).await {
+            Ok(result) => result.map_err(|error| error.to_string())?,
+            Err(_watching) => world.host().spawn(async { run.await.unwrap() }),
+        }
         Ok(lists)
     }
 

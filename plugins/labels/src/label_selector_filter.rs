@@ -1,8 +1,6 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Candidate, Endpoint, Error, Filter, InferenceRequest, InvalidParameter, Labels, Plugin,
-    RequestState, Setup, register,
+    RequestState, Setup, config, register,
 };
 
 use crate::syntax;
@@ -14,28 +12,30 @@ struct LabelSelectorFilter {
 }
 
 /// Keeps the endpoints that match a Kubernetes label selector. An empty selector keeps all.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// Labels that an endpoint must have, each with exactly this value.
+    #[default]
     match_labels: Labels,
     /// Further requirements, all of which it must meet.
+    #[default]
     match_expressions: Vec<Requirement>,
 }
 
 /// A condition on one label.
-#[derive(Deserialize, JsonSchema)]
+#[config]
 struct Requirement {
     /// The label's key.
     key: String,
     /// What is asked of the label.
     operator: Operator,
     /// At least one value for `In` and `NotIn`, and none for the other operators.
-    #[serde(default)]
+    #[default]
     values: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[config]
+#[derive(Clone, Copy, Debug)]
 enum Operator {
     /// The label has one of the values.
     In,

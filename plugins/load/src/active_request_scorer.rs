@@ -1,8 +1,6 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Candidate, Error, InferenceRequest, InvalidParameter, Plugin, RequestCost, RequestState,
-    Scorer, Setup, register,
+    Scorer, Setup, config, register,
 };
 
 register!("active-request-scorer", ActiveRequestScorer: Scorer);
@@ -13,28 +11,18 @@ struct ActiveRequestScorer {
 }
 
 /// Prefers the endpoints on which Warmlane has the fewest requests in flight.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// An endpoint with at most this many requests is idle, and scores 1.
+    #[default(0)]
     idle_threshold: u32,
     /// What the scores of busy endpoints are scaled by, from 0 to 1. Less favours idle ones more.
+    #[default(1.0)]
     max_busy_score: f64,
     /// The producer that books the load in flight, if not the default one.
     in_flight_load_producer_name: Option<String>,
     /// Ignored.
     request_timeout: Option<String>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            idle_threshold: 0,
-            max_busy_score: 1.0,
-            in_flight_load_producer_name: None,
-            request_timeout: None,
-        }
-    }
 }
 
 impl Plugin for ActiveRequestScorer {

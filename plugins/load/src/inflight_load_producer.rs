@@ -1,8 +1,7 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Candidate, DataProducer, Departure, Error, InferenceRequest, InvalidParameter, Key, Plugin,
-    PreRequest, PrefixMatch, RequestCost, RequestState, Setup, TokenCost, async_trait, register,
+    PreRequest, PrefixMatch, RequestCost, RequestState, Setup, TokenCost, async_trait, config,
+    register,
 };
 
 register!(
@@ -18,13 +17,14 @@ struct InflightLoadProducer {
 }
 
 /// Works out the tokens that a request would add to each endpoint, and books them on its picks.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// Whether to book an estimate of the output too, and hold all tokens until the request ends.
     /// Otherwise the prompt's uncached tokens are held until the first chunk of the response.
+    #[default(false)]
     add_estimated_output_tokens: bool,
     /// The output tokens expected for each token of the prompt.
+    #[default(1.5)]
     output_ratio: f64,
     /// A cap on that estimate. The request's own cap applies too.
     max_estimated_output_tokens: Option<u64>,
@@ -32,18 +32,6 @@ struct Config {
     prefix_match_info_producer_name: Option<String>,
     /// Ignored.
     sync_cross_replica_state: Option<bool>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            add_estimated_output_tokens: false,
-            output_ratio: 1.5,
-            max_estimated_output_tokens: None,
-            prefix_match_info_producer_name: None,
-            sync_cross_replica_state: None,
-        }
-    }
 }
 
 impl Plugin for InflightLoadProducer {

@@ -1,17 +1,18 @@
 use warmlane_plugin::{
-    Candidate, Error, InferenceRequest, NoConfig, Plugin, RequestState, Scorer, Setup, register,
+    Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, config, register,
 };
 
 register!("kv-cache-utilization-scorer", KvCacheScorer: Scorer);
 
 /// Prefers the endpoints that have the most of their KV cache free.
-struct KvCacheScorer;
+#[config]
+struct KvCacheScorer {}
 
 impl Plugin for KvCacheScorer {
-    type Config = NoConfig;
+    type Config = Self;
 
-    fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self)
+    fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(config)
     }
 }
 

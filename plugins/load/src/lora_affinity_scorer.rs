@@ -1,18 +1,19 @@
 use warmlane_plugin::{
-    Adapters, Candidate, Error, InferenceRequest, NoConfig, Plugin, RequestState, Scorer, Setup,
+    Adapters, Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, config,
     register,
 };
 
 register!("lora-affinity-scorer", LoraAffinityScorer: Scorer);
 
 /// Prefers the endpoints that run the request's LoRA adapter, and then those with room for it.
-struct LoraAffinityScorer;
+#[config]
+struct LoraAffinityScorer {}
 
 impl Plugin for LoraAffinityScorer {
-    type Config = NoConfig;
+    type Config = Self;
 
-    fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self)
+    fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(config)
     }
 }
 

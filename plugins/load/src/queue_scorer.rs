@@ -1,5 +1,5 @@
 use warmlane_plugin::{
-    Candidate, Error, InferenceRequest, NoConfig, Plugin, RequestState, Scorer, Setup, register,
+    Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, config, register,
 };
 
 use crate::request_gauge;
@@ -7,13 +7,14 @@ use crate::request_gauge;
 register!("queue-scorer", QueueScorer: Scorer);
 
 /// Prefers the endpoints whose engines have the fewest requests queued.
-struct QueueScorer;
+#[config]
+struct QueueScorer {}
 
 impl Plugin for QueueScorer {
-    type Config = NoConfig;
+    type Config = Self;
 
-    fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self)
+    fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(config)
     }
 }
 

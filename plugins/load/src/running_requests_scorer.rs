@@ -1,5 +1,5 @@
 use warmlane_plugin::{
-    Candidate, Error, InferenceRequest, NoConfig, Plugin, RequestState, Scorer, Setup, register,
+    Candidate, Error, InferenceRequest, Plugin, RequestState, Scorer, Setup, config, register,
 };
 
 use crate::request_gauge;
@@ -7,13 +7,14 @@ use crate::request_gauge;
 register!("running-requests-size-scorer", RunningRequestsScorer: Scorer);
 
 /// Prefers the endpoints whose engines have the fewest requests running.
-struct RunningRequestsScorer;
+#[config]
+struct RunningRequestsScorer {}
 
 impl Plugin for RunningRequestsScorer {
-    type Config = NoConfig;
+    type Config = Self;
 
-    fn build(_: NoConfig, _: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self)
+    fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> {
+        Ok(config)
     }
 }
 

@@ -1,8 +1,6 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Candidate, Error, InferenceRequest, InvalidParameter, Key, Plugin, RequestCost, RequestState,
-    Scorer, Setup, register,
+    Scorer, Setup, config, register,
 };
 
 register!("token-load-scorer", TokenLoadScorer: Scorer);
@@ -13,19 +11,13 @@ struct TokenLoadScorer {
 }
 
 /// Prefers the endpoints that would have the fewest tokens in flight, this request's included.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// The tokens in flight at which the score reaches 0.
+    #[default(4_194_304)]
     queue_threshold_tokens: u64,
     /// The producer that books the tokens in flight, if not the default one.
     in_flight_load_producer_name: Option<String>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { queue_threshold_tokens: 4_194_304, in_flight_load_producer_name: None }
-    }
 }
 
 impl Plugin for TokenLoadScorer {

@@ -1,10 +1,8 @@
 //! A whole plugin in one file, and a good one to copy: parameters, behaviour, registration, tests.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Error, Host, InferenceRequest, InferenceResponse, InvalidParameter, Outcome, Plugin,
-    PostResponse, RequestState, Setup, register,
+    PostResponse, RequestState, Setup, config, register,
 };
 
 register!("usage-logger", UsageLogger: PostResponse);
@@ -18,19 +16,14 @@ struct UsageLogger {
 }
 
 /// Logs one line as each request ends: where it went, the tokens it used and how it ended.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// Whether to log only the requests that did not complete.
+    #[default(false)]
     only_incomplete: bool,
     /// The share of those requests to log, from 0 to 1, chosen at random.
+    #[default(1.0)]
     sample_rate: f64,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { only_incomplete: false, sample_rate: 1.0 }
-    }
 }
 
 impl Plugin for UsageLogger {

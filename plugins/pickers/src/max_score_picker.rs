@@ -1,16 +1,21 @@
-use warmlane_plugin::{Candidate, Error, InferenceRequest, Picker, Plugin, Setup, register};
+use warmlane_plugin::{
+    Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
+};
 
-use crate::shortlist::{Config, Shortlist};
+use crate::shortlist::{self, Shortlist};
 
 register!("max-score-picker", MaxScorePicker: Picker, default for dyn Picker);
 
-/// Picks the highest scores. Exact ties are broken uniformly at random.
 struct MaxScorePicker(Shortlist);
+
+/// Picks the highest scores. Exact ties are broken uniformly at random.
+#[config]
+struct Config(shortlist::Config);
 
 impl Plugin for MaxScorePicker {
     type Config = Config;
 
-    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+    fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         Ok(Self(Shortlist::new(&config, setup)))
     }
 }

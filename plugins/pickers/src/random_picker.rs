@@ -1,16 +1,21 @@
-use warmlane_plugin::{Candidate, Error, InferenceRequest, Picker, Plugin, Setup, register};
+use warmlane_plugin::{
+    Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
+};
 
-use crate::shortlist::{Config, Shortlist};
+use crate::shortlist::{self, Shortlist};
 
 register!("random-picker", RandomPicker: Picker);
 
-/// Picks uniformly at random, whatever the scores.
 struct RandomPicker(Shortlist);
+
+/// Picks uniformly at random, whatever the scores.
+#[config]
+struct Config(shortlist::Config);
 
 impl Plugin for RandomPicker {
     type Config = Config;
 
-    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+    fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         Ok(Self(Shortlist::new(&config, setup)))
     }
 }

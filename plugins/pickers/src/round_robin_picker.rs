@@ -1,30 +1,41 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use warmlane_plugin::{Candidate, Error, InferenceRequest, Picker, Plugin, Setup, register};
+use warmlane_plugin::{
+    Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
+};
 
-use crate::shortlist::{Config, Shortlist};
+use crate::shortlist::{self, Shortlist};
 
 register!("round-robin-picker", RoundRobinPicker: Picker);
 
-/// Picks each candidate in turn, whatever the scores.
 struct RoundRobinPicker {
     shortlist: Shortlist,
     picks: AtomicUsize,
 }
 
+/// Picks each candidate in turn, whatever the scores.
+#[config]
+struct Config(shortlist::Config);
+
 impl Plugin for RoundRobinPicker {
     type Config = Config;
 
-    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+    fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         Ok(Self { shortlist: Shortlist::new(&config, setup), picks: AtomicUsize::new(0) })
     }
 }
 
 impl Picker for RoundRobinPicker {
-    fn pick(&self, _: &InferenceRequest, candidates: &[Candidate<'_>], _: &[f64]) -> Vec<usize> {
+    fn pick(
+        &self,
+        request: &InferenceRequest,
+        candidates: &[Candidate<'_>],
+        _: &[f64],
+    ) -> Vec<usize> {
         let count = candidates.len();
         let mut turns_to_wait: Vec<f64> = (0..count).map(|turns| turns as f64).collect();
-        turns_to_wait.rotate_right(self.picks.fetch_add(1, Ordering::Relaxed) % count);
+        let picks = self.picks.fetch_add(usize::from(!request.is_dry_run), Ordering::Relaxed);
+        turns_to_wait.rotate_right(picks % count);
         self.shortlist.pick(&turns_to_wait, |turns, _| -turns)
     }
 }

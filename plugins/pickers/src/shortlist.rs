@@ -3,9 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use warmlane_plugin::{Host, Rng, Setup};
+use warmlane_plugin::{Host, Rng, Setup, config};
 
 /// Picks the candidates of the highest merit, in one pass. Ties are broken uniformly at random.
 pub(crate) struct Shortlist {
@@ -14,17 +12,11 @@ pub(crate) struct Shortlist {
 }
 
 /// The parameters of a picker.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 pub(crate) struct Config {
     /// How many endpoints to pick. Those after the first are fallbacks for the proxy.
+    #[default(1)]
     max_num_of_endpoints: isize,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { max_num_of_endpoints: 1 }
-    }
 }
 
 impl Shortlist {

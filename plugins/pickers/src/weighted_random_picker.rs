@@ -1,16 +1,21 @@
-use warmlane_plugin::{Candidate, Error, InferenceRequest, Picker, Plugin, Setup, register};
+use warmlane_plugin::{
+    Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
+};
 
-use crate::shortlist::{Config, Shortlist};
+use crate::shortlist::{self, Shortlist};
 
 register!("weighted-random-picker", WeightedRandomPicker: Picker);
 
-/// Picks at random, with a chance in proportion to the score. Scores of 0 or less come last.
 struct WeightedRandomPicker(Shortlist);
+
+/// Picks at random, with a chance in proportion to the score. Scores of 0 or less come last.
+#[config]
+struct Config(shortlist::Config);
 
 impl Plugin for WeightedRandomPicker {
     type Config = Config;
 
-    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+    fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         Ok(Self(Shortlist::new(&config, setup)))
     }
 }

@@ -1,8 +1,6 @@
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use warmlane_plugin::{
     Candidate, Error, Filter, Host, InferenceRequest, InvalidParameter, Key, Plugin, PrefixMatch,
-    RequestCost, RequestState, Setup, register,
+    RequestCost, RequestState, Setup, config, register,
 };
 
 register!("prefix-cache-affinity-filter", AffinityFilter: Filter);
@@ -17,20 +15,24 @@ struct AffinityFilter {
 }
 
 /// Keeps the sticky endpoints, which have most of the prompt cached, unless they are too busy.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// The share of the prompt, up to 1, that a sticky endpoint has cached. 0 or less keeps all.
+    #[default(0.8)]
     affinity_threshold: f64,
     /// The chance, from 0 to 1, that a request keeps all endpoints, so that its prefix spreads.
+    #[default(0.0)]
     exploration_probability: f64,
     /// How much later, in milliseconds, the first token may come from a sticky endpoint than from
     /// another before all are kept. 0 sets no limit.
     #[serde(rename = "maxTTFTPenaltyMs")]
+    #[default(18_000.0)]
     max_ttft_penalty_ms: f64,
     /// How the time to the first token is estimated.
+    #[default(TtftSource::PrefillThroughput)]
     ttft_source: TtftSource,
     /// How many tokens an endpoint prefills in a second.
+    #[default(15_928.0)]
     peak_prefill_throughput: f64,
     /// The producer of the prefix match, if not the default one.
     prefix_match_info_producer_name: Option<String>,
@@ -40,28 +42,13 @@ struct Config {
     latency_prediction_info_producer_name: Option<String>,
 }
 
-#[derive(PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[config]
+#[derive(PartialEq)]
 enum TtftSource {
     /// The tokens in flight, divided by `peakPrefillThroughput`.
     PrefillThroughput,
     /// Not supported.
     LatencyPredictor,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            affinity_threshold: 0.8,
-            exploration_probability: 0.0,
-            max_ttft_penalty_ms: 18_000.0,
-            ttft_source: TtftSource::PrefillThroughput,
-            peak_prefill_throughput: 15_928.0,
-            prefix_match_info_producer_name: None,
-            in_flight_load_producer_name: None,
-            latency_prediction_info_producer_name: None,
-        }
-    }
 }
 
 impl Plugin for AffinityFilter {

@@ -59,7 +59,10 @@ impl Plugin for ApproxProducer {
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         let settings = config.check(setup)?;
         Ok(Self {
-            index: setup.lasting_state(|| RwLock::new(Index::new(settings.budget_bytes))),
+            // The index is laid out for one block size and one budget.
+            index: setup.lasting_state_for((settings.block_tokens, settings.budget_bytes), || {
+                RwLock::new(Index::new(settings.budget_bytes))
+            }),
             calibrations: setup.lasting_state(Mutex::default),
             settings,
             output: setup.produces(),
@@ -231,26 +234,19 @@ impl PostResponse for ApproxProducer {
 }
 
 impl EndpointWatcher for ApproxProducer {
-    fn on_added(&self, endpoint: &Endpoint) {
+    fn on_added(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {
         if self.settings.learn_from_usage {
             self.calibrations.lock().entry(endpoint.key()).or_default();
+        } else {
+            self.calibrations.lock().remove(&endpoint.key());
         }
-        self.update(|index| index.set_capacity(endpoint.key(), self.settings.capacity_blocks));
+        let capacity =
+            self.reported_capacity(endpoint, metrics).unwrap_or(self.settings.capacity_blocks);
+        self.update(|index| index.set_capacity(endpoint.key(), capacity));
     }
 
     fn on_scraped(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {
-        let Some(tokens) =
-            metrics.cache_tokens.filter(|&tokens| self.settings.auto_tune && tokens > 0)
-        else {
-            return;
-        };
-        let tokens = self
-            .calibrations
-            .lock()
-            .get(&endpoint.key())
-            .map_or(tokens, |learned| learned.capacity(tokens));
-        let capacity =
-            usize::try_from(tokens / u64::from(self.settings.block_tokens)).unwrap_or(usize::MAX);
+        let Some(capacity) = self.reported_capacity(endpoint, metrics) else { return };
         // Checked again under the write lock, so that a late scrape cannot bring back one that left.
         let has_changed = |index: &Index| {
             index
@@ -277,6 +273,15 @@ impl EndpointWatcher for ApproxProducer {
 }
 
 impl ApproxProducer {
+    /// The blocks that `endpoint` holds, if its `metrics` decide that.
+    fn reported_capacity(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) -> Option<usize> {
+        let tokens =
+            metrics.cache_tokens.filter(|&tokens| self.settings.auto_tune && tokens > 0)?;
+        let calibrations = self.calibrations.lock();
+        let tokens = calibrations.get(&endpoint.key()).map_or(tokens, |it| it.capacity(tokens));
+        Some(usize::try_from(tokens / u64::from(self.settings.block_tokens)).unwrap_or(usize::MAX))
+    }
+
     /// Replaces what was expected by what happened: `server` took the request, or nobody did.
     fn settle(&self, state: &mut RequestState, server: Option<EndpointKey>) {
         let Some(tracked) = state.get_mut(self.tracked) else { return };

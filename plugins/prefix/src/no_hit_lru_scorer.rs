@@ -4,12 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use foldhash::fast::FixedState;
 use indexmap::IndexSet;
 use parking_lot::RwLock;
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Candidate, DataProducer, Departure, Endpoint, EndpointKey, EndpointWatcher, Error,
     InferenceRequest, InvalidParameter, Key, Plugin, PreRequest, PrefixMatch, RequestState, Scorer,
-    Setup, async_trait, register,
+    Setup, async_trait, config, register,
 };
 
 register!("no-hit-lru-scorer", NoHitLruScorer: Scorer + DataProducer + PreRequest + EndpointWatcher);
@@ -24,10 +22,10 @@ struct NoHitLruScorer {
 }
 
 /// Spreads cold requests, of which no endpoint has anything cached, over the endpoints in turn.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// How many endpoints to remember. Make it at least the size of the pool.
+    #[default(1024)]
     lru_size: usize,
     /// The producer of the prefix match, if not the default one.
     prefix_match_info_producer_name: Option<String>,
@@ -35,17 +33,6 @@ struct Config {
     prefix_plugin_type: Option<String>,
     /// Ignored.
     prefix_plugin_name: Option<String>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            lru_size: 1024,
-            prefix_match_info_producer_name: None,
-            prefix_plugin_type: None,
-            prefix_plugin_name: None,
-        }
-    }
 }
 
 impl Plugin for NoHitLruScorer {
@@ -146,7 +133,7 @@ impl EndpointWatcher for NoHitLruScorer {
 
 #[cfg(test)]
 mod tests {
-    use warmlane_testkit::{Harness, Pod, TestWorld, request};
+    use warmlane_testkit::{Harness, Pod, request};
 
     use super::*;
 
@@ -225,9 +212,9 @@ mod tests {
 
     #[test]
     fn the_history_outlives_the_pipeline() {
-        let (world, pods) = (TestWorld::new(), Pod::many(2));
-        send(&mut Harness::in_world(&world, TYPE, ""), &pods, COLD, &[0]);
-        assert_eq!(score(&mut Harness::in_world(&world, TYPE, ""), &pods, COLD), [0.0, 1.0]);
+        let (mut scorer, pods) = (Harness::new(TYPE, ""), Pod::many(2));
+        send(&mut scorer, &pods, COLD, &[0]);
+        assert_eq!(score(&mut scorer.reload("lruSize: 9"), &pods, COLD), [0.0, 1.0]);
     }
 
     #[test]

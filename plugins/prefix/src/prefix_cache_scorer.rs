@@ -1,8 +1,6 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Candidate, Error, InferenceRequest, InvalidParameter, Key, Plugin, PrefixMatch, RequestState,
-    Scorer, Setup, register,
+    Scorer, Setup, config, register,
 };
 
 register!("prefix-cache-scorer", PrefixCacheScorer: Scorer);
@@ -14,26 +12,17 @@ struct PrefixCacheScorer {
 }
 
 /// Prefers the endpoints that have the most of the prompt cached.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
 struct Config {
     /// The producer of the prefix match, if not the default one.
     prefix_match_info_producer_name: Option<String>,
     /// How much of the score, from 0 to 1, comes from the match's length. The rest comes from its
     /// share of the prompt.
+    #[default(0.0)]
     match_length_weight: f64,
     /// The length of a match, in tokens, that earns all of `matchLengthWeight`.
+    #[default(8192)]
     match_length_scale_tokens: u32,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            prefix_match_info_producer_name: None,
-            match_length_weight: 0.0,
-            match_length_scale_tokens: 8192,
-        }
-    }
 }
 
 impl Plugin for PrefixCacheScorer {

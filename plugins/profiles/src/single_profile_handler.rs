@@ -1,6 +1,6 @@
 use warmlane_plugin::{
-    Error, InferenceRequest, NoConfig, Placement, Plugin, ProfileHandler, Profiles, Rejection,
-    RequestState, Setup, register,
+    Error, InferenceRequest, Placement, Plugin, ProfileHandler, Profiles, Rejection, RequestState,
+    Setup, config, register,
 };
 
 register!(
@@ -9,15 +9,18 @@ register!(
     default for dyn ProfileHandler,
 );
 
-/// Sends each request to the pick of the only scheduling profile.
 struct SingleProfileHandler {
     profile: String,
 }
 
-impl Plugin for SingleProfileHandler {
-    type Config = NoConfig;
+/// Sends each request to the pick of the only scheduling profile.
+#[config]
+struct Config {}
 
-    fn build(_: NoConfig, setup: &mut Setup<'_>) -> Result<Self, Error> {
+impl Plugin for SingleProfileHandler {
+    type Config = Config;
+
+    fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         let found = match setup.profiles() {
             [profile] => return Ok(Self { profile: profile.clone() }),
             [] => "none".to_owned(),

@@ -1,7 +1,5 @@
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
-    Endpoint, EndpointMetrics, Error, Extractor, InvalidParameter, Plugin, Setup, register,
+    Endpoint, EndpointMetrics, Error, Extractor, InvalidParameter, Plugin, Setup, config, register,
 };
 
 use crate::engine::{Engine, ForeignPage};
@@ -16,27 +14,20 @@ const DEFAULT: &str = "default";
 /// Reads a model server's queue, KV cache and adapters from its Prometheus page.
 ///
 /// Where data-parallel engines share a page, their counts are summed and their usage is averaged.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
+#[derive(Debug)]
 struct Config {
     /// The endpoint label that names its engine. Failing that,
     /// `inference.networking.k8s.io/engine-type` does.
+    #[default("llm-d.ai/engine-type")]
     engine_label_key: String,
     /// The engine of an endpoint that has neither label: `vllm`, `sglang`, `llama.cpp`,
     /// `trtllm-serve`, `triton-tensorrt-llm`, `triton`, or one of `engineConfigs`.
+    #[default("vllm")]
     default_engine: String,
     /// Further engines. One with the name of a built-in engine replaces it entirely.
+    #[default]
     engine_configs: Vec<EngineConfig>,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            engine_label_key: "llm-d.ai/engine-type".into(),
-            default_engine: "vllm".into(),
-            engine_configs: Vec::new(),
-        }
-    }
 }
 
 struct CoreMetricsExtractor {

@@ -1,47 +1,59 @@
 //! What each engine calls its metrics.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
+use warmlane_plugin::config;
 
 /// The metrics of one kind of model server.
 ///
 /// A spec is `name` or `name{label=value,...}`, with or without quotes around the values. A metric
 /// whose spec is empty or left out is not read.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
+#[derive(Clone, Debug)]
 pub(crate) struct EngineConfig {
     /// The value of the engine label that selects it.
+    #[default]
     pub(crate) name: String,
     /// The gauge of requests that are queued.
+    #[default]
     pub(crate) queued_requests_spec: String,
     /// The gauge of requests that are running.
+    #[default]
     pub(crate) running_requests_spec: String,
     /// The gauge of the KV cache in use, from 0 to 1.
+    #[default]
     pub(crate) kv_usage_spec: String,
     /// What older versions of a built-in engine call that gauge.
     #[serde(skip)]
+    #[default]
     pub(crate) older_kv_usage_spec: String,
     /// The gauge whose labels list the LoRA adapters, as vLLM's `lora_requests_info` does.
+    #[default]
     pub(crate) lora_spec: String,
     /// The gauge whose labels give the size and the number of the KV cache's blocks.
+    #[default]
     pub(crate) cache_info_spec: String,
     /// Its label for the tokens in a block, if not `block_size`.
+    #[default]
     pub(crate) cache_block_size_label_name: String,
     /// Its label for the number of blocks, if not `num_gpu_blocks`.
+    #[default]
     pub(crate) cache_num_blocks_label_name: String,
     /// A gauge of the tokens in a block, which is preferred to the label.
+    #[default]
     pub(crate) cache_block_size_spec: String,
     /// A gauge of the number of blocks, which is preferred to the label.
+    #[default]
     pub(crate) cache_num_blocks_spec: String,
     /// The counter of prompt tokens. When it falls, the engine has restarted and lost its cache.
+    #[default]
     pub(crate) prompt_tokens_spec: String,
     /// Further values to keep for other plugins.
+    #[default]
     pub(crate) custom_metrics: Vec<CustomMetric>,
 }
 
 /// A value to keep for other plugins.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[config]
+#[derive(Clone, Debug)]
 pub(crate) struct CustomMetric {
     /// The key that they know it by.
     pub(crate) attribute_key: String,

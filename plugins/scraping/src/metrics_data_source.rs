@@ -2,54 +2,43 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Bytes, DataSource, Endpoint, Error, GoDuration, Host, InvalidParameter, Plugin, PodRequest,
-    Setup, Tls, async_trait, register,
+    Setup, Tls, async_trait, config, register,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Fetches each endpoint's Prometheus page, which must come with status 200 within a second.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
+#[derive(Debug)]
 struct Config {
     /// `http` or `https`.
+    #[default(Scheme::Http)]
     scheme: Scheme,
     /// The path of the page.
+    #[default("/metrics")]
     path: String,
     /// The port of the page, if not the one that serves inference.
     port: Option<NonZeroU16>,
     /// The time between fetches from a busy endpoint, if not `--refresh-metrics-interval`.
     interval: Option<GoDuration>,
     /// Accepts any certificate. Turning it off takes `caCertPath`.
+    #[default(true)]
     insecure_skip_verify: bool,
     /// A PEM file of the authorities to trust. A certificate must name its endpoint's IP address.
+    #[default]
     ca_cert_path: String,
     /// A PEM file of the certificate to present.
+    #[default]
     client_cert_path: String,
     /// A PEM file of that certificate's key.
+    #[default]
     client_key_path: String,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            scheme: Scheme::Http,
-            path: "/metrics".into(),
-            port: None,
-            interval: None,
-            insecure_skip_verify: true,
-            ca_cert_path: String::new(),
-            client_cert_path: String::new(),
-            client_key_path: String::new(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[config]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Scheme {
     Http,
     Https,

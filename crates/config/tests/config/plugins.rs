@@ -1,15 +1,12 @@
 //! Plugins that do nothing but have roles and declare data.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use warmlane_plugin::{
     Bytes, Candidate, DataProducer, DataSource, Departure, Discovery, Endpoint, EndpointMetrics,
     EndpointSink, EndpointWatcher, Error, Extractor, Filter, InferenceRequest, InvalidParameter,
-    NoConfig, Picker, Placement, Plugin, PostResponse, PreRequest, ProfileHandler, Profiles,
-    Rejection, RequestState, Scorer, Setup, async_trait, register,
+    Picker, Placement, Plugin, PostResponse, PreRequest, ProfileHandler, Profiles, Rejection,
+    RequestState, Scorer, Setup, async_trait, config, register,
 };
 
 register!("filter", Stub<Plain>: Filter);
@@ -69,19 +66,22 @@ macro_rules! builds {
     };
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[config]
 struct Input {
     from: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[config]
 struct Size {
     size: u8,
 }
 
-builds!(Plain, |_: NoConfig, _| {});
+#[config]
+struct Nothing {}
 
-builds!(ProfileLister, |_: NoConfig, setup| {
+builds!(Plain, |_: Nothing, _| {});
+
+builds!(ProfileLister, |_: Nothing, setup| {
     setup.warn(format!("sees {}", setup.profiles().join(" and ")));
 });
 
@@ -169,7 +169,7 @@ impl<B: Plugin> EndpointWatcher for Stub<B> {}
 
 #[async_trait]
 impl<B: Plugin> Discovery for Stub<B> {
-    async fn start(&self, _: Arc<dyn EndpointSink>) -> Result<(), Error> {
+    async fn run(&self, _: EndpointSink) -> Result<(), Error> {
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Roles that work on the pool, apart from any request.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,16 +13,33 @@ use crate::Error;
 /// Finds the pool's endpoints.
 #[async_trait]
 pub trait Discovery: Send + Sync {
-    /// Reports the first list to `sink` and returns; an error stops start-up. Later lists come from
-    /// a task of its own.
-    async fn start(&self, sink: Arc<dyn EndpointSink>) -> Result<(), Error>;
+    /// Reports the pool to `sink`, and again whenever it changes. It may return once nothing more will.
+    ///
+    /// An error before the first report stops start-up, or fails a reload. The future is dropped when a
+    /// reload replaces the plugin.
+    async fn run(&self, sink: EndpointSink) -> Result<(), Error>;
 }
 
 /// Where a [`Discovery`] reports.
-#[async_trait]
-pub trait EndpointSink: Send + Sync {
+#[derive(Clone)]
+pub struct EndpointSink(Arc<dyn Fn(Vec<EndpointSpec>) + Send + Sync>);
+
+impl EndpointSink {
+    /// A sink that hands each list to `receive`, for a test.
+    pub fn new(receive: impl Fn(Vec<EndpointSpec>) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(receive))
+    }
+
     /// Makes `endpoints` the whole pool. Of two with one id, the later wins.
-    async fn replace(&self, endpoints: Vec<EndpointSpec>);
+    pub fn replace(&self, endpoints: Vec<EndpointSpec>) {
+        (self.0)(endpoints);
+    }
+}
+
+impl fmt::Debug for EndpointSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EndpointSink").finish_non_exhaustive()
+    }
 }
 
 /// Fetches a page from an endpoint, again and again.
@@ -52,7 +70,10 @@ pub trait Extractor: Send + Sync {
 #[expect(unused_variables, reason = "the default methods name their parameters for the docs")]
 pub trait EndpointWatcher: Send + Sync {
     /// The endpoint has joined. No request is offered it before this returns.
-    fn on_added(&self, endpoint: &Endpoint) {}
+    ///
+    /// After a reload the new instance hears this of every endpoint, with the `metrics` last scraped,
+    /// and the old one hears no more.
+    fn on_added(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {}
 
     /// The endpoint has been scraped.
     fn on_scraped(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {}

@@ -6,7 +6,6 @@
 
 mod affinity;
 mod bad_input;
-mod custom_plugins;
 mod demo;
 mod endings;
 mod envoy_modes;

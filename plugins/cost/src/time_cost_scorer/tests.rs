@@ -8,7 +8,7 @@ use super::*;
 fn scorer(pods: &[Pod]) -> Harness {
     let scorer = Harness::new("time-cost-scorer", "");
     for pod in pods {
-        scorer.role::<dyn EndpointWatcher>().on_added(pod.endpoint());
+        scorer.role::<dyn EndpointWatcher>().on_added(pod.endpoint(), &EndpointMetrics::default());
     }
     scorer
 }

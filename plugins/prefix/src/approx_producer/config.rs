@@ -1,8 +1,6 @@
 use std::num::NonZeroUsize;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use warmlane_plugin::{BYTES_PER_TOKEN, InvalidParameter, Setup};
+use warmlane_plugin::{BYTES_PER_TOKEN, InvalidParameter, Setup, config};
 
 /// Smaller blocks than any engine's would cost memory and tell nothing more.
 const MIN_BLOCK_TOKENS: u32 = 16;
@@ -11,17 +9,21 @@ const DEFAULT_CAPACITY_BLOCKS: usize = 31_250;
 const DEFAULT_MAX_BLOCKS: usize = 2048;
 
 /// Infers what each endpoint has cached from what it was sent and what it answered.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[config]
+#[derive(Debug)]
 pub(super) struct Config {
     /// Whether a finished answer extends its prompt's chain on the endpoint that generated it.
+    #[default(true)]
     index_responses: bool,
     /// Whether reported usage corrects the capacity that `autoTune` reads: the bytes in a token, and cached
     /// tokens that differ from what was predicted.
+    #[default(false)]
     learn_from_usage: bool,
     /// The tokens in a block of the index. It need not be the engine's block size.
+    #[default(64)]
     block_size_tokens: u32,
     /// How many leading tokens of a prompt and its answer are matched; 0 leaves it to `maxPrefixBlocksToMatch`.
+    #[default(131_072)]
     max_prefix_tokens_to_match: usize,
     /// The same in blocks, if `maxPrefixTokensToMatch` is 0: 2048 unless set, and 0 for no limit.
     max_prefix_blocks_to_match: Option<usize>,
@@ -31,22 +33,8 @@ pub(super) struct Config {
     lru_capacity_per_server: Option<usize>,
     /// The most memory that the index uses, in MiB. The endpoints get equal shares.
     #[serde(rename = "memoryBudgetMiB")]
+    #[default(512)]
     memory_budget_mib: usize,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            index_responses: true,
-            learn_from_usage: false,
-            block_size_tokens: 64,
-            max_prefix_tokens_to_match: 131_072,
-            max_prefix_blocks_to_match: None,
-            auto_tune: None,
-            lru_capacity_per_server: None,
-            memory_budget_mib: 512,
-        }
-    }
 }
 
 /// A checked [`Config`], in the units that the index works in.

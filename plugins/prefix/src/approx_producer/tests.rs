@@ -26,7 +26,9 @@ impl Scene {
         let (harness, pods) =
             (Harness::new("approx-prefix-cache-producer", parameters), Pod::many(2));
         for pod in &pods {
-            harness.role::<dyn EndpointWatcher>().on_added(pod.endpoint());
+            harness
+                .role::<dyn EndpointWatcher>()
+                .on_added(pod.endpoint(), &EndpointMetrics::default());
         }
         Self { harness, pods, request: InferenceRequest::default() }
     }

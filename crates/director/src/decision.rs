@@ -1,0 +1,165 @@
+//! Why a request went where it did. None of it is text of the prompt or the answer.
+
+use std::fmt::Debug;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use warmlane_metrics::clip;
+use warmlane_plugin::{Candidate, PrefixMatch};
+use warmlane_pool::Snapshot;
+use warmlane_types::{Api, Endpoint, EndpointKey, InferenceRequest, Outcome, Rejection, Usage};
+
+/// Hears of each decision, on the request's own task.
+pub trait DecisionLog: Debug + Send + Sync {
+    /// A request has been placed or refused. Only the log keeps the decision alive.
+    fn on_decided(&self, decision: Arc<Decision>);
+
+    /// A request that was placed has ended. Its decision has the same `ending`, if it is still kept.
+    fn on_ended(&self, ending: &Ending);
+}
+
+/// All that led to one pick or refusal.
+#[derive(Debug)]
+pub struct Decision {
+    /// The request's id, cut at 256 bytes.
+    pub request_id: String,
+    /// The model asked for, cut at 256 bytes.
+    pub model: String,
+    /// The API called.
+    pub api: Api,
+    /// When the request began.
+    pub time: Instant,
+    /// The estimated tokens of its prompt.
+    pub prompt_tokens: u64,
+    /// The endpoints that could have taken it. Every other part names them by their position here.
+    pub candidates: Vec<Considered>,
+    /// The scheduling profiles that ran, in order.
+    pub runs: Vec<ProfileRun>,
+    /// The candidate that it was sent to, or why there is none.
+    pub result: Result<usize, Rejection>,
+    /// How it ended, once it has.
+    pub ending: OnceLock<Ending>,
+    pub(crate) members: Snapshot,
+}
+
+/// A candidate as it was at the pick.
+#[derive(Clone, Copy, Debug)]
+pub struct Considered {
+    member: u32,
+    /// The requests that Warmlane had in flight there.
+    pub in_flight: u32,
+    /// The estimated tokens of the prompt that it was believed to hold.
+    pub cached_tokens: u32,
+}
+
+/// What one scheduling profile did.
+#[derive(Debug)]
+pub struct ProfileRun {
+    /// The profile's name.
+    pub name: Arc<str>,
+    /// The filters that ran.
+    pub filters: Vec<FilterRun>,
+    /// The scorers that ran.
+    pub scorers: Vec<ScorerRun>,
+    /// The picker's name.
+    pub picker: Arc<str>,
+    /// The pick and then its fallbacks; empty if a filter stopped the profile.
+    pub picked: Vec<usize>,
+}
+
+/// What one filter did.
+#[derive(Debug)]
+pub struct FilterRun {
+    /// The filter's name.
+    pub name: Arc<str>,
+    /// The candidates that it kept, or `None` if it panicked.
+    pub kept: Option<Vec<usize>>,
+}
+
+/// What one scorer said.
+#[derive(Debug)]
+pub struct ScorerRun {
+    /// The scorer's name.
+    pub name: Arc<str>,
+    /// Its weight in the profile.
+    pub weight: f64,
+    /// Its scores as they counted, or `None` if it panicked. They follow the order of what the last
+    /// filter kept, or of all candidates if there is no filter.
+    pub scores: Option<Vec<f64>>,
+}
+
+/// What the prefix index promised, in estimated tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Forecast {
+    /// The whole prompt.
+    pub prompt: u64,
+    /// The most of it that any candidate was believed to hold.
+    pub best: u64,
+    /// What the pick was believed to hold.
+    pub predicted: u64,
+}
+
+/// How a request that was placed ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    /// Why it ended.
+    pub outcome: Outcome,
+    /// The status of the endpoint's response, if one began.
+    pub status: Option<u16>,
+    /// The endpoint that served it: the pick, unless the proxy tried a fallback.
+    pub served_by: EndpointKey,
+    /// The time from its start to the first chunk of a successful response.
+    pub first_chunk: Option<Duration>,
+    /// The time from its start to its end.
+    pub duration: Duration,
+    /// What was expected of the cache.
+    pub forecast: Forecast,
+    /// What the engine reported, in its own tokens.
+    pub usage: Usage,
+}
+
+impl Decision {
+    pub(crate) fn new(
+        request: &InferenceRequest,
+        time: Instant,
+        members: Snapshot,
+        notes: Notes,
+        result: Result<usize, Rejection>,
+    ) -> Self {
+        Self {
+            request_id: clip(&request.id).to_owned(),
+            model: clip(&request.model).to_owned(),
+            api: request.api,
+            time,
+            prompt_tokens: request.prompt.tokens(),
+            candidates: notes.candidates,
+            runs: notes.runs,
+            result,
+            ending: OnceLock::new(),
+            members,
+        }
+    }
+
+    /// The endpoint that `candidate`, one of this decision's, stands for.
+    pub fn endpoint(&self, candidate: &Considered) -> &Endpoint {
+        self.members[candidate.member as usize].endpoint()
+    }
+}
+
+/// The parts of a [`Decision`] that are gathered while it is made.
+#[derive(Debug, Default)]
+pub(crate) struct Notes {
+    pub(crate) candidates: Vec<Considered>,
+    pub(crate) runs: Vec<ProfileRun>,
+}
+
+impl Considered {
+    /// `candidate`, which is at the position `member` in the pool's snapshot.
+    pub(crate) fn new(member: usize, candidate: &Candidate<'_>, prefix: &PrefixMatch) -> Self {
+        Self {
+            member: member.try_into().unwrap_or(u32::MAX),
+            in_flight: candidate.load().requests,
+            cached_tokens: prefix.tokens(candidate).try_into().unwrap_or(u32::MAX),
+        }
+    }
+}
