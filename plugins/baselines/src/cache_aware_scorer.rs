@@ -13,6 +13,11 @@ struct CacheAwareScorer {
 }
 
 /// Prefers the longest match while the load is balanced, and otherwise the fewest requests.
+///
+/// This is SMG's `cache_aware`. A candidate's cost is n, its requests in flight. The score is (1 +
+/// least cost) / (1 + cost). If the longest match is over `cacheThreshold` of the prompt, shorter
+/// matches score 0, unless the load is out of balance: max n − min n > `balanceAbsThreshold` and
+/// max n > `balanceRelThreshold` × min n.
 #[config]
 struct Config {
     /// The share of the prompt, from 0 to 1, that a match must exceed to be followed.
@@ -21,10 +26,12 @@ struct Config {
     /// The load is out of balance only if the most requests exceed the fewest by more than this.
     #[default(64)]
     balance_abs_threshold: u32,
-    /// The load is out of balance only if the most requests exceed this many times the fewest.
+    /// The load is out of balance only if the most requests exceed this many times the fewest. It
+    /// is 1 or more.
     #[default(1.5)]
     balance_rel_threshold: f64,
-    /// The producer of the prefix match, if not the default one.
+    /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
+    /// added to a profile that lacks it.
     prefix_match_info_producer_name: Option<String>,
 }
 

@@ -31,8 +31,12 @@ struct DynamoCostScorer {
 
 /// Minimises the tokens to prefill plus those that running requests hold, this one counted in both.
 ///
-/// As in Dynamo, a block that several running requests share is held once, and answers hold nothing.
-/// A prefix match cannot tell a block in use from one that is only cached, so this counts its own.
+/// This is the rule of Dynamo's KV router. A candidate's cost is p + h, where p is the tokens in
+/// flight plus this request's cost, which is at least 1, and h is the prompt tokens that the
+/// requests in flight and this one would hold. The score is (1 + least cost) / (1 + cost).
+///
+/// Prompts count in whole blocks of 64 tokens, up to 2²⁰ tokens a sequence. A block that several
+/// requests share counts once, and answers hold nothing.
 #[config]
 struct Config(least_cost::Config);
 
@@ -121,6 +125,8 @@ impl PostResponse for DynamoCostScorer {
 }
 
 /// How many running requests hold each block, by endpoint. It has nothing once they have ended.
+///
+/// A prefix match would not do: it cannot tell a block in use from one that is only cached.
 #[derive(Default)]
 struct ActiveBlocks(HashMap<EndpointKey, HashMap<BlockHash, usize>>);
 

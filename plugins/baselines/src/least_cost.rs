@@ -21,7 +21,8 @@ pub(crate) fn prefer_cheapest(
 /// The parameters of a rule that has nothing to tune.
 #[config]
 pub(crate) struct Config {
-    /// The producer that books the tokens in flight, if not the default one.
+    /// The producer that books the load in flight. If unset it is `inflight-load-producer`, which
+    /// is added to a profile that lacks it.
     in_flight_load_producer_name: Option<String>,
 }
 

@@ -9,6 +9,10 @@ register!("lmetric-scorer", LmetricScorer: Scorer);
 struct LmetricScorer(Prefill);
 
 /// Minimises the tokens to prefill times the requests in flight, this request counted in both.
+///
+/// This is the rule of `LMetric`. A candidate's cost is p × (n + 1), where n is its requests in
+/// flight, and p is the tokens in flight plus this request's cost, which is at least 1. The score
+/// is (1 + least cost) / (1 + cost).
 #[config]
 struct Config(least_cost::Config);
 

@@ -10,8 +10,11 @@ use crate::fleet::{Fleet, Pod};
 /// An engine starts to hold requests back a little before its KV cache reads as full.
 const FULL_KV_USAGE: f64 = 0.9;
 
-/// Prefers the endpoint where a request would wait least and harm the others least. It needs no
-/// tuning; the weights are there for `warmlane tune`.
+/// Prefers the endpoint where a request would wait least and harm the others least.
+///
+/// The score is the least cost / this candidate's cost, in seconds; `docs/routing.md` gives the
+/// rule. It is the default profile's one scorer, and needs no tuning. The weights, each from 0 to
+/// 1000000, are there for `warmlane tune`.
 #[config]
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -30,7 +33,8 @@ pub(crate) struct Config {
     /// What a full KV cache costs before anyone waits, in typical times to first token.
     #[default(5.0)]
     usage_weight: f64,
-    /// The producer of the prefix match, if not the default one.
+    /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
+    /// added to a profile that lacks it.
     pub(crate) prefix_match_info_producer_name: Option<String>,
 }
 

@@ -11,6 +11,9 @@ struct ActiveRequestScorer {
 }
 
 /// Prefers the endpoints on which Warmlane has the fewest requests in flight.
+///
+/// With n requests in flight, every earlier pick included, the score is 1 if n ≤ `idleThreshold`,
+/// and otherwise `maxBusyScore` × (max − n) / max.
 #[config]
 struct Config {
     /// An endpoint with at most this many requests is idle, and scores 1.
@@ -19,9 +22,10 @@ struct Config {
     /// What the scores of busy endpoints are scaled by, from 0 to 1. Less favours idle ones more.
     #[default(1.0)]
     max_busy_score: f64,
-    /// The producer that books the load in flight, if not the default one.
+    /// The producer that books the load in flight. If unset it is `inflight-load-producer`, which
+    /// is added to a profile that lacks it.
     in_flight_load_producer_name: Option<String>,
-    /// Ignored.
+    /// Ignored: a request counts until it ends.
     request_timeout: Option<String>,
 }
 

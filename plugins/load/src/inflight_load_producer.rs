@@ -17,20 +17,24 @@ struct InflightLoadProducer {
 }
 
 /// Works out the tokens that a request would add to each endpoint, and books them on its picks.
+///
+/// The cost is the prompt's uncached tokens, held until the first chunk of the response. Without
+/// this plugin, a pick books the whole prompt until then.
 #[config]
 struct Config {
-    /// Whether to book an estimate of the output too, and hold all tokens until the request ends.
-    /// Otherwise the prompt's uncached tokens are held until the first chunk of the response.
+    /// Whether to book the output too, and hold all tokens until the request ends. The estimate is
+    /// min(prompt tokens × `outputRatio`, the request's cap, `maxEstimatedOutputTokens`).
     #[default(false)]
     add_estimated_output_tokens: bool,
     /// The output tokens expected for each token of the prompt.
     #[default(1.5)]
     output_ratio: f64,
-    /// A cap on that estimate. The request's own cap applies too.
+    /// A cap on the estimated output. If unset, only the request's own cap applies.
     max_estimated_output_tokens: Option<u64>,
-    /// The producer of the prefix match. If unset, the default one is read when a profile has it.
+    /// The producer of the prefix match. If unset, `approx-prefix-cache-producer` is read if the
+    /// profile has it, and is never added.
     prefix_match_info_producer_name: Option<String>,
-    /// Ignored.
+    /// Ignored: each replica counts its own requests.
     sync_cross_replica_state: Option<bool>,
 }
 

@@ -5,6 +5,9 @@ use warmlane_plugin::{
 register!("kv-cache-utilization-scorer", KvCacheScorer: Scorer);
 
 /// Prefers the endpoints that have the most of their KV cache free.
+///
+/// The score is 1 − the share in use. An endpoint whose gauge is missing or stale gets the mean
+/// score of the candidates whose usage is known, or 0.5 if there are none.
 #[config]
 struct KvCacheScorer {}
 

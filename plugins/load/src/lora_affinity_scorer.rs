@@ -6,6 +6,10 @@ use warmlane_plugin::{
 register!("lora-affinity-scorer", LoraAffinityScorer: Scorer);
 
 /// Prefers the endpoints that run the request's LoRA adapter, and then those with room for it.
+///
+/// The score is 1 if the request's model is a running adapter; or else 0.8 if the running and
+/// waiting adapters leave a slot free; or else 0.6 if the model is a waiting adapter; and otherwise
+/// 0.
 #[config]
 struct LoraAffinityScorer {}
 

@@ -7,6 +7,12 @@ use crate::request_gauge;
 register!("running-requests-size-scorer", RunningRequestsScorer: Scorer);
 
 /// Prefers the endpoints whose engines have the fewest requests running.
+///
+/// With q requests running, the score is (max − q) / (max − min), or 1 if all are equal.
+///
+/// An endpoint whose gauge is missing or stale is neither idle nor full, and has no part in max and
+/// min. It scores 0.5 + 0.5 × (mean − n) / max(mean, 1), held within 0 to 1, where n is Warmlane's
+/// own count of its requests in flight and the mean is over all candidates.
 #[config]
 struct RunningRequestsScorer {}
 

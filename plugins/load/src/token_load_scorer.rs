@@ -11,12 +11,17 @@ struct TokenLoadScorer {
 }
 
 /// Prefers the endpoints that would have the fewest tokens in flight, this request's included.
+///
+/// The score is 1 − min(1, (tokens in flight + this request's cost there) /
+/// `queueThresholdTokens`). Tokens in flight are Warmlane's own count, which includes every earlier
+/// pick.
 #[config]
 struct Config {
     /// The tokens in flight at which the score reaches 0.
     #[default(4_194_304)]
     queue_threshold_tokens: u64,
-    /// The producer that books the tokens in flight, if not the default one.
+    /// The producer that books the load in flight. If unset it is `inflight-load-producer`, which
+    /// is added to a profile that lacks it.
     in_flight_load_producer_name: Option<String>,
 }
 

@@ -16,6 +16,16 @@ struct UsageLogger {
 }
 
 /// Logs one line as each request ends: where it went, the tokens it used and how it ended.
+///
+/// The level is `info`. The request id and the model are escaped and clipped to 128 bytes, and what
+/// the engine did not report is left out.
+///
+/// ```text
+/// request ended request_id="7f3a" model="llama" endpoint=default/vllm-0 status=200 input_tokens=240 cached_tokens=224 output_tokens=16 outcome=completed
+/// ```
+///
+/// Its source, `plugins/logging/src/usage_logger.rs`, is the example to copy for a plugin of your
+/// own.
 #[config]
 struct Config {
     /// Whether to log only the requests that did not complete.

@@ -14,7 +14,8 @@ pub(crate) struct Shortlist {
 /// The parameters of a picker.
 #[config]
 pub(crate) struct Config {
-    /// How many endpoints to pick. Those after the first are fallbacks for the proxy.
+    /// How many endpoints to pick. Those after the first are fallbacks for the proxy. A value below
+    /// 1 counts as 1, with a warning.
     #[default(1)]
     max_num_of_endpoints: isize,
 }

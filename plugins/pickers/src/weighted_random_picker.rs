@@ -8,7 +8,9 @@ register!("weighted-random-picker", WeightedRandomPicker: Picker);
 
 struct WeightedRandomPicker(Shortlist);
 
-/// Picks at random, with a chance in proportion to the score. Scores of 0 or less come last.
+/// Picks at random, with a chance in proportion to the score.
+///
+/// Fallbacks are drawn without replacement. Scores of 0 or less come last, in random order.
 #[config]
 struct Config(shortlist::Config);
 

@@ -15,6 +15,10 @@ struct AffinityFilter {
 }
 
 /// Keeps the sticky endpoints, which have most of the prompt cached, unless they are too busy.
+///
+/// It keeps all if none is sticky, with the chance `explorationProbability`, or if the best sticky
+/// endpoint's first token would come more than `maxTTFTPenaltyMs` after the best other's. That time
+/// is the tokens in flight / `peakPrefillThroughput`.
 #[config]
 struct Config {
     /// The share of the prompt, up to 1, that a sticky endpoint has cached. 0 or less keeps all.
@@ -28,17 +32,19 @@ struct Config {
     #[serde(rename = "maxTTFTPenaltyMs")]
     #[default(18_000.0)]
     max_ttft_penalty_ms: f64,
-    /// How the time to the first token is estimated.
+    /// How the time to the first token is estimated. `latencyPredictor` is refused.
     #[default(TtftSource::PrefillThroughput)]
     ttft_source: TtftSource,
     /// How many tokens an endpoint prefills in a second.
     #[default(15_928.0)]
     peak_prefill_throughput: f64,
-    /// The producer of the prefix match, if not the default one.
+    /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
+    /// added to a profile that lacks it.
     prefix_match_info_producer_name: Option<String>,
-    /// The producer that books the tokens in flight, if not the default one.
+    /// The producer that books the load in flight. If unset it is `inflight-load-producer`, which
+    /// is added to a profile that lacks it.
     in_flight_load_producer_name: Option<String>,
-    /// Ignored.
+    /// Ignored: latency is not predicted.
     latency_prediction_info_producer_name: Option<String>,
 }
 

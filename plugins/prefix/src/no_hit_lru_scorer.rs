@@ -22,16 +22,22 @@ struct NoHitLruScorer {
 }
 
 /// Spreads cold requests, of which no endpoint has anything cached, over the endpoints in turn.
+///
+/// All score 0.5 if any candidate has some of the prompt cached. Otherwise the score is max(0, 1 −
+/// rank / (candidates − 1)), or 1 for a lone candidate. Ranks start at 0 with the endpoints that
+/// never took a cold request; the rest follow by their last one, oldest first. Endpoints that are
+/// in the pool but are not candidates keep their ranks.
 #[config]
 struct Config {
     /// How many endpoints to remember. Make it at least the size of the pool.
     #[default(1024)]
     lru_size: usize,
-    /// The producer of the prefix match, if not the default one.
+    /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
+    /// added to a profile that lacks it.
     prefix_match_info_producer_name: Option<String>,
-    /// Ignored.
+    /// Ignored: use `prefixMatchInfoProducerName`.
     prefix_plugin_type: Option<String>,
-    /// Ignored.
+    /// Ignored: use `prefixMatchInfoProducerName`.
     prefix_plugin_name: Option<String>,
 }
 

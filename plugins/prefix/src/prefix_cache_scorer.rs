@@ -12,9 +12,13 @@ struct PrefixCacheScorer {
 }
 
 /// Prefers the endpoints that have the most of the prompt cached.
+///
+/// The score is (1 − w) × the share of the prompt's blocks cached + w × min(1, cached tokens / S)²,
+/// where w is `matchLengthWeight` and S is `matchLengthScaleTokens`.
 #[config]
 struct Config {
-    /// The producer of the prefix match, if not the default one.
+    /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
+    /// added to a profile that lacks it.
     prefix_match_info_producer_name: Option<String>,
     /// How much of the score, from 0 to 1, comes from the match's length. The rest comes from its
     /// share of the prompt.

@@ -14,6 +14,8 @@ struct SingleProfileHandler {
 }
 
 /// Sends each request to the pick of the only scheduling profile.
+///
+/// Start-up fails unless there is exactly one.
 #[config]
 struct Config {}
 

@@ -25,7 +25,8 @@ struct Config {
     /// `trtllm-serve`, `triton-tensorrt-llm`, `triton`, or one of `engineConfigs`.
     #[default("vllm")]
     default_engine: String,
-    /// Further engines. One with the name of a built-in engine replaces it entirely.
+    /// Further engines. One with the `name` of a built-in engine replaces it entirely. Each spec is
+    /// `metric` or `metric{label=value,...}`, and one that is left out is not read.
     #[default]
     engine_configs: Vec<EngineConfig>,
 }

@@ -13,7 +13,7 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 #[config]
 #[derive(Debug)]
 struct Config {
-    /// `http` or `https`.
+    /// The protocol that serves the page.
     #[default(Scheme::Http)]
     scheme: Scheme,
     /// The path of the page.
@@ -21,7 +21,8 @@ struct Config {
     path: String,
     /// The port of the page, if not the one that serves inference.
     port: Option<NonZeroU16>,
-    /// The time between fetches from a busy endpoint, if not `--refresh-metrics-interval`.
+    /// The time between fetches from a busy endpoint. It is `--refresh-metrics-interval` if unset,
+    /// and never less than that.
     interval: Option<GoDuration>,
     /// Accepts any certificate. Turning it off takes `caCertPath`.
     #[default(true)]

@@ -9,17 +9,26 @@ const DEFAULT_CAPACITY_BLOCKS: usize = 31_250;
 const DEFAULT_MAX_BLOCKS: usize = 2048;
 
 /// Infers what each endpoint has cached from what it was sent and what it answered.
+///
+/// It tells other plugins how much of the prompt each candidate holds. A request with the header
+/// `prefer: if-available` gets 412 unless the picked endpoint holds some of its prompt.
+///
+/// llm-d's Endpoint Picker raises a smaller block size to 64, and lets auto-tuning override an
+/// explicit capacity. Here an explicit value holds.
 #[config]
 #[derive(Debug)]
 pub(super) struct Config {
-    /// Whether a finished answer extends its prompt's chain on the endpoint that generated it.
+    /// Whether an answer that reaches its finish reason extends its prompt's chain on the endpoint
+    /// that generated it.
     #[default(true)]
     index_responses: bool,
-    /// Whether reported usage corrects the capacity that `autoTune` reads: the bytes in a token, and cached
-    /// tokens that differ from what was predicted.
+    /// Whether reported usage corrects an auto-tuned capacity: for the bytes in a token, and for
+    /// cached tokens that differ from the prediction. It errs on the generous side, starting 15%
+    /// above what the endpoint reports. The default profile turns it on.
     #[default(false)]
     learn_from_usage: bool,
-    /// The tokens in a block of the index. It need not be the engine's block size.
+    /// The grain of matching, from 16 to 65536, which need not be the engine's block size. A token
+    /// is 4 bytes of text, and only whole blocks count.
     #[default(64)]
     block_size_tokens: u32,
     /// How many leading tokens of a prompt and its answer are matched; 0 leaves it to `maxPrefixBlocksToMatch`.
@@ -27,7 +36,8 @@ pub(super) struct Config {
     max_prefix_tokens_to_match: usize,
     /// The same in blocks, if `maxPrefixTokensToMatch` is 0: 2048 unless set, and 0 for no limit.
     max_prefix_blocks_to_match: Option<usize>,
-    /// Whether an endpoint's capacity is what its metrics say. It is unless `lruCapacityPerServer` is set.
+    /// Whether an endpoint's capacity is the size of the cache that it reports. If unset, it is
+    /// true unless `lruCapacityPerServer` is set.
     auto_tune: Option<bool>,
     /// The blocks that an endpoint holds, where its metrics do not decide: 31250 unless set.
     lru_capacity_per_server: Option<usize>,
