@@ -8,9 +8,9 @@ use crate::fields::{Name, list, map, optional_name, plugin_ref, required_name};
 use crate::problem::Report;
 use crate::unsupported;
 
-const KIND: &str = "EndpointPickerConfig";
-const API_VERSION: &str = "llm-d.ai/v1alpha1";
-const OLD_API_VERSION: &str = "inference.networking.x-k8s.io/v1alpha1";
+pub(crate) const KIND: &str = "EndpointPickerConfig";
+pub(crate) const API_VERSION: &str = "llm-d.ai/v1alpha1";
+pub(crate) const OLD_API_VERSION: &str = "inference.networking.x-k8s.io/v1alpha1";
 
 /// The parts of a profile that could be read.
 #[derive(Debug)]

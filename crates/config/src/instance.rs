@@ -8,7 +8,13 @@ use warmlane_plugin::InvalidParameter;
 use warmlane_plugin::runtime::{
     Assembly, BuildError, Declarations, Listing, Named, Registration, Role, Roles,
 };
-use warmlane_yaml::{Error, Node, nearest_name};
+use warmlane_yaml::{Error, Node};
+
+use crate::catalogue;
+use crate::problem::Report;
+
+/// Bounds the faults that are sought in one plugin's parameters.
+const MAX_ATTEMPTS: usize = 32;
 
 /// A plugin that has been built.
 #[derive(Debug)]
@@ -88,52 +94,65 @@ impl Factory {
         self.registrations.iter().any(|registration| registration.type_name() == type_name)
     }
 
+    /// Builds an instance, or reports all that is wrong with it.
     pub(crate) fn build<'a>(
         &mut self,
         type_name: &str,
         name: &str,
         origin: Origin<'a>,
-    ) -> Result<Instance<'a>, Error> {
-        let registration = self
-            .registration(type_name)
-            .map_err(|cause| origin.node().get("type").unwrap_or(origin.node()).error(cause))?;
-        let no_parameters = Node::default();
-        let parameters = origin.parameters().unwrap_or(&no_parameters);
-        // Slots that a panic leaves half filled are harmless, since the load then fails.
-        let (roles, declarations) = panic::catch_unwind(AssertUnwindSafe(|| {
-            registration.build(name, parameters, &mut self.assembly)
-        }))
-        .unwrap_or_else(|payload| Err(panic_error(&*payload)))
-        .map_err(|error| locate(error, name, origin))?;
-        Ok(Instance { name: name.into(), registration, origin, roles, declarations })
-    }
+        report: &mut Report,
+    ) -> Option<Instance<'a>> {
+        let registration = catalogue::find(&self.registrations, type_name);
+        let place = origin.node().get("type").unwrap_or(origin.node());
+        let registration = report.ok(registration.map_err(|cause| place.error(cause)))?;
+        let mut parameters = origin.parameters().cloned().unwrap_or_default();
+        let mut error = match self.attempt(registration, name, &parameters, origin) {
+            Ok((roles, declarations)) => {
+                return Some(Instance {
+                    name: name.into(),
+                    registration,
+                    origin,
+                    roles,
+                    declarations,
+                });
+            }
+            Err(error) => error,
+        };
+        report.errors.push(error.clone());
 
-    fn registration(&self, type_name: &str) -> Result<&'static Registration, String> {
-        let mut claims = self.registrations.iter().filter(|claim| claim.type_name() == type_name);
-        match (claims.next(), claims.next()) {
-            (Some(only), None) => Ok(only),
-            (Some(first), Some(second)) => Err(format!(
-                "the type `{type_name}` is registered twice, by `{}` and by `{}`; rename one",
-                first.module(),
-                second.module(),
-            )),
-            (None, _) => {
-                let known: Vec<_> =
-                    self.registrations.iter().map(|other| other.type_name()).collect();
-                let suggestion = nearest_name(type_name, &known)
-                    .map(|nearest| format!("; did you mean `{nearest}`?"))
-                    .unwrap_or_default();
-                Err(format!(
-                    "unknown plugin type `{}`{suggestion} ({LINKING_HINT})",
-                    type_name.escape_debug()
-                ))
+        // An attempt stops at its first fault, so the next is found by leaving that one out.
+        for _ in 0..MAX_ATTEMPTS {
+            if !parameters.remove_faulty(&error) {
+                break;
+            }
+            let removed = error;
+            error = self.attempt(registration, name, &parameters, origin).err()?;
+            // An error about a value that holds the one removed may come only from its absence.
+            if !is_within(removed.path(), error.path()) {
+                report.errors.push(error.clone());
             }
         }
+        None
+    }
+
+    fn attempt(
+        &mut self,
+        registration: &Registration,
+        name: &str,
+        parameters: &Node,
+        origin: Origin<'_>,
+    ) -> Result<(Roles, Declarations), Error> {
+        // Slots that a panic leaves half filled are harmless, since the load then fails.
+        let build = AssertUnwindSafe(|| registration.build(name, parameters, &mut self.assembly));
+        panic::catch_unwind(build)
+            .unwrap_or_else(|payload| Err(panic_error(&*payload)))
+            .map_err(|error| locate(error, name, origin))
     }
 }
 
-pub(crate) const LINKING_HINT: &str =
-    "a plugin's crate is linked only if the binary says `use its_name as _;`";
+fn is_within(path: &str, outer: &str) -> bool {
+    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
 
 fn panic_error(payload: &(dyn Any + Send)) -> BuildError {
     let message = payload.downcast_ref::<&str>().copied();

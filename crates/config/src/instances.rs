@@ -3,9 +3,10 @@
 use warmlane_plugin::runtime::{Assembly, Kind, Named, Registration, Role};
 use warmlane_yaml::{Node, unknown_name};
 
+use crate::catalogue::LINKING_HINT;
 use crate::document::PluginEntry;
 use crate::fields::Name;
-use crate::instance::{Factory, Instance, LINKING_HINT, Origin};
+use crate::instance::{Factory, Instance, Origin};
 use crate::problem::Report;
 
 /// A lookup that finds nothing has reported why, now or when the plugin failed to build.
@@ -107,7 +108,7 @@ impl<'a> Instances<'a> {
     }
 
     fn add(&mut self, type_name: &str, name: &str, origin: Origin<'a>, report: &mut Report) {
-        let Some(instance) = report.ok(self.factory.build(type_name, name, origin)) else {
+        let Some(instance) = self.factory.build(type_name, name, origin, report) else {
             self.broken.push(name.to_owned());
             return;
         };

@@ -4,6 +4,7 @@
 //! the defaults are whatever the binary has registered. Loading does no I/O, and the same text always
 //! gives the same pipeline.
 
+pub mod catalogue;
 mod data_flow;
 mod data_layer;
 mod document;
@@ -12,6 +13,7 @@ mod instance;
 mod instances;
 mod problem;
 mod scheduling;
+mod schema;
 mod unsupported;
 mod unused;
 
@@ -19,6 +21,8 @@ use warmlane_plugin::Host;
 use warmlane_plugin::runtime::{Assembly, DataLayer, LastingState, Pipeline, Slots};
 
 pub use problem::{Problem, Problems};
+pub use schema::schema;
+pub use warmlane_yaml::MAX_BYTES as MAX_PROFILE_BYTES;
 
 use document::Document;
 use instance::{Factory, Instance};

@@ -1,13 +1,15 @@
-//! The commands that try profiles on a workload in virtual time.
+//! The commands that need no pods: they describe plugins, check profiles, and try them in virtual time.
 //!
 //! Each uses whatever plugins the binary has linked.
 
 #![expect(clippy::disallowed_methods, reason = "the commands read and write real files")]
 
+mod check;
 mod compare;
 mod inputs;
 mod output;
 mod profile;
+mod reference;
 mod runs;
 mod search;
 mod simulate;
@@ -17,6 +19,8 @@ mod table;
 mod testing;
 mod tune;
 
+pub use check::Check;
 pub use compare::Compare;
+pub use reference::{Plugins, Schema};
 pub use simulate::Simulate;
 pub use tune::Tune;

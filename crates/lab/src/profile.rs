@@ -1,4 +1,5 @@
-use std::fs;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -42,7 +43,7 @@ impl Profile {
             return Ok(shipped);
         }
         let names = SHIPPED.map(|(name, _)| name).join(", ");
-        let text = fs::read(path).with_context(|| {
+        let text = read(path).with_context(|| {
             format!("cannot read the profile {name} (the shipped ones are {names})")
         })?;
         Ok(Self { name, text })
@@ -60,4 +61,13 @@ impl Profile {
     pub(crate) fn shipped() -> impl Iterator<Item = Self> {
         SHIPPED.into_iter().map(|(name, text)| Self { name: name.to_owned(), text: text.into() })
     }
+}
+
+/// Reads one byte more than a profile may have, so that loading can name the limit.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut text = Vec::new();
+    source.take(warmlane_yaml::MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
+    Ok(text)
 }

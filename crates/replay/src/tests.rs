@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use warmlane_plugin::{
-    Config, Error, HeaderEdits, Host, InferenceRequest, InferenceResponse, Outcome, Plugin,
-    PostResponse, RequestState, Setup, config, register,
+    Error, HeaderEdits, Host, InferenceRequest, InferenceResponse, Outcome, Plugin, PostResponse,
+    RequestState, Setup, config, register,
 };
 use warmlane_workload::{Conversation, Generator, Segment, Turn, Workload};
 use {

@@ -28,6 +28,12 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Serves a few simulated pods on loopback, and plays a short chat through them
     Demo(Box<DemoFlags>),
+    /// Checks a profile, with no cluster or network, and prints all that it would run
+    Check(warmlane_lab::Check),
+    /// Lists the plugin types that this binary has, or describes one
+    Plugins(warmlane_lab::Plugins),
+    /// Prints a JSON Schema of profiles, for an editor
+    Schema(warmlane_lab::Schema),
     /// Replays a workload through profiles on simulated pods, and compares them
     Simulate(warmlane_lab::Simulate),
     /// Searches a profile's weights and parameters on simulated pods, and writes the better profile
@@ -51,7 +57,7 @@ pub(crate) struct DemoFlags {
 #[derive(Debug, Args)]
 #[command(mut_args(go_boolean))]
 pub(crate) struct ServerFlags {
-    /// The profile: an `EndpointPickerConfig` in YAML or JSON [default: the built-in one]
+    /// The profile: an `EndpointPickerConfig` in YAML or JSON. It is reloaded when it changes, and on SIGHUP [default: the built-in one]
     #[arg(long, visible_alias = "profile", value_name = "FILE", conflicts_with = "config_text")]
     pub(crate) config_file: Option<PathBuf>,
     /// The profile itself, instead of a file

@@ -64,9 +64,12 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Server::start(cli.server).await?.run(signals).await
         }),
         Some(Command::Demo(flags)) => serve(async |signals| demo::run(*flags, signals).await),
-        Some(Command::Simulate(command)) => replay(|| command.run()),
-        Some(Command::Tune(command)) => replay(|| command.run()),
-        Some(Command::Compare(command)) => replay(|| command.run()),
+        Some(Command::Check(command)) => offline(|| command.run()),
+        Some(Command::Plugins(command)) => command.run(),
+        Some(Command::Schema(command)) => command.run(),
+        Some(Command::Simulate(command)) => offline(|| command.run()),
+        Some(Command::Tune(command)) => offline(|| command.run()),
+        Some(Command::Compare(command)) => offline(|| command.run()),
     }
 }
 
@@ -77,8 +80,8 @@ fn serve(command: impl AsyncFnOnce(Signals) -> anyhow::Result<()>) -> anyhow::Re
     runtime.block_on(async { command(Signals::listen()?).await })
 }
 
-/// A replay keeps its own time, so it needs no runtime, and a signal simply ends it.
-fn replay(command: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
+/// These commands keep their own time, so they need no runtime, and a signal simply ends them.
+fn offline(command: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
     logging::start(logging::WARNINGS);
     command()
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use warmlane_config::Loaded;
+use warmlane_config::{Loaded, MAX_PROFILE_BYTES};
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::{LastingState, Pipeline};
 use warmlane_recorder::Recording;
@@ -11,7 +11,6 @@ use warmlane_recorder::Recording;
 use crate::flags::ServerFlags;
 
 const BUILT_IN: &str = include_str!("../profiles/default.yaml");
-const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// Where the profile comes from.
 #[derive(Clone, Debug)]
@@ -36,7 +35,7 @@ impl Origin {
     pub(crate) async fn read(&self, host: &Host) -> anyhow::Result<Profile> {
         Ok(match self {
             Self::File(path) => {
-                let (name, text) = (path.display(), host.read_file(path, MAX_FILE_BYTES).await);
+                let (name, text) = (path.display(), host.read_file(path, MAX_PROFILE_BYTES).await);
                 let text = text.with_context(|| format!("cannot read the profile {name}"))?;
                 Profile { name: name.to_string(), text }
             }

@@ -45,6 +45,8 @@ pub use suggestion::{nearest_name, unknown_name};
 use node::Path;
 use positions::Positions;
 
+/// The longest text that [`parse`] takes.
+pub const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
 const MAX_MEBIBYTES: usize = 4;
 const MAX_DEPTH: usize = 64;
 
@@ -53,7 +55,7 @@ const MAX_DEPTH: usize = 64;
 /// The text is UTF-8, or UTF-16 with a byte-order mark, of at most 4 MiB and 64 levels of nesting.
 /// Aliases and merge keys are resolved, and a duplicate key is an error.
 pub fn parse(bytes: &[u8]) -> Result<Node, Error> {
-    if bytes.len() > MAX_MEBIBYTES << 20 {
+    if bytes.len() > MAX_BYTES {
         return Err(Error::new(format!("the text is over the limit of {MAX_MEBIBYTES} MiB")));
     }
     let text = encoding::decode(bytes)?;

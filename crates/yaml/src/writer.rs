@@ -2,8 +2,8 @@
 
 use std::iter;
 
-use crate::Node;
 use crate::node::{Entry, Meaning, Value, best_match};
+use crate::{Error, Node};
 
 const INDENT: &str = "  ";
 
@@ -24,6 +24,30 @@ impl Node {
             entries.len() - 1
         });
         Some(&mut entries[index].value)
+    }
+
+    /// Removes the value inside this one that `error` is about, and returns whether there was one.
+    pub fn remove_faulty(&mut self, error: &Error) -> bool {
+        let leads_there = |node: &Self| {
+            let path = node.path.to_string();
+            let rest = error.path().strip_prefix(&path)?;
+            (rest.is_empty() || rest.starts_with(['.', '['])).then_some(rest.is_empty())
+        };
+        let children: Vec<&mut Self> = match &mut self.value {
+            Value::List(items) => items.iter_mut().collect(),
+            Value::Map(entries) => entries.iter_mut().map(|entry| &mut entry.value).collect(),
+            _ => return false,
+        };
+        let Some(index) = children.iter().position(|child| leads_there(child) == Some(true)) else {
+            let mut ancestors = children.into_iter().filter(|child| leads_there(child).is_some());
+            return ancestors.any(|child| child.remove_faulty(error));
+        };
+        match &mut self.value {
+            Value::List(items) => drop(items.remove(index)),
+            Value::Map(entries) => drop(entries.remove(index)),
+            _ => {}
+        }
+        true
     }
 
     /// The items of a list, to change. Any other value has none.

@@ -98,6 +98,23 @@ fn a_plugin_that_cannot_be_built_is_reported_once_at_its_cause() {
 }
 
 #[test]
+fn every_fault_in_one_plugins_parameters_is_reported_and_none_that_follows_from_another() {
+    check(
+        &[
+            "plugins:",
+            "- {name: a, type: sized-scorer, parameters: {hue: 1, size: 0, shape: 2}}",
+            "- {name: b, type: sized-scorer, parameters: {sise: 1}}",
+        ],
+        &[
+            "p.yaml:2:46: plugins[0].parameters.hue: unknown key `hue`; expected `size`",
+            "p.yaml:2:60: plugins[0].parameters.size: must be at least 1",
+            "p.yaml:2:63: plugins[0].parameters.shape: unknown key `shape`; expected `size`",
+            "p.yaml:3:46: plugins[1].parameters.sise: unknown key `sise`; did you mean `size`?",
+        ],
+    );
+}
+
+#[test]
 fn a_reference_must_name_a_declared_plugin_in_the_right_role() {
     check(
         &[

@@ -5,6 +5,7 @@
 mod defaulting;
 mod errors;
 mod plugins;
+mod schema;
 mod warnings;
 
 use warmlane_config::{Loaded, Problems};

@@ -14,5 +14,7 @@ mod pool;
 mod ports;
 mod protocol;
 mod recording;
+mod reference;
+mod reloading;
 mod simulate;
 mod support;

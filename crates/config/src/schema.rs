@@ -1,0 +1,108 @@
+//! The JSON Schema of a profile, for editors.
+//!
+//! It has today's spellings only, so an editor marks what the loader merely tolerates.
+
+use serde_json::{Value, json};
+use warmlane_plugin::runtime::Registration;
+
+use crate::document::{API_VERSION, KIND, OLD_API_VERSION};
+
+/// The schema of a profile whose plugins may be of these `types`.
+pub fn schema(types: &[&Registration]) -> Value {
+    let weight = json!({"type": "number", "default": 1, "description": "A scorer's share."});
+    let member = map(json!({"pluginRef": plugin_name(), "weight": weight}), &["pluginRef"]);
+    let profile = json!({
+        "name": {"type": "string"},
+        "plugins": list(&member, "Its filters, in the order that they run; scorers; and picker."),
+    });
+    let source = json!({
+        "pluginRef": plugin_name(),
+        "extractors": list(&reference(), "The plugins that read its pages, in order."),
+    });
+    let data_layer = json!({
+        "discovery": reference(),
+        "sources": list(&map(source, &["pluginRef"]), "What is polled on each endpoint."),
+        "injectDefaults": {
+            "type": "boolean",
+            "default": true,
+            "description": "Whether to add the default source.",
+        },
+    });
+    let root = json!({
+        "apiVersion": {"enum": [API_VERSION, OLD_API_VERSION]},
+        "kind": {"const": KIND},
+        "plugins": list(&plugin(types), "The plugin instances. Hooks run in this order."),
+        "schedulingProfiles": list(&map(profile, &["name"]), "The ways to rank endpoints."),
+        "dataLayer": map(data_layer, &[]),
+        "featureGates": list(&json!({"type": "string"}), "Each is NAME or NAME=BOOL."),
+    });
+    let mut schema = map(root, &["apiVersion", "kind"]);
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "A Warmlane profile".into();
+    schema
+}
+
+fn plugin(types: &[&Registration]) -> Value {
+    let (mut names, mut rules) = (Vec::new(), Vec::new());
+    for registration in types {
+        let (name, mut parameters) = (registration.type_name(), registration.schema().to_value());
+        close(&mut parameters);
+        let required: &[&str] = parameters.get("required").map_or(&[], |_| &["parameters"]);
+        names.push(json!({"const": name, "description": parameters["description"].as_str().unwrap_or(name)}));
+        rules.push(json!({
+            "if": {"properties": {"type": {"const": name}}, "required": ["type"]},
+            "then": {"properties": {"parameters": parameters}, "required": required},
+        }));
+    }
+    let fields = json!({
+        "type": {"oneOf": names},
+        "name": {"type": "string", "description": "Unique. Without it, the type is the name."},
+        "parameters": {"type": ["object", "null"]},
+    });
+    let mut plugin = map(fields, &["type"]);
+    plugin["allOf"] = rules.into();
+    plugin
+}
+
+/// Makes a config's `schema` refuse unknown keys, as the loader does, and fit inside another.
+fn close(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    keywords.remove("$schema");
+    keywords.remove("title");
+    if keywords.get("type").is_some_and(|name| name == "object") {
+        keywords.insert("type".into(), json!(["object", "null"]));
+    }
+    if keywords
+        .get("type")
+        .and_then(Value::as_array)
+        .is_some_and(|it| it.contains(&json!("object")))
+    {
+        keywords.entry("additionalProperties").or_insert(false.into());
+    }
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(close),
+            ("anyOf" | "oneOf", Value::Array(choices)) => choices.iter_mut().for_each(close),
+            ("items" | "additionalProperties", inner) => close(inner),
+            _ => {}
+        }
+    }
+}
+
+fn map(properties: Value, required: &[&str]) -> Value {
+    let mut map = json!({"type": "object", "required": required, "additionalProperties": false});
+    map["properties"] = properties;
+    map
+}
+
+fn list(items: &Value, description: &str) -> Value {
+    json!({"type": ["array", "null"], "items": items, "description": description})
+}
+
+fn reference() -> Value {
+    map(json!({"pluginRef": plugin_name()}), &["pluginRef"])
+}
+
+fn plugin_name() -> Value {
+    json!({"type": "string", "description": "The name of an item of `plugins`."})
+}

@@ -1,0 +1,135 @@
+//! `warmlane check`: is this profile sound, and what would it run?
+
+use std::fmt::{self, Display, Formatter};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::Value;
+use warmlane_plugin::runtime::{Listing, Named, Pipeline};
+
+use crate::output;
+use crate::profile::Profile;
+
+/// The arguments of `warmlane check`.
+#[derive(Debug, clap::Args)]
+pub struct Check {
+    /// The profile: a file, - for standard input, or the name of a shipped one
+    #[arg(value_name = "FILE")]
+    profile: PathBuf,
+    /// Fails on a warning too
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Check {
+    /// Prints the problems to standard error, and the pipeline to standard output.
+    pub fn run(self) -> Result<()> {
+        let Profile { name, text } = Profile::find(&self.profile)?;
+        let loaded = match warmlane_replay::inspect(&name, &text) {
+            Ok(loaded) => loaded,
+            Err(problems) => {
+                remark("error", problems.as_slice());
+                bail!("{name} has {}", count(problems.as_slice().len(), "error"));
+            }
+        };
+        remark("warning", &loaded.warnings);
+        let warnings = count(loaded.warnings.len(), "warning");
+        ensure!(!self.strict || loaded.warnings.is_empty(), "{name} has {warnings}");
+        output::print(format!("{}\n{name} is valid, with {warnings}.\n", Outline(&loaded.pipeline)))
+    }
+}
+
+fn remark(severity: &str, problems: &[impl Display]) {
+    for problem in problems {
+        output::remark(&format!("{severity}: {problem}\n"));
+    }
+}
+
+fn count(number: usize, thing: &str) -> String {
+    match number {
+        0 => format!("no {thing}s"),
+        1 => format!("1 {thing}"),
+        _ => format!("{number} {thing}s"),
+    }
+}
+
+/// What runs for a request, what runs on the pool, and each plugin's parameters.
+struct Outline<'a>(&'a Pipeline);
+
+impl Display for Outline<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Pipeline { producers, handler, profiles, pre_request, post_response, .. } = self.0;
+        writeln!(f, "For each request:")?;
+        self.steps(f, "producer", producers)?;
+        self.steps(f, "handler", [handler])?;
+        for profile in profiles {
+            step(f, "profile", profile.name.escape_debug())?;
+            self.steps(f, "  filter", &profile.filters)?;
+            for (scorer, weight) in &profile.scorers {
+                step(f, "  scorer", format!("{}, weight {weight}", self.title(scorer)))?;
+            }
+            self.steps(f, "  picker", [&profile.picker])?;
+        }
+        self.steps(f, "pre-request", pre_request)?;
+        self.steps(f, "post-response", post_response)?;
+
+        let layer = &self.0.data_layer;
+        writeln!(f, "\nFor the pool:")?;
+        let discovery = layer.discovery.as_ref().map(|discovery| self.title(discovery));
+        step(f, "discovery", discovery.as_deref().unwrap_or("as the flags say"))?;
+        for source in &layer.sources {
+            self.steps(f, "source", [&source.source])?;
+            self.steps(f, "  extractor", &source.extractors)?;
+        }
+
+        writeln!(f, "\nParameters, with their defaults:")?;
+        self.0.plugins.iter().try_for_each(|listing| parameters(f, listing))
+    }
+}
+
+impl Outline<'_> {
+    fn steps<'a, R: ?Sized + 'a>(
+        &self,
+        f: &mut Formatter<'_>,
+        role: &str,
+        plugins: impl IntoIterator<Item = &'a Named<R>>,
+    ) -> fmt::Result {
+        plugins.into_iter().try_for_each(|plugin| step(f, role, self.title(plugin)))
+    }
+
+    fn title<R: ?Sized>(&self, Named { name, type_name, .. }: &Named<R>) -> String {
+        let is_added = self.0.plugins.iter().any(|it| it.name == *name && it.is_implied);
+        match (is_added, **name == **type_name) {
+            (true, _) => format!("{name} (added)"),
+            (false, true) => name.to_string(),
+            (false, false) => format!("{} ({type_name})", name.escape_debug()),
+        }
+    }
+}
+
+fn step(f: &mut Formatter<'_>, role: &str, what: impl Display) -> fmt::Result {
+    writeln!(f, "  {role:<15}{what}")
+}
+
+fn parameters(f: &mut Formatter<'_>, listing: &Listing) -> fmt::Result {
+    let mut values = listing.parameters.clone();
+    remove_unset(&mut values);
+    if values.as_object().is_none_or(serde_json::Map::is_empty) {
+        return Ok(());
+    }
+    let json = values.to_string();
+    let text = warmlane_yaml::parse(json.as_bytes()).map_or(json, |node| node.to_yaml());
+    writeln!(f, "  {}:", listing.name.escape_debug())?;
+    text.lines().try_for_each(|line| writeln!(f, "    {line}"))
+}
+
+fn remove_unset(value: &mut Value) {
+    match value {
+        Value::Object(entries) => entries.retain(|_, value| {
+            remove_unset(value);
+            !value.is_null() && value != ""
+        }),
+        Value::Array(items) => items.iter_mut().for_each(remove_unset),
+        _ => {}
+    }
+}
