@@ -36,7 +36,7 @@ pub(crate) struct Profile {
 impl Profile {
     /// The file at `path`, or else the shipped profile of that name.
     pub(crate) fn find(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
+        let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         if let Some(shipped) =
             Self::shipped().find(|shipped| shipped.name == name && !path.is_file())
         {

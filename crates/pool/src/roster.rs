@@ -60,14 +60,15 @@ impl Roster {
                 discovery.report(&task_host, "run", &error);
             }
         });
-        tokio::select! {
+        let ended = tokio::select! {
             biased;
-            Ok(error) = &mut failed => return Err(error),
-            reported = report.changed() => if reported.is_err() {
-                return Err(failed.await.unwrap_or_else(|_| "it ended without a report".into()));
-            },
+            Ok(()) = report.changed() => None,
+            error = &mut failed => Some(error.unwrap_or_else(|_| "it ended without a report".into())),
+        };
+        failed.close();
+        if let Some(error) = ended.or_else(|| failed.try_recv().ok()) {
+            return Err(error);
         }
-        drop(failed);
 
         self.resolver.state.lock().await.report = Some(report.clone());
         self.tasks = Some([run, Task::spawn(&host, self.resolver.clone().keep_applied(report))]);
