@@ -36,6 +36,7 @@ struct Requirement {
 
 #[config]
 #[derive(Clone, Copy, Debug)]
+#[serde(rename_all = "PascalCase")]
 enum Operator {
     /// The label has one of the values.
     In,
