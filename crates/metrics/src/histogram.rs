@@ -3,7 +3,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::scalar::AtomicF64;
 
-/// Counts observations by size.
+/// Counts observations by size. A plugin gets one from `Setup::histogram`.
+///
+/// ```
+/// # let registry = warmlane_metrics::Registry::default();
+/// # let wait_seconds = registry.histogram("wait_seconds", "", &[0.1, 1.0], &[("pool", "a")]);
+/// // With the bounds 0.1 and 1, these fall in the first bucket and in the one beyond both.
+/// wait_seconds.observe(0.1);
+/// wait_seconds.observe(2.5);
+/// # assert!(registry.render().contains("wait_seconds_count{pool=\"a\"} 2"));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Histogram(Arc<Buckets>);
 
@@ -28,11 +37,13 @@ impl Histogram {
     }
 
     /// An empty tally with this histogram's buckets.
+    #[doc(hidden)]
     pub fn tally(&self) -> Tally {
         Tally { bounds: self.0.bounds, counts: vec![0; self.0.counts.len()].into(), sum: 0.0 }
     }
 
     /// Records all that `tally` observed.
+    #[doc(hidden)]
     pub fn merge(&self, tally: &Tally) {
         for (total, &count) in
             self.0.counts.iter().zip(&tally.counts).filter(|&(_, &count)| count > 0)
@@ -53,6 +64,7 @@ impl Histogram {
 }
 
 /// Observations gathered in private, to be merged into a [`Histogram`] at once.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Tally {
     bounds: &'static [f64],

@@ -1,7 +1,7 @@
 //! Counters, gauges and histograms that are cheap to update and render as Prometheus text.
 //!
 //! A caller looks a series up in the [`Registry`] once and keeps the handle. Updating a handle takes
-//! no lock, and a [`Tally`] lets a hot loop observe without touching shared memory at all.
+//! no lock, and a `Tally` lets a hot loop observe without touching shared memory at all.
 
 mod family;
 mod histogram;

@@ -1,7 +1,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A count that only rises.
+/// A count that only rises. A plugin gets one from `Setup::counter`.
+///
+/// ```
+/// # let tokens = warmlane_metrics::Counter::default();
+/// tokens.add(16);
+/// // Clones share one count.
+/// tokens.clone().increment();
+/// assert_eq!(tokens.get(), 17);
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Counter(Arc<AtomicU64>);
 
@@ -22,7 +30,14 @@ impl Counter {
     }
 }
 
-/// A value that rises and falls.
+/// A value that rises and falls. A plugin gets one from `Setup::gauge`.
+///
+/// ```
+/// # let sessions = warmlane_metrics::Gauge::default();
+/// sessions.set(3.0);
+/// sessions.add(-1.0);
+/// assert_eq!(sessions.get(), 2.0);
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Gauge(Arc<AtomicF64>);
 

@@ -7,6 +7,24 @@ use warmlane_types::{Endpoint, EndpointMetrics, Load};
 ///
 /// The engine's gauges are `None` when they are unknown or stale. Unknown is neither idle nor full:
 /// fall back on [`Candidate::load`].
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Pod, candidates};
+/// fn requests(candidate: &Candidate<'_>) -> u32 {
+///     match candidate.waiting().zip(candidate.running()) {
+///         Some((waiting, running)) => waiting + running,
+///         None => candidate.load().requests,
+///     }
+/// }
+///
+/// let pods = [Pod::new("a").waiting(2).running(8).kv_usage(0.5), Pod::new("b").load(3, 900)];
+/// let pods = candidates(&pods);
+/// assert_eq!((requests(&pods[0]), requests(&pods[1])), (10, 3));
+/// assert_eq!((pods[0].kv_usage(), pods[1].kv_usage()), (Some(0.5), None));
+/// assert_eq!((pods[1].index(), pods[1].endpoint().id().name()), (1, "b"));
+/// assert_eq!(pods[1].metrics().adapters, None);
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
     index: usize,

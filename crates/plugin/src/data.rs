@@ -5,6 +5,18 @@ use warmlane_types::TokenCost;
 use crate::Candidate;
 
 /// How much of the prompt each candidate is believed to have cached.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Pod, candidates};
+/// let pods = Pod::many(2);
+/// let pods = candidates(&pods);
+/// // A prompt of 4 blocks of 64 tokens, of which the pods hold 1 and 3.
+/// let prefix = PrefixMatch::new(64, 4, vec![1, 3]).with_longest_id(Some(7));
+///
+/// assert_eq!((prefix.tokens(&pods[0]), prefix.ratio(&pods[0])), (64, 0.25));
+/// assert_eq!((prefix.most_tokens(), prefix.longest_id()), (192, Some(7)));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PrefixMatch {
     block_tokens: u32,
@@ -15,6 +27,19 @@ pub struct PrefixMatch {
 }
 
 /// The size of one candidate's cache, and the age of what it would evict next.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Pod, candidates};
+/// let pods = Pod::many(2);
+/// let caches = vec![CacheState::new(100_000, 0.2), CacheState::new(100_000, 1.0)];
+/// let prefix = PrefixMatch::default().with_caches(caches);
+///
+/// // A new prompt does the least harm where it evicts the idlest blocks.
+/// let idleness = |pod: &Candidate<'_>| prefix.cache(pod).map_or(1.0, |cache| cache.idleness);
+/// let best = candidates(&pods).into_iter().max_by(|a, b| idleness(a).total_cmp(&idleness(b)));
+/// assert_eq!(best.map(|pod| pod.index()), Some(1));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct CacheState {
@@ -83,6 +108,16 @@ impl PrefixMatch {
 }
 
 /// The tokens that the request would add to each candidate's [`Load`](warmlane_types::Load).
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Pod, candidates};
+/// let pods = [Pod::new("cold").load(1, 100), Pod::new("warm").load(2, 500)];
+/// let cost = RequestCost::new(vec![TokenCost::new(2000, 0), TokenCost::new(50, 0)]);
+///
+/// let tokens_after = |pod: &Candidate<'_>| pod.load().tokens + cost.on(pod).total();
+/// assert_eq!(Vec::from_iter(candidates(&pods).iter().map(tokens_after)), [2100, 550]);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RequestCost {
     costs: Vec<TokenCost>,

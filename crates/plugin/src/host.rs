@@ -15,6 +15,28 @@ use warmlane_metrics::Registry;
 /// A plugin's only way to the world: time, randomness, tasks, pods and files.
 ///
 /// Whatever goes through it can be simulated and replayed from a seed. Clones are cheap.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use warmlane_testkit::TestWorld;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), warmlane_plugin::Error> {
+/// // A plugin gets its host from `Setup::host`.
+/// let world = TestWorld::new();
+/// let host = world.host();
+///
+/// let (start, background) = (host.now(), host.clone());
+/// host.spawn(async move {
+///     background.sleep(Duration::from_secs(1)).await;
+///     world.set_name("vllm-0", vec![[192, 0, 2, 1].into()]);
+/// });
+/// while host.resolve("vllm-0").await.is_err() {
+///     host.sleep(Duration::from_secs(5)).await;
+/// }
+/// assert_eq!(host.now() - start, Duration::from_secs(5));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Host(Arc<Shared>);
 
@@ -115,11 +137,31 @@ impl fmt::Debug for Host {
 }
 
 /// The error of [`Host::timeout`].
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), warmlane_plugin::Error> {
+/// # let host = warmlane_testkit::TestWorld::new().host();
+/// let slow = host.sleep(Duration::from_secs(60));
+/// let error = host.timeout(Duration::from_secs(1), slow).await.unwrap_err();
+/// assert_eq!(error.to_string(), "no answer within 1s");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("no answer within {0:?}")]
 pub struct TimedOut(Duration);
 
 /// Random numbers from [`Host::rng`]. They are not fit for secrets.
+///
+/// ```
+/// # let host = warmlane_testkit::TestWorld::new().host();
+/// let mut rng = host.rng();
+/// assert!(rng.below(6) < 6);
+/// assert!((0.0..1.0).contains(&rng.fraction()));
+/// assert_ne!(rng.bits(), rng.bits());
+/// ```
 #[derive(Clone, Debug)]
 pub struct Rng(fastrand::Rng);
 
@@ -141,6 +183,22 @@ impl Rng {
 }
 
 /// The changes to a file, from [`Host::watch_file`].
+///
+/// ```
+/// # use std::path::Path;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), warmlane_plugin::Error> {
+/// # let world = warmlane_testkit::TestWorld::new();
+/// # let host = world.host();
+/// let path = Path::new("tenants.txt");
+/// let mut changes = host.watch_file(path)?;
+///
+/// world.write_file(path, "blue");
+/// assert!(changes.changed().await);
+/// assert_eq!(host.read_file(path, 1024).await?, b"blue");
+/// # Ok(())
+/// # }
+/// ```
 pub struct FileChanges(BoxStream<'static, ()>);
 
 impl FileChanges {
@@ -157,6 +215,22 @@ impl fmt::Debug for FileChanges {
 }
 
 /// An HTTP request for [`Host::call`].
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), warmlane_plugin::Error> {
+/// # let world = warmlane_testkit::TestWorld::new();
+/// # world.on_call(|_| Ok(PodResponse::new(200, Bytes::new())));
+/// # let (host, pod) = (world.host(), warmlane_testkit::Pod::new("a"));
+/// # let endpoint = pod.endpoint();
+/// let mut request = PodRequest::get(endpoint.address(), "/tokenize");
+/// request.json = Some(r#"{"prompt": "Hello"}"#.into());
+/// request.max_response_bytes = 64 << 10;
+/// assert_eq!(host.call(request).await?.status, 200);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PodRequest {
@@ -180,6 +254,16 @@ impl PodRequest {
 }
 
 /// How a [`PodRequest`] uses TLS.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// let mut tls = Tls::default();
+/// tls.authorities = Some("/etc/warmlane/ca.pem".into());
+/// tls.identity = Some(("/etc/warmlane/tls.crt".into(), "/etc/warmlane/tls.key".into()));
+///
+/// let mut request = PodRequest::get(([192, 0, 2, 1], 8443).into(), "/metrics");
+/// request.tls = Some(tls);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Tls {
@@ -190,6 +274,18 @@ pub struct Tls {
 }
 
 /// The answer to a [`PodRequest`].
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// fn page(response: PodResponse) -> Result<Bytes, Error> {
+///     match response.status {
+///         200 => Ok(response.body),
+///         status => Err(format!("the status is {status}, not 200").into()),
+///     }
+/// }
+///
+/// assert!(page(PodResponse::new(503, "starting".into())).is_err());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PodResponse {

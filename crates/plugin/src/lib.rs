@@ -98,6 +98,13 @@ pub use tracing;
 /// parameters, and `struct Config(Other)` has those of `Other`. The attributes of serde and schemars
 /// work too, such as `#[serde(rename = "maxTTFT")]`.
 ///
+/// A struct without braces is refused:
+///
+/// ```compile_fail
+/// #[warmlane_plugin::config]
+/// struct Config;
+/// ```
+///
 pub use warmlane_macros::config;
 pub use warmlane_metrics::{Counter, Family, Gauge, Histogram};
 pub use warmlane_types::*;

@@ -5,12 +5,46 @@ use warmlane_types::{HeaderEdits, Rejection, TokenCost};
 use crate::Candidate;
 
 /// Runs scheduling profiles for a [`ProfileHandler`](crate::ProfileHandler).
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// fn reserved_or_shared<'a>(profiles: &mut dyn Profiles<'a>) -> Result<Pick<'a>, Rejection> {
+///     profiles.run("reserved").or_else(|_| profiles.run("shared"))
+/// }
+/// # struct OnlyShared<'a>(Candidate<'a>);
+/// # impl<'a> Profiles<'a> for OnlyShared<'a> {
+/// #     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
+/// #         let pick = Pick::new("shared", self.0, Vec::new(), TokenCost::default());
+/// #         let full = Rejection::new(ErrorCode::ResourceExhausted, "no pod is left");
+/// #         (name == "shared").then_some(pick).ok_or(full)
+/// #     }
+/// # }
+/// # let pod = warmlane_testkit::Pod::new("a");
+/// # let mut profiles = OnlyShared(pod.candidate(0));
+///
+/// // The filters of `reserved` leave no endpoint.
+/// assert_eq!(reserved_or_shared(&mut profiles)?.profile(), "shared");
+/// # Ok::<(), Rejection>(())
+/// ```
 pub trait Profiles<'a> {
     /// Filters, scores and picks by the profile `name`.
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection>;
 }
 
 /// What one scheduling profile chose.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// fn describe(pick: &Pick<'_>) -> String {
+///     let (id, tokens) = (pick.first().endpoint().id(), pick.cost().total());
+///     format!("{}: {tokens} tokens on {id}, {} spare", pick.profile(), pick.fallbacks().len())
+/// }
+/// # let pods = warmlane_testkit::Pod::many(2);
+/// # let fallbacks = vec![pods[1].candidate(1)];
+/// # let pick = Pick::new("decode", pods[0].candidate(0), fallbacks, TokenCost::new(90, 0));
+///
+/// assert_eq!(describe(&pick), "decode: 90 tokens on default/pod-0, 1 spare");
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pick<'a> {
     profile: &'a str,
@@ -52,6 +86,16 @@ impl<'a> Pick<'a> {
 }
 
 /// Where a request goes.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # let pods = warmlane_testkit::Pod::many(2);
+/// # let pick = |name, at: usize| Pick::new(name, pods[at].candidate(at), vec![], TokenCost::default());
+/// # let (prefill, decode) = (pick("prefill", 0), pick("decode", 1));
+/// let mut placement = Placement::new(decode);
+/// placement.add_stage(prefill);
+/// assert_eq!(placement.primary().profile(), "decode");
+/// ```
 #[derive(Clone, Debug)]
 pub struct Placement<'a> {
     primary: Pick<'a>,
@@ -77,6 +121,26 @@ impl<'a> Placement<'a> {
 }
 
 /// A request about to be forwarded. Where it goes is settled; its headers and its cost are not.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # let pods = warmlane_testkit::Pod::many(2);
+/// # let cost = TokenCost::new(900, 0);
+/// # let pick = |name, at: usize| Pick::new(name, pods[at].candidate(at), Vec::new(), cost);
+/// # let mut placement = Placement::new(pick("decode", 1));
+/// # placement.add_stage(pick("prefill", 0));
+/// # let mut departure = Departure::new(placement);
+/// // Tells the decode pod where its prompt is prefilled, and books the answer there instead.
+/// let prefill = departure.picks().find(|pick| pick.profile() == "prefill");
+/// if let Some(address) = prefill.map(|pick| pick.first().endpoint().address()) {
+///     departure.headers_mut().set("x-prefiller-host-port", address.to_string());
+///     departure.set_costs(|pick| match pick.profile() {
+///         "decode" => TokenCost::new(0, 256),
+///         _ => pick.cost(),
+///     });
+/// }
+/// assert_eq!(departure.primary().cost().total(), 256);
+/// ```
 #[derive(Debug)]
 pub struct Departure<'a> {
     placement: Placement<'a>,

@@ -19,6 +19,24 @@ use crate::{
 /// the datum `T`, or a plugin in the role `T` (as in `dyn Picker`).
 ///
 /// A crate's registrations count only if the crate is linked: say `use its_name as _;` in the binary.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Harness, Pod, request};
+/// # #[config]
+/// # struct HealthFilter {}
+/// # impl Plugin for HealthFilter {
+/// #     type Config = Self;
+/// #     fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> { Ok(config) }
+/// # }
+/// # impl Filter for HealthFilter {
+/// #     fn filter(&self, _: &InferenceRequest, _: &RequestState, _: &mut Vec<Candidate<'_>>) {}
+/// # }
+/// # impl PostResponse for HealthFilter {}
+/// register!("health-filter", HealthFilter: Filter + PostResponse);
+///
+/// assert_eq!(Harness::new("health-filter", "").filter(&request(), &Pod::many(2)), [0, 1]);
+/// ```
 #[macro_export]
 macro_rules! register {
     ($name:literal, $plugin:ty: $role:ident $(+ $more:ident)* $(, default for $default:ty)? $(,)?) => {

@@ -8,6 +8,55 @@ use crate::registry::{Kind, Registration};
 use crate::{Host, Key};
 
 /// What a plugin can ask for while it is built.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Harness, Pod, Reply, request_of_tokens};
+/// # #[config]
+/// # struct Config {}
+/// struct PromptSizes {
+///     longest: Arc<AtomicU64>,
+///     longest_gauge: Gauge,
+///     sizes: Histogram,
+/// }
+///
+/// impl Plugin for PromptSizes {
+///     type Config = Config;
+///
+///     fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+///         Ok(Self {
+///             longest: setup.lasting_state(AtomicU64::default),
+///             longest_gauge: setup.gauge("longest_prompt_tokens", "The longest prompt so far."),
+///             sizes: setup.histogram("prompt_tokens", "Prompts by size.", &[1e2, 1e3, 1e4]),
+///         })
+///     }
+/// }
+///
+/// impl PreRequest for PromptSizes {
+///     fn pre_request(
+///         &self,
+///         request: &InferenceRequest,
+///         _: &mut RequestState,
+///         _: &mut Departure<'_>,
+///     ) -> Result<(), Error> {
+///         let tokens = request.prompt.tokens();
+///         self.sizes.observe(tokens as f64);
+///         self.longest_gauge.set(self.longest.fetch_max(tokens, Relaxed).max(tokens) as f64);
+///         Ok(())
+///     }
+/// }
+///
+/// register!("prompt-sizes", PromptSizes: PreRequest);
+///
+/// let mut plugin = Harness::new("prompt-sizes", "");
+/// plugin.serve(request_of_tokens(900), &Pod::many(1), &Reply::whole("Hello"));
+/// let mut plugin = plugin.reload("");
+/// plugin.serve(request_of_tokens(100), &Pod::many(1), &Reply::whole("Hello"));
+/// assert_eq!(plugin.metric("longest_prompt_tokens", &[]), 900.0);
+/// assert_eq!(plugin.metric("prompt_tokens_sum", &[]), 1000.0);
+/// ```
 #[derive(Debug)]
 pub struct Setup<'a> {
     pub(crate) type_name: &'static str,

@@ -5,6 +5,64 @@ use std::marker::PhantomData;
 /// Typed values that live as long as one request, and belong to it alone.
 ///
 /// A plugin gets its [`Key`]s from [`Setup`](crate::Setup) when it is built.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Harness, Pod, Reply, chat};
+/// # #[config]
+/// # struct Config {}
+/// /// Measures how much text the clients who leave early had been sent.
+/// struct WasteMeter {
+///     sent: Key<usize>,
+///     wasted: Counter,
+/// }
+///
+/// impl Plugin for WasteMeter {
+///     type Config = Config;
+///
+///     fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+///         let wasted = setup.counter("wasted_bytes", "Text of answers that were abandoned.");
+///         Ok(Self { sent: setup.request_state(), wasted })
+///     }
+/// }
+///
+/// impl PostResponse for WasteMeter {
+///     fn wants_chunks(&self) -> bool {
+///         true
+///     }
+///
+///     fn on_chunk(
+///         &self,
+///         _: &InferenceRequest,
+///         state: &mut RequestState,
+///         response: &InferenceResponse<'_>,
+///     ) {
+///         let bytes: usize = response.deltas.iter().map(|delta| delta.text.len()).sum();
+///         match state.get_mut(self.sent) {
+///             Some(sent) => *sent += bytes,
+///             None => state.insert(self.sent, bytes),
+///         }
+///     }
+///
+///     fn on_end(
+///         &self,
+///         _: &InferenceRequest,
+///         state: &mut RequestState,
+///         _: &InferenceResponse<'_>,
+///         outcome: Outcome,
+///     ) {
+///         if let (Outcome::Cancelled, Some(sent)) = (outcome, state.remove(self.sent)) {
+///             self.wasted.add(sent as u64);
+///         }
+///     }
+/// }
+///
+/// register!("waste-meter", WasteMeter: PostResponse);
+///
+/// let mut meter = Harness::new("waste-meter", "");
+/// meter.serve(chat("Hi"), &Pod::many(1), &Reply::streamed(["Hel", "lo"]).abandoned());
+/// assert_eq!(meter.metric("wasted_bytes_total", &[]), 5.0);
+/// ```
 #[derive(Default)]
 pub struct RequestState {
     slots: Vec<Option<Box<dyn Any + Send + Sync>>>,
@@ -42,6 +100,27 @@ impl fmt::Debug for RequestState {
 }
 
 /// Where a `T` is kept in every request's [`RequestState`].
+///
+/// ```
+/// # use std::time::Instant;
+/// # use warmlane_plugin::*;
+/// struct Keys {
+///     /// No other plugin sees this.
+///     sent_at: Key<Instant>,
+///     /// Its default producer is added to a profile that lacks it.
+///     prefix: Key<PrefixMatch>,
+///     /// This has a value only if the profile has its producer anyway.
+///     cost: Key<RequestCost>,
+/// }
+///
+/// fn keys(setup: &mut Setup<'_>) -> Keys {
+///     Keys {
+///         sent_at: setup.request_state(),
+///         prefix: setup.needs(None),
+///         cost: setup.reads_if_present(None),
+///     }
+/// }
+/// ```
 pub struct Key<T> {
     slot: usize,
     value: PhantomData<fn() -> T>,

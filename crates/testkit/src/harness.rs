@@ -13,6 +13,37 @@ use warmlane_plugin::{
 use crate::{Pod, TestWorld, candidates};
 
 /// One registered plugin, built as a profile would build it, and the state of one request.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::*;
+/// # #[config]
+/// # struct ShortQueueFilter {
+/// #     max_waiting: u32,
+/// # }
+/// # impl Plugin for ShortQueueFilter {
+/// #     type Config = Self;
+/// #     fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> { Ok(config) }
+/// # }
+/// # impl Filter for ShortQueueFilter {
+/// #     fn filter(&self, _: &InferenceRequest, _: &RequestState, pods: &mut Vec<Candidate<'_>>) {
+/// #         pods.retain(|pod| pod.waiting() <= Some(self.max_waiting));
+/// #     }
+/// # }
+/// register!("short-queue-filter", ShortQueueFilter: Filter);
+///
+/// let pods = [Pod::new("a").waiting(5), Pod::new("b").waiting(1)];
+/// let filter = Harness::new("short-queue-filter", "maxWaiting: 2");
+/// assert_eq!(filter.filter(&request(), &pods), [1]);
+/// assert!(filter.warnings().is_empty() && filter.required_producers().is_empty());
+///
+/// let filter = filter.reload("maxWaiting: 8");
+/// assert_eq!(filter.filter(&request(), &pods), [0, 1]);
+///
+/// assert!(Harness::refusal("short-queue-filter", "").contains("maxWaiting"));
+/// let world = TestWorld::seeded(7);
+/// assert!(Harness::build(&world, "short-queue-filter", "maxWaiting: 2", &["a", "b"]).is_ok());
+/// ```
 #[derive(Debug)]
 pub struct Harness {
     type_name: &'static str,

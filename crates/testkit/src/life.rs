@@ -10,6 +10,40 @@ use warmlane_plugin::{
 use crate::{Harness, Pod, Reply, candidates};
 
 /// What became of a request that [`Harness::serve`] played.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::*;
+/// # #[config]
+/// # struct PodNamer {}
+/// # impl Plugin for PodNamer {
+/// #     type Config = Self;
+/// #     fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> { Ok(config) }
+/// # }
+/// impl PreRequest for PodNamer {
+///     fn pre_request(
+///         &self,
+///         _: &InferenceRequest,
+///         _: &mut RequestState,
+///         departure: &mut Departure<'_>,
+///     ) -> Result<(), Error> {
+///         let id = departure.primary().first().endpoint().id();
+///         departure.headers_mut().set("x-pod", id.name());
+///         Ok(())
+///     }
+/// }
+///
+/// register!("pod-namer", PodNamer: PreRequest);
+///
+/// let (mut namer, pods) = (Harness::new("pod-namer", ""), Pod::many(2));
+/// let served = namer.serve(chat("Hi"), &pods, &Reply::whole("Hello"));
+/// assert_eq!((served.pod, served.rejection), (Some(0), None));
+/// assert_eq!(served.request_headers.iter().next(), Some(("x-pod", Some("pod-0"))));
+///
+/// // The one hook alone, on a pick of the test's choosing.
+/// let mut departure = namer.pre_request(&request(), &pods, &[1]);
+/// assert_eq!(departure.headers_mut().iter().next(), Some(("x-pod", Some("pod-1"))));
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Served {

@@ -6,6 +6,16 @@ use warmlane_plugin::runtime::Gauges;
 use warmlane_plugin::{Candidate, Endpoint, EndpointId, EndpointMetrics, Labels, Load};
 
 /// An endpoint and what it is doing, as in `Pod::new("a").waiting(3).label("zone", "west")`.
+///
+/// ```
+/// # use warmlane_testkit::Pod;
+/// let pod = Pod::new("a").label("zone", "west").load(2, 900).running(2).kv_usage(0.5);
+/// let pod = pod.metrics(|metrics| metrics.cache_tokens = Some(100_000));
+///
+/// assert_eq!(pod.endpoint().label("zone"), Some("west"));
+/// let candidate = pod.candidate(0);
+/// assert_eq!((candidate.running(), candidate.waiting()), (Some(2), None));
+/// ```
 #[derive(Debug)]
 pub struct Pod {
     endpoint: Endpoint,
@@ -14,6 +24,13 @@ pub struct Pod {
 }
 
 /// Lends `pods` as candidates, each with its position as its index.
+///
+/// ```
+/// # use warmlane_testkit::{Pod, candidates};
+/// let pods = Pod::many(3);
+/// let last = candidates(&pods)[2];
+/// assert_eq!((last.index(), last.endpoint().id().name()), (2, "pod-2"));
+/// ```
 pub fn candidates(pods: &[Pod]) -> Vec<Candidate<'_>> {
     pods.iter().enumerate().map(|(index, pod)| pod.candidate(index)).collect()
 }

@@ -17,6 +17,29 @@ use warmlane_plugin::{Host, PodRequest, PodResponse, async_trait};
 ///
 /// It runs on Tokio's clock, so `#[tokio::test(start_paused = true)]` gives virtual time. Clones
 /// share one world.
+///
+/// ```
+/// # use warmlane_plugin::{PodRequest, PodResponse};
+/// # use warmlane_testkit::TestWorld;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), warmlane_plugin::Error> {
+/// let world = TestWorld::new();
+/// world.set_name("vllm-0", vec![[192, 0, 2, 1].into()]);
+/// world.on_call(|_| Ok(PodResponse::new(200, "ok".into())));
+/// world.write_file("token", "secret");
+///
+/// // `Harness::in_world` gives a plugin this host.
+/// let host = world.host();
+/// let address = (host.resolve("vllm-0").await?[0], 8000).into();
+/// assert_eq!(host.call(PodRequest::get(address, "/health")).await?.body, "ok");
+/// assert_eq!(world.calls()[0].path, "/health");
+///
+/// assert_eq!(host.read_file("token".as_ref(), 64).await?, b"secret");
+/// world.remove_file("token");
+/// assert!(host.read_file("token".as_ref(), 64).await.is_err());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct TestWorld {
     script: Arc<Script>,

@@ -3,6 +3,20 @@ use std::collections::BTreeMap;
 use crate::{Delta, DeltaKind};
 
 /// A generated answer, assembled from its deltas.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let mut answer = Answer::default();
+/// # let mut deltas = Deltas::default();
+/// # deltas.push(0, DeltaKind::Text, "Hel");
+/// # deltas.push(0, DeltaKind::Text, "lo");
+/// // The deltas of a chunk that said "Hel" and "lo".
+/// deltas.iter().for_each(|delta| answer.push(delta));
+///
+/// assert_eq!(answer.text(), "Hello");
+/// assert_eq!(answer.choices().len(), 1);
+/// assert!(!answer.is_truncated());
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Answer {
     choices: BTreeMap<u32, Choice>,
@@ -10,6 +24,18 @@ pub struct Answer {
 }
 
 /// One of the answers to a request.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn ran_out_of_tokens(choice: &Choice) -> bool {
+///     choice.finish_reason.as_deref() == Some("length")
+/// }
+///
+/// let mut choice = Choice::default();
+/// assert!(!ran_out_of_tokens(&choice));
+/// choice.finish_reason = Some("length".into());
+/// assert!(ran_out_of_tokens(&choice));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Choice {
@@ -24,6 +50,17 @@ pub struct Choice {
 }
 
 /// A call of a tool by the model.
+///
+/// ```
+/// # use warmlane_types::*;
+/// # let (mut answer, mut deltas) = (Answer::default(), Deltas::default());
+/// # deltas.push(0, DeltaKind::ToolName(0), "weather");
+/// # deltas.push(0, DeltaKind::ToolArguments(0), r#"{"city":"Oslo"}"#);
+/// # deltas.iter().for_each(|delta| answer.push(delta));
+/// let calls: Vec<&ToolCall> = answer.choices().flat_map(|it| it.tool_calls.values()).collect();
+/// assert_eq!(calls[0].name, "weather");
+/// assert_eq!(calls[0].arguments, r#"{"city":"Oslo"}"#);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolCall {

@@ -1,6 +1,16 @@
 use std::ops::Range;
 
 /// One piece of a generated answer.
+///
+/// ```
+/// # use warmlane_types::*;
+/// # let mut deltas = Deltas::default();
+/// # deltas.push(0, DeltaKind::Text, "Yes");
+/// # deltas.push(1, DeltaKind::Text, "No");
+/// // With `n: 2`, the pieces of two answers come mixed.
+/// let second: Vec<Delta<'_>> = deltas.iter().filter(|delta| delta.choice == 1).collect();
+/// assert_eq!((second[0].kind, second[0].text), (DeltaKind::Text, "No"));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Delta<'a> {
@@ -13,6 +23,15 @@ pub struct Delta<'a> {
 }
 
 /// What the text of a [`Delta`] is.
+///
+/// ```
+/// # use warmlane_types::*;
+/// # let mut deltas = Deltas::default();
+/// # deltas.push(0, DeltaKind::Text, "Hello");
+/// # deltas.push(0, DeltaKind::Finish, "stop");
+/// let finish = deltas.iter().find(|delta| delta.kind == DeltaKind::Finish);
+/// assert_eq!(finish.map(|delta| delta.text), Some("stop"));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeltaKind {
@@ -31,6 +50,20 @@ pub enum DeltaKind {
 /// The deltas that one chunk of a response completed.
 ///
 /// Its buffers are reused from chunk to chunk, so that reading a stream does not allocate.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn visible_text(deltas: &Deltas) -> String {
+///     deltas.iter().filter(|delta| delta.kind == DeltaKind::Text).map(|it| it.text).collect()
+/// }
+/// # let mut deltas = Deltas::default();
+/// # assert!(deltas.is_empty());
+/// # deltas.push(0, DeltaKind::Reasoning, "Hmm.");
+/// # deltas.push(0, DeltaKind::Text, "Hello");
+///
+/// // A chunk in which the model thought "Hmm." and said "Hello".
+/// assert_eq!(visible_text(&deltas), "Hello");
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Deltas {
     text: String,
@@ -41,6 +74,7 @@ impl Deltas {
     pub(crate) const EMPTY: Self = Self { text: String::new(), entries: Vec::new() };
 
     /// Adds a delta.
+    #[doc(hidden)]
     pub fn push(&mut self, choice: u32, kind: DeltaKind, text: &str) {
         let start = self.text.len();
         self.text.push_str(text);
@@ -62,6 +96,7 @@ impl Deltas {
     }
 
     /// Forgets the deltas and keeps the buffers.
+    #[doc(hidden)]
     pub fn clear(&mut self) {
         self.text.clear();
         self.entries.clear();

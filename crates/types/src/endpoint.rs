@@ -5,9 +5,27 @@ use std::num::NonZeroU16;
 use std::str::FromStr;
 
 /// An endpoint's labels, as on a Kubernetes pod.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let mut endpoint: EndpointSpec = "vllm-0:8000".parse()?;
+/// endpoint.labels = Labels::from([("zone".into(), "west".into())]);
+/// assert_eq!(endpoint.labels["zone"], "west");
+/// # Ok::<(), AddressError>(())
+/// ```
 pub type Labels = BTreeMap<String, String>;
 
 /// A model server that requests can be sent to.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let labels = Labels::from([("zone".into(), "west".into())]);
+/// let endpoint = Endpoint::new(EndpointId::new("lab", "a"), ([192, 0, 2, 1], 8000).into(), labels);
+///
+/// assert_eq!(endpoint.id().name(), "a");
+/// assert_eq!(endpoint.address().port(), 8000);
+/// assert_eq!(endpoint.label("zone"), Some("west"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     id: EndpointId,
@@ -50,6 +68,13 @@ impl Endpoint {
 }
 
 /// An endpoint's name, shown as `namespace/name`.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let id = EndpointId::new(EndpointId::DEFAULT_NAMESPACE, "vllm-0");
+/// assert_eq!((id.namespace(), id.name()), ("default", "vllm-0"));
+/// assert_eq!(id.to_string(), "default/vllm-0");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointId {
     namespace: String,
@@ -83,10 +108,30 @@ impl fmt::Display for EndpointId {
 }
 
 /// A compact stand-in for an [`Endpoint`] that is the same in every process.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let key_at = |address: [u8; 4]| -> EndpointKey {
+///     Endpoint::new(EndpointId::new("lab", "a"), (address, 8000).into(), Labels::new()).key()
+/// };
+/// assert_eq!(key_at([192, 0, 2, 1]), key_at([192, 0, 2, 1]));
+/// // The pod that replaces it has the same name, and an empty cache.
+/// assert_ne!(key_at([192, 0, 2, 1]), key_at([192, 0, 2, 2]));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointKey(u64);
 
 /// An endpoint as discovery reports it. The pool resolves a host name to an address.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let named = EndpointSpec::new(EndpointId::new("lab", "a"), "[::1]", "8000".parse()?)?;
+/// assert_eq!((named.host.as_str(), named.port), ("::1", 8000));
+///
+/// let parsed: EndpointSpec = "vllm-0:8000".parse()?;
+/// assert_eq!(parsed.id.to_string(), "default/vllm-0:8000");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EndpointSpec {
@@ -137,6 +182,13 @@ fn is_host_name(host: &str) -> bool {
 }
 
 /// Why text is not the address of an endpoint.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let error = "vllm-0:http".parse::<EndpointSpec>().unwrap_err();
+/// assert_eq!(error, AddressError::Port("http".into()));
+/// assert_eq!(error.to_string(), r#""http" is not a port from 1 to 65535"#);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AddressError {

@@ -1,6 +1,18 @@
 use std::collections::BTreeMap;
 
 /// What a model server last said about itself. `None` means that it has not said.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn free_tokens(metrics: &EndpointMetrics) -> Option<f64> {
+///     Some(metrics.cache_tokens? as f64 * (1.0 - metrics.kv_usage?))
+/// }
+///
+/// let mut metrics = EndpointMetrics::default();
+/// assert_eq!(free_tokens(&metrics), None);
+/// (metrics.cache_tokens, metrics.kv_usage) = (Some(1000), Some(0.75));
+/// assert_eq!(free_tokens(&metrics), Some(250.0));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct EndpointMetrics {
@@ -25,6 +37,17 @@ pub struct EndpointMetrics {
 }
 
 /// The LoRA adapters of a model server.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn has_free_slot(adapters: &Adapters) -> bool {
+///     adapters.running.len() + adapters.waiting.len() < adapters.slots
+/// }
+///
+/// let mut adapters = Adapters::default();
+/// (adapters.running, adapters.slots) = (vec!["sql".into()], 2);
+/// assert!(has_free_slot(&adapters));
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Adapters {
@@ -37,6 +60,13 @@ pub struct Adapters {
 }
 
 /// What Warmlane itself has in flight on an endpoint. It is exact and never stale.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let loads = [Load::new(1, 9000), Load::new(3, 200)];
+/// let soonest_free = loads.iter().min_by_key(|load| load.tokens);
+/// assert_eq!(soonest_free.map(|load| load.requests), Some(3));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Load {
@@ -54,6 +84,13 @@ impl Load {
 }
 
 /// The tokens that one request adds to an endpoint's [`Load`], by when they are released.
+///
+/// ```
+/// # use warmlane_types::*;
+/// // 900 tokens to prefill, and an answer of about 100.
+/// let cost = TokenCost::new(900, 100);
+/// assert_eq!((cost.until_end, cost.total()), (100, 1000));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TokenCost {

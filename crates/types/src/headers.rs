@@ -4,6 +4,15 @@ use std::ops::Range;
 /// The headers of a request or a response, in order, with lower-case names.
 ///
 /// They are copied into one buffer, so that a request in flight pins none of the transport's.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let mut headers = Headers::from_iter([("X-Tenant", "blue")]);
+/// headers.append("x-tenant", "green");
+///
+/// assert_eq!(headers.get("X-TENANT"), Some("green"));
+/// assert_eq!(headers.iter().next(), Some(("x-tenant", "blue")));
+/// ```
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers {
     text: String,
@@ -20,6 +29,7 @@ impl Headers {
     pub(crate) const EMPTY: Self = Self { text: String::new(), fields: Vec::new() };
 
     /// Copies `fields`. Bytes that are not UTF-8 read as U+FFFD here, and travel on unchanged.
+    #[doc(hidden)]
     pub fn from_fields<'a>(fields: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone) -> Self {
         let (count, bytes) = fields.clone().fold((0, 0), |(count, bytes), (name, value)| {
             (count + 1, bytes + name.len() + value.len())
@@ -80,6 +90,14 @@ impl fmt::Debug for Headers {
 }
 
 /// Changes to make to headers on their way through. The last edit of a name wins.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let mut edits = HeaderEdits::default();
+/// edits.set("X-Zone", "west");
+/// edits.remove("x-debug");
+/// assert_eq!(Vec::from_iter(edits.iter()), [("x-zone", Some("west")), ("x-debug", None)]);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HeaderEdits {
     edits: Vec<(String, Option<String>)>,

@@ -1,6 +1,16 @@
 use std::fmt;
 
 /// How a request that was given an endpoint ended.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn is_endpoints_fault(outcome: Outcome) -> bool {
+///     outcome == Outcome::EngineError
+/// }
+///
+/// assert!(!is_endpoints_fault(Outcome::Cancelled));
+/// assert_eq!(Outcome::EngineError.as_str(), "engine_error");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {

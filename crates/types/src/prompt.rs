@@ -3,12 +3,28 @@ use std::fmt;
 use bytes::Bytes;
 
 /// How many bytes of a [`Prompt`] count as one token. A token id takes exactly this many.
+///
+/// ```
+/// # use warmlane_types::*;
+/// # let prompt = Prompt::new(vec![b'x'; 1024].into(), vec![1024], true);
+/// // A prompt of 1 KiB.
+/// assert_eq!(prompt.tokens(), (1024 / BYTES_PER_TOKEN) as u64);
+/// ```
 pub const BYTES_PER_TOKEN: usize = 4;
 
 /// What the engine will prefill, in a canonical form that does not depend on JSON spelling.
 ///
 /// Each sequence is decoded text, with bytes that UTF-8 never uses marking roles, tools and media.
 /// Most requests have one sequence; a batch of completions or embeddings has several.
+///
+/// ```
+/// # use warmlane_types::*;
+/// # let prompt = Prompt::new("Once upon a time".into(), vec![16], true);
+/// // The prompt of a request to complete "Once upon a time".
+/// assert_eq!(prompt.tokens(), 4);
+/// assert!(prompt.sequences().all(|sequence| sequence.starts_with(b"Once")));
+/// assert!(prompt.is_continuable());
+/// ```
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Prompt {
     text: Bytes,
@@ -21,6 +37,7 @@ impl Prompt {
     /// Sequences that lie end to end in `text`, each stopping at its entry of `ends`.
     ///
     /// `continuable` says that a later prompt may go on with the text generated for this one.
+    #[doc(hidden)]
     pub fn new(text: Bytes, ends: Vec<usize>, continuable: bool) -> Self {
         let tokens = text.len().div_ceil(BYTES_PER_TOKEN) as u64;
         Self { text, ends, tokens, continuable }
@@ -28,6 +45,7 @@ impl Prompt {
 
     /// A prompt that could not be read, sized by its body so that it still counts as load.
     /// A large body is most likely sound or images, whose bytes say little of their tokens.
+    #[doc(hidden)]
     pub fn unreadable(body_bytes: usize) -> Self {
         const MAX_TOKENS: usize = 4096;
         Self { tokens: (body_bytes / BYTES_PER_TOKEN).min(MAX_TOKENS) as u64, ..Self::default() }
@@ -52,6 +70,7 @@ impl Prompt {
     }
 
     /// Frees the text and keeps the size.
+    #[doc(hidden)]
     pub fn release_text(&mut self) {
         self.text = Bytes::new();
         self.ends = Vec::new();

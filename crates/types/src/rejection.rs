@@ -1,4 +1,12 @@
 /// A refusal to route a request. The client reads the message, so it never quotes a prompt.
+///
+/// ```
+/// # use warmlane_types::*;
+/// let rejection = Rejection::new(ErrorCode::ResourceExhausted, "the tenant is over its quota")
+///     .with_dropped_reason("quota");
+/// assert_eq!(rejection.code.status(), 429);
+/// assert_eq!(rejection.to_string(), "the tenant is over its quota");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 #[non_exhaustive]
@@ -25,6 +33,12 @@ impl Rejection {
 }
 
 /// The kind of a [`Rejection`].
+///
+/// ```
+/// # use warmlane_types::*;
+/// assert_eq!(ErrorCode::Forbidden.status(), 403);
+/// assert_eq!(ErrorCode::Forbidden.as_str(), "Forbidden");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorCode {

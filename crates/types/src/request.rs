@@ -5,6 +5,17 @@ use bytes::Bytes;
 use crate::{Headers, Prompt};
 
 /// A request on its way to a model server.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn is_batch_work(request: &InferenceRequest) -> bool {
+///     !request.is_streaming && request.max_output_tokens.is_some_and(|cap| cap > 4096)
+/// }
+///
+/// let mut request = InferenceRequest::default();
+/// request.max_output_tokens = Some(8192);
+/// assert!(is_batch_work(&request));
+/// ```
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct InferenceRequest {
@@ -48,6 +59,17 @@ impl fmt::Debug for InferenceRequest {
 }
 
 /// The API that a request calls, which decides how it and its response are read.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn is_conversation(request: &InferenceRequest) -> bool {
+///     matches!(request.api, Api::Chat | Api::Responses | Api::Messages)
+/// }
+///
+/// let mut request = InferenceRequest::default();
+/// request.api = Api::Embeddings;
+/// assert!(!is_conversation(&request));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Api {

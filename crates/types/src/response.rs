@@ -3,6 +3,19 @@ use std::fmt;
 use crate::{Answer, Deltas, Endpoint, Headers};
 
 /// A response as far as it has come. Each response hook gets a fresh view.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn billable_tokens(response: &InferenceResponse<'_>) -> Option<u64> {
+///     response.usage.output_tokens.filter(|_| response.is_success())
+/// }
+/// # let id = EndpointId::new("lab", "a");
+/// # let endpoint = Endpoint::new(id, ([192, 0, 2, 1], 8000).into(), Labels::new());
+/// # let mut response = InferenceResponse::pending("7f3a", &endpoint);
+///
+/// (response.status, response.usage.output_tokens) = (Some(200), Some(16));
+/// assert_eq!(billable_tokens(&response), Some(16));
+/// ```
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct InferenceResponse<'a> {
@@ -31,6 +44,7 @@ pub struct InferenceResponse<'a> {
 
 impl<'a> InferenceResponse<'a> {
     /// The response to `request_id` before `endpoint` has sent anything.
+    #[doc(hidden)]
     pub fn pending(request_id: &'a str, endpoint: &'a Endpoint) -> Self {
         static NO_HEADERS: Headers = Headers::EMPTY;
         static NO_DELTAS: Deltas = Deltas::EMPTY;
@@ -67,6 +81,19 @@ impl fmt::Debug for InferenceResponse<'_> {
 }
 
 /// Token counts as the engine reported them. One that it did not report is `None`, not zero.
+///
+/// ```
+/// # use warmlane_types::*;
+/// fn hit_rate(usage: Usage) -> Option<f64> {
+///     Some(usage.cached_tokens? as f64 / usage.input_tokens?.max(1) as f64)
+/// }
+///
+/// let mut usage = Usage::default();
+/// usage.input_tokens = Some(200);
+/// assert_eq!(hit_rate(usage), None);
+/// usage.cached_tokens = Some(150);
+/// assert_eq!(hit_rate(usage), Some(0.75));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {

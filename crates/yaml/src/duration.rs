@@ -17,6 +17,15 @@ const MAX_NANOSECONDS: u128 = i64::MAX as u128;
 const MAX_FRACTION_DIGITS: usize = 18;
 
 /// A duration as Go writes it: `200ms`, `1.5s`, `1h30m`, `0s`. It is never negative.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use warmlane_yaml::GoDuration;
+/// let timeout: GoDuration = "1.5s".parse()?;
+/// assert_eq!(timeout.0, Duration::from_millis(1500));
+/// assert_eq!(GoDuration(Duration::from_secs(5400)).to_string(), "1h30m");
+/// # Ok::<(), warmlane_yaml::InvalidDuration>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct GoDuration(pub Duration);

@@ -8,6 +8,50 @@ use warmlane_types::{HeaderEdits, InferenceRequest, InferenceResponse, Outcome};
 use crate::{Candidate, Departure, Error, RequestState};
 
 /// Works out something about a request for filters and scorers to read.
+///
+/// ```
+/// use warmlane_plugin::*;
+/// use warmlane_testkit::{Harness, Pod, RequestBuilder, request};
+///
+/// /// Who sent the request. Another plugin reads it with `setup.needs::<Tenant>(None)`.
+/// #[derive(Debug, PartialEq)]
+/// pub struct Tenant(String);
+///
+/// /// Tells other plugins who sent each request.
+/// #[config]
+/// struct Config {}
+///
+/// struct TenantProducer(Key<Tenant>);
+///
+/// impl Plugin for TenantProducer {
+///     type Config = Config;
+///
+///     fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+///         Ok(Self(setup.produces()))
+///     }
+/// }
+///
+/// #[async_trait]
+/// impl DataProducer for TenantProducer {
+///     async fn produce(
+///         &self,
+///         request: &InferenceRequest,
+///         state: &mut RequestState,
+///         _: &[Candidate<'_>],
+///     ) -> Result<(), Error> {
+///         if let Some(name) = request.headers.get("x-tenant") {
+///             state.insert(self.0, Tenant(name.to_lowercase()));
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// register!("tenant-producer", TenantProducer: DataProducer, default for Tenant);
+///
+/// let mut producer = Harness::new("tenant-producer", "");
+/// producer.produce(&request().with_header("x-tenant", "Blue"), &Pod::many(1));
+/// assert_eq!(producer.produced(), Some(&Tenant("blue".into())));
+/// ```
 #[async_trait]
 pub trait DataProducer: Send + Sync {
     /// Puts what it declared with [`Setup::produces`](crate::Setup::produces) into `state`.
@@ -25,6 +69,46 @@ pub trait DataProducer: Send + Sync {
 }
 
 /// Runs after the pick, before the request is forwarded.
+///
+/// ```
+/// use warmlane_plugin::*;
+/// use warmlane_testkit::{Harness, Pod, Reply, request};
+///
+/// /// Refuses a request if even the best endpoint has a long queue.
+/// #[config]
+/// struct Shedder {
+///     /// The longest queue that a request may join.
+///     max_waiting: u32,
+/// }
+///
+/// impl Plugin for Shedder {
+///     type Config = Self;
+///
+///     fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> {
+///         Ok(config)
+///     }
+/// }
+///
+/// impl PreRequest for Shedder {
+///     fn pre_request(
+///         &self,
+///         _: &InferenceRequest,
+///         _: &mut RequestState,
+///         departure: &mut Departure<'_>,
+///     ) -> Result<(), Error> {
+///         if departure.primary().first().waiting() > Some(self.max_waiting) {
+///             return Err(Rejection::new(ErrorCode::ResourceExhausted, "the pool is busy").into());
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// register!("shedder", Shedder: PreRequest);
+///
+/// let mut shedder = Harness::new("shedder", "maxWaiting: 8");
+/// let served = shedder.serve(request(), &[Pod::new("a").waiting(9)], &Reply::whole("Hello"));
+/// assert_eq!(served.rejection.map(|rejection| rejection.code.status()), Some(429));
+/// ```
 pub trait PreRequest: Send + Sync {
     /// May edit the request's headers and the tokens booked.
     ///
@@ -42,6 +126,55 @@ pub trait PreRequest: Send + Sync {
 ///
 /// The hooks run on the stream's own task, before what they see is forwarded. Hand slow work to
 /// [`Host::spawn`](crate::Host::spawn).
+///
+/// ```
+/// use warmlane_plugin::*;
+/// use warmlane_testkit::{Harness, Pod, Reply, chat};
+///
+/// /// Names the endpoint to the client, and counts the tokens generated for each model.
+/// #[config]
+/// struct Config {}
+///
+/// struct TokenMeter(Family<Counter, 1>);
+///
+/// impl Plugin for TokenMeter {
+///     type Config = Config;
+///
+///     fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+///         Ok(Self(setup.counters("metered_tokens", "Tokens generated.", ["model"])))
+///     }
+/// }
+///
+/// impl PostResponse for TokenMeter {
+///     fn on_headers(
+///         &self,
+///         _: &InferenceRequest,
+///         _: &mut RequestState,
+///         response: &InferenceResponse<'_>,
+///         edits: &mut HeaderEdits,
+///     ) {
+///         edits.set("x-served-by", response.endpoint.id().name());
+///     }
+///
+///     fn on_end(
+///         &self,
+///         request: &InferenceRequest,
+///         _: &mut RequestState,
+///         response: &InferenceResponse<'_>,
+///         _: Outcome,
+///     ) {
+///         self.0.with([&request.model]).add(response.usage.output_tokens.unwrap_or(0));
+///     }
+/// }
+///
+/// register!("token-meter", TokenMeter: PostResponse);
+///
+/// let mut meter = Harness::new("token-meter", "");
+/// let reply = Reply::streamed(["Hel", "lo"]).usage(9, 2);
+/// let served = meter.serve(chat("Hi"), &[Pod::new("a")], &reply);
+/// assert_eq!(served.response_headers.iter().next(), Some(("x-served-by", Some("a"))));
+/// assert_eq!(meter.metric("metered_tokens_total", &[("model", "test-model")]), 2.0);
+/// ```
 #[expect(unused_variables, reason = "the default methods name their parameters for the docs")]
 pub trait PostResponse: Send + Sync {
     /// Whether to call [`PostResponse::on_chunk`]. It is asked once, when the pipeline starts.
