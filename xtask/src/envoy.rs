@@ -1,6 +1,5 @@
 //! Envoy in front of Warmlane, as `configs/envoy/` has it.
 
-use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::Path;
 use std::process::Command;
@@ -44,8 +43,7 @@ pub(crate) fn start(supervisor: &mut Supervisor, program: &Path, ports: EnvoyPor
 }
 
 fn config(ports: EnvoyPorts) -> Result<String> {
-    let mut config = fs::read_to_string(workspace::root().join(CONFIG))
-        .with_context(|| format!("cannot read {CONFIG}"))?;
+    let mut config = workspace::read(CONFIG)?;
     for (old, new) in
         [(EnvoyPorts::DEFAULT.listener, ports.listener), (EnvoyPorts::DEFAULT.picker, ports.picker)]
     {

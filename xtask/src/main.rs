@@ -6,12 +6,19 @@
 )]
 
 mod bench;
+mod check_plugins;
+mod check_release;
 mod codegen;
+mod custom_binary;
+mod demo;
+mod dist;
 mod envoy;
 mod llama;
+mod new_plugin;
 mod ports;
 mod process;
 mod run;
+mod standalone;
 mod supervisor;
 mod test;
 mod tools;
@@ -28,6 +35,8 @@ enum Task {
     /// Build Warmlane and run it, on your pods or on simulated ones
     #[command(override_usage = run::USAGE, after_help = run::OPTIONS)]
     Run(run::Run),
+    /// Write a crate with a plugin, its test and a profile, outside this workspace
+    NewPlugin(new_plugin::NewPlugin),
     /// Run every test, those through a real Envoy included
     Test(test::Test),
     /// Measure the release binary beside an echo server
@@ -36,15 +45,25 @@ enum Task {
     Codegen(codegen::Codegen),
     /// Check, on real llama.cpp servers, that a second turn finds its first answer cached
     Llama(llama::Llama),
+    /// Write a release archive and its checksum to target/dist/
+    Dist(dist::Dist),
+    /// Check that a new plugin of each kind passes its tests and works in one release binary
+    CheckPlugins(check_plugins::CheckPlugins),
+    /// Check that the packages, `cargo install` and the release archive work
+    CheckRelease(check_release::CheckRelease),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Run(task) => task.run(),
+        Task::NewPlugin(task) => task.run(),
         Task::Test(task) => task.run(),
         Task::Bench(task) => task.run(),
         Task::Codegen(task) => task.run(),
         Task::Llama(task) => task.run(),
+        Task::Dist(task) => task.run(),
+        Task::CheckPlugins(task) => task.run(),
+        Task::CheckRelease(task) => task.run(),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -2,6 +2,7 @@
 
 mod plan;
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
@@ -10,17 +11,20 @@ use self::plan::Plan;
 use crate::envoy::{self, EnvoyPorts};
 use crate::ports::Ports;
 use crate::supervisor::{End, Supervisor};
-use crate::workspace::{self, Build};
-use crate::{process, tools};
+use crate::{custom_binary, process, tools, workspace};
 
-pub(crate) const USAGE: &str =
-    "cargo xtask run [--profile FILE] [--endpoints LIST] [--envoy] [FLAGS]...";
+pub(crate) const USAGE: &str = "\
+cargo xtask run [--plugin PATH]... [--debug] [--profile FILE] [--endpoints LIST] [--envoy] [FLAGS]...
+       cargo xtask run [--plugin PATH]... [--debug] COMMAND [ARGS]...";
 
 /// Written out because clap cannot pick known options from among unknown ones.
 pub(crate) const OPTIONS: &str = "      --profile FILE    The profile to route by
       --endpoints LIST  The pods, as host:port,host:port
       --envoy           Put a real Envoy in front
+      --plugin PATH     Link the plugin crate in this folder; repeat it for more
+      --debug           Build without optimisation, which is much quicker
 
+A COMMAND is one of Warmlane's, such as check, plugins, simulate or explain.
 With neither --endpoints nor discovery in the profile, this runs a demo on simulated pods.";
 
 #[derive(clap::Args)]
@@ -36,16 +40,22 @@ impl Run {
         if plan.envoy {
             return run_behind_envoy(&plan);
         }
-        process::hand_over(
-            Command::new(workspace::build("warmlane", Build::Release)?).args(plan.arguments()),
-        )
+        process::hand_over(Command::new(build(&plan)?).args(plan.arguments()))
+    }
+}
+
+fn build(plan: &Plan) -> Result<PathBuf> {
+    if plan.plugins.is_empty() {
+        workspace::build("warmlane", plan.build)
+    } else {
+        custom_binary::build(&plan.plugins, plan.build)
     }
 }
 
 fn run_behind_envoy(plan: &Plan) -> Result<ExitCode> {
     // A missing tool should not wait for the build to be reported.
     let envoy = tools::envoy()?;
-    let warmlane = workspace::build("warmlane", Build::Release)?;
+    let warmlane = build(plan)?;
     let ports = choose_ports(plan)?;
 
     let mut supervisor = Supervisor::new()?;

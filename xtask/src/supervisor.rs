@@ -1,5 +1,6 @@
 //! Running programs that must end together.
 
+use std::io::{self, IsTerminal};
 use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,9 +16,13 @@ const TIME_TO_START: Duration = Duration::from_mins(1);
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 
 /// Services, and the one program that they serve. Dropping it ends whatever still runs.
+#[derive(Default)]
 pub(crate) struct Supervisor {
     programs: Vec<Program>,
     interrupted: Arc<AtomicBool>,
+    /// Whether a SIGHUP waits to be passed on.
+    hung_up: Arc<AtomicBool>,
+    had_terminal: bool,
 }
 
 /// How a supervised run ended, when no service failed.
@@ -25,7 +30,7 @@ pub(crate) struct Supervisor {
 pub(crate) enum End {
     /// The main program exited.
     Exited(ExitCode),
-    /// Ctrl-C, or another signal to stop.
+    /// Ctrl-C, another signal to stop, or a closed terminal.
     Interrupted,
 }
 
@@ -37,14 +42,14 @@ struct Program {
 impl Supervisor {
     /// From here on a signal to stop no longer kills this process, which has others to end first.
     pub(crate) fn new() -> Result<Self> {
-        let interrupted = Arc::default();
+        let mut supervisor = Self::default();
+        supervisor.had_terminal = has_terminal();
         for &signal in signal_hook::consts::TERM_SIGNALS {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+            signal_hook::flag::register(signal, Arc::clone(&supervisor.interrupted))?;
         }
-        // Envoy ignores a closed terminal.
         #[cfg(unix)]
-        signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::clone(&interrupted))?;
-        Ok(Self { programs: Vec::new(), interrupted })
+        signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::clone(&supervisor.hung_up))?;
+        Ok(supervisor)
     }
 
     /// Starts a service, which is to keep running.
@@ -72,10 +77,17 @@ impl Supervisor {
     }
 
     /// Runs the main program, then ends the services. Fails if one of them ends first.
+    ///
+    /// SIGHUP goes on to the main program, since Warmlane reloads its profile on it.
     pub(crate) fn run(mut self, name: &'static str, command: &mut Command) -> Result<End> {
         let main = self.programs.len();
+        self.hung_up.store(false, Ordering::Relaxed);
         self.start(name, command)?;
         loop {
+            // Neither Envoy nor Warmlane ends with its terminal.
+            if self.had_terminal && !has_terminal() {
+                return Ok(End::Interrupted);
+            }
             for (index, Program { name, child }) in self.programs.iter_mut().enumerate() {
                 let status = child.try_wait()?;
                 // Ctrl-C reaches the children too, and their ending by it is no failure.
@@ -87,6 +99,9 @@ impl Supervisor {
                         return Ok(End::Exited(process::exit_code(status)));
                     }
                     Some(status) => bail!("{name} ended ({status})"),
+                    None if index == main && self.hung_up.swap(false, Ordering::Relaxed) => {
+                        hang_up(child);
+                    }
                     None => {}
                 }
             }
@@ -126,6 +141,20 @@ fn is_running(child: &mut Child) -> bool {
     matches!(child.try_wait(), Ok(None))
 }
 
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() || io::stderr().is_terminal()
+}
+
+#[cfg(unix)]
+fn hang_up(child: &Child) {
+    use rustix::process::{Pid, Signal, kill_process};
+    // A child that has just ended has nothing to reload.
+    let _ = kill_process(Pid::from_child(child), Signal::HUP);
+}
+
+#[cfg(not(unix))]
+fn hang_up(_: &Child) {}
+
 #[cfg(unix)]
 fn interrupt(child: &Child) -> bool {
     use rustix::process::{Pid, Signal, kill_process};
@@ -147,7 +176,7 @@ mod tests {
     /// A supervisor that leaves the signals of the test process alone, with one service running
     /// `script`.
     fn supervising(script: &str) -> (Supervisor, Pid) {
-        let mut supervisor = Supervisor { programs: Vec::new(), interrupted: Arc::default() };
+        let mut supervisor = Supervisor::default();
         supervisor.start("the service", &mut shell(script)).unwrap();
         let service = Pid::from_child(&supervisor.programs[0].child);
         (supervisor, service)
@@ -183,6 +212,22 @@ mod tests {
             supervisor.wait_until(|| false).unwrap_err().to_string(),
             "the service ended (exit status: 3)"
         );
+    }
+
+    #[test]
+    fn a_hangup_goes_to_the_main_program_alone() {
+        let (supervisor, _) = supervising("exec sleep 600");
+        let scratch = tempfile::tempdir().unwrap();
+        let (ready, hung_up) = (scratch.path().join("ready"), Arc::clone(&supervisor.hung_up));
+        let mut main = shell("trap 'exit 9' HUP; touch ready; while :; do sleep 0.02; done");
+        thread::spawn(move || {
+            while !ready.exists() {
+                thread::sleep(POLL_INTERVAL);
+            }
+            hung_up.store(true, Ordering::Relaxed);
+        });
+        let end = supervisor.run("main", main.current_dir(&scratch)).unwrap();
+        assert_eq!(end, End::Exited(ExitCode::from(9)));
     }
 
     #[test]

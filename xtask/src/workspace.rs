@@ -1,8 +1,8 @@
 //! The repository, and cargo's work on it.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -12,6 +12,11 @@ use crate::process;
 pub(crate) fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().unwrap_or(xtask)
+}
+
+/// The text of a `file` of the repository.
+pub(crate) fn read(file: &str) -> Result<String> {
+    fs::read_to_string(root().join(file)).with_context(|| format!("cannot read {file}"))
 }
 
 /// The folder that cargo builds into. This program was built there, however the folder was chosen.
@@ -27,8 +32,23 @@ pub(crate) fn target() -> Result<PathBuf> {
 /// A cargo command on this workspace.
 /// It runs in the caller's folder, so that relative paths keep their meaning.
 pub(crate) fn cargo(subcommand: &str) -> Command {
+    let mut cargo = bare_cargo(subcommand);
+    cargo.arg("--manifest-path").arg(root().join("Cargo.toml"));
+    cargo
+}
+
+/// A cargo command on the crate in `folder`, outside this workspace.
+/// It builds into our target folder, so that what is compiled already is not compiled again.
+pub(crate) fn cargo_on(folder: &Path, subcommand: &str) -> Result<Command> {
+    let mut cargo = bare_cargo(subcommand);
+    cargo.arg("--manifest-path").arg(folder.join("Cargo.toml")).env("CARGO_TARGET_DIR", target()?);
+    Ok(cargo)
+}
+
+/// A cargo command that names no manifest.
+pub(crate) fn bare_cargo(subcommand: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.arg(subcommand).arg("--manifest-path").arg(root().join("Cargo.toml"));
+    cargo.arg(subcommand);
     // These describe xtask.
     // Build scripts that watch them would run again after every plain cargo command.
     for (name, _) in env::vars_os() {
@@ -42,26 +62,40 @@ pub(crate) fn cargo(subcommand: &str) -> Command {
 }
 
 /// One of cargo's two ways to build.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Build {
     Debug,
     Release,
 }
 
+impl Build {
+    /// What a `--debug` switch asks for.
+    pub(crate) fn debug_if(debug: bool) -> Self {
+        if debug { Self::Debug } else { Self::Release }
+    }
+
+    /// The name of cargo's profile.
+    pub(crate) fn profile(self) -> &'static str {
+        match self {
+            Self::Debug => "dev",
+            Self::Release => "release",
+        }
+    }
+
+    /// Where cargo leaves `program`.
+    pub(crate) fn path_of(self, program: &str) -> Result<PathBuf> {
+        let folder = match self {
+            Self::Debug => "debug",
+            Self::Release => "release",
+        };
+        Ok(target()?.join(folder).join(program).with_extension(env::consts::EXE_EXTENSION))
+    }
+}
+
 /// Builds the `program` of the package with that name, and returns its path.
 pub(crate) fn build(program: &str, build: Build) -> Result<PathBuf> {
-    let (profile, folder) = match build {
-        Build::Debug => ("dev", "debug"),
-        Build::Release => ("release", "release"),
-    };
-    process::run(cargo("build").args([
-        "--package",
-        program,
-        "--bin",
-        program,
-        "--profile",
-        profile,
-    ]))
-    .with_context(|| format!("cannot build {program}"))?;
-    Ok(target()?.join(folder).join(program).with_extension(env::consts::EXE_EXTENSION))
+    let arguments = ["--package", program, "--bin", program, "--profile", build.profile()];
+    process::run(cargo("build").args(arguments))
+        .with_context(|| format!("cannot build {program}"))?;
+    build.path_of(program)
 }

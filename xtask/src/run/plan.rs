@@ -1,14 +1,20 @@
 //! From the arguments of `cargo xtask run` to those of `warmlane`.
 
-use std::fs;
+use std::path::PathBuf;
+use std::{fs, iter};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::envoy::EnvoyPorts;
+use crate::workspace::Build;
 
 /// What to run.
 #[derive(Debug)]
 pub(super) struct Plan {
+    /// The folders of the plugin crates to link.
+    pub(super) plugins: Vec<PathBuf>,
+    /// How to build it.
+    pub(super) build: Build,
     /// Whether Envoy goes in front.
     pub(super) envoy: bool,
     /// The port that the user wants Envoy to reach Warmlane on.
@@ -20,22 +26,35 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn new(mut words: Vec<String>) -> Result<Self> {
         words.retain(|word| word != "--");
-        let envoy = words.extract_if(.., |word| word == "--envoy").count() > 0;
+        let envoy = take_switch(&mut words, "--envoy");
+        let build = Build::debug_if(take_switch(&mut words, "--debug"));
+        let plugins = iter::from_fn(|| take_first(&mut words, "--plugin").transpose())
+            .map(|folder| folder.map(PathBuf::from))
+            .collect::<Result<_>>()?;
+
+        let command = take_command(&mut words);
+        if let Some(command) = command.as_ref().filter(|command| *command != "demo") {
+            ensure!(!envoy, "`{command}` serves nothing: leave out --envoy");
+            words.insert(0, command.clone());
+            return Ok(Self { plugins, build, envoy, grpc_port: None, demo: false, flags: words });
+        }
+
         let config_file = take(&mut words, "--config-file")?;
         let profile = take(&mut words, "--profile")?.or(config_file);
         let endpoints = take(&mut words, "--endpoints")?;
         let grpc_port = if envoy { take_envoy_flags(&mut words)? } else { None };
 
         // A profile that cannot be read goes to the server, which says what is wrong with it.
-        let demo = endpoints.is_none()
+        let lacks_pods = endpoints.is_none()
             && profile
                 .as_ref()
                 .is_none_or(|file| fs::read(file).is_ok_and(|text| lacks_discovery(&text)))
             && peek(&words, "--config-text")?.is_none_or(|text| lacks_discovery(text.as_bytes()));
+        let demo = lacks_pods || command.is_some();
 
         let ours = [("--config-file", profile), ("--endpoints", endpoints)];
         let ours = ours.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?)));
-        Ok(Self { envoy, grpc_port, demo, flags: ours.chain(words).collect() })
+        Ok(Self { plugins, build, envoy, grpc_port, demo, flags: ours.chain(words).collect() })
     }
 
     /// The arguments of a Warmlane that runs alone.
@@ -79,8 +98,31 @@ fn take_envoy_flags(words: &mut Vec<String>) -> Result<Option<u16>> {
         .transpose()
 }
 
-/// Removes `flag value` or `flag=value` from `words`, and returns the value.
+/// Removes the first word that is neither a flag nor a flag's value.
+fn take_command(words: &mut Vec<String>) -> Option<String> {
+    let mut may_be_value = false;
+    let index = words.iter().position(|word| {
+        let is_flag = word.starts_with('-');
+        let is_command = !is_flag && !may_be_value;
+        may_be_value = is_flag && !word.contains('=');
+        is_command
+    })?;
+    Some(words.remove(index))
+}
+
+fn take_switch(words: &mut Vec<String>, switch: &str) -> bool {
+    words.extract_if(.., |word| word == switch).count() > 0
+}
+
+/// As [`take_first`], for a flag that may be given once.
 fn take(words: &mut Vec<String>, flag: &str) -> Result<Option<String>> {
+    let value = take_first(words, flag)?;
+    ensure!(take_first(words, flag)?.is_none(), "{flag} is given twice");
+    Ok(value)
+}
+
+/// Removes the first `flag value` or `flag=value` from `words`, and returns the value.
+fn take_first(words: &mut Vec<String>, flag: &str) -> Result<Option<String>> {
     let is_flag = |word: &String| word.split('=').next() == Some(flag);
     let Some(index) = words.iter().position(is_flag) else { return Ok(None) };
     let value = if let Some((_, value)) = words.remove(index).split_once('=') {
@@ -91,7 +133,6 @@ fn take(words: &mut Vec<String>, flag: &str) -> Result<Option<String>> {
         ensure!(words.get(index).is_some_and(is_value), "{flag} needs a value");
         words.remove(index)
     };
-    ensure!(!words.iter().any(is_flag), "{flag} is given twice");
     Ok(Some(value))
 }
 
@@ -174,8 +215,28 @@ mod tests {
     }
 
     #[test]
+    fn plugins_and_the_build_are_not_for_warmlane() {
+        let line = "--plugin a --debug --profile p --plugin=b";
+        check(line, "--config-file=p");
+        let Plan { plugins, build, .. } = plan(line).unwrap();
+        assert_eq!((plugins, build), (vec!["a".into(), "b".into()], Build::Debug));
+        assert_eq!(plan("").unwrap().build, Build::Release);
+    }
+
+    #[test]
+    fn a_command_keeps_its_arguments() {
+        check("--plugin a --debug check p.yaml", "check p.yaml");
+        check("simulate --profile a --plugin x --profile b", "simulate --profile a --profile b");
+        check("--profile a simulate --json", "simulate --profile a --json");
+        check("--pool-name check", "demo --pool-name check");
+        check("demo --envoy", "demo --secure-serving=false --grpc-port=2 --via=127.0.0.1:1");
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (line, message) in [
+            ("--plugin a --plugin", "--plugin needs a value"),
+            ("--envoy check p.yaml", "`check` serves nothing: leave out --envoy"),
             ("--profile", "--profile needs a value"),
             ("--endpoints --http-port 80", "--endpoints needs a value"),
             ("--endpoints a:1 --endpoints=b:2", "--endpoints is given twice"),
