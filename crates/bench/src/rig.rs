@@ -5,6 +5,7 @@ use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
+use warmlane_admin::Journal;
 use warmlane_director::{Director, DirectorSettings, Flight, Refusal};
 use warmlane_plugin::{DataSource, Endpoint, EndpointId, Error, Headers, Labels, async_trait};
 use warmlane_pool::{Pool, PoolSettings};
@@ -59,7 +60,9 @@ impl Rig {
             while pool.snapshot().iter().any(|member| member.candidate(0).waiting().is_none()) {
                 host.sleep(Duration::from_millis(1)).await;
             }
-            anyhow::Ok(Director::new(&host, pipeline, pool, DirectorSettings::default()))
+            let journal = Arc::new(Journal::new(&host));
+            let settings = DirectorSettings { log: Some(journal), ..DirectorSettings::default() };
+            anyhow::Ok(Director::new(&host, pipeline, pool, settings))
         })?;
         Ok(Self { director, _runtime: runtime })
     }

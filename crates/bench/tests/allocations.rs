@@ -69,11 +69,21 @@ fn the_index_keeps_to_its_budget_under_unique_prompts() {
                 format!(r#"{{"messages":[{{"role":"user","content":"{number:08}{filler}"}}]}}"#);
             Rig::answer(rig.route(body.into(), None).unwrap(), &[]);
         };
-        send(0);
+        // These fill the journal, which is not the index's to pay for.
+        (0..1000).for_each(|_| send(0));
         let grown = measure(|| (1..requests).for_each(send)).bytes_current;
         assert!(
             (BUDGET / 3..BUDGET).contains(&grown),
             "{grown} bytes for prompts of {prompt_bytes}"
         );
     }
+}
+
+#[test]
+fn the_journal_keeps_to_its_budget_on_a_large_pool() {
+    let rig = Rig::new(PROFILES[1].1, 1000).unwrap();
+    let send = |_| Rig::answer(rig.route(Bytes::from_static(b"{}"), None).unwrap(), &[]);
+    // Each decision takes over 30 KiB, so all of them would take over 12 MiB.
+    let grown = measure(|| (0..400).for_each(send)).bytes_current;
+    assert!((7 << 20..9 << 20).contains(&grown), "{grown} bytes");
 }

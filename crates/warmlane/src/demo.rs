@@ -1,10 +1,11 @@
 //! `warmlane demo`: the real server in front of simulated pods.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::num::NonZeroU16;
+use std::{env, io};
 
 use anyhow::{Context, ensure};
+use warmlane_admin::Journal;
 use warmlane_plugin::{EndpointId, EndpointSpec};
 use warmlane_sim::{PodConfig, SimPod};
 
@@ -58,6 +59,7 @@ pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()
     let server = Server::start(flags).await?;
     let (front, metrics) =
         (via.or(server.http_address).context("there is no HTTP listener")?, server.metrics_address);
+    let admin = server.admin.clone();
 
     println!(
         "Warmlane is routing to {pod_count} simulated pods. Each later turn should find its chat cached.\n"
@@ -67,7 +69,11 @@ pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()
         if let Err(error) = warmlane_sim::demo::play_chat(front, &model, &mut io::stdout()).await {
             eprintln!("error: the chat stopped: {:#}", anyhow::Error::from(error));
         }
-        print_next_steps(front, metrics, &model);
+        print_curl_line(front, &model);
+        if let Some((address, journal)) = &admin {
+            print_admin_lines(*address, journal);
+        }
+        println!("\nMetrics are at http://{metrics}/metrics. Ctrl-C stops the demo.");
         std::future::pending().await
     };
     tokio::select! {
@@ -76,7 +82,7 @@ pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()
     }
 }
 
-fn print_next_steps(front: SocketAddr, metrics: SocketAddr, model: &str) {
+fn print_curl_line(front: SocketAddr, model: &str) {
     let body = format!(
         r#"{{"model":"{model}","stream":true,"messages":[{{"role":"user","content":"Hello"}}]}}"#
     );
@@ -84,5 +90,22 @@ fn print_next_steps(front: SocketAddr, metrics: SocketAddr, model: &str) {
     println!(
         "  curl -iN http://{front}/v1/chat/completions -H 'content-type: application/json' -d '{body}'"
     );
-    println!("\nMetrics are at http://{metrics}/metrics. Ctrl-C stops the demo.");
+}
+
+fn print_admin_lines(address: SocketAddr, journal: &Journal) {
+    if let Some(id) = journal.latest_request_id() {
+        let program = env::current_exe().unwrap_or_else(|_| "warmlane".into());
+        let (program, id) = (shell_word(&program.to_string_lossy()), shell_word(&id));
+        println!("\nAsk why the last request went to its pod:\n");
+        println!("  {program} explain --admin-addr {address} {id}");
+    }
+    println!("\nThe status page is at http://{address}/");
+}
+
+/// `text` as one word for a shell, without anything that a terminal would obey.
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-".contains(it)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace(char::is_control, "?").replace('\'', r"'\''"))
 }

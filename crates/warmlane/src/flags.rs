@@ -7,6 +7,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, Parser, Subcommand};
 use warmlane_plugin::{EndpointSpec, GoDuration};
 
+use crate::admin_port::AdminAddress;
 use crate::quantity::parse_bytes;
 
 /// Picks the model server for each LLM request, by cached prefix and by load.
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     Plugins(warmlane_lab::Plugins),
     /// Prints a JSON Schema of profiles, for an editor
     Schema(warmlane_lab::Schema),
+    /// Shows why a running Warmlane picked a pod, or where it would send a body
+    Explain(warmlane_admin::Explain),
     /// Replays a workload through profiles on simulated pods, and compares them
     Simulate(warmlane_lab::Simulate),
     /// Searches a profile's weights and parameters on simulated pods, and writes the better profile
@@ -73,7 +76,7 @@ pub(crate) struct ServerFlags {
     #[arg(long, value_name = "FILE")]
     pub(crate) record_trace: Option<PathBuf>,
 
-    /// The address that every port listens on [default: all interfaces]
+    /// The address that every port but the admin port listens on [default: all interfaces]
     #[arg(long, value_name = "IP")]
     pub(crate) bind: Option<IpAddr>,
     /// The port of the ext_proc service. For any port, 0 takes a free one [default: 9002]
@@ -88,6 +91,9 @@ pub(crate) struct ServerFlags {
     /// Also proxies HTTP on this port, for use without Envoy
     #[arg(long, value_name = "PORT")]
     pub(crate) http_port: Option<u16>,
+    /// The address of the status page and `explain`; off also keeps no decisions [default: 127.0.0.1:9004]
+    #[arg(long, value_name = "IP:PORT|off")]
+    pub(crate) admin_addr: Option<AdminAddress>,
     /// Whether the gRPC port uses TLS [default: true]
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) secure_serving: Option<bool>,

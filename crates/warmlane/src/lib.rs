@@ -14,6 +14,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "this crate wires the program to the real world")]
 
+mod admin_port;
 mod demo;
 mod discovery;
 mod flags;
@@ -67,6 +68,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Check(command)) => offline(|| command.run()),
         Some(Command::Plugins(command)) => command.run(),
         Some(Command::Schema(command)) => command.run(),
+        Some(Command::Explain(command)) => command.run(),
         Some(Command::Simulate(command)) => offline(|| command.run()),
         Some(Command::Tune(command)) => offline(|| command.run()),
         Some(Command::Compare(command)) => offline(|| command.run()),

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -9,13 +10,15 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
-use warmlane_director::{Director, DirectorSettings};
+use warmlane_admin::{Admin, Journal};
+use warmlane_director::{DecisionLog, Director, DirectorSettings};
 use warmlane_ext_proc::{ExtProc, ExtProcSettings, incoming};
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::LastingState;
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_recorder::Recording;
 
+use crate::admin_port::{self, AdminAddress};
 use crate::discovery::Endpoints;
 use crate::flags::ServerFlags;
 use crate::grpc::{self, Health};
@@ -34,6 +37,7 @@ const MESSAGE_OVERHEAD_BYTES: usize = 1 << 20;
 pub(crate) struct Server {
     pub(crate) http_address: Option<SocketAddr>,
     pub(crate) metrics_address: SocketAddr,
+    pub(crate) admin: Option<(SocketAddr, Arc<Journal>)>,
     director: Director,
     health: Health,
     drain_timeout: Duration,
@@ -50,7 +54,10 @@ impl Server {
         warn_of_absent_features(&flags);
         let host = warmlane_system::host();
         let mut transport = grpc::transport(&flags)?;
-        let (director, _profile_status) = start_director(&flags, &host).await?;
+        let admin_address = flags.admin_addr.unwrap_or_default();
+        let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
+        let log = journal.clone().map(|journal| journal as _);
+        let (director, profile_status) = start_director(&flags, &host, log).await?;
 
         let grpc_listener = listen("grpc-port", flags.bind, flags.grpc_port.unwrap_or(9002))?;
         let http_listener =
@@ -65,6 +72,7 @@ impl Server {
                 .map(tokio::net::TcpListener::local_addr)
                 .transpose()?,
             metrics_address: metrics_listener.local_addr()?,
+            admin: None,
             director: director.clone(),
             health: Health::ready().await,
             drain_timeout: flags.drain_timeout.into(),
@@ -73,6 +81,13 @@ impl Server {
             status_ports: JoinSet::new(),
         };
 
+        if let Some((listener, journal)) = admin_address.listen()?.zip(journal) {
+            server.admin = Some((listener.local_addr()?, journal.clone()));
+            let profile = admin_port::follow(profile_status, &host);
+            let admin = Admin::new(director.clone(), journal, profile, flags.max_body_size);
+            let admin = admin.serve(listener);
+            server.status_ports.spawn(async { admin.await.context("the admin port failed") });
+        }
         let settings = ExtProcSettings {
             max_message_bytes: flags
                 .grpc_max_recv_msg_size
@@ -141,6 +156,7 @@ impl Drop for Server {
 async fn start_director(
     flags: &ServerFlags,
     host: &Host,
+    log: Option<Arc<dyn DecisionLog>>,
 ) -> anyhow::Result<(Director, watch::Receiver<ProfileStatus>)> {
     let origin = Origin::of(flags);
     let triggers = Triggers::listen(&origin, host)?;
@@ -162,7 +178,7 @@ async fn start_director(
     };
     let recording = flags.record_trace.as_ref().map(record).transpose()?;
     let pipeline = recorded(loaded, recording.as_ref());
-    let settings = DirectorSettings { max_body_bytes: flags.max_body_size, log: None };
+    let settings = DirectorSettings { max_body_bytes: flags.max_body_size, log };
     let director = Director::new(host, pipeline, pool, settings);
 
     let (status, statuses) = watch::channel(ProfileStatus::loaded(&profile));

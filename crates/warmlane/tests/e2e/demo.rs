@@ -8,7 +8,7 @@ use crate::support::process::Process;
 use crate::support::warmlane::{self, command};
 
 #[tokio::test]
-async fn later_turns_are_cached_and_the_curl_line_works() {
+async fn later_turns_are_cached_and_the_lines_to_try_work() {
     let mut demo = warmlane::spawn(command(&["demo"]));
     let curl_line = demo.line_with("curl ").await;
     let lines = demo.lines();
@@ -31,6 +31,13 @@ async fn later_turns_are_cached_and_the_curl_line_works() {
     for text in ["HTTP/1.1 200 OK", "x-sim-pod: pod-", "data: [DONE]"] {
         curl.line_with(text).await;
     }
+
+    demo.line_with("The status page is at http://127.0.0.1:").await;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &demo.line_with(" explain ").await]);
+    let mut explain = Process::spawn(shell);
+    assert!(explain.exit_status().await.success());
+    explain.line_with("picked").await;
 
     demo.signal(Signal::INT);
     assert!(demo.exit_status().await.success());

@@ -4,6 +4,7 @@
 #![cfg(test)]
 #![expect(clippy::disallowed_methods, reason = "these tests run real processes and sockets")]
 
+mod admin;
 mod affinity;
 mod bad_input;
 mod demo;

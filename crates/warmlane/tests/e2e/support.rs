@@ -2,6 +2,7 @@
 
 pub(crate) mod body;
 pub(crate) mod chat;
+pub(crate) mod chromium;
 pub(crate) mod client;
 pub(crate) mod envoy;
 pub(crate) mod ext_proc;
@@ -9,5 +10,6 @@ pub(crate) mod front;
 pub(crate) mod metrics;
 pub(crate) mod pods;
 pub(crate) mod process;
+pub(crate) mod tool;
 pub(crate) mod wait;
 pub(crate) mod warmlane;

@@ -75,6 +75,7 @@ impl<'a> Launcher<'a> {
             "--grpc-port=0",
             "--grpc-health-port=0",
             "--metrics-port=0",
+            "--admin-addr=127.0.0.1:0",
             "-v=0",
         ]);
         command.args([

@@ -43,7 +43,7 @@ pub(crate) async fn send(address: SocketAddr, mut request: Request<Body>) -> Pen
     let (mut sender, driver) = http1::handshake(TokioIo::new(stream)).await.unwrap();
     let mut connection = JoinSet::new();
     connection.spawn(driver);
-    request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
+    request.headers_mut().entry(HOST).or_insert(HeaderValue::from_static("localhost"));
     Pending { response: Box::pin(sender.send_request(request)), connection }
 }
 

@@ -1,14 +1,14 @@
 //! A real Envoy, with the configuration that the project ships.
 
-use std::io::{self, Write};
+use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs, thread};
 
 use super::client::{self, get};
 use super::process::Process;
+use super::tool::Tool;
 use super::wait::eventually;
+
+const ENVOY: Tool = Tool { program: "envoy", variable: "WARMLANE_ENVOY" };
 
 const CONFIG: &str = include_str!("../../envoy.yaml");
 
@@ -31,7 +31,7 @@ impl Envoy {
             config.replace(old, new)
         });
         let admin_file = tempfile::NamedTempFile::new().unwrap();
-        let mut command = Command::new(program().unwrap());
+        let mut command = ENVOY.command();
         command.args(["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]);
         command.arg("--admin-address-path").arg(admin_file.path());
         command.arg("--config-yaml").arg(config + ADMIN);
@@ -48,21 +48,6 @@ impl Envoy {
 
     /// Whether the calling test must be skipped for lack of an Envoy. In CI it fails instead.
     pub(crate) fn is_missing() -> bool {
-        if program().is_some() {
-            return false;
-        }
-        let cause = "it needs Envoy, on PATH or in WARMLANE_ENVOY; `cargo xtask test` fetches one";
-        assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "{cause}");
-        let notice = format!("SKIPPED {}: {cause}\n", thread::current().name().unwrap_or("a test"));
-        // The test harness would capture `eprintln!`, and hide it when the test passes.
-        io::stderr().write_all(notice.as_bytes()).unwrap();
-        true
+        ENVOY.is_missing()
     }
-}
-
-fn program() -> Option<PathBuf> {
-    env::var_os("WARMLANE_ENVOY").map(PathBuf::from).or_else(|| {
-        let path = env::var_os("PATH")?;
-        env::split_paths(&path).map(|folder| folder.join("envoy")).find(|file| file.is_file())
-    })
 }

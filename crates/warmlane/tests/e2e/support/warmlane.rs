@@ -20,6 +20,7 @@ pub(crate) struct Warmlane {
     pub(crate) grpc: SocketAddr,
     pub(crate) health: SocketAddr,
     pub(crate) http: SocketAddr,
+    pub(crate) admin: SocketAddr,
     metrics: SocketAddr,
 }
 
@@ -32,7 +33,7 @@ pub(crate) fn command(arguments: &[&str]) -> Command {
 
 /// Runs `command` on free loopback ports.
 pub(crate) fn spawn(mut command: Command) -> Process {
-    command.env_remove("RUST_LOG").arg("--bind=127.0.0.1");
+    command.env_remove("RUST_LOG").args(["--bind=127.0.0.1", "--admin-addr=127.0.0.1:0"]);
     command.args(["--grpc-port=0", "--grpc-health-port=0", "--http-port=0", "--metrics-port=0"]);
     Process::spawn(command)
 }
@@ -69,6 +70,7 @@ impl Warmlane {
             grpc: port("grpc-port").await,
             health: port("grpc-health-port").await,
             http: port("http-port").await,
+            admin: port("admin-addr").await,
             metrics: port("metrics-port").await,
             process,
         }

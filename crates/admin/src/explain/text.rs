@@ -1,0 +1,122 @@
+//! An explanation for a terminal.
+
+use std::iter;
+
+use super::table::{align, printable};
+use crate::view::{End, Explanation, Ranked, Ranking, Summary};
+
+const TOP_CANDIDATES: usize = 10;
+
+pub(super) fn render(explanation: &Explanation, lists_all: bool) -> String {
+    let limit = if lists_all { usize::MAX } else { TOP_CANDIDATES };
+    let profiles = explanation.profiles.iter().flat_map(|it| [steps(it), candidates(it, limit)]);
+    iter::once(facts(explanation)).chain(profiles).collect::<Vec<_>>().join("\n")
+}
+
+fn facts(explanation: &Explanation) -> String {
+    let Explanation { summary, others_with_id, .. } = explanation;
+    let Summary { request_id, model, api, estimated_tokens: tokens, .. } = summary;
+    let is_dry_run = summary.number.is_none();
+    let age = duration(summary.age_ms);
+    let request = match others_with_id {
+        _ if is_dry_run => "a dry run: nothing was sent, booked or indexed".to_owned(),
+        0 => format!("{request_id}, {age} ago"),
+        others => format!("{request_id}, {age} ago (the newest of {} with this id)", others + 1),
+    };
+    let model = if model.is_empty() { "none" } else { model };
+    let mut facts = vec![("Request", request), ("Model", format!("{model} ({api} API)"))];
+    facts.extend(summary.picked.clone().map(|picked| ("Picked", picked)));
+    let refusal = summary.refusal.as_ref();
+    facts.extend(refusal.map(|it| ("Refused", format!("{}: {}", it.status, it.message))));
+    facts.push((
+        "Estimated",
+        format!(
+            "prompt {}, best cached {}, predicted cached {} (tokens of 4 bytes)",
+            tokens.prompt,
+            tokens.best_cached,
+            or_dash(tokens.predicted_cached)
+        ),
+    ));
+    match &summary.end {
+        Some(end) => facts.extend(ending(end, summary.picked.as_deref())),
+        None if is_dry_run || refusal.is_some() => {}
+        None => facts.push(("Outcome", "still in flight".to_owned())),
+    }
+    let rows: Vec<_> = facts.into_iter().map(|(name, fact)| vec![name.to_owned(), fact]).collect();
+    align(&rows, |_| false)
+}
+
+fn ending(end: &End, picked: Option<&str>) -> [(&'static str, String); 2] {
+    let tokens = &end.engine_tokens;
+    let actual = match [tokens.prompt, tokens.cached, tokens.output] {
+        [None, None, None] => "the engine reported no usage".to_owned(),
+        counts => {
+            let [prompt, cached, output] = counts.map(or_dash);
+            format!("prompt {prompt}, cached {cached}, output {output} (the engine's own tokens)")
+        }
+    };
+    let served_by = end.served_by.as_deref();
+    let outcome = [
+        Some(format!("{} after {}", end.outcome, duration(end.duration_ms))),
+        end.status.map(|status| format!("status {status}")),
+        end.ttft_ms.map(|time| format!("TTFT {}", duration(time))),
+        (served_by != picked).then(|| format!("served by {}", served_by.unwrap_or("another pod"))),
+    ];
+    [("Actual", actual), ("Outcome", outcome.into_iter().flatten().collect::<Vec<_>>().join(", "))]
+}
+
+fn steps(profile: &Ranking) -> String {
+    let step =
+        |role: &str, name: &str, note: String| vec![format!("  {role}"), name.to_owned(), note];
+    let note = |has_failed, note| if has_failed { "failed".to_owned() } else { note };
+    let filters = profile.filters.iter().map(|filter| {
+        step("filter", &filter.name, note(filter.has_failed, format!("removed {}", filter.removed)))
+    });
+    let scorers = profile.scorers.iter().map(|scorer| {
+        step("scorer", &scorer.name, note(scorer.has_failed, format!("weight {}", scorer.weight)))
+    });
+    let rows: Vec<_> =
+        filters.chain(scorers).chain([step("picker", &profile.picker, String::new())]).collect();
+    format!("Profile {}\n{}", printable(&profile.name), align(&rows, |_| false))
+}
+
+fn candidates(profile: &Ranking, limit: usize) -> String {
+    let scorers = profile.scorers.iter().map(|scorer| scorer.name.as_str());
+    let head = ["  pod", "in flight", "est. cached"].into_iter().chain(scorers).chain(["total"]);
+    let head: Vec<String> = head.map(str::to_owned).collect();
+    let figures = 1..head.len();
+    let rows: Vec<_> =
+        iter::once(head).chain(profile.candidates.iter().take(limit).map(row)).collect();
+    let table = align(&rows, |column| figures.contains(&column));
+    match profile.candidates.len().saturating_sub(limit) {
+        0 => table,
+        rest => format!("{table}  and {rest} more, which --all lists\n"),
+    }
+}
+
+fn row(candidate: &Ranked) -> Vec<String> {
+    let score = |score: &Option<f64>| or_dash(score.map(|score| format!("{score:.3}")));
+    let verdict = match (candidate.pick, &candidate.removed_by) {
+        (Some(0), _) => "picked".to_owned(),
+        (Some(rank), _) => format!("fallback {rank}"),
+        (None, Some(filter)) => format!("removed by {filter}"),
+        (None, None) => String::new(),
+    };
+    let mut row = vec![format!("  {}", candidate.endpoint)];
+    row.extend([candidate.in_flight, candidate.estimated_cached_tokens].map(|it| it.to_string()));
+    row.extend(candidate.scores.iter().chain([&candidate.total]).map(score));
+    row.push(verdict);
+    row
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+fn duration(milliseconds: f64) -> String {
+    match milliseconds {
+        ..1e3 => format!("{milliseconds:.0} ms"),
+        ..12e4 => format!("{:.1} s", milliseconds / 1e3),
+        _ => format!("{:.0} min", milliseconds / 6e4),
+    }
+}

@@ -1,0 +1,22 @@
+//! Why that pod? Recent decisions, the status page and the `explain` command.
+//!
+//! A [`Journal`] hears of each decision from the director, [`Admin`] serves it on a port, and
+//! [`Explain`] is that port's client. None of them holds a prompt or a plugin's parameters.
+
+#![expect(clippy::disallowed_methods, reason = "a port and its client are the real world")]
+
+mod explain;
+mod guard;
+mod journal;
+mod routes;
+mod view;
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+
+pub use explain::Explain;
+pub use journal::Journal;
+pub use routes::{Admin, ProfileStatus};
+
+/// Where the admin port listens, and where `explain` looks for it, unless they are told otherwise.
+pub const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9004));

@@ -1,0 +1,146 @@
+// The list of decisions, and the one that the address's fragment names.
+
+import { age, badge, byId, clipped, count, duration, empty, fetchJson, html, meter, percent, score, show, table, tile } from "./dom.js";
+
+const TOP_CANDIDATES = 20;
+const dialog = document.querySelector("dialog");
+
+export function showDecisions({ made, kept, decisions }) {
+  // Rows must not move from under the pointer or the keyboard.
+  if (byId("decisions").querySelector("tbody:hover, a:focus-visible")) {
+    byId("decision-count").textContent = "paused while you are on the list";
+    return;
+  }
+  byId("decision-count").textContent = made ? `latest ${decisions.length} · ${count(kept)} kept of ${count(made)}` : "";
+  const head = [
+    ["Request", "Age", "Model", "Pod"].map((name) => html("th", name)),
+    html("th.figure", "Prompt", html("small", "est. tokens")),
+    ["Best", "Predicted", "Actual"].map((name) => html("th.figure", name, html("small", "cached"))),
+    html("th.figure", "TTFT"),
+    html("th", "Outcome"),
+  ];
+  show("decisions", made ? table(head, decisions.map(row)) : empty("No requests yet", "Each one will show here, with the reasons for its pod."));
+}
+
+function row(decision) {
+  const { request_id: id, number, estimated_tokens: estimated, end } = decision;
+  const link = html("a.id", { href: `#${new URLSearchParams({ id, number })}` }, clipped(id));
+  const row = html(
+    "tr.link",
+    html("td", link),
+    html("td.muted", age(decision.age_ms)),
+    html("td", clipped(decision.model || "–")),
+    html("td", clipped(decision.picked ?? "–")),
+    [
+      count(estimated.prompt),
+      share(estimated.best_cached, estimated.prompt),
+      share(estimated.predicted_cached, estimated.prompt),
+      share(end?.engine_tokens.cached, end?.engine_tokens.prompt),
+      duration(end?.ttft_ms),
+    ].map((figure) => html("td.figure", figure)),
+    html("td", outcome(decision)),
+  );
+  row.onclick = () => (location.hash = link.hash);
+  return row;
+}
+
+const share = (part, whole) => percent(part == null || !whole ? null : part / whole);
+
+function outcome({ refusal, end }) {
+  if (refusal) return badge("bad", `refused ${refusal.status}`);
+  if (!end) return badge("cool", "in flight");
+  return badge({ completed: "good", engine_error: "bad" }[end.outcome] ?? "plain", end.outcome.replace("_", " "));
+}
+
+/** The fragment whose decision can no longer change, and so is not fetched again. */
+let settled = null;
+let candidateLimit = TOP_CANDIDATES;
+
+export async function showDetail() {
+  const query = location.hash.slice(1);
+  if (!query) return dialog.close();
+  if (query === settled) return;
+  const decision = await fetchJson(`decision?${query}`).catch((error) => ({ error }));
+  if (query !== location.hash.slice(1)) return;
+  if (decision.error || decision.end || decision.refusal) settled = query;
+  show("detail", decision.error ? empty("Nothing to show", decision.error.message) : detail(decision));
+  if (!dialog.open) dialog.showModal();
+}
+
+function detail(decision) {
+  const { estimated_tokens: estimated, end, refusal, others_with_id: others } = decision;
+  const engine = end?.engine_tokens;
+  const fact = (name, ...value) => [html("dt", name), html("dd", value)];
+  const ofEstimate = (tokens) => [count(tokens), `${share(tokens, estimated.prompt)} of ${count(estimated.prompt)} estimated tokens`];
+  return [
+    html(
+      "dl",
+      fact("Request", html("bdi.id", decision.request_id), html("span.muted", `${age(decision.age_ms)} ago`), others > 0 && badge("plain", `${others} more with this id`)),
+      fact("Model", html("bdi", decision.model || "none"), html("span.muted", `${decision.api} API`)),
+      refusal ? fact("Cause", refusal.message) : fact("Picked", html("strong", decision.picked)),
+      end && end.served_by !== decision.picked && fact("Served by", end.served_by ?? "another pod"),
+      fact("Outcome", outcome(decision), end && html("span.muted", `status ${end.status ?? "–"} · TTFT ${duration(end.ttft_ms)} · ${duration(end.duration_ms)} in all`)),
+    ),
+    html(
+      "div.tiles",
+      tile("Best available cache", ...ofEstimate(estimated.best_cached)),
+      tile("Predicted on the pick", ...ofEstimate(estimated.predicted_cached)),
+      tile("Actually cached", count(engine?.cached), engine?.cached == null ? "not reported by the engine" : `${share(engine.cached, engine.prompt)} of ${count(engine.prompt)} engine tokens`),
+    ),
+    html("p.muted", "An estimated token is 4 bytes of the prompt. The engine counts its own, so compare shares, not counts."),
+    decision.profiles.map(ranking),
+  ];
+}
+
+function ranking(profile) {
+  const { filters, scorers, candidates } = profile;
+  const note = (step, text) => (step.has_failed ? "failed" : text);
+  const head = [
+    html("th", "Pod"),
+    html("th.figure", "In flight"),
+    html("th.figure", "Cached", html("small", "est. tokens")),
+    scorers.map((scorer) => html("th", scorer.name, html("small", note(scorer, `weight ${scorer.weight}`)))),
+    html("th.figure", "Total"),
+    html("th"),
+  ];
+  const more = candidates.length > candidateLimit && html("button", `Show all ${count(candidates.length)}`);
+  const element = html(
+    "div",
+    html("h3", `Profile ${profile.name}`, html("small", `picker: ${profile.picker}`)),
+    filters.map((filter) => badge("plain", `${filter.name} ${note(filter, `removed ${filter.removed}`)}`)),
+    html("div.wide", table(head, candidates.slice(0, candidateLimit).map(candidateRow))),
+    more,
+  );
+  if (more) {
+    more.onclick = () => {
+      candidateLimit = Infinity;
+      element.replaceWith(ranking(profile));
+    };
+  }
+  return element;
+}
+
+function candidateRow(candidate) {
+  const { pick, removed_by: filter } = candidate;
+  const verdict = pick === 0 ? badge("warm", "picked") : pick ? badge("plain", `fallback ${pick}`) : filter && `removed by ${filter}`;
+  return html(
+    pick === 0 ? "tr.picked" : filter ? "tr.muted" : "tr",
+    html("td", clipped(candidate.endpoint)),
+    html("td.figure", count(candidate.in_flight)),
+    html("td.figure", count(candidate.estimated_cached_tokens)),
+    candidate.scores.map((value) => html("td", value == null ? "–" : meter(value, score(value)))),
+    html("td.figure", html("strong", score(candidate.total))),
+    html("td", verdict),
+  );
+}
+
+addEventListener("hashchange", showDetail);
+byId("close").onclick = () => dialog.close();
+dialog.onclose = () => {
+  settled = null;
+  candidateLimit = TOP_CANDIDATES;
+  history.replaceState(null, "", location.pathname);
+};
+byId("look-up").onkeydown = ({ key, target }) => {
+  if (key === "Enter" && target.value) location.hash = new URLSearchParams({ id: target.value.trim() });
+};

@@ -1,0 +1,59 @@
+// Elements and figures. A string only ever becomes a text node or an attribute's value.
+
+const builder = (create) => (selector, ...children) => {
+  const [tag, ...classes] = selector.split(".");
+  const element = create(tag);
+  element.classList.add(...classes);
+  for (const child of children.flat(2)) {
+    if (child?.constructor === Object) {
+      for (const [name, value] of Object.entries(child)) element.setAttribute(name, value);
+    } else if (child != null && child !== false) {
+      element.append(child);
+    }
+  }
+  return element;
+};
+
+/** `html("td.figure", {title: "…"}, child, [children])` */
+export const html = builder((tag) => document.createElement(tag));
+export const svg = builder((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+
+export const byId = (id) => document.getElementById(id);
+
+/** Replaces what `id` holds, unless nothing changed: that would lose the selection and the focus. */
+export function show(id, ...children) {
+  const [target, next] = [byId(id), html("div", ...children)];
+  if (!target.firstChild?.isEqualNode(next)) target.replaceChildren(next);
+}
+
+export const table = (head, rows) => html("table", html("thead", html("tr", head)), html("tbody", rows));
+export const empty = (title, hint) => html("div.empty", html("strong", title), hint);
+export const badge = (tone, text) => html(`span.badge.${tone}`, text);
+export const clipped = (text) => html("bdi.clipped", { title: text }, text);
+export const tile = (name, value, note) =>
+  html("div.tile", html("span", name), html("strong", value), html("small", note));
+
+/** A bar that is `share` full, and its label. */
+export function meter(share, label, tone = "warm") {
+  const fill = html(`i.${tone}`);
+  fill.style.width = `${100 * Math.min(share ?? 0, 1)}%`;
+  return html("span.meter", html("span", fill), html("span", label));
+}
+
+const orDash = (format) => (value) => (value == null ? "–" : format(value));
+export const count = orDash((value) => value.toLocaleString("en", { maximumFractionDigits: 1 }));
+export const percent = orDash((share) => `${Math.round(100 * share)}%`);
+export const score = orDash((value) => value.toFixed(3));
+export const duration = orDash((ms) => (ms < 1000 ? `${count(ms < 10 ? ms : Math.round(ms))} ms` : `${count(ms / 1000)} s`));
+
+export function age(ms) {
+  const [size, unit] = [[864e5, "d"], [36e5, "h"], [6e4, "min"]].find(([size]) => ms >= 2 * size) ?? [1e3, "s"];
+  return `${Math.floor(ms / size)} ${unit}`;
+}
+
+export async function fetchJson(route) {
+  const response = await fetch(`api/v1/${route}`);
+  const body = await response.json();
+  if (!response.ok) throw new Error(body.error);
+  return body;
+}

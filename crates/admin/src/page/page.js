@@ -1,0 +1,121 @@
+// Polls the API, and shows the pool, the pipeline and the timeline.
+
+import { chart } from "./chart.js";
+import { showDecisions, showDetail } from "./decisions.js";
+import { age, badge, byId, clipped, count, duration, empty, fetchJson, html, meter, percent, show, table, tile } from "./dom.js";
+
+const POLL_MS = 1500;
+const MAX_POD_ROWS = 100;
+const POD_COLUMNS = { name: "Pod", in_flight: "In flight", running: "Running", waiting: "Waiting", kv_usage: "KV cache in use", metrics: "Metrics" };
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+let status;
+let podOrder = "name";
+
+async function poll() {
+  try {
+    if (!status || !document.hidden) await refresh();
+    show("connection", badge("good", "live"));
+  } catch {
+    show("connection", badge("bad", "no answer, retrying"));
+  }
+  setTimeout(poll, POLL_MS);
+}
+
+async function refresh() {
+  let decisions;
+  [status, decisions] = await Promise.all([fetchJson("status"), fetchJson("decisions")]);
+  byId("about").textContent = `${status.version} · up ${age(status.uptime_ms)}`;
+  showFigures(status);
+  showCharts(status);
+  showPods(status);
+  showPipeline(status.pipeline);
+  showDecisions(decisions);
+  await showDetail();
+}
+
+function showFigures({ endpoints, last_minute: minute }) {
+  const sum = (key) => endpoints.reduce((total, pod) => total + (pod[key] ?? 0), 0);
+  const silent = endpoints.filter((pod) => pod.metrics !== "fresh").length;
+  const isActual = minute.actual_hit_rate != null;
+  show("figures", html(
+    "div.tiles",
+    tile("Pods", count(endpoints.length), silent || !endpoints.length ? `${count(silent)} without fresh metrics` : "all reporting"),
+    tile("In flight", count(sum("in_flight")), `${count(sum("waiting"))} waiting in engines`),
+    tile("Requests, last minute", count(minute.requests), `${count(minute.refused)} refused`),
+    tile("Hit rate, last minute", percent(minute.actual_hit_rate ?? minute.predicted_hit_rate), isActual ? "as engines report it" : "predicted"),
+    tile("TTFT p50, last minute", duration(minute.ttft_p50_ms), `p90 ${duration(minute.ttft_p90_ms)}`),
+  ));
+}
+
+function showCharts({ timeline, bucket_ms: bucketMs, uptime_ms: uptime }) {
+  const line = (name, tone, key) => ({ name, tone, values: timeline.map((bucket) => bucket[key]) });
+  // The last bucket is still filling.
+  const seconds = (index) => (index < timeline.length - 1 ? bucketMs : Math.max(uptime % bucketMs, 1000)) / 1000;
+  const rate = (name, tone, key) => ({
+    name,
+    tone,
+    values: timeline.map((bucket, index) => (timeline.some((any) => any[key]) ? bucket[key] / seconds(index) : null)),
+  });
+  const hitRates = [line("best available", "plain", "best_hit_rate"), line("predicted", "cool", "predicted_hit_rate"), line("actual", "warm", "actual_hit_rate")];
+  const times = [line("p90", "cool", "ttft_p90_ms"), line("p50", "warm", "ttft_p50_ms")];
+  const rates = [rate("all", "cool", "requests"), rate("refused", "bad", "refused")];
+  chart("hit-rate", { lines: hitRates, bucketMs, format: percent, ceiling: 1, whenEmpty: "No request has ended lately" });
+  chart("ttft", { lines: times, bucketMs, format: duration, whenEmpty: "No answer has ended lately" });
+  chart("requests", { lines: rates, bucketMs, format: count, whenEmpty: "No request has come lately" });
+}
+
+function showPods({ endpoints }) {
+  const labels = (pod) => Object.entries(pod.labels).map((label) => label.join("="));
+  const wanted = byId("pod-filter").value.trim().toLowerCase();
+  const pods = endpoints.filter((pod) => [pod.name, pod.address, ...labels(pod)].join(" ").toLowerCase().includes(wanted));
+  const rank = (pod) => (podOrder === "metrics" ? pod.metrics !== "fresh" : podOrder === "name" ? 0 : (pod[podOrder] ?? -1));
+  const shown = pods.sort((a, b) => rank(b) - rank(a) || byName(a.name, b.name)).slice(0, MAX_POD_ROWS);
+  const busiest = Math.max(4, ...endpoints.map((pod) => pod.in_flight));
+
+  const head = Object.entries(POD_COLUMNS).map(([key, name]) => {
+    const button = html(key === podOrder ? "button.sorted" : "button", { title: "Sort by this" }, name);
+    button.onclick = () => {
+      podOrder = key;
+      showPods(status);
+    };
+    return html(["running", "waiting"].includes(key) ? "th.figure" : "th", button);
+  });
+  const row = (pod) => html(
+    "tr",
+    html("td", clipped(pod.name), html("small", clipped([pod.address, ...labels(pod)].join(" · ")))),
+    html("td", meter(pod.in_flight / busiest, count(pod.in_flight), "cool")),
+    html("td.figure", count(pod.running)),
+    html("td.figure", count(pod.waiting)),
+    html("td", meter(pod.kv_usage, percent(pod.kv_usage), pod.kv_usage > 0.9 ? "bad" : "warm")),
+    html("td", badge({ fresh: "good", stale: "bad" }[pod.metrics] ?? "plain", pod.metrics)),
+  );
+  byId("pod-count").textContent = shown.length < endpoints.length ? `${shown.length} of ${count(endpoints.length)}: sort or filter for others` : "";
+  const nothing = endpoints.length ? empty("No pod matches", "Try part of a name, an address or a label.") : empty("The pool is empty", "Requests are refused until discovery finds a pod.");
+  show("pods", shown.length ? table(head, shown.map(row)) : nothing);
+}
+
+function showPipeline({ source, age_ms: loaded, reload_error: error, plugins, profiles }) {
+  const listed = new Set();
+  const step = (role, name, note) => {
+    const plugin = plugins.find((plugin) => plugin.name === name);
+    listed.add(plugin);
+    return html("li", role && html("span.role", role), html("bdi", { title: `${plugin?.type}: ${plugin?.roles.join(", ")}` }, name), note, plugin?.is_implied && badge("plain", "implied"));
+  };
+  const scheduling = profiles.map(({ name, filters, scorers, picker }) => [
+    html("h3", `Profile ${name}`),
+    html(
+      "ul",
+      filters.map((filter) => step("filter", filter)),
+      scorers.map((scorer) => step("scorer", scorer.name, badge("warm", `× ${scorer.weight}`))),
+      step("picker", picker),
+    ),
+  ]);
+  const others = plugins.filter((plugin) => !listed.has(plugin)).map((plugin) => step(null, plugin.name));
+  show("pipeline", html("p.muted", `${source}, loaded ${age(loaded)} ago`), scheduling, html("h3", "Other plugins"), html("ul", others));
+  show("alert", error && html("div.alert", html("strong", "The last reload failed, so the old profile is still in use."), html("pre", error), "The log has the whole message."));
+}
+
+byId("pod-filter").oninput = () => status && showPods(status);
+addEventListener("resize", () => status && showCharts(status));
+poll();

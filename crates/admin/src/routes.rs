@@ -1,0 +1,191 @@
+//! The admin port.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::body::to_bytes;
+use axum::extract::{RawQuery, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Router, middleware};
+use serde::Serialize;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use warmlane_director::Director;
+use warmlane_types::Headers;
+
+use crate::Journal;
+use crate::guard::guard;
+use crate::journal::Numbered;
+use crate::view::{Explanation, Failure, Status, Summary};
+
+pub(crate) const DECISION: &str = "/api/v1/decision";
+pub(crate) const DRY_RUN: &str = "/api/v1/dry-run";
+
+const USUAL_LIMIT: usize = 50;
+
+const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// The path, type and text of each of the page's files.
+const FILES: [(&str, &str, &str); 7] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
+    ("/page.js", JAVASCRIPT, include_str!("page/page.js")),
+    ("/chart.js", JAVASCRIPT, include_str!("page/chart.js")),
+    ("/decisions.js", JAVASCRIPT, include_str!("page/decisions.js")),
+    ("/dom.js", JAVASCRIPT, include_str!("page/dom.js")),
+];
+
+/// What the admin port shows.
+#[derive(Debug)]
+pub struct Admin {
+    pub(crate) director: Director,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) profile: watch::Receiver<ProfileStatus>,
+    max_body_bytes: usize,
+}
+
+/// Which profile is in use, and whether a later one was refused.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProfileStatus {
+    /// Where it came from.
+    pub name: String,
+    /// When it took effect.
+    pub loaded_at: SystemTime,
+    /// Why the latest reload failed, if it did.
+    pub error: Option<String>,
+}
+
+impl ProfileStatus {
+    /// The profile `name` has just taken effect.
+    pub fn loaded(name: &str) -> Self {
+        Self { name: name.to_owned(), loaded_at: SystemTime::now(), error: None }
+    }
+}
+
+impl Admin {
+    /// Shows `director`, whose log is `journal` and whose limit on a body is `max_body_bytes`.
+    pub fn new(
+        director: Director,
+        journal: Arc<Journal>,
+        profile: watch::Receiver<ProfileStatus>,
+        max_body_bytes: usize,
+    ) -> Self {
+        Self { director, journal, profile, max_body_bytes }
+    }
+
+    /// Serves the page and the API until the program ends.
+    pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
+        let api = Router::new()
+            .route("/api/v1/status", reading(|admin, _| ok(&Status::new(admin))))
+            .route("/api/v1/decisions", reading(Self::decisions))
+            .route(DECISION, reading(Self::decision))
+            .route(&format!("{DRY_RUN}/{{*path}}"), post(dry_run));
+        let router = FILES
+            .into_iter()
+            .fold(api, |router, (path, kind, text)| {
+                router.route(path, get(([(CONTENT_TYPE, kind)], text)))
+            })
+            .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such route"))
+            .layer(middleware::from_fn_with_state(listener.local_addr()?.ip(), guard))
+            .with_state(Arc::new(self));
+        axum::serve(listener, router).await
+    }
+
+    fn decisions(&self, query: &str) -> Response {
+        let Ok(limit) = parameter(query, "limit").map_or(Ok(USUAL_LIMIT), |it| it.parse()) else {
+            return failure(StatusCode::BAD_REQUEST, "limit must be a whole number");
+        };
+        let decisions: Vec<_> =
+            self.journal.latest(limit).iter().map(|it| self.summary(it)).collect();
+        let (kept, made) = self.journal.kept_and_made();
+        ok(&json!({"made": made, "kept": kept, "decisions": decisions}))
+    }
+
+    /// The id is in the query because clients rewrite a path segment such as `..`.
+    fn decision(&self, query: &str) -> Response {
+        let Some(id) = parameter(query, "id") else {
+            return failure(StatusCode::BAD_REQUEST, "the query needs an id");
+        };
+        let Ok(wanted) = parameter(query, "number").map(|it| it.parse::<u64>()).transpose() else {
+            return failure(StatusCode::BAD_REQUEST, "number must be a whole number");
+        };
+        let namesakes = self.journal.with_id(&id);
+        match namesakes.iter().find(|(number, _)| wanted.is_none_or(|it| it == *number)) {
+            Some(found) => {
+                ok(&Explanation::new(self.summary(found), &found.1, namesakes.len() - 1))
+            }
+            None => failure(StatusCode::NOT_FOUND, self.why_absent(&id)),
+        }
+    }
+
+    fn summary(&self, (number, decision): &Numbered) -> Summary {
+        Summary::new(decision, Some(*number), self.journal.time_since(decision.time))
+    }
+
+    fn why_absent(&self, id: &str) -> String {
+        let cause = match self.journal.kept_and_made() {
+            (_, 0) => "no request has come yet".to_owned(),
+            (kept, made) if kept as u64 == made => {
+                "none has aged out, so check the x-request-id, or ask another replica".to_owned()
+            }
+            (kept, made) => {
+                format!("it may have aged out, as only the latest {kept} of {made} are kept")
+            }
+        };
+        format!("there is no decision for the request {id:?}: {cause}")
+    }
+}
+
+/// A GET that is answered off the workers, since a large pool's JSON would delay their streams.
+fn reading(answer: fn(&Admin, &str) -> Response) -> MethodRouter<Arc<Admin>> {
+    get(move |State(admin): State<Arc<Admin>>, RawQuery(query): RawQuery| async move {
+        let answer = move || answer(&admin, &query.unwrap_or_default());
+        tokio::task::spawn_blocking(answer).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    })
+}
+
+/// Explains the request that this one would be without the route's prefix.
+async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let limit = admin.max_body_bytes;
+    // The director would count a body that is too large as a refused request.
+    let Ok(body) = to_bytes(body, limit).await else {
+        let message =
+            format!("the body is cut short, or larger than {limit} bytes (--max-body-size)");
+        return failure(StatusCode::PAYLOAD_TOO_LARGE, message);
+    };
+    let path = head.uri.path_and_query().and_then(|path| path.as_str().strip_prefix(DRY_RUN));
+    let fields: Vec<_> = head
+        .headers
+        .iter()
+        .map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes()))
+        .collect();
+    let headers = Headers::from_fields(fields.into_iter());
+    let mut intake = admin.director.begin(path.unwrap_or("/").to_owned(), headers);
+    if intake.push(body).is_err() {
+        return failure(StatusCode::PAYLOAD_TOO_LARGE, "the body is too large");
+    }
+    let decision = intake.dry_run().await;
+    ok(&Explanation::new(Summary::new(&decision, None, Duration::ZERO), &decision, 0))
+}
+
+fn parameter(query: &str, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(query.as_bytes());
+    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+fn ok(body: &impl Serialize) -> Response {
+    let json = serde_json::to_vec(body).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    json.map(|json| ([(CONTENT_TYPE, "application/json")], json)).into_response()
+}
+
+pub(crate) fn failure(status: StatusCode, message: impl Into<String>) -> Response {
+    (status, ok(&Failure { error: message.into() })).into_response()
+}

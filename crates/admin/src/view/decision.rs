@@ -1,0 +1,127 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use warmlane_director::{Decision, Ending};
+use warmlane_types::Api;
+
+use super::{Ranking, milliseconds};
+
+/// One decision in full.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Explanation {
+    #[serde(flatten)]
+    pub(crate) summary: Summary,
+    /// How many other decisions in the journal have this request id.
+    pub(crate) others_with_id: usize,
+    pub(crate) profiles: Vec<Ranking>,
+}
+
+/// A decision without its candidates.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Summary {
+    /// A dry run has none.
+    pub(crate) number: Option<u64>,
+    pub(crate) request_id: String,
+    pub(crate) model: String,
+    pub(crate) api: String,
+    pub(crate) age_ms: f64,
+    pub(crate) picked: Option<String>,
+    pub(crate) refusal: Option<Refusal>,
+    pub(crate) estimated_tokens: EstimatedTokens,
+    pub(crate) end: Option<End>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Refusal {
+    pub(crate) status: u16,
+    pub(crate) message: String,
+}
+
+/// What the index believed, at 4 bytes to a token.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct EstimatedTokens {
+    pub(crate) prompt: u64,
+    pub(crate) best_cached: u64,
+    pub(crate) predicted_cached: Option<u64>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct End {
+    pub(crate) outcome: String,
+    pub(crate) status: Option<u16>,
+    /// `None` if the proxy chose an endpoint that was no candidate.
+    pub(crate) served_by: Option<String>,
+    pub(crate) ttft_ms: Option<f64>,
+    pub(crate) duration_ms: f64,
+    pub(crate) engine_tokens: EngineTokens,
+}
+
+/// What the engine counted, in its own tokens.
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct EngineTokens {
+    pub(crate) prompt: Option<u64>,
+    pub(crate) cached: Option<u64>,
+    pub(crate) output: Option<u64>,
+}
+
+impl Explanation {
+    pub(crate) fn new(summary: Summary, decision: &Decision, others_with_id: usize) -> Self {
+        let profiles = decision.runs.iter().map(|run| Ranking::new(decision, run)).collect();
+        Self { summary, others_with_id, profiles }
+    }
+}
+
+impl Summary {
+    pub(crate) fn new(decision: &Decision, number: Option<u64>, age: Duration) -> Self {
+        let picked = decision.result.as_ref().ok().and_then(|&at| decision.candidates.get(at));
+        let best = decision.candidates.iter().map(|candidate| candidate.cached_tokens).max();
+        Self {
+            number,
+            request_id: decision.request_id.clone(),
+            model: decision.model.clone(),
+            api: api_name(decision.api).to_owned(),
+            age_ms: milliseconds(age),
+            picked: picked.map(|picked| decision.endpoint(picked).id().to_string()),
+            refusal: decision.result.as_ref().err().map(|rejection| Refusal {
+                status: rejection.code.status(),
+                message: rejection.message.clone(),
+            }),
+            estimated_tokens: EstimatedTokens {
+                prompt: decision.prompt_tokens,
+                best_cached: best.unwrap_or(0).into(),
+                predicted_cached: picked.map(|picked| picked.cached_tokens.into()),
+            },
+            end: decision.ending.get().map(|ending| End::new(decision, ending)),
+        }
+    }
+}
+
+impl End {
+    fn new(decision: &Decision, ending: &Ending) -> Self {
+        let mut endpoints = decision.candidates.iter().map(|it| decision.endpoint(it));
+        let served_by = endpoints.find(|endpoint| endpoint.key() == ending.served_by);
+        Self {
+            outcome: ending.outcome.to_string(),
+            status: ending.status,
+            served_by: served_by.map(|endpoint| endpoint.id().to_string()),
+            ttft_ms: ending.first_chunk.map(milliseconds),
+            duration_ms: milliseconds(ending.duration),
+            engine_tokens: EngineTokens {
+                prompt: ending.usage.input_tokens,
+                cached: ending.usage.cached_tokens,
+                output: ending.usage.output_tokens,
+            },
+        }
+    }
+}
+
+fn api_name(api: Api) -> &'static str {
+    match api {
+        Api::Chat => "chat",
+        Api::Completions => "completions",
+        Api::Responses => "responses",
+        Api::Embeddings => "embeddings",
+        Api::Messages => "messages",
+        _ => "other",
+    }
+}

@@ -1,0 +1,197 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use warmlane_plugin::runtime::{Listing, Pipeline, Profile};
+use warmlane_pool::Member;
+use warmlane_types::Labels;
+
+use super::milliseconds;
+use crate::journal::{BUCKET, Bucket};
+use crate::{Admin, ProfileStatus};
+
+/// The buckets that make up about the last minute.
+const MINUTE_OF_BUCKETS: usize = 12;
+
+/// All that the page shows, besides decisions.
+#[derive(Debug, Serialize)]
+pub(crate) struct Status {
+    version: &'static str,
+    uptime_ms: f64,
+    endpoints: Vec<EndpointView>,
+    pipeline: PipelineView,
+    last_minute: Period,
+    bucket_ms: f64,
+    /// Oldest first. The last is still filling.
+    timeline: Vec<Period>,
+}
+
+#[derive(Debug, Serialize)]
+struct EndpointView {
+    name: String,
+    address: String,
+    labels: Labels,
+    in_flight: u32,
+    metrics: Freshness,
+    running: Option<u32>,
+    waiting: Option<u32>,
+    kv_usage: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Freshness {
+    Fresh,
+    Stale,
+    /// The engine has never reported.
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+struct PipelineView {
+    source: String,
+    age_ms: f64,
+    reload_error: Option<String>,
+    plugins: Vec<PluginView>,
+    profiles: Vec<ProfileView>,
+}
+
+/// A plugin without its parameters, which may hold secrets.
+#[derive(Debug, Serialize)]
+struct PluginView {
+    name: String,
+    r#type: &'static str,
+    roles: &'static [&'static str],
+    is_implied: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct ProfileView {
+    name: String,
+    filters: Vec<String>,
+    scorers: Vec<Weighted>,
+    picker: String,
+}
+
+#[derive(Debug, Serialize)]
+struct Weighted {
+    name: String,
+    weight: f64,
+}
+
+#[derive(Debug, Serialize)]
+struct Period {
+    requests: u64,
+    refused: u64,
+    best_hit_rate: Option<f64>,
+    predicted_hit_rate: Option<f64>,
+    actual_hit_rate: Option<f64>,
+    ttft_p50_ms: Option<f64>,
+    ttft_p90_ms: Option<f64>,
+}
+
+impl Status {
+    pub(crate) fn new(admin: &Admin) -> Self {
+        let uptime = admin.journal.uptime();
+        let buckets = admin.journal.timeline().until(uptime);
+        let last_minute = &buckets[buckets.len().saturating_sub(MINUTE_OF_BUCKETS)..];
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            uptime_ms: milliseconds(uptime),
+            endpoints: admin.director.pool().snapshot().iter().map(EndpointView::new).collect(),
+            pipeline: PipelineView::new(&admin.director.pipeline(), admin.profile.borrow().clone()),
+            last_minute: Period::new(&Bucket::sum(last_minute)),
+            bucket_ms: milliseconds(BUCKET),
+            timeline: buckets.iter().map(Period::new).collect(),
+        }
+    }
+}
+
+impl EndpointView {
+    fn new(member: &Arc<Member>) -> Self {
+        let (endpoint, now) = (member.endpoint(), member.candidate(0));
+        let (running, waiting, kv_usage) = (now.running(), now.waiting(), now.kv_usage());
+        let reported = now.metrics();
+        let metrics = if running.or(waiting).is_some() || kv_usage.is_some() {
+            Freshness::Fresh
+        } else if reported.running.or(reported.waiting).is_some() || reported.kv_usage.is_some() {
+            Freshness::Stale
+        } else {
+            Freshness::Unknown
+        };
+        Self {
+            name: endpoint.id().to_string(),
+            address: endpoint.address().to_string(),
+            labels: endpoint.labels().clone(),
+            in_flight: now.load().requests,
+            metrics,
+            running,
+            waiting,
+            kv_usage,
+        }
+    }
+}
+
+impl PipelineView {
+    fn new(pipeline: &Pipeline, status: ProfileStatus) -> Self {
+        Self {
+            source: status.name,
+            age_ms: milliseconds(status.loaded_at.elapsed().unwrap_or(Duration::ZERO)),
+            reload_error: status.error.as_deref().map(without_values),
+            plugins: pipeline.plugins.iter().map(PluginView::new).collect(),
+            profiles: pipeline.profiles.iter().map(ProfileView::new).collect(),
+        }
+    }
+}
+
+/// `error` without what it quotes of the profile, which may be a parameter's value.
+fn without_values(error: &str) -> String {
+    let cut = |line: &str| match (line.find(QUOTES), line.rfind(QUOTES)) {
+        (Some(first), Some(last)) if first < last => {
+            format!("{}…{}", &line[..=first], &line[last..])
+        }
+        _ => line.to_owned(),
+    };
+    error.lines().map(cut).collect::<Vec<_>>().join("\n")
+}
+
+const QUOTES: [char; 2] = ['"', '`'];
+
+impl PluginView {
+    fn new(plugin: &Listing) -> Self {
+        Self {
+            name: plugin.name.to_string(),
+            r#type: plugin.registration.type_name(),
+            roles: plugin.registration.roles(),
+            is_implied: plugin.is_implied,
+        }
+    }
+}
+
+impl ProfileView {
+    fn new(profile: &Profile) -> Self {
+        let scorers = profile.scorers.iter();
+        Self {
+            name: profile.name.to_string(),
+            filters: profile.filters.iter().map(|filter| filter.name.to_string()).collect(),
+            scorers: scorers
+                .map(|(scorer, weight)| Weighted { name: scorer.name.to_string(), weight: *weight })
+                .collect(),
+            picker: profile.picker.name.to_string(),
+        }
+    }
+}
+
+impl Period {
+    fn new(bucket: &Bucket) -> Self {
+        Self {
+            requests: bucket.requests,
+            refused: bucket.refused,
+            best_hit_rate: bucket.best.rate(),
+            predicted_hit_rate: bucket.predicted.rate(),
+            actual_hit_rate: bucket.actual.rate(),
+            ttft_p50_ms: bucket.first_chunk(50).map(milliseconds),
+            ttft_p90_ms: bucket.first_chunk(90).map(milliseconds),
+        }
+    }
+}
