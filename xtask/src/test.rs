@@ -43,7 +43,7 @@ impl Test {
                     return Err(error);
                 }
                 Err(error) => {
-                    eprintln!("warning: tests that need {name} will be skipped: {error:#}")
+                    eprintln!("warning: tests that need {name} will be skipped: {error:#}");
                 }
             }
         }

@@ -99,5 +99,5 @@ fn parse_path(text: &str) -> Result<PathAndQuery> {
 
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue)> {
     let (name, value) = text.split_once(':').context("a header looks like 'name: value'")?;
-    Ok((name.trim().parse()?, value.trim().parse()?))
+    Ok((name.trim().parse()?, HeaderValue::from_bytes(value.trim().as_bytes())?))
 }

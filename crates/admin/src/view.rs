@@ -2,6 +2,7 @@
 
 mod decision;
 mod ranking;
+mod redaction;
 mod status;
 
 use std::time::Duration;

@@ -171,7 +171,7 @@ async fn start_director(
     };
     let pool = Pool::new(host, &loaded.pipeline.data_layer, settings);
     let mut endpoints = Endpoints::new(flags, pool.clone());
-    endpoints.adopt(&loaded.pipeline).await?;
+    endpoints.adopt(&loaded.pipeline, None).await?;
     // A start that fails should not leave a file behind that blocks the next.
     let record = |path: &PathBuf| {
         Recording::start(path, host).with_context(|| format!("cannot record to {}", path.display()))

@@ -3,7 +3,7 @@
 const builder = (create) => (selector, ...children) => {
   const [tag, ...classes] = selector.split(".");
   const element = create(tag);
-  element.classList.add(...classes);
+  if (classes.length > 0) element.classList.add(...classes);
   for (const child of children.flat(2)) {
     if (child?.constructor === Object) {
       for (const [name, value] of Object.entries(child)) element.setAttribute(name, value);

@@ -50,13 +50,13 @@ function showFigures({ endpoints, last_minute: minute }) {
 
 function showCharts({ timeline, bucket_ms: bucketMs, uptime_ms: uptime }) {
   const line = (name, tone, key) => ({ name, tone, values: timeline.map((bucket) => bucket[key]) });
-  // The last bucket is still filling.
-  const seconds = (index) => (index < timeline.length - 1 ? bucketMs : Math.max(uptime % bucketMs, 1000)) / 1000;
-  const rate = (name, tone, key) => ({
-    name,
-    tone,
-    values: timeline.map((bucket, index) => (timeline.some((any) => any[key]) ? bucket[key] / seconds(index) : null)),
-  });
+  // The last bucket is still filling, and its first moments say little about a rate.
+  const filled = (index) => (index < timeline.length - 1 ? bucketMs : uptime % bucketMs);
+  const rate = (name, tone, key) => {
+    const hasAny = timeline.some((bucket) => bucket[key] > 0);
+    const value = (bucket, index) => (hasAny && filled(index) >= bucketMs / 2 ? (1000 * bucket[key]) / filled(index) : null);
+    return { name, tone, values: timeline.map(value) };
+  };
   const hitRates = [line("best available", "plain", "best_hit_rate"), line("predicted", "cool", "predicted_hit_rate"), line("actual", "warm", "actual_hit_rate")];
   const times = [line("p90", "cool", "ttft_p90_ms"), line("p50", "warm", "ttft_p50_ms")];
   const rates = [rate("all", "cool", "requests"), rate("refused", "bad", "refused")];
@@ -113,7 +113,7 @@ function showPipeline({ source, age_ms: loaded, reload_error: error, plugins, pr
   ]);
   const others = plugins.filter((plugin) => !listed.has(plugin)).map((plugin) => step(null, plugin.name));
   show("pipeline", html("p.muted", `${source}, loaded ${age(loaded)} ago`), scheduling, html("h3", "Other plugins"), html("ul", others));
-  show("alert", error && html("div.alert", html("strong", "The last reload failed, so the old profile is still in use."), html("pre", error), "The log has the whole message."));
+  show("alert", error && html("div.alert", html("strong", "The last reload failed, so the old profile is still in use."), html("pre", error), "Causes that may quote a parameter are only in the log."));
 }
 
 byId("pod-filter").oninput = () => status && showPods(status);

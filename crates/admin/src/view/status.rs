@@ -7,6 +7,7 @@ use warmlane_pool::Member;
 use warmlane_types::Labels;
 
 use super::milliseconds;
+use super::redaction::without_parameters;
 use crate::journal::{BUCKET, Bucket};
 use crate::{Admin, ProfileStatus};
 
@@ -137,25 +138,12 @@ impl PipelineView {
         Self {
             source: status.name,
             age_ms: milliseconds(status.loaded_at.elapsed().unwrap_or(Duration::ZERO)),
-            reload_error: status.error.as_deref().map(without_values),
+            reload_error: status.error.as_deref().map(without_parameters),
             plugins: pipeline.plugins.iter().map(PluginView::new).collect(),
             profiles: pipeline.profiles.iter().map(ProfileView::new).collect(),
         }
     }
 }
-
-/// `error` without what it quotes of the profile, which may be a parameter's value.
-fn without_values(error: &str) -> String {
-    let cut = |line: &str| match (line.find(QUOTES), line.rfind(QUOTES)) {
-        (Some(first), Some(last)) if first < last => {
-            format!("{}…{}", &line[..=first], &line[last..])
-        }
-        _ => line.to_owned(),
-    };
-    error.lines().map(cut).collect::<Vec<_>>().join("\n")
-}
-
-const QUOTES: [char; 2] = ['"', '`'];
 
 impl PluginView {
     fn new(plugin: &Listing) -> Self {

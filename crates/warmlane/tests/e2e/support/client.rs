@@ -31,7 +31,7 @@ pub(crate) fn with_headers(
     headers: &[(&'static str, &str)],
 ) -> Request<Body> {
     for &(name, value) in headers {
-        request.headers_mut().append(name, value.parse().unwrap());
+        request.headers_mut().append(name, HeaderValue::from_bytes(value.as_bytes()).unwrap());
     }
     request
 }
