@@ -89,6 +89,7 @@ impl Layout {
             .args([
                 "--bind=127.0.0.1",
                 "--grpc-health-port=0",
+                "--admin-addr=off",
                 &format!("--metrics-port={}", self.metrics),
             ])
             .args(self.envoy.warmlane_flags());

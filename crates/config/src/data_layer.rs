@@ -1,7 +1,7 @@
 //! What is polled on each endpoint.
 
-use warmlane_plugin::DataSource;
-use warmlane_plugin::runtime::{Kind, Registration, Source};
+use warmlane_plugin::runtime::{Kind, Named, Registration, Source};
+use warmlane_plugin::{DataSource, Extractor};
 
 use crate::document::{Document, SourceEntry};
 use crate::instances::Instances;
@@ -22,7 +22,7 @@ pub(crate) fn sources<'a>(
         && let Some(source) = instances.default_in_role(document.root, report)
         && let Some(extractor) = instances.default_in_role(document.root, report)
     {
-        sources.push(Source { source, extractors: vec![extractor] });
+        sources.push(described(source, vec![extractor], instances));
     }
     sources
 }
@@ -39,5 +39,18 @@ fn listed(
     }
     let extractors =
         extractors.iter().filter_map(|name| instances.resolve_in_role(name, report)).collect();
-    Some(Source { source: instances.resolve_in_role(source, report)?, extractors })
+    Some(described(instances.resolve_in_role(source, report)?, extractors, instances))
+}
+
+fn described(
+    source: Named<dyn DataSource>,
+    extractors: Vec<Named<dyn Extractor>>,
+    instances: &Instances<'_>,
+) -> Source {
+    let names = [&source.name].into_iter().chain(extractors.iter().map(|it| &it.name));
+    let plugins = names.filter_map(|name| instances.get(name));
+    let settings: Vec<_> = plugins
+        .map(|it| format!("{} {}", it.registration.type_name(), it.declarations.parameters))
+        .collect();
+    Source { settings: settings.join("\n").into(), source, extractors }
 }

@@ -89,7 +89,12 @@ fn assemble(
         producers,
         pre_request: instances.in_role(),
         post_response: instances.in_role(),
-        data_layer: DataLayer { discovery, sources, watchers: instances.in_role() },
+        data_layer: DataLayer {
+            discovery,
+            sources,
+            watchers: instances.in_role(),
+            workers: instances.in_role(),
+        },
         plugins: instances.all().iter().map(Instance::listing).collect(),
         ..Pipeline::new(handler?, profiles)
     };

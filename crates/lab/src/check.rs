@@ -82,6 +82,8 @@ impl Display for Outline<'_> {
             self.steps(f, "  extractor", &source.extractors)?;
         }
 
+        self.steps(f, "worker", &layer.workers)?;
+
         writeln!(f, "\nParameters, with their defaults:")?;
         self.0.plugins.iter().try_for_each(|listing| parameters(f, listing))
     }

@@ -1,6 +1,6 @@
 //! The `#[config]` attribute. `warmlane-plugin` exports, documents and tests it.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{format_ident, quote};
 use syn::{
     Attribute, Data, DeriveInput, Error, Expr, ExprLit, Field, Fields, FieldsNamed, Ident, Lit,
@@ -26,13 +26,19 @@ fn expand(mut item: DeriveInput) -> syn::Result<TokenStream> {
     if !item.generics.params.is_empty() {
         return Err(Error::new_spanned(item.generics, "a config cannot be generic"));
     }
-    let mut layout =
-        (!renames_all(&item.attrs)).then(|| quote!(#[serde(rename_all = "camelCase")]));
+    let is_enum = matches!(item.data, Data::Enum(_));
+    let rules = ["rename_all"].into_iter().chain(is_enum.then_some("rename_all_fields"));
+    let rules =
+        rules.filter(|rule| !lists(&item.attrs, "serde", rule)).map(|it| format_ident!("{it}"));
+    let mut layout = quote!(#(#[serde(#rules = "camelCase")])*);
     let mut defaults = TokenStream::new();
     if let Data::Struct(data) = &mut item.data {
         match &mut data.fields {
-            Fields::Named(fields) => defaults = take_defaults(&item.ident, fields)?,
-            Fields::Unnamed(_) => layout = Some(quote!(#[serde(transparent)])),
+            Fields::Named(fields) => {
+                defaults =
+                    take_defaults(&item.ident, fields, lists(&item.attrs, "derive", "Default"))?;
+            }
+            Fields::Unnamed(_) => layout = quote!(#[serde(transparent)]),
             Fields::Unit => {
                 let advice = format!("write `struct {} {{}}` for no parameters", item.ident);
                 return Err(Error::new_spanned(item.ident, advice));
@@ -53,13 +59,19 @@ fn expand(mut item: DeriveInput) -> syn::Result<TokenStream> {
     })
 }
 
-fn renames_all(attributes: &[Attribute]) -> bool {
-    let mut lists = attributes.iter().filter_map(|attribute| attribute.meta.require_list().ok());
-    lists.any(|list| list.path.is_ident("serde") && list.tokens.to_string().contains("rename_all"))
+/// Whether one of `attributes` is `#[name(...)]` with `word` in it.
+fn lists(attributes: &[Attribute], name: &str, word: &str) -> bool {
+    let lists = attributes.iter().filter_map(|attribute| attribute.meta.require_list().ok());
+    let mut tokens = lists.filter(|list| list.path.is_ident(name)).flat_map(|it| it.tokens.clone());
+    tokens.any(|token| matches!(token, TokenTree::Ident(ident) if ident == word))
 }
 
 /// Turns each `#[default]` into a function for serde, and implements `Default` if no field is required.
-fn take_defaults(name: &Ident, fields: &mut FieldsNamed) -> syn::Result<TokenStream> {
+fn take_defaults(
+    name: &Ident,
+    fields: &mut FieldsNamed,
+    derives_default: bool,
+) -> syn::Result<TokenStream> {
     let (mut functions, mut initialisers) = (Vec::new(), Vec::new());
     for field in &mut fields.named {
         let default = take_default(field)?;
@@ -74,7 +86,7 @@ fn take_defaults(name: &Ident, fields: &mut FieldsNamed) -> syn::Result<TokenStr
             initialisers.push(quote!(#ident: ::core::option::Option::None));
         }
     }
-    let default = (initialisers.len() == fields.named.len()).then(|| {
+    let default = (initialisers.len() == fields.named.len() && !derives_default).then(|| {
         quote! {
             #[automatically_derived]
             impl ::core::default::Default for #name {

@@ -78,11 +78,13 @@ impl Registry {
         self.0.sources.lock().push(Box::new(source));
     }
 
-    /// Stops exporting the series whose `label` has a value that `is_gone`.
-    pub fn forget(&self, label: &str, is_gone: impl Fn(&str) -> bool) {
+    /// Stops exporting the series that have all of `labels`, with values that `is_gone`.
+    pub fn forget<const N: usize>(&self, labels: [&str; N], is_gone: impl Fn([&str; N]) -> bool) {
         self.0.families.lock().retain(|_, family| {
-            family.series.retain(|labels, _| {
-                !labels.iter().any(|(name, value)| *name == label && is_gone(value))
+            family.series.retain(|own, _| {
+                let find = |label| own.iter().find(|(name, _)| *name == label).map(|it| &*it.1);
+                let values = labels.map(find);
+                values.contains(&None) || !is_gone(values.map(Option::unwrap_or_default))
             });
             !family.series.is_empty()
         });
@@ -215,7 +217,7 @@ mod tests {
         for labels in [("pod", "a"), ("pod", "b"), ("zone", "b")] {
             registry.counter("hits", "Hits.", &[labels]).increment();
         }
-        registry.forget("pod", |pod| pod == "b");
+        registry.forget(["pod"], |[pod]| pod == "b");
         assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 1"#, r#"hits_total{zone="b"} 1"#]);
     }
 

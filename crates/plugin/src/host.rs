@@ -87,7 +87,8 @@ impl Host {
         Rng(fastrand::Rng::with_seed(self.0.world.random()))
     }
 
-    /// Runs `task` in the background until it ends or Warmlane stops.
+    /// Runs `task` in the background until it ends or Warmlane stops. For work that never ends, be a
+    /// [`Worker`](crate::Worker).
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.0.world.spawn(task.boxed());
     }

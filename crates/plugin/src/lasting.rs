@@ -19,6 +19,15 @@ struct Kept<S, T> {
 }
 
 impl LastingState {
+    pub(crate) fn has<T: Any>(&self, type_name: &'static str, name: &str) -> bool {
+        self.0.contains_key(&(type_name, name.to_owned(), TypeId::of::<T>()))
+    }
+
+    /// Drops what an earlier attempt to build the plugin `name` asked for.
+    pub(crate) fn forget(&mut self, name: &str) {
+        self.0.retain(|(_, owner, _), _| owner != name);
+    }
+
     /// The `T` that `inherited` has for this plugin with equal `settings`, or else a new one.
     pub(crate) fn take_over<S: PartialEq + Any + Send + Sync, T: Any + Send + Sync>(
         &mut self,

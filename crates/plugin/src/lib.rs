@@ -47,7 +47,7 @@
 //! | [`PostResponse`] | on headers, on chunks, and once at the end | that call is skipped |
 //!
 //! [`Discovery`], [`DataSource`], [`Extractor`] and [`EndpointWatcher`] work on the pool, apart from
-//! any request.
+//! any request. A [`Worker`] does anything else in the background.
 
 mod candidate;
 mod data;
@@ -115,7 +115,7 @@ pub use data::{CacheState, PrefixMatch, RequestCost};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles};
 pub use plugin::{Error, InvalidParameter, Plugin};
-pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor};
+pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor, Worker};
 pub use roles::request::{DataProducer, PostResponse, PreRequest};
 pub use roles::scheduling::{Filter, Picker, ProfileHandler, Scorer};
 pub use setup::Setup;

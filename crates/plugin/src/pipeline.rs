@@ -4,7 +4,7 @@ use crate::lasting::LastingState;
 use crate::registry::{Named, Registration};
 use crate::{
     DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Key, Picker,
-    PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer,
+    PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer, Worker,
 };
 
 /// Built and checked plugins, in the order that they run.
@@ -73,7 +73,7 @@ pub struct Profile {
     pub picker: Named<dyn Picker>,
 }
 
-/// The plugins that find endpoints and learn about them.
+/// The plugins that work apart from any request.
 #[derive(Clone, Debug, Default)]
 pub struct DataLayer {
     /// Where endpoints come from, if the profile says.
@@ -82,6 +82,8 @@ pub struct DataLayer {
     pub sources: Vec<Source>,
     /// Who is told of changes.
     pub watchers: Vec<Named<dyn EndpointWatcher>>,
+    /// Who works in the background.
+    pub workers: Vec<Named<dyn Worker>>,
 }
 
 /// A page to poll, and those who read it.
@@ -91,4 +93,6 @@ pub struct Source {
     pub source: Named<dyn DataSource>,
     /// Read it, in order.
     pub extractors: Vec<Named<dyn Extractor>>,
+    /// The types and parameters of them all. While this stays the same, so does what they report.
+    pub settings: Arc<str>,
 }

@@ -9,7 +9,7 @@ use warmlane_yaml::Node;
 use crate::setup::{Assembly, Declarations};
 use crate::{
     DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor, Filter, Picker, Plugin,
-    PostResponse, PreRequest, ProfileHandler, Scorer, Setup,
+    PostResponse, PreRequest, ProfileHandler, Scorer, Setup, Worker,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -142,6 +142,7 @@ impl Registration {
         parameters: &Node,
         assembly: &mut Assembly,
     ) -> Result<(Roles, Declarations), BuildError> {
+        assembly.lasting.forget(name);
         let declarations = Declarations::default();
         let mut setup = Setup { type_name: self.type_name, name, assembly, declarations };
         let roles = (self.build)(parameters, &mut setup)?;
@@ -223,6 +224,7 @@ roles! {
     data_source: DataSource,
     extractor: Extractor,
     endpoint_watcher: EndpointWatcher,
+    worker: Worker,
 }
 
 impl Roles {

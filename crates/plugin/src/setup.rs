@@ -120,6 +120,12 @@ impl Setup<'_> {
         create: impl FnOnce() -> T,
     ) -> Arc<T> {
         let Assembly { inherited, lasting, .. } = &mut *self.assembly;
+        if lasting.has::<T>(self.type_name, self.name) {
+            let state = Kind::of::<T>();
+            let fault =
+                format!("it has two lasting states of the type {state}; put both in one struct");
+            self.declarations.faults.push(fault);
+        }
         lasting.take_over(inherited, (self.type_name, self.name), settings, create)
     }
 
@@ -179,7 +185,7 @@ impl Setup<'_> {
         bounds: &'static [f64],
         labels: [&'static str; N],
     ) -> Family<Histogram, N> {
-        if !bounds.is_sorted_by(|low, high| low < high) || bounds.contains(&f64::INFINITY) {
+        if !bounds.is_sorted_by(|low, high| low < high) || !bounds.iter().all(|it| it.is_finite()) {
             self.declarations
                 .faults
                 .push(format!("the bounds of `{name}` must be finite and rise"));
@@ -203,6 +209,7 @@ impl Setup<'_> {
             taken.push(label);
         }
         if is_sound {
+            self.declarations.metrics.push(name);
             return self.assembly.host.metrics().family(name, &own, labels, find);
         }
         self.declarations.faults.push(format!(
@@ -263,6 +270,8 @@ pub struct Declarations {
     pub warnings: Vec<String>,
     /// Its parameters, with the defaults filled in.
     pub parameters: serde_json::Value,
+    /// The names of its metrics.
+    pub metrics: Vec<&'static str>,
     /// Its misuses of [`Setup`], any of which fails the build.
     pub(crate) faults: Vec<String>,
 }

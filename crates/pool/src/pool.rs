@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use warmlane_plugin::runtime::{DataLayer, Source};
-use warmlane_plugin::{EndpointWatcher, Host};
+use warmlane_plugin::runtime::{DataLayer, Named, Source, catch_panic};
+use warmlane_plugin::{EndpointWatcher, Host, Worker};
 use warmlane_types::{Endpoint, EndpointId, EndpointMetrics};
 
 use crate::scrape::Scraper;
@@ -45,6 +45,7 @@ struct Shared {
     host: Host,
     settings: PoolSettings,
     plugins: ArcSwap<DataLayer>,
+    workers: Mutex<Vec<Task>>,
     snapshot: Arc<ArcSwap<Vec<Arc<Member>>>>,
     entries: Mutex<BTreeMap<EndpointId, Entry>>,
 }
@@ -67,6 +68,7 @@ impl Pool {
             host: host.clone(),
             settings,
             plugins: ArcSwap::from_pointee(plugins.clone()),
+            workers: Mutex::new(start_workers(host, plugins)),
             snapshot,
             entries: Mutex::default(),
         }))
@@ -77,23 +79,30 @@ impl Pool {
         self.0.snapshot.load_full()
     }
 
-    /// Goes on with other `plugins`, and tells their watchers of every member. Loads and gauges stay.
+    /// Goes on with other `plugins`, and tells their watchers of every member. Loads stay, and so do
+    /// gauges unless they are now read in another way.
     pub fn set_plugins(&self, plugins: &DataLayer) {
         let mut entries = self.0.entries.lock();
-        self.0.plugins.store(Arc::new(plugins.clone()));
+        let old = self.0.plugins.swap(Arc::new(plugins.clone()));
+        let [old, new] =
+            [&*old, plugins].map(|it| it.sources.iter().map(|source| &source.settings));
+        let is_read_alike = old.eq(new);
         for entry in entries.values_mut() {
             let Member { endpoint, status } = &*entry.member;
             let updating = status.updating.lock();
-            if entry.scrapers.len() > plugins.sources.len() {
-                // What a source that is gone had reported would otherwise pass for fresh for ever.
+            let metrics = status.metrics.load_full();
+            self.announce("on_added", |watcher| watcher.on_added(endpoint, &metrics));
+            if !is_read_alike {
+                // A value that nothing reports any more would pass for fresh for ever.
                 entry.scrapers.clear();
                 status.publish(Arc::default(), 0);
             }
-            let metrics = status.metrics.load();
-            self.announce("on_added", |watcher| watcher.on_added(endpoint, &metrics));
             drop(updating);
             self.start_scraping(entry);
         }
+        let mut workers = self.0.workers.lock();
+        workers.clear();
+        *workers = start_workers(&self.0.host, plugins);
     }
 
     /// Makes `endpoints` the whole pool. Of two with one id, the later wins.
@@ -159,4 +168,17 @@ impl Pool {
             entry.scrapers.push(Task::spawn(&self.0.host, scraper.run()));
         }
     }
+}
+
+fn start_workers(host: &Host, plugins: &DataLayer) -> Vec<Task> {
+    let work = |worker: Named<dyn Worker>, host: Host| async move {
+        if let Err(error) = catch_panic(async { worker.plugin.run().await }).await {
+            worker.report(&host, "run", &error);
+        }
+    };
+    plugins
+        .workers
+        .iter()
+        .map(|worker| Task::spawn(host, work(worker.clone(), host.clone())))
+        .collect()
 }

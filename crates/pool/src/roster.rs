@@ -46,8 +46,13 @@ impl Roster {
 
     /// Runs `discovery`, and returns once its first report has become the pool.
     ///
-    /// Until it has reported, the discovery in use goes on. It also does if this fails.
-    pub async fn follow(&mut self, discovery: Named<dyn Discovery>) -> Result<(), Error> {
+    /// Until it has reported, the discovery in use goes on. It also does if this fails, as it does once
+    /// any `patience` has run out.
+    pub async fn follow(
+        &mut self,
+        discovery: Named<dyn Discovery>,
+        patience: Option<Duration>,
+    ) -> Result<(), Error> {
         let host = self.resolver.pool.host().clone();
         let (sender, mut report) = watch::channel(Vec::new());
         let sink = EndpointSink::new(move |endpoints| drop(sender.send_replace(endpoints)));
@@ -64,6 +69,9 @@ impl Roster {
             biased;
             Ok(()) = report.changed() => None,
             error = &mut failed => Some(error.unwrap_or_else(|_| "it ended without a report".into())),
+            () = host.sleep(patience.unwrap_or_default()), if patience.is_some() => {
+                Some("it took too long to report".into())
+            }
         };
         failed.close();
         if let Some(error) = ended.or_else(|| failed.try_recv().ok()) {

@@ -61,7 +61,7 @@ impl Scraper {
         IDLE_SPACING.saturating_mul(members).min(MAX_IDLE_INTERVAL)
     }
 
-    async fn scrape(&self, Source { source, extractors }: Source) -> Result<(), Error> {
+    async fn scrape(&self, Source { source, extractors, settings }: Source) -> Result<(), Error> {
         let (host, endpoint, status) =
             (self.pool.host(), self.member.endpoint(), &self.member.status);
         let requests = self.member.load().requests;
@@ -75,6 +75,10 @@ impl Scraper {
         })?;
 
         let _updating = status.updating.lock();
+        if self.pool.source(self.position).is_none_or(|current| current.settings != settings) {
+            // A reload overtook the fetch.
+            return Ok(());
+        }
         let before = status.metrics.load_full();
         let mut metrics = EndpointMetrics::clone(&before);
         for extractor in &extractors {

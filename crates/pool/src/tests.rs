@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use warmlane_plugin::runtime::{DataLayer, Named, Source};
 use warmlane_plugin::{
-    Bytes, DataSource, Discovery, EndpointSink, EndpointWatcher, Error, Extractor, Host,
+    Bytes, DataSource, Discovery, EndpointSink, EndpointWatcher, Error, Extractor, Host, Worker,
 };
 use warmlane_testkit::TestWorld;
 use warmlane_types::{Endpoint, EndpointId, EndpointMetrics, Labels, Load, TokenCost};
@@ -83,8 +83,16 @@ fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
 }
 
 fn plugins(engine: &Arc<Engine>) -> DataLayer {
-    let source = Source { source: named(engine.clone()), extractors: vec![named(engine.clone())] };
-    DataLayer { discovery: None, sources: vec![source], watchers: vec![named(engine.clone())] }
+    let source = Source {
+        source: named(engine.clone()),
+        extractors: vec![named(engine.clone())],
+        settings: "engine".into(),
+    };
+    DataLayer {
+        sources: vec![source],
+        watchers: vec![named(engine.clone())],
+        ..DataLayer::default()
+    }
 }
 
 fn pool_in(world: &TestWorld) -> (Pool, Arc<Engine>, Host) {
@@ -217,7 +225,7 @@ async fn host_names_are_resolved_and_followed() {
             .collect::<Vec<_>>()
     };
     let mut roster = Roster::new(pool.clone());
-    roster.follow(reporting(&["[::1]:1 vllm:2"])).await.unwrap();
+    roster.follow(reporting(&["[::1]:1 vllm:2"]), None).await.unwrap();
     assert_eq!(addresses(), ["[::1]:1"]);
 
     for (answers, expected) in [
@@ -236,14 +244,16 @@ async fn a_discovery_takes_over_only_once_it_has_reported() {
     let (pool, _, host) = pool_in(&TestWorld::new());
     let port = || pool.snapshot()[0].endpoint().address().port();
     let mut roster = Roster::new(pool.clone());
-    roster.follow(reporting(&["[::1]:1", "[::1]:2", "[::1]:3"])).await.unwrap();
-    assert!(roster.follow(reporting(&["!"])).await.unwrap_err().to_string().contains("host:port"));
-    assert!(roster.follow(reporting(&[])).await.unwrap_err().to_string().contains("without"));
+    roster.follow(reporting(&["[::1]:1", "[::1]:2", "[::1]:3"]), None).await.unwrap();
+    assert!(
+        roster.follow(reporting(&["!"]), None).await.unwrap_err().to_string().contains("host:port")
+    );
+    assert!(roster.follow(reporting(&[]), None).await.unwrap_err().to_string().contains("without"));
     assert_eq!(port(), 1);
     host.sleep(millis(1500)).await;
     assert_eq!(port(), 2);
 
-    roster.follow(reporting(&["[::1]:9", "!"])).await.unwrap();
+    roster.follow(reporting(&["[::1]:9", "!"]), None).await.unwrap();
     host.sleep(millis(10_000)).await;
     assert_eq!(port(), 9);
     assert!(host.metrics().render().contains(r#"failures_total{extension_point="run""#));
@@ -268,7 +278,31 @@ async fn new_plugins_hear_of_every_member_and_its_load_stays() {
     assert_eq!(*new.events.lock(), ["added a", "added b"]);
     assert_eq!((old.events.lock().len(), old.scrapes.lock().len()), (1, 1));
 
-    pool.set_plugins(&DataLayer::default());
+    let unread = Source {
+        extractors: Vec::new(),
+        settings: "other".into(),
+        ..plugins(&new).sources.remove(0)
+    };
+    pool.set_plugins(&DataLayer { sources: vec![unread], ..DataLayer::default() });
     host.sleep(millis(60)).await;
     assert_eq!(member.candidate(0).kv_usage(), None);
+}
+
+#[async_trait]
+impl Worker for Engine {
+    async fn run(&self) -> Result<(), Error> {
+        self.events.lock().push("running".into());
+        std::future::pending().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_runs_until_it_is_replaced() {
+    let (pool, _, host) = pool_in(&TestWorld::new());
+    let worker = Arc::new(Engine::default());
+    pool.set_plugins(&DataLayer { workers: vec![named(worker.clone())], ..DataLayer::default() });
+    host.sleep(millis(1)).await;
+    pool.set_plugins(&DataLayer::default());
+    host.sleep(millis(1)).await;
+    assert_eq!(Arc::into_inner(worker).unwrap().events.into_inner(), ["running"]);
 }

@@ -1,4 +1,5 @@
 use std::any::{self, Any};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -6,8 +7,8 @@ use warmlane_plugin::runtime::{
     Assembly, Declarations, Kind, LastingState, Registration, Role, Roles,
 };
 use warmlane_plugin::{
-    Candidate, DataProducer, Departure, Filter, Host, InferenceRequest, Pick, Picker, Placement,
-    PreRequest, RequestState, Scorer, TokenCost,
+    Candidate, DataProducer, Departure, EndpointKey, Filter, Host, InferenceRequest, Pick, Picker,
+    Placement, PreRequest, RequestState, Scorer, TokenCost,
 };
 
 use crate::{Pod, TestWorld, candidates};
@@ -51,6 +52,9 @@ pub struct Harness {
     pub(crate) roles: Roles,
     declarations: Declarations,
     assembly: Assembly,
+    profiles: Vec<String>,
+    /// The pods that it has been told of.
+    pub(crate) known_pods: BTreeSet<EndpointKey>,
     pub(crate) state: RequestState,
 }
 
@@ -81,6 +85,7 @@ impl Harness {
         parameters: &str,
         profiles: &[&str],
     ) -> Result<Self, String> {
+        let profiles = profiles.iter().map(ToString::to_string).collect();
         Self::assemble(&world.host(), type_name, parameters, profiles, LastingState::default())
     }
 
@@ -88,7 +93,7 @@ impl Harness {
     #[must_use]
     #[track_caller]
     pub fn reload(self, parameters: &str) -> Self {
-        Self::assemble(&self.host, self.type_name, parameters, &["default"], self.assembly.lasting)
+        Self::assemble(&self.host, self.type_name, parameters, self.profiles, self.assembly.lasting)
             .expect("the plugin should build")
     }
 
@@ -96,7 +101,7 @@ impl Harness {
         host: &Host,
         type_name: &str,
         parameters: &str,
-        profiles: &[&str],
+        profiles: Vec<String>,
         inherited: LastingState,
     ) -> Result<Self, String> {
         let registration = Registration::all()
@@ -105,13 +110,21 @@ impl Harness {
             .unwrap_or_else(|| panic!("no linked crate registers `{type_name}`; a test outside it needs `use its_name as _;`"));
         let parameters =
             warmlane_yaml::parse(parameters.as_bytes()).map_err(|error| error.to_string())?;
-        let profiles: Vec<String> = profiles.iter().map(ToString::to_string).collect();
-        let mut assembly = Assembly::new(host, profiles, inherited);
+        let mut assembly = Assembly::new(host, profiles.clone(), inherited);
         let (roles, declarations) = registration
             .build(type_name, &parameters, &mut assembly)
             .map_err(|error| error.to_string())?;
         let (type_name, host) = (registration.type_name(), host.clone());
-        Ok(Self { type_name, host, roles, declarations, assembly, state: RequestState::default() })
+        Ok(Self {
+            type_name,
+            host,
+            roles,
+            declarations,
+            assembly,
+            profiles,
+            known_pods: BTreeSet::new(),
+            state: RequestState::default(),
+        })
     }
 
     /// The plugin in the role `R`, as in `role::<dyn PostResponse>()`.
@@ -141,9 +154,16 @@ impl Harness {
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         let page = self.host.metrics().render();
         let prefix = format!("{name}{{");
+        let declared = &self.declarations.metrics;
+        let mut suffixes =
+            declared.iter().filter_map(|it| name.strip_prefix(it.trim_end_matches("_total")));
+        let is_incomplete =
+            ["_total", "_count"].iter().any(|end| page.contains(&format!("\n{name}{end}{{")));
         assert!(
-            !page.contains(&format!("\n{name}_total{{")),
-            "`{name}` is a counter, so ask for `{name}_total`"
+            suffixes.any(|it| matches!(it, "" | "_total" | "_count" | "_sum" | "_bucket"))
+                && !is_incomplete,
+            "there is no series `{name}`; the plugin has {declared:?}, to which a counter adds \
+             `_total`, and a histogram `_count` or `_sum`"
         );
         let has_labels = |line: &&str| {
             labels.iter().all(|(label, value)| {

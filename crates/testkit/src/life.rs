@@ -2,8 +2,8 @@
 
 use warmlane_parser::ResponseReader;
 use warmlane_plugin::{
-    Answer, Api, Bytes, Candidate, DataProducer, Departure, Endpoint, ErrorCode, Filter,
-    HeaderEdits, InferenceRequest, InferenceResponse, Outcome, Pick, Picker, Placement,
+    Answer, Api, Bytes, Candidate, DataProducer, Departure, Endpoint, EndpointWatcher, ErrorCode,
+    Filter, HeaderEdits, InferenceRequest, InferenceResponse, Outcome, Pick, Picker, Placement,
     PostResponse, PreRequest, Rejection, RequestState, Scorer, TokenCost,
 };
 
@@ -60,10 +60,17 @@ pub struct Served {
 impl Harness {
     /// Takes `request` through each role that the plugin has, in Warmlane's order, up to `on_end`.
     ///
+    /// A watcher first hears of the pods that are new to it.
+    ///
     /// Unless the plugin is a picker, the first of the highest scores wins. That pod sends `reply`. The
     /// request's state is then cleared, so [`Harness::plant`] is for one request. A panic is not caught.
     #[track_caller]
     pub fn serve(&mut self, mut request: InferenceRequest, pods: &[Pod], reply: &Reply) -> Served {
+        if let Some(watcher) = self.roles.get::<dyn EndpointWatcher>() {
+            for pod in pods.iter().filter(|pod| self.known_pods.insert(pod.endpoint().key())) {
+                watcher.on_added(pod.endpoint(), &pod.candidate(0).metrics());
+            }
+        }
         let mut served = Served::default();
         if let Some(pick) = self.schedule(&request, pods) {
             served.pod = Some(pick.index());

@@ -1,15 +1,12 @@
-//! Where the admin port listens, and what it is given.
+//! Where the admin port listens.
 
 use std::io;
 use std::net::{AddrParseError, SocketAddr};
 use std::str::FromStr;
 
 use tokio::net::TcpListener;
-use tokio::sync::watch;
-use warmlane_plugin::Host;
 
 use crate::listen::listen;
-use crate::reload::ProfileStatus;
 
 const FLAG: &str = "admin-addr";
 
@@ -63,24 +60,6 @@ impl AdminAddress {
 
 fn is_taken(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::AddrInUse)
-}
-
-/// Follows `statuses` in the admin port's terms.
-pub(crate) fn follow(
-    mut statuses: watch::Receiver<ProfileStatus>,
-    host: &Host,
-) -> watch::Receiver<warmlane_admin::ProfileStatus> {
-    let (sender, receiver) = watch::channel(warmlane_admin::ProfileStatus::loaded(""));
-    let copy = move |ProfileStatus { name, loaded_at, error }| {
-        sender.send_modify(|it| (it.name, it.loaded_at, it.error) = (name, loaded_at, error));
-    };
-    copy(statuses.borrow().clone());
-    host.spawn(async move {
-        while statuses.changed().await.is_ok() {
-            copy(statuses.borrow().clone());
-        }
-    });
-    receiver
 }
 
 #[cfg(test)]

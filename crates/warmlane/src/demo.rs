@@ -16,6 +16,9 @@ use crate::signals::Signals;
 
 const USUAL_HTTP_PORT: u16 = 8080;
 
+/// The pods take these in turn as their label `zone`, so that a profile has something to select.
+const ZONES: [&str; 3] = ["a", "b", "c"];
+
 pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()> {
     let DemoFlags { pods: pod_count, via, server: mut flags } = flags;
     ensure!(
@@ -41,11 +44,10 @@ pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()
         })
         .await?;
         let (id, address) = (EndpointId::new("demo", name), pod.address());
-        flags.endpoints.push(EndpointSpec::new(
-            id,
-            &address.ip().to_string(),
-            NonZeroU16::try_from(address.port())?,
-        )?);
+        let port = NonZeroU16::try_from(address.port())?;
+        let mut endpoint = EndpointSpec::new(id, &address.ip().to_string(), port)?;
+        endpoint.labels.insert("zone".into(), ZONES[pods.len() % ZONES.len()].into());
+        flags.endpoints.push(endpoint);
         pods.push(pod);
     }
 

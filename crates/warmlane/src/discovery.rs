@@ -1,6 +1,7 @@
 //! Chooses where the pool's endpoints come from.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use warmlane_plugin::runtime::{Named, Pipeline};
@@ -28,7 +29,11 @@ impl Endpoints {
     }
 
     /// Returns once the pool is what `pipeline` is to route to. On an error it stays as it was.
-    pub(crate) async fn adopt(&mut self, pipeline: &Pipeline) -> anyhow::Result<()> {
+    pub(crate) async fn adopt(
+        &mut self,
+        pipeline: &Pipeline,
+        patience: Option<Duration>,
+    ) -> anyhow::Result<()> {
         let declared = pipeline.data_layer.discovery.clone();
         let discovery = if self.ignores_profiles {
             if let Some(Named { name, .. }) = declared {
@@ -43,7 +48,7 @@ impl Endpoints {
             )?
         };
         let name = discovery.name.clone();
-        self.roster.follow(discovery).await.map_err(|error| anyhow!("{name}: {error}"))
+        self.roster.follow(discovery, patience).await.map_err(|error| anyhow!("{name}: {error}"))
     }
 }
 

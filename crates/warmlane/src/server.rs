@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
-use warmlane_admin::{Admin, Journal};
+use warmlane_admin::{Admin, Journal, ProfileStatus};
 use warmlane_director::{DecisionLog, Director, DirectorSettings};
 use warmlane_ext_proc::{ExtProc, ExtProcSettings, incoming};
 use warmlane_plugin::Host;
@@ -18,14 +18,14 @@ use warmlane_plugin::runtime::LastingState;
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_recorder::Recording;
 
-use crate::admin_port::{self, AdminAddress};
+use crate::admin_port::AdminAddress;
 use crate::discovery::Endpoints;
 use crate::flags::ServerFlags;
 use crate::grpc::{self, Health};
 use crate::listen::listen;
 use crate::metrics_port;
 use crate::profile::{Origin, recorded};
-use crate::reload::{ProfileStatus, Reloader, Triggers};
+use crate::reload::{Reloader, Triggers};
 use crate::signals::{Signals, Stop};
 
 const MIN_SCRAPE_INTERVAL: Duration = Duration::from_millis(50);
@@ -83,8 +83,7 @@ impl Server {
 
         if let Some((listener, journal)) = admin_address.listen()?.zip(journal) {
             server.admin = Some((listener.local_addr()?, journal.clone()));
-            let profile = admin_port::follow(profile_status, &host);
-            let admin = Admin::new(director.clone(), journal, profile, flags.max_body_size);
+            let admin = Admin::new(director.clone(), journal, profile_status, flags.max_body_size);
             let admin = admin.serve(listener);
             server.status_ports.spawn(async { admin.await.context("the admin port failed") });
         }
@@ -181,7 +180,7 @@ async fn start_director(
     let settings = DirectorSettings { max_body_bytes: flags.max_body_size, log };
     let director = Director::new(host, pipeline, pool, settings);
 
-    let (status, statuses) = watch::channel(ProfileStatus::loaded(&profile));
+    let (status, statuses) = watch::channel(ProfileStatus::loaded(&profile.name));
     let reloader = Reloader {
         host: host.clone(),
         origin,

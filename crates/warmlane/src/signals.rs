@@ -1,3 +1,5 @@
+use std::io::{self, IsTerminal};
+
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -5,11 +7,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub(crate) struct Signals {
     interrupt: Signal,
     terminate: Signal,
+    hangup: Signal,
+    had_terminal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
-    /// Ctrl-C: cut off what is in flight.
+    /// Ctrl-C, or a closed terminal: cut off what is in flight.
     Now,
     /// SIGTERM: let it finish.
     Drain,
@@ -21,13 +25,19 @@ impl Signals {
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
+            hangup: listen(SignalKind::hangup())?,
+            had_terminal: io::stderr().is_terminal(),
         })
     }
 
     pub(crate) async fn next(&mut self) -> Stop {
+        // Any other SIGHUP asks for a reload.
+        let terminal_closed =
+            async { while self.hangup.recv().await.is_some() && io::stderr().is_terminal() {} };
         tokio::select! {
             _ = self.interrupt.recv() => Stop::Now,
             _ = self.terminate.recv() => Stop::Drain,
+            () = terminal_closed, if self.had_terminal => Stop::Now,
         }
     }
 }

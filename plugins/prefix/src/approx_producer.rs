@@ -59,8 +59,8 @@ impl Plugin for ApproxProducer {
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         let settings = config.check(setup)?;
         Ok(Self {
-            // The index is laid out for one block size and one budget.
-            index: setup.lasting_state_for((settings.block_tokens, settings.budget_bytes), || {
+            // Blocks of another size have other hashes.
+            index: setup.lasting_state_for(settings.block_tokens, || {
                 RwLock::new(Index::new(settings.budget_bytes))
             }),
             calibrations: setup.lasting_state(Mutex::default),
@@ -242,7 +242,11 @@ impl EndpointWatcher for ApproxProducer {
         }
         let capacity =
             self.reported_capacity(endpoint, metrics).unwrap_or(self.settings.capacity_blocks);
-        self.update(|index| index.set_capacity(endpoint.key(), capacity));
+        self.update(|index| {
+            // A reload may have changed the budget. Building must not, since it may yet be refused.
+            index.set_budget(self.settings.budget_bytes);
+            index.set_capacity(endpoint.key(), capacity);
+        });
     }
 
     fn on_scraped(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {

@@ -10,7 +10,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Pickers", &["Picker"]),
     ("Profile handlers", &["ProfileHandler"]),
     ("Producers", &["DataProducer"]),
-    ("Hooks", &["PreRequest", "PostResponse"]),
+    ("Hooks", &["PreRequest", "PostResponse", "Worker"]),
     ("Discovery and scraping", &["Discovery", "DataSource", "Extractor", "EndpointWatcher"]),
 ];
 

@@ -1,4 +1,4 @@
-//! Roles that work on the pool, apart from any request.
+//! Roles that work apart from any request.
 
 use std::fmt;
 use std::sync::Arc;
@@ -256,4 +256,38 @@ pub trait EndpointWatcher: Send + Sync {
 
     /// The endpoint has left. Requests that it was given may still end later.
     fn on_removed(&self, endpoint: &Endpoint) {}
+}
+
+/// Works in the background for as long as its pipeline is in use.
+///
+/// This is the place for a loop. One spawned from [`Plugin::build`](crate::Plugin::build) would also
+/// run for a profile that is only checked, and again after each reload.
+///
+/// ```
+/// use std::sync::Mutex;
+/// use std::time::Duration;
+///
+/// use warmlane_plugin::{Error, Host, Worker, async_trait, tracing};
+///
+/// struct Billing {
+///     host: Host,
+///     unreported_tokens: Mutex<u64>,
+/// }
+///
+/// #[async_trait]
+/// impl Worker for Billing {
+///     async fn run(&self) -> Result<(), Error> {
+///         loop {
+///             self.host.sleep(Duration::from_secs(60)).await;
+///             let tokens = std::mem::take(&mut *self.unreported_tokens.lock().unwrap());
+///             tracing::info!(tokens, "used in the last minute");
+///         }
+///     }
+/// }
+/// ```
+#[async_trait]
+pub trait Worker: Send + Sync {
+    /// Runs once. The future is dropped when a reload replaces the plugin, or Warmlane stops. An error
+    /// is logged and counted.
+    async fn run(&self) -> Result<(), Error>;
 }

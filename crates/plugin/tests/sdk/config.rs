@@ -108,3 +108,21 @@ fn a_newtype_has_the_inner_parameters_and_its_own_description() {
     assert_eq!(schema["description"], "Avoids one zone.");
     assert_eq!(schema["properties"]["label"]["default"], "zone");
 }
+
+#[test]
+fn a_variants_fields_are_in_camel_case_and_default_may_be_derived() {
+    #[config]
+    #[derive(Debug, PartialEq)]
+    enum Cap {
+        FixedSize { max_tokens: u32 },
+    }
+
+    #[config]
+    #[derive(Default)]
+    struct Capped {
+        cap: Option<Cap>,
+    }
+
+    let capped: Capped = read("cap: {fixedSize: {maxTokens: 3}}").unwrap();
+    assert_eq!((capped.cap, Capped::default().cap), (Some(Cap::FixedSize { max_tokens: 3 }), None));
+}

@@ -15,6 +15,8 @@ struct Heir {
     block_size: u32,
     #[default]
     weight: u32,
+    #[default]
+    asks_twice: bool,
 }
 
 impl Plugin for Heir {
@@ -22,6 +24,9 @@ impl Plugin for Heir {
 
     fn build(config: Self, setup: &mut Setup<'_>) -> Result<Self, Error> {
         let owners = setup.lasting_state_for(config.block_size, AtomicU32::default);
+        if config.asks_twice {
+            setup.lasting_state(AtomicU32::default);
+        }
         setup.gauge("owners", "").set((owners.fetch_add(1, Relaxed) + 1).into());
         Ok(config)
     }
@@ -99,4 +104,15 @@ fn bounds_that_are_not_finite_and_rising_fail_the_build() {
         let refusal = Harness::refusal("exporter", &format!("bounds: {bounds}"));
         assert_eq!(refusal, "the bounds of `wait_seconds` must be finite and rise", "{bounds}");
     }
+}
+
+#[test]
+fn two_lasting_states_of_one_type_are_refused_since_a_reload_would_merge_them() {
+    assert!(Harness::refusal("heir", "asksTwice: true").contains("two lasting states"));
+}
+
+#[test]
+#[should_panic(expected = "there is no series `owner`")]
+fn a_misspelt_metric_does_not_read_as_zero() {
+    Harness::new("heir", "").metric("owner", &[]);
 }

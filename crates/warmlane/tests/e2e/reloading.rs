@@ -143,9 +143,11 @@ async fn a_reload_follows_the_new_discovery_unless_that_fails() {
     let stack =
         Stack::start(Front::HttpPort, &[], &[&format!("--profile={}", file.display())]).await;
 
-    for (list, result, pod) in [("missing", "failure", 0), ("1", "success", 1)] {
-        discover(list);
-        eventually_eq(true, async || reloads(&stack, result).await > 0).await;
-        assert_eq!(chat::complete(&stack, &mut pods, chat::request(&["Hello"])).await, pod);
-    }
+    // The second list comes late, as when two ConfigMaps are updated out of order.
+    discover("late");
+    eventually_eq(true, async || reloads(&stack, "failure").await > 0).await;
+    assert_eq!(chat::complete(&stack, &mut pods, chat::request(&["Hello"])).await, 0);
+    fs::rename(folder.path().join("1"), folder.path().join("late")).unwrap();
+    eventually_eq(1, async || reloads(&stack, "success").await).await;
+    assert_eq!(chat::complete(&stack, &mut pods, chat::request(&["Hello"])).await, 1);
 }

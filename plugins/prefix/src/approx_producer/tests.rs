@@ -1,5 +1,5 @@
 use warmlane_plugin::{Deltas, Prompt};
-use warmlane_testkit::{Harness, Pod, request_with_prompt};
+use warmlane_testkit::{Harness, Pod, Reply, request_with_prompt};
 
 use super::*;
 
@@ -245,4 +245,16 @@ fn the_cache_that_would_evict_the_older_block_is_the_idler() {
         ],
         [true, false, true]
     );
+}
+
+#[test]
+fn the_index_outlives_a_reload_unless_the_block_size_changes() {
+    for (parameters, kept_blocks) in [("memoryBudgetMiB: 600", 2.0), ("blockSizeTokens: 32", 0.0)] {
+        let (mut producer, pods) = (Harness::new("approx-prefix-cache-producer", ""), Pod::many(1));
+        producer.serve(prompt("ab"), &pods, &Reply::whole(""));
+        let mut producer = producer.reload(parameters);
+        producer.serve(prompt(""), &pods, &Reply::unreachable());
+        let blocks = producer.metric("llm_d_epp_prefix_indexer_size", &[]);
+        assert!((blocks - kept_blocks).abs() < 0.5, "{parameters}: {blocks}");
+    }
 }
