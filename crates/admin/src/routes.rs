@@ -133,7 +133,7 @@ impl Admin {
         let cause = match self.journal.kept_and_made() {
             (_, 0) => "no request has come yet".to_owned(),
             (kept, made) if kept as u64 == made => {
-                "none has aged out, so check the x-request-id, or ask another replica".to_owned()
+                "this replica has seen no such x-request-id".to_owned()
             }
             (kept, made) => {
                 format!("it may have aged out, as only the latest {kept} of {made} are kept")

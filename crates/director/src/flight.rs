@@ -2,6 +2,7 @@ use std::net::SocketAddr;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use warmlane_parser::{Progress, ResponseReader};
@@ -47,6 +48,9 @@ struct Response {
     head: Option<Head>,
     answer: Option<Answer>,
     end_of_stream: bool,
+    /// The time from the request's start to its latest event, and to its first chunk.
+    elapsed: Duration,
+    first_chunk: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -74,7 +78,14 @@ impl Flight {
         let answer = arrival.plan.assembles_answers.then(Answer::default);
         let sequences = request.prompt.sequences().len().max(1);
         Self(Box::new(Underway {
-            response: Response { booking, head: None, answer, end_of_stream: false },
+            response: Response {
+                booking,
+                head: None,
+                answer,
+                end_of_stream: false,
+                elapsed: Duration::ZERO,
+                first_chunk: None,
+            },
             expected_choices: sequences.saturating_mul(request.choices as usize),
             meter: Meter::start(shared.metrics.series(request), arrival.time, request.body.len()),
             cause: None,
@@ -155,6 +166,7 @@ impl Flight {
         response.head = Some(Head { status, headers, reader });
 
         arrival.announce_id(&mut edits);
+        response.elapsed = shared.host.now() - arrival.time;
         let view = response.view(request);
         for hook in &arrival.plan.pipeline.post_response {
             hook.call(&shared.host, "on_headers", |hook| {
@@ -171,7 +183,10 @@ impl Flight {
         let Underway { arrival, state, stages, response, meter, .. } = &mut *self.0;
         let (shared, request) = (&arrival.shared, &arrival.request);
         response.end_of_stream = end_of_stream;
-        if !chunk.is_empty() && meter.on_chunk(shared.host.now(), chunk.len()) == Chunk::First {
+        let now = shared.host.now();
+        response.elapsed = now - arrival.time;
+        if !chunk.is_empty() && meter.on_chunk(now, chunk.len()) == Chunk::First {
+            response.first_chunk = Some(response.elapsed);
             response.booking.end_prefill();
             stages.clear();
         }
@@ -229,6 +244,8 @@ impl Drop for Underway {
     fn drop(&mut self) {
         let outcome = self.outcome();
         let (shared, request) = (&self.arrival.shared, &self.arrival.request);
+        let now = shared.host.now();
+        self.response.elapsed = now - self.arrival.time;
         let view = self.response.view(request);
         let mut state = std::mem::take(&mut self.state);
         for hook in &self.arrival.plan.pipeline.post_response {
@@ -244,15 +261,14 @@ impl Drop for Underway {
             (_, Outcome::EngineError) => self.meter.count_error("ModelServerError"),
             _ => {}
         }
-        let now = shared.host.now();
         self.meter.end(now, &view, outcome);
         if let Some(log) = &shared.settings.log {
             let ending = Ending {
                 outcome,
                 status: view.status,
                 served_by: view.endpoint.key(),
-                first_chunk: self.meter.time_to_first_chunk().filter(|_| view.is_success()),
-                duration: now - self.arrival.time,
+                first_chunk: view.first_chunk.filter(|_| view.is_success()),
+                duration: view.elapsed,
                 forecast: self.forecast,
                 usage: view.usage,
             };
@@ -269,6 +285,7 @@ impl Response {
         let mut view = InferenceResponse::pending(&request.id, self.booking.endpoint());
         view.answer = self.answer.as_ref();
         view.end_of_stream = self.end_of_stream;
+        (view.elapsed, view.first_chunk) = (self.elapsed, self.first_chunk);
         if let Some(Head { status, headers, reader }) = &self.head {
             (view.status, view.headers) = (Some(*status), headers);
             (view.is_streaming, view.usage) = (reader.is_streaming(), reader.usage());

@@ -1,7 +1,7 @@
 //! The request metrics, under upstream's names.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use warmlane_metrics::{Counter, Gauge, Histogram, Registry, Tally};
 use warmlane_types::{InferenceRequest, InferenceResponse, Outcome};
@@ -201,10 +201,6 @@ impl Meter {
         };
         self.chunk_gaps.observe((now - std::mem::replace(latest, now)).as_secs_f64());
         Chunk::Later
-    }
-
-    pub(crate) fn time_to_first_chunk(&self) -> Option<Duration> {
-        self.chunks.map(|(first, _)| first - self.start)
     }
 
     pub(crate) fn count_error(&self, code: &str) {

@@ -158,6 +158,8 @@ fn respond(
             if let Some(answer) = &mut answer {
                 reader.deltas().iter().for_each(|delta| answer.push(delta));
             }
+            response.elapsed += reply.pause;
+            response.first_chunk = Some(reply.pause);
             (response.usage, response.end_of_stream) = (reader.usage(), is_last);
             let mut view = response;
             (view.body, view.deltas, view.answer) =

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use warmlane_plugin::{Headers, Outcome};
 
@@ -18,6 +20,7 @@ pub struct Reply {
     headers: Vec<(String, String)>,
     finish_reason: String,
     usage: Value,
+    pub(crate) pause: Duration,
     /// The outcome of a reply that stops short.
     interruption: Option<Outcome>,
 }
@@ -69,6 +72,12 @@ impl Reply {
         Self { finish_reason: reason.to_owned(), ..self }
     }
 
+    /// Has each chunk come `pause` after the one before, as
+    /// [`InferenceResponse::elapsed`](warmlane_plugin::InferenceResponse::elapsed) tells it. No time passes.
+    pub fn paced(self, pause: Duration) -> Self {
+        Self { pause, ..self }
+    }
+
     /// Adds a header.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.to_owned(), value.to_owned()));
@@ -87,7 +96,14 @@ impl Reply {
 
     fn new(shape: Shape) -> Self {
         let finish_reason = "stop".to_owned();
-        Self { shape, headers: Vec::new(), finish_reason, usage: Value::Null, interruption: None }
+        Self {
+            shape,
+            headers: Vec::new(),
+            finish_reason,
+            usage: Value::Null,
+            pause: Duration::ZERO,
+            interruption: None,
+        }
     }
 
     /// The status and the headers, if any come.

@@ -104,6 +104,13 @@ pub struct HeaderEdits {
 }
 
 impl HeaderEdits {
+    /// Whether HTTP allows `name` for a header. An edit of any other is left out, so check a parameter.
+    pub fn is_valid_name(name: &str) -> bool {
+        let is_allowed =
+            |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+        !name.is_empty() && name.bytes().all(is_allowed)
+    }
+
     /// Replaces every value of `name` with `value`.
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
         self.edit(name, Some(value.into()));
@@ -140,6 +147,12 @@ mod tests {
     fn a_value_that_is_not_utf8_is_readable() {
         let headers = Headers::from_fields([(&b"name"[..], &b"caf\xe9"[..])].into_iter());
         assert_eq!(headers.get("name"), Some("caf\u{fffd}"));
+    }
+
+    #[test]
+    fn a_name_is_one_token() {
+        let are_valid = ["X-Served_by", "", "a b", "a:", "é"].map(HeaderEdits::is_valid_name);
+        assert_eq!(are_valid, [true, false, false, false, false]);
     }
 
     #[test]

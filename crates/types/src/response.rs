@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use crate::{Answer, Deltas, Endpoint, Headers};
 
@@ -36,6 +37,11 @@ pub struct InferenceResponse<'a> {
     /// In `on_chunk`, what this chunk completed. An answer that is not streamed comes all at once,
     /// with its last chunk. Otherwise empty.
     pub deltas: &'a Deltas,
+    /// The time since the request reached Warmlane.
+    pub elapsed: Duration,
+    /// What [`InferenceResponse::elapsed`] was at the first chunk of the body. Only in a stream is that
+    /// the time to the first token.
+    pub first_chunk: Option<Duration>,
     /// The token counts reported so far.
     pub usage: Usage,
     /// The answer so far, if a plugin asked for it to be assembled.
@@ -57,6 +63,8 @@ impl<'a> InferenceResponse<'a> {
             end_of_stream: false,
             body: &[],
             deltas: &NO_DELTAS,
+            elapsed: Duration::ZERO,
+            first_chunk: None,
             usage: Usage::default(),
             answer: None,
         }

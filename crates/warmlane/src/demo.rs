@@ -98,7 +98,7 @@ fn print_admin_lines(address: SocketAddr, journal: &Journal) {
     if let Some(id) = journal.latest_request_id() {
         let program = env::current_exe().unwrap_or_else(|_| "warmlane".into());
         let (program, id) = (shell_word(&program.to_string_lossy()), shell_word(&id));
-        println!("\nAsk why the last request went to its pod:\n");
+        println!("\nAsk why one of those requests went to its pod:\n");
         println!("  {program} explain --admin-addr {address} {id}");
     }
     println!("\nThe status page is at http://{address}/");

@@ -124,7 +124,7 @@ async fn explain_shows_the_newest_decision_with_any_id() {
             "default/spare 0 0 - - removed by label-selector-filter",
         ],
     );
-    assert_has(&scene.explain(&["other"]).await.unwrap_err(), &["none has aged out"]);
+    assert_has(&scene.explain(&["other"]).await.unwrap_err(), &["has seen no such"]);
     let minute = &scene.json("/api/v1/status").await["last_minute"];
     assert_eq!(
         (&minute["requests"], &minute["actual_hit_rate"]),
