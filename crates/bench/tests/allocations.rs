@@ -15,7 +15,7 @@ fn allocations(profile: &str, workload: &Workload, chunks: &[&[u8]]) -> u64 {
     for chunk in warm_up {
         flight.on_chunk(chunk, false);
     }
-    measure(|| rest.iter().for_each(|chunk| flight.on_chunk(chunk, false))).count_total
+    measure(|| rest.iter().for_each(|chunk| _ = flight.on_chunk(chunk, false))).count_total
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn a_dispatched_request_keeps_little_more_than_its_hashes() {
     let held = measure(|| {
         let mut flight = rig.route(Bytes::copy_from_slice(&body), None).unwrap();
         Rig::open_stream(&mut flight);
-        workload.events()[..999].iter().for_each(|event| flight.on_chunk(event, false));
+        workload.events()[..999].iter().for_each(|event| _ = flight.on_chunk(event, false));
         kept = Some(flight);
     });
     assert!((12_000..20_000).contains(&held.bytes_current), "{} bytes", held.bytes_current);

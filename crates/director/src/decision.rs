@@ -1,6 +1,7 @@
 //! Why a request went where it did. None of it is text of the prompt or the answer.
 
 use std::fmt::Debug;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -143,6 +144,29 @@ impl Decision {
     /// The endpoint that `candidate`, one of this decision's, stands for.
     pub fn endpoint(&self, candidate: &Considered) -> &Endpoint {
         self.members[candidate.member as usize].endpoint()
+    }
+
+    /// The address and the weighted sum of each candidate that `profile` scored.
+    pub(crate) fn scores(&self, profile: &str) -> Vec<(SocketAddr, f64)> {
+        let Some(run) = self.runs.iter().find(|run| *run.name == *profile) else {
+            return Vec::new();
+        };
+        let address = |index: usize| self.endpoint(&self.candidates[index]).address();
+        run.totals(self.candidates.len()).map(|(index, total)| (address(index), total)).collect()
+    }
+}
+
+impl ProfileRun {
+    /// Each of the decision's `candidates` that reached the scorers, with its weighted sum.
+    pub fn totals(&self, candidates: usize) -> impl Iterator<Item = (usize, f64)> {
+        let scored = match self.filters.last() {
+            Some(filter) => filter.kept.clone().unwrap_or_default(),
+            None => (0..candidates).collect(),
+        };
+        scored.into_iter().enumerate().map(|(position, index)| {
+            let weighted = |it: &ScorerRun| Some(it.weight * it.scores.as_ref()?.get(position)?);
+            (index, self.scorers.iter().filter_map(weighted).fold(0.0, |sum, part| sum + part))
+        })
     }
 }
 

@@ -4,11 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 use warmlane_plugin::runtime::{Named, Pipeline};
 use warmlane_plugin::{Host, PostResponse};
+use warmlane_policy::Policies;
 use warmlane_pool::Pool;
 use warmlane_types::Headers;
 
 use crate::metrics::RequestMetrics;
-use crate::{DecisionLog, Intake};
+use crate::timers::Timers;
+use crate::{DecisionLog, Intake, Tracer};
 
 /// Routes requests through a pipeline to one pool. Clones share both.
 #[derive(Clone, Debug)]
@@ -21,11 +23,15 @@ pub struct DirectorSettings {
     pub max_body_bytes: usize,
     /// Who is told why each request went where it did.
     pub log: Option<Arc<dyn DecisionLog>>,
+    /// Who follows requests for distributed tracing.
+    pub tracer: Option<Arc<dyn Tracer>>,
+    /// Whether to fill in [`Dispatch::scores`](crate::Dispatch::scores).
+    pub reports_scores: bool,
 }
 
 impl Default for DirectorSettings {
     fn default() -> Self {
-        Self { max_body_bytes: 64 << 20, log: None }
+        Self { max_body_bytes: 64 << 20, log: None, tracer: None, reports_scores: false }
     }
 }
 
@@ -36,6 +42,8 @@ pub(crate) struct Shared {
     pub(crate) settings: DirectorSettings,
     pub(crate) metrics: RequestMetrics,
     pub(crate) is_stopping: AtomicBool,
+    /// Those of the cluster, which come before the profile's.
+    pub(crate) policies: ArcSwap<Policies>,
     plan: ArcSwap<Plan>,
 }
 
@@ -46,6 +54,7 @@ pub(crate) struct Plan {
     /// The response hooks that asked for chunks.
     pub(crate) chunk_hooks: Vec<Named<dyn PostResponse>>,
     pub(crate) assembles_answers: bool,
+    pub(crate) timers: Timers,
 }
 
 impl Plan {
@@ -60,6 +69,7 @@ impl Plan {
         Self {
             chunk_hooks: hooks().filter(wants_chunks).cloned().collect(),
             assembles_answers: hooks().any(wants_answer),
+            timers: Timers::new(host, &pipeline),
             pipeline: Arc::new(pipeline),
         }
     }
@@ -74,6 +84,7 @@ impl Director {
             settings,
             metrics: RequestMetrics::new(host.metrics()),
             is_stopping: AtomicBool::new(false),
+            policies: ArcSwap::default(),
             plan: ArcSwap::from_pointee(Plan::new(host, pipeline)),
         }))
     }
@@ -87,6 +98,11 @@ impl Director {
     pub fn replace_pipeline(&self, pipeline: Pipeline) {
         self.0.pool.set_plugins(&pipeline.data_layer);
         self.0.plan.store(Arc::new(Plan::new(&self.0.host, pipeline)));
+    }
+
+    /// Replaces the objectives and rewrites that come from the cluster.
+    pub fn set_policies(&self, policies: Policies) {
+        self.0.policies.store(Arc::new(policies));
     }
 
     /// The pipeline that a request would begin on now.

@@ -5,7 +5,7 @@ use std::sync::{Once, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use warmlane_parser::{Progress, ResponseReader};
+use warmlane_parser::{NameRestorer, Progress, ResponseReader};
 use warmlane_plugin::{Departure, RequestState};
 use warmlane_pool::Booking;
 use warmlane_types::{
@@ -15,6 +15,7 @@ use warmlane_types::{
 
 use crate::intake::Arrival;
 use crate::metrics::{Chunk, Meter};
+use crate::timers::Point;
 use crate::{Decision, Ending, Forecast, Refusal};
 
 /// A request that has been given an endpoint.
@@ -57,7 +58,9 @@ struct Response {
 struct Head {
     status: u16,
     headers: Headers,
+    served_by: Option<SocketAddr>,
     reader: ResponseReader,
+    restorer: Option<NameRestorer>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -109,19 +112,20 @@ impl Flight {
         for hook in &arrival.plan.pipeline.pre_request {
             let failed =
                 || Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", hook.name));
-            let rejection = match hook.call(host, "pre_request", |hook| {
-                hook.pre_request(&arrival.request, state, departure)
-            }) {
-                Some(Ok(())) => continue,
-                Some(Err(error)) => error.downcast().map_or_else(
-                    |error| {
-                        hook.report(host, "pre_request", &error);
-                        failed()
-                    },
-                    |rejection| *rejection,
-                ),
-                None => failed(),
-            };
+            let rejection =
+                match arrival.plan.timers.call(Point::PreRequest, hook, &arrival.request, |hook| {
+                    hook.pre_request(&arrival.request, state, departure)
+                }) {
+                    Some(Ok(())) => continue,
+                    Some(Err(error)) => error.downcast().map_or_else(
+                        |error| {
+                            hook.report(host, "pre_request", &error);
+                            failed()
+                        },
+                        |rejection| *rejection,
+                    ),
+                    None => failed(),
+                };
             first_rejection.get_or_insert(rejection);
         }
         let body = std::mem::take(&mut arrival.request.body);
@@ -136,12 +140,19 @@ impl Flight {
             booking.set_cost(pick.cost());
         }
         arrival.announce_id(departure.headers_mut());
+        if let Some(trace) = &arrival.trace {
+            trace.on_dispatched(
+                &arrival.request,
+                response.booking.endpoint(),
+                departure.headers_mut(),
+            );
+        }
         Ok(body)
     }
 
     /// Shows it the response's headers, and returns the changes to make to them.
     ///
-    /// `served_by` is the address that answered, if the proxy may have tried a fallback.
+    /// `served_by` is the address that answered, if the driver knows.
     pub fn on_headers(
         &mut self,
         status: u16,
@@ -163,13 +174,18 @@ impl Flight {
             response.booking.move_to(member.clone());
         }
         let reader = ResponseReader::new(request.api, *expected_choices, status, &headers);
-        response.head = Some(Head { status, headers, reader });
+        let client_model = request.rewritten_from.as_deref();
+        let restorer = client_model.and_then(|name| NameRestorer::new(name, status, &headers));
+        if restorer.is_some() {
+            edits.remove("content-length");
+        }
+        response.head = Some(Head { status, headers, served_by, reader, restorer });
 
         arrival.announce_id(&mut edits);
         response.elapsed = shared.host.now() - arrival.time;
         let view = response.view(request);
         for hook in &arrival.plan.pipeline.post_response {
-            hook.call(&shared.host, "on_headers", |hook| {
+            arrival.plan.timers.call(Point::ResponseHeaders, hook, request, |hook| {
                 hook.on_headers(request, state, &view, &mut edits);
             });
         }
@@ -178,8 +194,9 @@ impl Flight {
 
     /// Shows it a chunk of the response's body, before the chunk is forwarded.
     ///
-    /// Drop the flight after the chunk that has `end_of_stream`.
-    pub fn on_chunk(&mut self, chunk: &[u8], end_of_stream: bool) {
+    /// If it [`Flight::edits_body`], this returns what to forward instead. Drop the flight after the
+    /// chunk that has `end_of_stream`.
+    pub fn on_chunk(&mut self, chunk: &[u8], end_of_stream: bool) -> Option<Bytes> {
         let Underway { arrival, state, stages, response, meter, .. } = &mut *self.0;
         let (shared, request) = (&arrival.shared, &arrival.request);
         response.end_of_stream = end_of_stream;
@@ -190,7 +207,10 @@ impl Flight {
             response.booking.end_prefill();
             stages.clear();
         }
-        let Some(head) = &mut response.head else { return warn_of_missing_headers() };
+        let Some(head) = &mut response.head else {
+            warn_of_missing_headers();
+            return None;
+        };
         head.reader.read(chunk, end_of_stream);
         if let Some(answer) = &mut response.answer {
             head.reader.deltas().iter().for_each(|delta| answer.push(delta));
@@ -203,6 +223,12 @@ impl Flight {
                 hook.call(&shared.host, "on_chunk", |hook| hook.on_chunk(request, state, &view));
             }
         }
+        Some(response.head.as_mut()?.restorer.as_mut()?.restore(chunk))
+    }
+
+    /// Whether the response's body is changed on its way, and so is of unknown length.
+    pub fn edits_body(&self) -> bool {
+        self.0.response.head.as_ref().is_some_and(|head| head.restorer.is_some())
     }
 
     /// Ends a response whose last chunk had no end flag: one with trailers, or with no body.
@@ -249,7 +275,7 @@ impl Drop for Underway {
         let view = self.response.view(request);
         let mut state = std::mem::take(&mut self.state);
         for hook in &self.arrival.plan.pipeline.post_response {
-            hook.call(&shared.host, "on_end", |hook| {
+            self.arrival.plan.timers.call(Point::ResponseEnd, hook, request, |hook| {
                 hook.on_end(request, &mut state, &view, outcome);
             });
         }
@@ -262,20 +288,23 @@ impl Drop for Underway {
             _ => {}
         }
         self.meter.end(now, &view, outcome);
+        let ending = Ending {
+            outcome,
+            status: view.status,
+            served_by: view.endpoint.key(),
+            first_chunk: view.first_chunk.filter(|_| view.is_success()),
+            duration: view.elapsed,
+            forecast: self.forecast,
+            usage: view.usage,
+        };
+        if let Some(decision) = self.decision.upgrade() {
+            decision.ending.get_or_init(|| ending);
+        }
         if let Some(log) = &shared.settings.log {
-            let ending = Ending {
-                outcome,
-                status: view.status,
-                served_by: view.endpoint.key(),
-                first_chunk: view.first_chunk.filter(|_| view.is_success()),
-                duration: view.elapsed,
-                forecast: self.forecast,
-                usage: view.usage,
-            };
-            if let Some(decision) = self.decision.upgrade() {
-                decision.ending.get_or_init(|| ending);
-            }
             log.on_ended(&ending);
+        }
+        if let Some(trace) = &self.arrival.trace {
+            trace.on_ended(&ending);
         }
     }
 }
@@ -286,7 +315,8 @@ impl Response {
         view.answer = self.answer.as_ref();
         view.end_of_stream = self.end_of_stream;
         (view.elapsed, view.first_chunk) = (self.elapsed, self.first_chunk);
-        if let Some(Head { status, headers, reader }) = &self.head {
+        if let Some(Head { status, headers, served_by, reader, .. }) = &self.head {
+            view.served_by = *served_by;
             (view.status, view.headers) = (Some(*status), headers);
             (view.is_streaming, view.usage) = (reader.is_streaming(), reader.usage());
         }

@@ -1,41 +1,42 @@
 //! The metric labels that clients choose, held to a limit.
 
 use dashmap::DashMap;
-use warmlane_metrics::{MAX_SERIES, OVERFLOW, clip};
+use warmlane_metrics::{Labels, MAX_SERIES, OVERFLOW, clip};
 use warmlane_types::InferenceRequest;
 
-const FAIRNESS_HEADERS: [&str; 2] =
-    ["x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
+use crate::reading::{FAIRNESS_HEADERS, header};
 
-/// The requests of one fairness id for one model.
+/// The requests of one fairness id and priority for one model.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Flow {
     model: String,
+    /// The model after a rewrite, if there was one.
+    target_model: Option<String>,
     fairness_id: String,
+    priority: i32,
 }
 
 impl Flow {
     fn of(request: &InferenceRequest) -> Self {
-        let fairness_id = FAIRNESS_HEADERS.iter().find_map(|name| request.headers.get(name));
+        let fairness_id = header(&request.headers, FAIRNESS_HEADERS).unwrap_or("default-flow");
         Self {
-            model: clip(&request.model).to_owned(),
-            fairness_id: clip(fairness_id.unwrap_or("default-flow")).to_owned(),
+            model: clip(request.requested_model()).to_owned(),
+            target_model: request.rewritten_from.as_ref().map(|_| clip(&request.model).to_owned()),
+            fairness_id: clip(fairness_id).to_owned(),
+            priority: request.priority,
         }
     }
 
-    /// Its labels, and `more`.
-    pub(crate) fn labels<'a>(
-        &'a self,
-        more: &[(&'static str, &'a str)],
-    ) -> Vec<(&'static str, &'a str)> {
-        let (model, fairness_id) = (self.model.as_str(), self.fairness_id.as_str());
+    /// Has `find` look a series up by this flow's labels and `more`.
+    pub(crate) fn with_labels<T>(&self, more: Labels<'_>, find: impl FnOnce(Labels<'_>) -> T) -> T {
+        let priority = self.priority.to_string();
         let own = [
-            ("model_name", model),
-            ("target_model_name", model),
-            ("fairness_id", fairness_id),
-            ("priority", "0"),
+            ("model_name", self.model.as_str()),
+            ("target_model_name", self.target_model.as_ref().unwrap_or(&self.model)),
+            ("fairness_id", &self.fairness_id),
+            ("priority", &priority),
         ];
-        [&own, more].concat()
+        find(&[&own, more].concat())
     }
 }
 
@@ -57,7 +58,9 @@ impl<T: Clone> Flows<T> {
             return value.clone();
         }
         if self.0.len() >= MAX_SERIES {
-            flow = Flow { model: OVERFLOW.to_owned(), fairness_id: OVERFLOW.to_owned() };
+            // Only an operator can make more priorities.
+            let (model, fairness_id) = (OVERFLOW.to_owned(), OVERFLOW.to_owned());
+            flow = Flow { model, target_model: None, fairness_id, ..flow };
         }
         self.0.entry(flow.clone()).or_insert_with(|| create(&flow)).clone()
     }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use warmlane_types::{ErrorCode, HeaderEdits, Headers, InferenceRequest, Rejection};
 
 use crate::director::{Plan, Shared};
-use crate::{Decision, Dispatch, Refusal, Subset, routing};
+use crate::{Decision, Dispatch, Refusal, Subset, Trace, reading, routing};
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
 
@@ -28,6 +28,7 @@ pub(crate) struct Arrival {
     pub(crate) plan: Arc<Plan>,
     pub(crate) request: InferenceRequest,
     pub(crate) time: Instant,
+    pub(crate) trace: Option<Box<dyn Trace>>,
     has_generated_id: bool,
 }
 
@@ -51,10 +52,17 @@ impl Intake {
         });
         let declared_bytes =
             headers.get("content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
-        request.api = warmlane_parser::api_of(&path);
+        request.api = reading::api_of(&shared.host, &plan.pipeline, &path);
         request.path = path;
         request.headers = headers;
-        let arrival = Arrival { time: shared.host.now(), shared, plan, request, has_generated_id };
+        let arrival = Arrival {
+            time: shared.host.now(),
+            shared,
+            plan,
+            request,
+            trace: None,
+            has_generated_id,
+        };
         Self { arrival, declared_bytes, joined: Vec::new() }
     }
 

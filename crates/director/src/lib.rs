@@ -14,12 +14,15 @@ mod flows;
 mod intake;
 mod metrics;
 mod placing;
+mod reading;
 mod refusal;
 mod routing;
 mod scheduler;
 mod subset;
 #[cfg(test)]
 mod tests;
+mod timers;
+mod tracer;
 
 pub use decision::{
     Considered, Decision, DecisionLog, Ending, FilterRun, Forecast, ProfileRun, ScorerRun,
@@ -30,3 +33,4 @@ pub use intake::Intake;
 pub use refusal::Refusal;
 pub use routing::{DESTINATION_HEADER, Dispatch};
 pub use subset::Subset;
+pub use tracer::{Trace, Tracer};

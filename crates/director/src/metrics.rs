@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use warmlane_metrics::{Counter, Gauge, Histogram, Registry, Tally};
+use warmlane_metrics::{Counter, Family, Gauge, Histogram, Labels, Registry, Tally};
 use warmlane_types::{InferenceRequest, InferenceResponse, Outcome};
 
 use crate::flows::{Flow, Flows};
 use crate::{Forecast, bounds};
+
+const REWRITES: &str = "llm_d_epp_model_rewrite_decisions";
 
 #[derive(Debug)]
 pub(crate) struct RequestMetrics {
@@ -16,6 +18,10 @@ pub(crate) struct RequestMetrics {
     /// Apart from the series, so that junk that is refused cannot crowd out real traffic.
     refused: Flows<Flow>,
     pub(crate) scheduling: Histogram,
+    /// By the rewrite's name, the client's model and the target.
+    pub(crate) rewrites: Family<Counter, 3>,
+    /// By the target model.
+    pub(crate) failed_attempts: Family<Counter, 1>,
     /// The sums of the parts of each [`Forecast`].
     forecasts: [Counter; 3],
 }
@@ -33,6 +39,18 @@ impl RequestMetrics {
             series: Flows::default(),
             refused: Flows::default(),
             scheduling,
+            rewrites: registry.family(
+                REWRITES,
+                &[],
+                ["model_rewrite_name", "model_name", "target_model"],
+                |registry, labels| registry.counter(REWRITES, "Rewrite rules applied.", labels),
+            ),
+            failed_attempts: registry.family(
+                "llm_d_epp_scheduler_attempts",
+                &[("status", "failure")],
+                ["target_model_name"],
+                warmlane_pool::scheduler_attempts,
+            ),
             forecasts: ["all", "best", "predicted"].map(|part| {
                 let help = "Estimated prompt tokens: all, those cached on the best candidate, and \
                             those cached on the pick.";
@@ -49,7 +67,11 @@ impl RequestMetrics {
 
     /// The series that `request` counts in.
     pub(crate) fn series(&self, request: &InferenceRequest) -> Arc<Series> {
-        self.series.get(request, |flow| Arc::new(Series::new(&self.registry, flow.clone())))
+        self.series.get(request, |flow| {
+            Arc::new(
+                flow.with_labels(&[], |labels| Series::new(&self.registry, flow.clone(), labels)),
+            )
+        })
     }
 
     pub(crate) fn count_refusal(&self, request: &InferenceRequest, code: &str) {
@@ -58,8 +80,11 @@ impl RequestMetrics {
 }
 
 fn count_error(registry: &Registry, flow: &Flow, code: &str) {
-    let labels = flow.labels(&[("error_code", code)]);
-    registry.counter("llm_d_epp_request_error", "Requests refused or failed.", &labels).increment();
+    flow.with_labels(&[("error_code", code)], |labels| {
+        registry
+            .counter("llm_d_epp_request_error", "Requests refused or failed.", labels)
+            .increment();
+    });
 }
 
 /// The metrics of one model and fairness id.
@@ -89,12 +114,11 @@ fn ended(registry: &Registry, outcome: Outcome) -> Counter {
 }
 
 impl Series {
-    fn new(registry: &Registry, flow: Flow) -> Self {
-        let common = flow.labels(&[]);
-        let histogram = |name, help, bounds| registry.histogram(name, help, bounds, &common);
+    fn new(registry: &Registry, flow: Flow, common: Labels<'_>) -> Self {
+        let histogram = |name, help, bounds| registry.histogram(name, help, bounds, common);
         let first_token_time = |streaming| {
             let (labels, help) =
-                (flow.labels(&[("streaming", streaming)]), "Time to the first chunk.");
+                ([common, &[("streaming", streaming)]].concat(), "Time to the first chunk.");
             registry.histogram(
                 "llm_d_epp_request_ttft_seconds",
                 help,
@@ -107,9 +131,9 @@ impl Series {
             total: registry.counter(
                 "llm_d_epp_request",
                 "Requests that were given an endpoint.",
-                &common,
+                common,
             ),
-            running: registry.gauge("llm_d_epp_request_running", "Requests in flight.", &common),
+            running: registry.gauge("llm_d_epp_request_running", "Requests in flight.", common),
             completed: ended(registry, Outcome::Completed),
             duration: histogram(
                 "llm_d_epp_request_duration_seconds",

@@ -9,7 +9,7 @@ use crate::decision::Notes;
 use crate::director::Plan;
 use crate::intake::Arrival;
 use crate::scheduler::Scheduler;
-use crate::{Considered, Forecast, Subset};
+use crate::{Considered, Forecast, Subset, reading};
 
 pub(crate) struct Placed<'a> {
     pub(crate) placement: Placement<'a>,
@@ -27,10 +27,7 @@ pub(crate) async fn place<'a>(
     subset: Option<Subset>,
     mut notes: Option<&mut Notes>,
 ) -> Result<Placed<'a>, Rejection> {
-    warmlane_parser::read_request(&mut arrival.request).map_err(|error| {
-        let message = format!("the request body is not valid JSON: {error}");
-        Rejection::new(ErrorCode::BadRequest, message)
-    })?;
+    reading::read(arrival)?;
     let members = allowed(snapshot, subset.as_ref())?;
     let observe =
         || members.iter().enumerate().map(|(index, &member)| snapshot[member].candidate(index));
@@ -49,7 +46,7 @@ pub(crate) async fn place<'a>(
     }
     let (shared, runs) = (&*arrival.shared, notes.map(|notes| &mut notes.runs));
     let placement =
-        Scheduler { shared, pipeline, request, state: &state, candidates: &candidates, runs }
+        Scheduler { shared, plan, request, state: &state, candidates: &candidates, runs }
             .place()?;
     let forecast = Forecast {
         prompt: request.prompt.tokens(),

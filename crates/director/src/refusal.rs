@@ -24,6 +24,9 @@ impl Refusal {
             cause = rejection.message,
             "request refused"
         );
+        if let Some(trace) = &arrival.trace {
+            trace.on_refused(request, rejection);
+        }
         let mut headers = HeaderEdits::default();
         headers.set("content-type", "application/json");
         if let Some(reason) = rejection.dropped_reason {

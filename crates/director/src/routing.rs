@@ -36,8 +36,12 @@ pub struct Dispatch {
     pub destinations: String,
     /// The changes to its headers, [`DESTINATION_HEADER`] among them.
     pub headers: HeaderEdits,
-    /// Its body, byte for byte as it came.
+    /// Its body: byte for byte as it came, but for a rewritten model.
     pub body: Bytes,
+    /// Whether the body differs from the one that came.
+    pub is_rewritten: bool,
+    /// Each scored candidate's weighted sum, if the settings ask for them.
+    pub scores: Vec<(SocketAddr, f64)>,
     /// To be shown the response.
     pub flight: Flight,
 }
@@ -48,32 +52,38 @@ pub(crate) async fn route(
 ) -> Result<Dispatch, Refusal> {
     let (shared, plan) = (arrival.shared.clone(), arrival.plan.clone());
     let (snapshot, log) = (shared.pool.snapshot(), shared.settings.log.as_ref());
-    let mut notes = log.map(|_| Notes::default());
+    arrival.trace = (shared.settings.tracer.as_ref())
+        .and_then(|tracer| tracer.begin(&arrival.request, shared.host.now() - arrival.time));
+    let mut notes = (log.is_some() || shared.settings.reports_scores).then(Notes::default);
     let placed = placing::place(&mut arrival, &plan, &snapshot, subset, notes.as_mut()).await;
     // Booking comes before all else, since the next pick must see this one.
     let booked = placed.map(|Placed { placement, members, state, forecast }| {
         let departure = Departure::new(placement);
         let book = |pick: &Pick<'_>| {
-            Booking::new(snapshot[members[pick.first().index()]].clone(), pick.cost())
+            let member = &snapshot[members[pick.first().index()]];
+            member.count_pick(&arrival.request.model);
+            Booking::new(member.clone(), pick.cost())
         };
         let bookings = (book(departure.primary()), departure.picks().skip(1).map(book).collect());
         (departure, bookings, state, forecast)
     });
 
-    let decision = log.zip(notes).map(|(log, notes)| {
+    let decision = notes.map(|notes| {
         let result = booked.as_ref().map(|(departure, ..)| departure.primary().first().index());
         let (request, result) = (&arrival.request, result.map_err(Clone::clone));
-        let decision =
-            Arc::new(Decision::new(request, arrival.time, snapshot.clone(), notes, result));
-        let kept = Arc::downgrade(&decision);
-        log.on_decided(decision);
-        kept
+        Arc::new(Decision::new(request, arrival.time, snapshot.clone(), notes, result))
     });
+    if let Some((log, decision)) = log.zip(decision.clone()) {
+        log.on_decided(decision);
+    }
     let (departure, bookings, state, forecast) =
         booked.map_err(|rejection| arrival.refuse(&rejection))?;
     shared.metrics.count_forecast(forecast);
-    let flight = Flight::new(arrival, state, bookings, forecast, decision.unwrap_or_default());
-    dispatch(flight, departure)
+    let reported = decision.as_ref().filter(|_| shared.settings.reports_scores);
+    let scores = reported.map(|decision| decision.scores(departure.primary().profile()));
+    let kept = decision.as_ref().map(Arc::downgrade).unwrap_or_default();
+    let flight = Flight::new(arrival, state, bookings, forecast, kept);
+    dispatch(flight, departure, scores.unwrap_or_default())
 }
 
 pub(crate) async fn dry_run(mut arrival: Arrival) -> Decision {
@@ -85,7 +95,11 @@ pub(crate) async fn dry_run(mut arrival: Arrival) -> Decision {
     Decision::new(&arrival.request, arrival.time, snapshot, notes, result)
 }
 
-fn dispatch(mut flight: Flight, mut departure: Departure<'_>) -> Result<Dispatch, Refusal> {
+fn dispatch(
+    mut flight: Flight,
+    mut departure: Departure<'_>,
+    scores: Vec<(SocketAddr, f64)>,
+) -> Result<Dispatch, Refusal> {
     for name in
         ROUTING_HEADERS.into_iter().filter(|name| flight.request().headers.get(name).is_some())
     {
@@ -100,5 +114,9 @@ fn dispatch(mut flight: Flight, mut departure: Departure<'_>) -> Result<Dispatch
     let body = flight.depart(&mut departure)?;
     let mut headers = std::mem::take(departure.headers_mut());
     headers.set(DESTINATION_HEADER, destinations.as_str());
-    Ok(Dispatch { address, destinations, headers, body, flight })
+    let is_rewritten = flight.request().rewritten_from.is_some();
+    if is_rewritten {
+        headers.set("content-length", body.len().to_string());
+    }
+    Ok(Dispatch { address, destinations, headers, body, is_rewritten, scores, flight })
 }

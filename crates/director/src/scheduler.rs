@@ -1,15 +1,16 @@
 //! Filters, scorers and pickers, over one snapshot of the pool.
 
-use warmlane_plugin::runtime::{Pipeline, Profile};
+use warmlane_plugin::runtime::Profile;
 use warmlane_plugin::{Candidate, Pick, Placement, Profiles, RequestState};
 use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
-use crate::director::Shared;
+use crate::director::{Plan, Shared};
+use crate::timers::Point;
 use crate::{FilterRun, ProfileRun, ScorerRun};
 
 pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) shared: &'request Shared,
-    pub(crate) pipeline: &'a Pipeline,
+    pub(crate) plan: &'a Plan,
     pub(crate) request: &'request InferenceRequest,
     pub(crate) state: &'request RequestState,
     pub(crate) candidates: &'request [Candidate<'a>],
@@ -19,7 +20,7 @@ pub(crate) struct Scheduler<'a, 'request> {
 
 impl<'a> Profiles<'a> for Scheduler<'a, '_> {
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
-        let mut profiles = self.pipeline.profiles.iter();
+        let mut profiles = self.plan.pipeline.profiles.iter();
         let profile = profiles.find(|profile| *profile.name == *name).ok_or_else(|| {
             Rejection::new(
                 ErrorCode::Internal,
@@ -48,13 +49,16 @@ impl<'a> Profiles<'a> for Scheduler<'a, '_> {
 impl<'a> Scheduler<'a, '_> {
     /// Has the profile handler place the request.
     pub(crate) fn place(mut self) -> Result<Placement<'a>, Rejection> {
-        let Self { shared, pipeline, request, state, .. } = self;
-        let (host, handler) = (&shared.host, &pipeline.handler);
+        let Self { shared, plan, request, state, .. } = self;
+        let (host, handler) = (&shared.host, &plan.pipeline.handler);
         let start = host.now();
         let placement =
             handler.call(host, "place", |handler| handler.place(request, state, &mut self));
         if !request.is_dry_run {
             shared.metrics.scheduling.observe((host.now() - start).as_secs_f64());
+            if !matches!(placement, Some(Ok(_))) {
+                shared.metrics.failed_attempts.with([&request.model]).increment();
+            }
         }
         placement.unwrap_or_else(|| {
             Err(Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", handler.name)))
@@ -71,7 +75,7 @@ impl<'a> Scheduler<'a, '_> {
     fn filter(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
         let mut candidates = self.candidates.to_vec();
         for filter in &profile.filters {
-            let ran = filter.call(&self.shared.host, "filter", |filter| {
+            let ran = self.plan.timers.call(Point::Filter, filter, self.request, |filter| {
                 filter.filter(self.request, self.state, &mut candidates);
             });
             self.note(|run| {
@@ -97,7 +101,7 @@ impl<'a> Scheduler<'a, '_> {
     fn score(&mut self, profile: &Profile, candidates: &[Candidate<'_>]) -> Vec<f64> {
         let mut totals = vec![0.0; candidates.len()];
         for (scorer, weight) in &profile.scorers {
-            let scores = scorer.call(&self.shared.host, "score", |scorer| {
+            let scores = self.plan.timers.call(Point::Scorer, scorer, self.request, |scorer| {
                 let mut scores = vec![0.0; candidates.len()];
                 scorer.score(self.request, self.state, candidates, &mut scores);
                 for (total, score) in totals.iter_mut().zip(&mut scores) {
@@ -116,7 +120,9 @@ impl<'a> Scheduler<'a, '_> {
     /// Positions in `candidates`, best first: at least one.
     fn pick(&self, profile: &Profile, candidates: &[Candidate<'_>], scores: &[f64]) -> Vec<usize> {
         let (host, picker) = (&self.shared.host, &profile.picker);
-        match picker.call(host, "pick", |picker| picker.pick(self.request, candidates, scores)) {
+        match self.plan.timers.call(Point::Picker, picker, self.request, |picker| {
+            picker.pick(self.request, candidates, scores)
+        }) {
             Some(positions)
                 if positions.iter().max().is_some_and(|&last| last < candidates.len()) =>
             {

@@ -15,8 +15,9 @@ use warmlane_proto::ProcessingRequest;
 use warmlane_types::{ErrorCode, Rejection};
 
 use crate::inbox::Inbox;
+use crate::metrics::StreamMeter;
 use crate::session::{Session, State};
-use crate::{ExtProcSettings, modes};
+use crate::{ExtProcSettings, StreamMetrics, modes};
 
 /// The response body of one `Process` call, which drives its [`Session`].
 ///
@@ -26,6 +27,7 @@ pub(crate) struct Exchange {
     inbox: Inbox,
     session: Session,
     phase: Phase,
+    meter: Option<StreamMeter>,
 }
 
 enum Phase {
@@ -36,11 +38,12 @@ enum Phase {
 }
 
 impl Exchange {
-    pub(crate) fn new(requests: Body, director: Director, settings: ExtProcSettings) -> Self {
+    pub(crate) fn new(requests: Body, director: Director, settings: &ExtProcSettings) -> Self {
         Self {
             inbox: Inbox::new(requests, settings.max_message_bytes),
             session: Session::new(director, settings.honours_subset),
             phase: Phase::Open,
+            meter: settings.metrics.clone().map(StreamMetrics::start),
         }
     }
 
@@ -147,6 +150,9 @@ impl http_body::Body for Exchange {
             }
             if let ControlFlow::Break(status) = step {
                 this.session.state = State::Passing;
+                if let Some(meter) = &mut this.meter {
+                    meter.code = status.code();
+                }
                 this.phase = Phase::Closing(status);
             }
         }

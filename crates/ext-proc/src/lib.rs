@@ -12,11 +12,13 @@
 mod exchange;
 mod inbox;
 mod messages;
+mod metrics;
 mod modes;
 mod outbox;
 mod service;
 mod session;
 mod transport;
 
+pub use metrics::StreamMetrics;
 pub use service::{ExtProc, ExtProcSettings};
 pub use transport::{incoming, transport};

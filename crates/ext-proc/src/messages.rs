@@ -1,22 +1,24 @@
 //! Between Envoy's messages and the director's types.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
 use warmlane_director::{DESTINATION_HEADER, Dispatch, Refusal, Subset};
+use warmlane_proto::body_mutation::Mutation;
 use warmlane_proto::header_value_option::HeaderAppendAction;
 use warmlane_proto::processing_response::Response;
 use warmlane_proto::value::Kind;
 use warmlane_proto::{
-    CommonResponse, HeaderMap, HeaderMutation, HeaderValue, HeaderValueOption, HeadersResponse,
-    HttpStatus, ImmediateResponse, Metadata, ProcessingResponse, Struct, Value,
+    BodyMutation, BodyResponse, CommonResponse, HeaderMap, HeaderMutation, HeaderValue,
+    HeaderValueOption, HeadersResponse, HttpStatus, ImmediateResponse, Metadata,
+    ProcessingResponse, Struct, Value,
 };
 use warmlane_types::{HeaderEdits, Headers};
 
 const BALANCER_NAMESPACE: &str = "envoy.lb";
 const SUBSET_NAMESPACE: &str = "envoy.lb.subset_hint";
 const SUBSET_KEY: &str = "x-gateway-destination-endpoint-subset";
+const SCORES_KEY: &str = "x-gateway-destination-endpoint-scores";
 const SERVED_KEY: &str = "x-gateway-destination-endpoint-served";
 
 pub(crate) fn headers(map: Option<&HeaderMap>) -> Headers {
@@ -66,24 +68,47 @@ pub(crate) fn reply(response: Response) -> ProcessingResponse {
     ProcessingResponse { response: Some(response), dynamic_metadata: None }
 }
 
-/// The reply, of the kind that `wrap` makes, that sends a request on its way.
-pub(crate) fn destination(
-    dispatch: &Dispatch,
-    wrap: impl FnOnce(Option<CommonResponse>) -> Response,
-) -> ProcessingResponse {
-    let entry = |key: &str, kind| Struct {
-        fields: BTreeMap::from([(key.to_owned(), Value { kind: Some(kind) })]),
-    };
-    let balancer = entry(DESTINATION_HEADER, Kind::StringValue(dispatch.destinations.clone()));
-    let common = CommonResponse {
-        header_mutation: Some(mutation(&dispatch.headers)),
-        body_mutation: None,
-        clear_route_cache: true,
-    };
-    ProcessingResponse {
-        response: Some(wrap(Some(common))),
-        dynamic_metadata: Some(entry(BALANCER_NAMESPACE, Kind::StructValue(balancer))),
+/// The reply that sends a request on its way: to its body if that `is_buffered`, else to its headers.
+pub(crate) fn destination(dispatch: &Dispatch, is_buffered: bool) -> ProcessingResponse {
+    let mut balancer = vec![(DESTINATION_HEADER, Kind::StringValue(dispatch.destinations.clone()))];
+    if !dispatch.scores.is_empty() {
+        let scores = dispatch.scores.iter().map(|(at, score)| (at, Kind::NumberValue(*score)));
+        balancer.push((SCORES_KEY, Kind::StructValue(structure(scores))));
     }
+    let response = Some(CommonResponse {
+        header_mutation: Some(mutation(&dispatch.headers)),
+        body_mutation: (is_buffered && dispatch.is_rewritten)
+            .then(|| replacement(dispatch.body.clone())),
+        clear_route_cache: true,
+    });
+    let namespace = (BALANCER_NAMESPACE, Kind::StructValue(structure(balancer)));
+    ProcessingResponse {
+        response: Some(if is_buffered {
+            Response::RequestBody(BodyResponse { response })
+        } else {
+            Response::RequestHeaders(HeadersResponse { response })
+        }),
+        dynamic_metadata: Some(structure([namespace])),
+    }
+}
+
+/// The reply to a chunk outside full-duplex mode, which lets it pass unless it was `edited`.
+pub(crate) fn body_reply(edited: Option<Bytes>) -> BodyResponse {
+    let common = |body| CommonResponse {
+        body_mutation: Some(replacement(body)),
+        ..CommonResponse::default()
+    };
+    BodyResponse { response: edited.map(common) }
+}
+
+fn replacement(body: Bytes) -> BodyMutation {
+    BodyMutation { mutation: Some(Mutation::Body(body)) }
+}
+
+fn structure(fields: impl IntoIterator<Item = (impl ToString, Kind)>) -> Struct {
+    let fields =
+        fields.into_iter().map(|(key, kind)| (key.to_string(), Value { kind: Some(kind) }));
+    Struct { fields: fields.collect() }
 }
 
 pub(crate) fn response_headers(edits: &HeaderEdits) -> ProcessingResponse {

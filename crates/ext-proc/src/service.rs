@@ -11,6 +11,7 @@ use tower_service::Service;
 use warmlane_director::Director;
 use warmlane_proto::external_processor_server::SERVICE_NAME;
 
+use crate::StreamMetrics;
 use crate::exchange::Exchange;
 
 /// Envoy's `ExternalProcessor` service, over a director.
@@ -21,12 +22,14 @@ pub struct ExtProc {
 }
 
 /// How an [`ExtProc`] treats what the proxy sends.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct ExtProcSettings {
     /// The largest gRPC message to accept.
     pub max_message_bytes: usize,
     /// Whether the proxy's subset hint limits the candidates.
     pub honours_subset: bool,
+    /// Where to count the streams, if anywhere.
+    pub metrics: Option<StreamMetrics>,
 }
 
 impl ExtProc {
@@ -55,7 +58,7 @@ impl Service<Request<Body>> for ExtProc {
                 Status::unimplemented("the only method is Process").into_http()
             ));
         }
-        let exchange = Exchange::new(request.into_body(), self.director.clone(), self.settings);
+        let exchange = Exchange::new(request.into_body(), self.director.clone(), &self.settings);
         let mut response = Response::new(Body::new(exchange));
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         future::ready(Ok(response))

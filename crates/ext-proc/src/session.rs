@@ -12,7 +12,7 @@ use warmlane_director::{Director, Dispatch, Flight, Intake, Refusal, Subset};
 use warmlane_proto::processing_request::Request;
 use warmlane_proto::processing_response::Response;
 use warmlane_proto::{
-    BodyResponse, BodySendMode, HeadersResponse, HttpBody, HttpHeaders, HttpTrailers, Metadata,
+    BodySendMode, HeadersResponse, HttpBody, HttpHeaders, HttpTrailers, Metadata,
     ProcessingRequest, TrailersResponse,
 };
 use warmlane_types::{ErrorCode, HeaderEdits, Headers, Rejection};
@@ -96,10 +96,7 @@ impl Session {
             Ok(dispatch) => dispatch,
             Err(refusal) => return self.send_refusal(refusal),
         };
-        self.outbox.send(&messages::destination(&dispatch, |response| match end {
-            RequestEnd::BufferedBody => Response::RequestBody(BodyResponse { response }),
-            _ => Response::RequestHeaders(HeadersResponse { response }),
-        }));
+        self.outbox.send(&messages::destination(&dispatch, end == RequestEnd::BufferedBody));
         match end {
             RequestEnd::Headers | RequestEnd::BufferedBody => {}
             RequestEnd::StreamedBody => {
@@ -161,7 +158,7 @@ impl Session {
             }
             state => {
                 self.state = state;
-                self.pass_body(Direction::Request, body, end_of_stream);
+                self.pass_body(Direction::Request, body, None, end_of_stream);
             }
         }
         Ok(())
@@ -205,13 +202,14 @@ impl Session {
 
     fn on_response_body(&mut self, HttpBody { body, end_of_stream }: HttpBody) {
         let is_last = end_of_stream || self.modes.response == BodySendMode::Buffered;
-        if let State::Observing(flight) = &mut self.state {
-            flight.on_chunk(&body, is_last);
-        }
+        let edited = match &mut self.state {
+            State::Observing(flight) => flight.on_chunk(&body, is_last),
+            _ => None,
+        };
         if is_last {
             self.state = State::Passing;
         }
-        self.pass_body(Direction::Response, body, end_of_stream);
+        self.pass_body(Direction::Response, body, edited, end_of_stream);
     }
 
     fn on_response_trailers(&mut self, message: &HttpTrailers) {
@@ -221,16 +219,22 @@ impl Session {
         self.send(Response::ResponseTrailers(TrailersResponse::default()));
     }
 
-    /// Lets a chunk through unchanged. Only in full-duplex mode does the proxy want it back.
-    fn pass_body(&mut self, direction: Direction, body: Bytes, end_of_stream: bool) {
+    /// Lets a chunk through, or its `edited` form. Only in full-duplex mode does the proxy want it back.
+    fn pass_body(
+        &mut self,
+        direction: Direction,
+        body: Bytes,
+        edited: Option<Bytes>,
+        end_of_stream: bool,
+    ) {
         let (mode, wrap): (_, fn(_) -> _) = match direction {
             Direction::Request => (self.modes.request, Response::RequestBody),
             Direction::Response => (self.modes.response, Response::ResponseBody),
         };
         if mode == BodySendMode::FullDuplexStreamed {
-            self.outbox.send_body(direction, body, end_of_stream);
+            self.outbox.send_body(direction, edited.unwrap_or(body), end_of_stream);
         } else {
-            self.send(wrap(BodyResponse::default()));
+            self.send(wrap(messages::body_reply(edited)));
         }
     }
 

@@ -16,11 +16,12 @@ use crate::proxy::root_cause;
 pub(crate) struct ObservedBody {
     body: Incoming,
     flight: Option<Flight>,
+    is_edited: bool,
 }
 
 impl ObservedBody {
     pub(crate) fn new(body: Incoming, flight: Flight) -> Self {
-        let mut observed = Self { body, flight: Some(flight) };
+        let mut observed = Self { body, is_edited: flight.edits_body(), flight: Some(flight) };
         // The server does not poll a body that is known to be empty.
         if observed.body.is_end_stream() {
             observed.finish(&Headers::default());
@@ -28,10 +29,12 @@ impl ObservedBody {
         observed
     }
 
-    fn on_frame(&mut self, frame: &Frame<Bytes>) {
-        if let (Some(chunk), Some(flight)) = (frame.data_ref(), &mut self.flight) {
+    fn on_frame(&mut self, frame: &mut Frame<Bytes>) {
+        if let (Some(chunk), Some(flight)) = (frame.data_mut(), &mut self.flight) {
             let is_last = self.body.is_end_stream();
-            flight.on_chunk(chunk, is_last);
+            if let Some(edited) = flight.on_chunk(chunk, is_last) {
+                *chunk = edited;
+            }
             if is_last {
                 self.flight = None;
             }
@@ -55,8 +58,8 @@ impl Body for ObservedBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let next = ready!(Pin::new(&mut self.body).poll_frame(context));
-        match &next {
+        let mut next = ready!(Pin::new(&mut self.body).poll_frame(context));
+        match &mut next {
             Some(Ok(frame)) => self.on_frame(frame),
             // The client has its headers already, so it learns of this from its connection breaking.
             Some(Err(error)) => {
@@ -72,6 +75,6 @@ impl Body for ObservedBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        if self.is_edited { SizeHint::default() } else { self.body.size_hint() }
     }
 }

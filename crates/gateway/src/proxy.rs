@@ -113,8 +113,11 @@ impl Proxy {
                 Ok(response) => response.into_parts(),
                 Err(error) => return Err(flight.fail(&root_cause(&error))),
             };
-        let edits =
-            flight.on_headers(head.status.as_u16(), headers::copy(&[], &head.headers), None);
+        let edits = flight.on_headers(
+            head.status.as_u16(),
+            headers::copy(&[], &head.headers),
+            Some(address),
+        );
         headers::remove_hop_by_hop(&mut head.headers);
         headers::apply(&edits, &mut head.headers);
         head.version = Version::default();

@@ -53,6 +53,16 @@ impl Histogram {
         self.0.sum.add(tally.sum);
     }
 
+    pub(crate) fn empty_twin(&self) -> Self {
+        Self::new(self.0.bounds)
+    }
+
+    /// Records all that `other`, which has the same buckets, has observed.
+    pub(crate) fn absorb(&self, other: &Self) {
+        let counts = other.0.counts.iter().map(|count| count.load(Relaxed)).collect();
+        self.merge(&Tally { bounds: other.0.bounds, counts, sum: other.0.sum.get() });
+    }
+
     /// The sum, and the count of each bucket beside its upper bound.
     pub(crate) fn read(&self) -> (f64, Vec<(f64, u64)>) {
         let bounds = self.0.bounds.iter().copied().chain([f64::INFINITY]);

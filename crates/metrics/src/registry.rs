@@ -1,13 +1,11 @@
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use parking_lot::Mutex;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
-use prometheus_client::metrics::MetricType;
 
-use crate::{Counter, Gauge, Histogram, MAX_SERIES};
+use crate::page::{self, Metric, Series};
+use crate::{Alias, Counter, Gauge, Histogram, MAX_SERIES};
 
 /// The names and values of one series' labels.
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -23,23 +21,10 @@ pub struct Registry(Arc<Shared>);
 struct Shared {
     families: Mutex<BTreeMap<&'static str, Metric>>,
     sources: Mutex<Vec<Source>>,
+    aliases: Mutex<Vec<Alias>>,
 }
 
 type Source = Box<dyn Fn(&Registry) + Send + Sync>;
-
-#[derive(Clone, Debug)]
-struct Metric {
-    help: &'static str,
-    kind: MetricType,
-    series: BTreeMap<Vec<(&'static str, String)>, Series>,
-}
-
-#[derive(Clone, Debug)]
-enum Series {
-    Counter(Counter),
-    Gauge(Gauge),
-    Histogram(Histogram),
-}
 
 impl Registry {
     /// The counter `name`, which is exported with the suffix `_total`.
@@ -78,6 +63,11 @@ impl Registry {
         self.0.sources.lock().push(Box::new(source));
     }
 
+    /// Exports some metrics under a second name too.
+    pub fn add_aliases(&self, aliases: impl IntoIterator<Item = Alias>) {
+        self.0.aliases.lock().extend(aliases);
+    }
+
     /// Stops exporting the series that have all of `labels`, with values that `is_gone`.
     pub fn forget<const N: usize>(&self, labels: [&str; N], is_gone: impl Fn([&str; N]) -> bool) {
         self.0.families.lock().retain(|_, family| {
@@ -97,14 +87,15 @@ impl Registry {
             source(&fleeting);
         }
         let mut families = self.0.families.lock().clone();
-        families.append(&mut fleeting.0.families.lock());
-
-        let mut registry = prometheus_client::registry::Registry::default();
-        registry.register_collector(Box::new(Families(families)));
-        let mut page = String::new();
-        // Writing to a string cannot fail.
-        let _ = prometheus_text::encode(&mut page, &registry);
-        page
+        for (name, mut metric) in mem::take(&mut *fleeting.0.families.lock()) {
+            metric.series.extend(families.remove(name).into_iter().flat_map(|kept| kept.series));
+            families.insert(name, metric);
+        }
+        for alias in self.0.aliases.lock().iter() {
+            let twin = families.get(stem(alias.of)).map(|metric| alias.derive(metric));
+            families.extend(twin.map(|twin| (stem(alias.name), twin)));
+        }
+        page::render(families)
     }
 
     /// Whether the metric `name` has the series with `labels`, or may still get it.
@@ -147,50 +138,6 @@ fn owned(labels: Labels<'_>) -> Vec<(&'static str, String)> {
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Registry").finish_non_exhaustive()
-    }
-}
-
-impl Series {
-    fn kind(&self) -> MetricType {
-        match self {
-            Self::Counter(_) => MetricType::Counter,
-            Self::Gauge(_) => MetricType::Gauge,
-            Self::Histogram(_) => MetricType::Histogram,
-        }
-    }
-
-    /// A histogram is many lines, and is left out until it has something to say.
-    fn is_unused(&self) -> bool {
-        matches!(self, Self::Histogram(histogram) if histogram.read().1.iter().all(|&(_, count)| count == 0))
-    }
-
-    fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
-        match self {
-            Self::Counter(counter) => {
-                encoder.encode_counter::<NoLabelSet, _, u64>(&counter.get(), None)
-            }
-            Self::Gauge(gauge) => encoder.encode_gauge(&gauge.get()),
-            Self::Histogram(histogram) => {
-                let (sum, buckets) = histogram.read();
-                let count = buckets.iter().map(|(_, count)| count).sum();
-                encoder.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
-            }
-        }
-    }
-}
-
-#[derive(Debug)]
-struct Families(BTreeMap<&'static str, Metric>);
-
-impl Collector for Families {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for (name, family) in &self.0 {
-            let mut encoder = encoder.encode_descriptor(name, family.help, None, family.kind)?;
-            for (labels, series) in family.series.iter().filter(|(_, series)| !series.is_unused()) {
-                series.encode(encoder.encode_family(labels)?)?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -83,6 +83,11 @@ impl<'a> Reader<'a> {
         Self { bytes, at, depth: 0 }
     }
 
+    /// Where the next value starts, or the last one ended.
+    pub(crate) fn offset(&self) -> usize {
+        self.at
+    }
+
     /// The kind of the next value, which is not consumed.
     #[inline]
     pub(crate) fn kind(&mut self) -> Result<Kind> {

@@ -7,13 +7,15 @@
 mod canonical;
 mod error_body;
 mod json;
+mod model_name;
 mod request;
 mod response;
 
 pub use canonical::AnswerRenderer;
 pub use error_body::error_body;
 pub use json::JsonError;
-pub use request::{api_of, read_request};
+pub use model_name::{ModelPlace, NameRestorer};
+pub use request::{api_of, bare_path, read_request};
 pub use response::{Progress, ResponseReader, SseDecoder};
 
 use warmlane_types::Headers;

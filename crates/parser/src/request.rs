@@ -8,12 +8,17 @@ use warmlane_types::{Api, InferenceRequest, Prompt};
 
 use self::batch::Batch;
 use self::conversation::Conversation;
-use crate::json::{JsonError, Reader};
+use crate::ModelPlace;
+use crate::json::{JsonError, Kind, Reader};
+
+/// `path` without its query and any final slash.
+pub fn bare_path(path: &str) -> &str {
+    path.split_once('?').map_or(path, |(path, _query)| path).trim_end_matches('/')
+}
 
 /// The API that `path` calls, under whatever prefix a gateway put before it.
 pub fn api_of(path: &str) -> Api {
-    let path = path.split_once('?').map_or(path, |(path, _query)| path).trim_end_matches('/');
-    match path.rsplit_once('/') {
+    match bare_path(path).rsplit_once('/') {
         Some((parent, "completions")) if parent.ends_with("/chat") => Api::Chat,
         Some((_, "completions")) => Api::Completions,
         Some((_, "responses")) => Api::Responses,
@@ -23,37 +28,42 @@ pub fn api_of(path: &str) -> Api {
     }
 }
 
-/// Fills in `request` from its API, headers and body.
+/// Fills in `request` from its API, headers and body, and returns where the body names a model.
 ///
 /// Only broken JSON on a known API is an error. Any other body that cannot be read leaves the prompt
 /// without sequences, so that the request is routed on load alone.
-pub fn read_request(request: &mut InferenceRequest) -> Result<(), JsonError> {
+pub fn read_request(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonError> {
     request.choices = 1;
     request.prompt = Prompt::unreadable(request.body.len());
     // JSON in UTF-16 or UTF-32, which Python reads, has a zero among its first bytes.
     let is_wide = request.body.iter().take(4).any(|&byte| byte == 0);
     let is_upload = crate::has_content_type(&request.headers, "multipart/");
     if request.body.is_empty() || is_wide || is_upload || crate::is_encoded(&request.headers) {
-        return Ok(());
+        return Ok(None);
     }
     match read_body(request) {
-        Err(_) if request.api == Api::Other => Ok(()),
+        Err(_) if request.api == Api::Other => Ok(None),
         result => result,
     }
 }
 
-fn read_body(request: &mut InferenceRequest) -> Result<(), JsonError> {
+fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonError> {
     let body = request.body.clone();
     let api = request.api;
     let mut conversation = Conversation::default();
     let mut batch = Batch::default();
     let (mut max_tokens, mut newer_max_tokens) = (None, None);
-    let mut echoes_prompt = false;
+    let (mut echoes_prompt, mut model_place) = (false, None);
 
     Reader::document(&body, |reader| {
         reader.object(|reader, key| {
             match (key, api) {
-                (b"model", _) => request.model = owned_string(reader)?,
+                (b"model", _) => {
+                    let (kind, start) = (reader.kind()?, reader.offset());
+                    request.model = owned_string(reader)?;
+                    model_place =
+                        (kind == Kind::String).then(|| ModelPlace(start..reader.offset()));
+                }
                 (b"cache_salt", _) => request.cache_salt = owned_string(reader)?,
                 (b"stream", _) => request.is_streaming = reader.is_true()?,
                 (b"n", _) => {
@@ -83,7 +93,7 @@ fn read_body(request: &mut InferenceRequest) -> Result<(), JsonError> {
     } else if let Some(prompt) = batch.into_prompt(continuable) {
         request.prompt = prompt;
     }
-    Ok(())
+    Ok(model_place)
 }
 
 fn owned_string(reader: &mut Reader<'_>) -> Result<String, JsonError> {

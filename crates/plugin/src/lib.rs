@@ -38,6 +38,7 @@
 //!
 //! | Role | Runs | If it fails or panics |
 //! |---|---|---|
+//! | [`Parser`] | on the path, if the profile lists it under `requestHandler` | it claims nothing |
 //! | [`DataProducer`] | before scheduling, under a deadline | it is skipped |
 //! | [`ProfileHandler`] | once, and runs the profiles | the request is refused |
 //! | [`Filter`] | in each profile that lists it | 503, since it may be guarding something |
@@ -116,7 +117,7 @@ pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles};
 pub use plugin::{Error, InvalidParameter, Plugin};
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor, Worker};
-pub use roles::request::{DataProducer, PostResponse, PreRequest};
+pub use roles::request::{DataProducer, Parser, PostResponse, PreRequest};
 pub use roles::scheduling::{Filter, Picker, ProfileHandler, Scorer};
 pub use setup::Setup;
 pub use state::{Key, RequestState};

@@ -1,15 +1,21 @@
 use std::sync::Arc;
 
+use warmlane_policy::Policies;
+
 use crate::lasting::LastingState;
 use crate::registry::{Named, Registration};
 use crate::{
-    DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Key, Picker,
+    DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Key, Parser, Picker,
     PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer, Worker,
 };
 
 /// Built and checked plugins, in the order that they run.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
+    /// The first that claims a request's path decides its API. With none, every known path is read.
+    pub parsers: Vec<Named<dyn Parser>>,
+    /// The profile's own objectives and rewrites.
+    pub policies: Policies,
     /// Each after the producers whose data it reads, and otherwise in the order declared.
     pub producers: Vec<Named<dyn DataProducer>>,
     /// Decides which profiles run.
@@ -34,6 +40,8 @@ impl Pipeline {
     /// A pipeline that only schedules.
     pub fn new(handler: Named<dyn ProfileHandler>, profiles: Vec<Profile>) -> Self {
         Self {
+            parsers: Vec::new(),
+            policies: Policies::default(),
             producers: Vec::new(),
             handler,
             profiles,

@@ -8,8 +8,8 @@ use warmlane_yaml::Node;
 
 use crate::setup::{Assembly, Declarations};
 use crate::{
-    DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor, Filter, Picker, Plugin,
-    PostResponse, PreRequest, ProfileHandler, Scorer, Setup, Worker,
+    DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor, Filter, Parser, Picker,
+    Plugin, PostResponse, PreRequest, ProfileHandler, Scorer, Setup, Worker,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -213,6 +213,7 @@ macro_rules! roles {
 }
 
 roles! {
+    parser: Parser,
     data_producer: DataProducer,
     profile_handler: ProfileHandler,
     filter: Filter,

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
-use warmlane_metrics::Registry;
+use warmlane_metrics::{Counter, Labels, Registry};
 use warmlane_plugin::runtime::Gauges;
 
 use crate::Member;
+
+/// A count of scheduling attempts. The pool exports those that succeeded, with their endpoints.
+pub fn scheduler_attempts(registry: &Registry, labels: Labels<'_>) -> Counter {
+    registry.counter("llm_d_epp_scheduler_attempts", "Attempts to pick an endpoint.", labels)
+}
 
 pub(crate) fn export(pool_name: &str, members: &[Arc<Member>], registry: &Registry) {
     for member in members {
@@ -55,6 +60,11 @@ fn export_member(pool_name: &str, member: &Member, registry: &Registry) {
         "1 if the endpoint's own metrics are unknown or stale.",
         is_stale.into(),
     );
+    let port = member.endpoint().address().port().to_string();
+    for (model, &count) in member.status.picks.lock().iter() {
+        let own = [("status", "success"), ("target_model_name", model), ("port", &port)];
+        scheduler_attempts(registry, &[&own[..], &labels].concat()).add(count);
+    }
     if let Some(waiting) = gauges.waiting {
         let labels = [("name", pool_name), ("model_server_endpoint", id.name())];
         registry

@@ -14,6 +14,7 @@ mod task;
 mod tests;
 
 pub use booking::Booking;
+pub use export::scheduler_attempts;
 pub use member::Member;
 pub use pool::{Pool, PoolSettings, Snapshot};
 pub use roster::Roster;

@@ -1,12 +1,17 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use warmlane_metrics::{OVERFLOW, clip};
 use warmlane_plugin::Candidate;
 use warmlane_plugin::runtime::Gauges;
 use warmlane_types::{Endpoint, EndpointMetrics, Load};
+
+/// How many models get a count of their own on one endpoint.
+const MAX_MODELS: usize = 32;
 
 /// An endpoint in the pool.
 #[derive(Debug)]
@@ -25,6 +30,17 @@ impl Member {
     /// What is in flight on it.
     pub fn load(&self) -> Load {
         Load::new(self.status.requests.load(Relaxed), self.status.tokens.load(Relaxed))
+    }
+
+    /// Counts that it was picked for a request to `model`. The count leaves the pool with it.
+    pub fn count_pick(&self, model: &str) {
+        let (mut picks, model) = (self.status.picks.lock(), clip(model));
+        if let Some(count) = picks.get_mut(model) {
+            *count += 1;
+        } else {
+            let label = if picks.len() < MAX_MODELS { model } else { OVERFLOW };
+            *picks.entry(label.to_owned()).or_default() += 1;
+        }
     }
 
     /// Its state at this moment, as the candidate numbered `index`.
@@ -56,6 +72,8 @@ pub(crate) struct Status {
     pub(crate) updating: Mutex<()>,
     /// How many data sources have been failing for too long.
     pub(crate) stale_sources: AtomicUsize,
+    /// How often it has been picked, by model.
+    pub(crate) picks: Mutex<BTreeMap<String, u64>>,
     requests_at_scrape: AtomicU32,
     waiting: AtomicU32,
     running: AtomicU32,
@@ -73,6 +91,7 @@ impl Default for Status {
             metrics: ArcSwap::default(),
             updating: Mutex::new(()),
             stale_sources: AtomicUsize::new(0),
+            picks: Mutex::default(),
             requests_at_scrape: AtomicU32::new(0),
             waiting: AtomicU32::new(UNKNOWN_COUNT),
             running: AtomicU32::new(UNKNOWN_COUNT),

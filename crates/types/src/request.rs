@@ -25,12 +25,16 @@ pub struct InferenceRequest {
     pub path: String,
     /// The headers as the client sent them.
     pub headers: Headers,
-    /// The body as it arrived. It is empty once the request has been dispatched.
+    /// The body as it will be forwarded. It is empty once the request has been dispatched.
     pub body: Bytes,
     /// The API that the path names.
     pub api: Api,
-    /// The model or adapter asked for; empty if the body names none.
+    /// The model or adapter that will serve it, after any rewrite; empty if the body names none.
     pub model: String,
+    /// The model that the client asked for, if a rewrite has replaced it.
+    pub rewritten_from: Option<String>,
+    /// The priority of the objective that it names, or 0. Higher is more important.
+    pub priority: i32,
     /// The body's `cache_salt`, which keeps its cache apart from others'; empty if there is none.
     pub cache_salt: String,
     /// What the engine will prefill.
@@ -44,6 +48,13 @@ pub struct InferenceRequest {
     /// Whether `warmlane explain` only asks where it would go. It then meets no `PreRequest` or
     /// `PostResponse` hook, and any other role should leave no trace of it.
     pub is_dry_run: bool,
+}
+
+impl InferenceRequest {
+    /// The model's name as the client gave it.
+    pub fn requested_model(&self) -> &str {
+        self.rewritten_from.as_deref().unwrap_or(&self.model)
+    }
 }
 
 /// Leaves out the body: prompts never reach logs.

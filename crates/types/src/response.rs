@@ -1,4 +1,5 @@
 use std::fmt;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::{Answer, Deltas, Endpoint, Headers};
@@ -24,6 +25,8 @@ pub struct InferenceResponse<'a> {
     pub request_id: &'a str,
     /// The endpoint that serves it: the first pick, unless the proxy reported another.
     pub endpoint: &'a Endpoint,
+    /// The address that answered, if the proxy has said.
+    pub served_by: Option<SocketAddr>,
     /// The HTTP status, or `None` if no response has begun.
     pub status: Option<u16>,
     /// The headers; empty if no response has begun.
@@ -57,6 +60,7 @@ impl<'a> InferenceResponse<'a> {
         Self {
             request_id,
             endpoint,
+            served_by: None,
             status: None,
             headers: &NO_HEADERS,
             is_streaming: false,

@@ -22,6 +22,7 @@ mod grpc;
 mod listen;
 mod logging;
 mod metrics_port;
+mod old_metrics;
 mod profile;
 mod quantity;
 mod reload;

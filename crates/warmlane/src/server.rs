@@ -53,6 +53,7 @@ impl Server {
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
         warn_of_absent_features(&flags);
         let host = warmlane_system::host();
+        crate::old_metrics::export(host.metrics());
         let mut transport = grpc::transport(&flags)?;
         let admin_address = flags.admin_addr.unwrap_or_default();
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
@@ -92,6 +93,7 @@ impl Server {
                 .grpc_max_recv_msg_size
                 .unwrap_or(flags.max_body_size + MESSAGE_OVERHEAD_BYTES),
             honours_subset: flags.disable_endpoint_subset_filter != Some(true),
+            metrics: None,
         };
         let ext_proc = transport
             .add_service(ExtProc::new(director.clone(), settings))
@@ -177,7 +179,11 @@ async fn start_director(
     };
     let recording = flags.record_trace.as_ref().map(record).transpose()?;
     let pipeline = recorded(loaded, recording.as_ref());
-    let settings = DirectorSettings { max_body_bytes: flags.max_body_size, log };
+    let settings = DirectorSettings {
+        max_body_bytes: flags.max_body_size,
+        log,
+        ..DirectorSettings::default()
+    };
     let director = Director::new(host, pipeline, pool, settings);
 
     let (status, statuses) = watch::channel(ProfileStatus::loaded(&profile.name));

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "the fixtures are files")]
 #![expect(clippy::unwrap_used, reason = "a test's helpers may panic")]
 
+mod model_name;
 mod next_turn;
 mod requests;
 mod responses;

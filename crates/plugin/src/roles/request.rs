@@ -3,9 +3,31 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use warmlane_types::{HeaderEdits, InferenceRequest, InferenceResponse, Outcome};
+use warmlane_types::{Api, HeaderEdits, InferenceRequest, InferenceResponse, Outcome};
 
 use crate::{Candidate, Departure, Error, RequestState};
+
+/// Says which API a path speaks, and so how its requests and responses are read.
+///
+/// A request that no listed parser claims is forwarded unread, and routed on load.
+///
+/// ```
+/// use warmlane_plugin::{Api, Parser};
+///
+/// struct SageMakerParser;
+///
+/// impl Parser for SageMakerParser {
+///     fn api_of(&self, path: &str) -> Option<Api> {
+///         path.ends_with("/invocations").then_some(Api::Chat)
+///     }
+/// }
+///
+/// assert_eq!(SageMakerParser.api_of("/endpoints/llama/invocations"), Some(Api::Chat));
+/// ```
+pub trait Parser: Send + Sync {
+    /// The API of `path`, which has no query and no final slash, or `None` to leave it to the next.
+    fn api_of(&self, path: &str) -> Option<Api>;
+}
 
 /// Works out something about a request for filters and scorers to read.
 ///
