@@ -44,7 +44,7 @@ fn add_defaults(instances: &mut Instances<'_>, report: &mut Report) {
         let required = reader.declarations.needs.iter().filter(|need| need.required);
         let defaults: Vec<_> = required.filter_map(|need| default_producer(&need.datum)).collect();
         for default in defaults {
-            instances.imply(default, cause, report);
+            instances.imply(default.type_name(), cause, report);
         }
     }
 }

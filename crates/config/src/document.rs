@@ -1,12 +1,11 @@
 //! The shape of an `EndpointPickerConfig`, before any name in it is looked up.
 
-use std::collections::BTreeMap;
-
+use warmlane_policy::Policies;
 use warmlane_yaml::{Node, unknown_name};
 
-use crate::fields::{Name, list, map, optional_name, plugin_ref, required_name};
+use crate::fields::{Name, drop_repeats, list, map, optional_name, plugin_ref, required_name};
 use crate::problem::Report;
-use crate::unsupported;
+use crate::{policies, unsupported};
 
 pub(crate) const KIND: &str = "EndpointPickerConfig";
 pub(crate) const API_VERSION: &str = "llm-d.ai/v1alpha1";
@@ -19,6 +18,8 @@ pub(crate) struct Document<'a> {
     pub(crate) plugins: Vec<PluginEntry<'a>>,
     pub(crate) profiles: Vec<ProfileEntry<'a>>,
     pub(crate) data_layer: DataLayerSection<'a>,
+    pub(crate) parsers: Vec<Name<'a>>,
+    pub(crate) policies: Policies,
 }
 
 impl<'a> Document<'a> {
@@ -37,12 +38,25 @@ impl<'a> Document<'a> {
             "saturationDetector",
             "requestHandler",
             "parser",
+            "objectives",
+            "modelRewrites",
         ];
-        let [_, _, plugins, profiles, data_layer, gates, flow_control, detector, handler, parser] =
-            map(Some(root), keys, report);
+        let [
+            _,
+            _,
+            plugins,
+            profiles,
+            data_layer,
+            gates,
+            flow_control,
+            detector,
+            handler,
+            parser,
+            objectives,
+            rewrites,
+        ] = map(Some(root), keys, report);
         unsupported::feature_gates(gates, report);
         unsupported::flow_control([flow_control, detector], report);
-        unsupported::parsers(handler, parser, report);
 
         let mut plugins = list(plugins, report, PluginEntry::read);
         drop_repeats(&mut plugins, "plugin", |plugin| &plugin.name, report);
@@ -53,6 +67,8 @@ impl<'a> Document<'a> {
             plugins,
             profiles,
             data_layer: DataLayerSection::read(data_layer, report),
+            parsers: parsers(handler, parser, report),
+            policies: policies::read(objectives, rewrites, report),
         })
     }
 }
@@ -85,25 +101,21 @@ fn check_api_version(root: &Node, report: &mut Report) {
     }
 }
 
-/// Reports and removes each entry that has the name of an earlier one.
-fn drop_repeats<'a, T>(
-    entries: &mut Vec<T>,
-    thing: &str,
-    name_of: impl Fn(&T) -> &Name<'a>,
+fn parsers<'a>(
+    request_handler: Option<&'a Node>,
+    single: Option<&'a Node>,
     report: &mut Report,
-) {
-    let mut lines = BTreeMap::new();
-    entries.retain(|entry| {
-        let name = name_of(entry);
-        let Some(line) = lines.get(&name.text) else {
-            lines.insert(name.text.clone(), name.node.position().line);
-            return true;
-        };
-        let cause =
-            format!("the {thing} on line {line} is also named {name}; give each its own `name`");
-        report.error(name.node, cause);
-        false
-    });
+) -> Vec<Name<'a>> {
+    let [listed] = map(request_handler, ["parsers"], report);
+    let listed = list(listed, report, plugin_ref);
+    let Some(single) = single else { return listed };
+    if !listed.is_empty() {
+        report.warn(single, "this has no effect, since `requestHandler.parsers` replaces it");
+        return listed;
+    }
+    report.warn(single, "this is the old spelling of `requestHandler.parsers`, which is a list");
+    let [name] = map(Some(single), ["pluginRef"], report);
+    Vec::from_iter(optional_name(name, report))
 }
 
 /// An item of `plugins`.

@@ -1,5 +1,6 @@
 //! Reads the fields of a profile one at a time, so that one fault does not hide the next.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::IgnoredAny;
@@ -68,4 +69,25 @@ pub(crate) fn required_name<'a>(map: &'a Node, key: &str, report: &mut Report) -
 pub(crate) fn plugin_ref<'a>(node: &'a Node, report: &mut Report) -> Option<Name<'a>> {
     map(Some(node), ["pluginRef"], report);
     required_name(node, "pluginRef", report)
+}
+
+/// Reports and removes each entry that has the name of an earlier one.
+pub(crate) fn drop_repeats<'a, T>(
+    entries: &mut Vec<T>,
+    thing: &str,
+    name_of: impl Fn(&T) -> &Name<'a>,
+    report: &mut Report,
+) {
+    let mut lines = BTreeMap::new();
+    entries.retain(|entry| {
+        let name = name_of(entry);
+        let Some(line) = lines.get(&name.text) else {
+            lines.insert(name.text.clone(), name.node.position().line);
+            return true;
+        };
+        let cause =
+            format!("the {thing} on line {line} is also named {name}; give each its own `name`");
+        report.error(name.node, cause);
+        false
+    });
 }

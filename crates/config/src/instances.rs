@@ -76,6 +76,19 @@ impl<'a> Instances<'a> {
         require_role(self.resolve(name, report)?, name.node, report)
     }
 
+    /// As [`Instances::resolve_in_role`], but the name of a type adds a plugin of that type.
+    pub(crate) fn resolve_or_imply<R: Role + ?Sized>(
+        &mut self,
+        name: &Name<'a>,
+        report: &mut Report,
+    ) -> Option<Named<R>> {
+        if !self.factory.has_type(&name.text) {
+            return self.resolve_in_role(name, report);
+        }
+        self.imply(&name.text, name.node, report);
+        require_role(self.get(&name.text)?, name.node, report)
+    }
+
     /// The default plugin in the role `R`, which `cause` calls for.
     pub(crate) fn default_in_role<R: Role + ?Sized>(
         &mut self,
@@ -90,14 +103,13 @@ impl<'a> Instances<'a> {
             );
             return None;
         };
-        self.imply(registration, cause, report);
+        self.imply(registration.type_name(), cause, report);
         let instance = self.get(registration.type_name())?;
         require_role(instance, instance.origin.node(), report)
     }
 
-    /// Adds a default under the name of its type, unless that name is taken.
-    pub(crate) fn imply(&mut self, default: &Registration, cause: &'a Node, report: &mut Report) {
-        let name = default.type_name();
+    /// Adds a plugin under the name of its type, unless that name is taken.
+    pub(crate) fn imply(&mut self, name: &str, cause: &'a Node, report: &mut Report) {
         if self.get(name).is_none() && !self.is_broken(name) {
             self.add(name, name, Origin::Implied(cause), report);
         }

@@ -11,6 +11,8 @@ mod document;
 mod fields;
 mod instance;
 mod instances;
+mod parsers;
+mod policies;
 mod problem;
 mod scheduling;
 mod schema;
@@ -81,11 +83,14 @@ fn assemble(
     let profiles = scheduling::profiles(&document, &mut instances, report);
     let handler = scheduling::handler(&document, &mut instances, report);
     let sources = data_layer::sources(&document, &mut instances, report);
+    let parsers = parsers::listed(&document, &mut instances, report);
     let producers = data_flow::producers(&mut instances, report);
 
     let discovery =
         document.data_layer.discovery.and_then(|name| instances.resolve_in_role(&name, report));
     let pipeline = Pipeline {
+        parsers,
+        policies: document.policies,
         producers,
         pre_request: instances.in_role(),
         post_response: instances.in_role(),

@@ -4,6 +4,9 @@
 
 use serde_json::{Value, json};
 use warmlane_plugin::runtime::Registration;
+use warmlane_plugin::runtime::schemars::JsonSchema;
+use warmlane_plugin::runtime::schemars::generate::SchemaSettings;
+use warmlane_policy::{ModelRewrite, Objective};
 
 use crate::document::{API_VERSION, KIND, OLD_API_VERSION};
 
@@ -28,12 +31,16 @@ pub fn schema(types: &[&Registration]) -> Value {
             "description": "Whether to add the default source.",
         },
     });
+    let parsers = list(&reference(), "The first that claims a path reads its requests.");
     let root = json!({
         "apiVersion": {"enum": [API_VERSION, OLD_API_VERSION]},
         "kind": {"const": KIND},
         "plugins": list(&plugin(types), "The plugin instances. Hooks run in this order."),
         "schedulingProfiles": list(&map(profile, &["name"]), "The ways to rank endpoints."),
         "dataLayer": map(data_layer, &[]),
+        "requestHandler": map(json!({"parsers": parsers}), &[]),
+        "objectives": list(&derived::<Objective>(), "Priorities that requests ask for by name."),
+        "modelRewrites": list(&derived::<ModelRewrite>(), "Changes to a request's model name."),
         "featureGates": list(&json!({"type": "string"}), "Each is NAME or NAME=BOOL."),
     });
     let mut schema = map(root, &["apiVersion", "kind"]);
@@ -62,6 +69,13 @@ fn plugin(types: &[&Registration]) -> Value {
     let mut plugin = map(fields, &["type"]);
     plugin["allOf"] = rules.into();
     plugin
+}
+
+fn derived<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::default().with(|it| it.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    close(&mut schema);
+    schema
 }
 
 /// Makes a config's `schema` refuse unknown keys, as the loader does, and fit inside another.

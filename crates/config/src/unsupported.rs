@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use warmlane_yaml::{GoDuration, Node, unknown_name};
 
-use crate::fields::{list, map, optional_name, plugin_ref};
+use crate::fields::{list, optional_name};
 use crate::problem::Report;
 
 const FLOW_CONTROL: &str = "flowControl";
@@ -51,17 +51,6 @@ fn read_gate<'a>(node: &'a Node, report: &mut Report) -> Option<(&'static str, (
 pub(crate) fn flow_control(sections: [Option<&Node>; 2], report: &mut Report) {
     for section in sections.into_iter().flatten() {
         report.warn(section, "this section has no effect, since flow control is not supported");
-    }
-}
-
-pub(crate) fn parsers(request_handler: Option<&Node>, parser: Option<&Node>, report: &mut Report) {
-    let [listed] = map(request_handler, ["parsers"], report);
-    let [single] = map(parser, ["pluginRef"], report);
-    for name in list(listed, report, plugin_ref).into_iter().chain(optional_name(single, report)) {
-        let cause = format!(
-            "choosing a parser ({name}) is not supported; a request's path decides how it is read"
-        );
-        report.error(name.node, cause);
     }
 }
 

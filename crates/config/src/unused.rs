@@ -35,6 +35,8 @@ fn unlisted(instance: &Instance<'_>, pipeline: &Pipeline) -> Option<String> {
             ("source", "`dataLayer.sources` does not list it")
         } else if is_left_out(instance, sources.iter().flat_map(|source| &source.extractors)) {
             ("extractor", "no source lists it under `extractors`")
+        } else if is_left_out(instance, &pipeline.parsers) {
+            ("parser", "`requestHandler.parsers` does not list it")
         } else {
             return None;
         };

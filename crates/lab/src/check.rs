@@ -60,6 +60,8 @@ impl Display for Outline<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Pipeline { producers, handler, profiles, pre_request, post_response, .. } = self.0;
         writeln!(f, "For each request:")?;
+        self.steps(f, "parser", &self.0.parsers)?;
+        self.policies(f)?;
         self.steps(f, "producer", producers)?;
         self.steps(f, "handler", [handler])?;
         for profile in profiles {
@@ -90,6 +92,20 @@ impl Display for Outline<'_> {
 }
 
 impl Outline<'_> {
+    fn policies(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (name, priority) in self.0.policies.objectives() {
+            step(f, "objective", format!("{}, priority {priority}", name.escape_debug()))?;
+        }
+        for (model, rewriting) in self.0.policies.rewritings() {
+            let model = model.unwrap_or("any other model").escape_debug();
+            step(f, "rewrite", format!("{model} ({})", rewriting.name.escape_debug()))?;
+            for (target, weight) in rewriting.rule.targets() {
+                step(f, "  to", format!("{}, weight {weight}", target.escape_debug()))?;
+            }
+        }
+        Ok(())
+    }
+
     fn steps<'a, R: ?Sized + 'a>(
         &self,
         f: &mut Formatter<'_>,

@@ -202,8 +202,6 @@ fn missing_features_are_refused_by_name() {
     check(
         &[
             "featureGates: [flowControl, flowContrl, dataLayer=maybe]",
-            "requestHandler: {parsers: [pluginRef: a]}",
-            "parser: {pluginRef: b}",
             "dataLayer:",
             "  peerDiscovery: {pluginRef: c}",
             "  crossReplicaSyncerPluginRef: d",
@@ -212,10 +210,24 @@ fn missing_features_are_refused_by_name() {
             "p.yaml:1:16: featureGates[0]: the gate `flowControl` is not supported; switch it off",
             "p.yaml:1:29: featureGates[1]: unknown gate `flowContrl`; did you mean `flowControl`?",
             "p.yaml:1:41: featureGates[2]: expected `dataLayer=true` or `dataLayer=false`",
-            "p.yaml:2:39: requestHandler.parsers[0].pluginRef: choosing a parser (`a`) is not supported; a request's path decides how it is read",
-            "p.yaml:3:21: parser.pluginRef: choosing a parser (`b`) is not supported; a request's path decides how it is read",
-            "p.yaml:5:3: dataLayer.peerDiscovery: peer discovery is not supported",
-            "p.yaml:6:32: dataLayer.crossReplicaSyncerPluginRef: syncing across replicas is not supported",
+            "p.yaml:3:3: dataLayer.peerDiscovery: peer discovery is not supported",
+            "p.yaml:4:32: dataLayer.crossReplicaSyncerPluginRef: syncing across replicas is not supported",
+        ],
+    );
+}
+
+#[test]
+fn objectives_and_rewrites_have_names_of_their_own() {
+    check(
+        &[
+            "objectives: [name: a, {name: a, priority: 1}, name: '']",
+            "modelRewrites: [name: a, name: a, {name: b, rules: [targets: []]}]",
+        ],
+        &[
+            "p.yaml:1:30: objectives[1].name: the objective on line 1 is also named `a`; give each its own `name`",
+            "p.yaml:1:47: objectives[2]: missing field `name`",
+            "p.yaml:2:32: modelRewrites[1].name: the rewrite on line 2 is also named `a`; give each its own `name`",
+            "p.yaml:2:53: modelRewrites[2].rules[0].targets: a rule needs a target, and each target a `modelRewrite`",
         ],
     );
 }

@@ -10,6 +10,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Pickers", &["Picker"]),
     ("Profile handlers", &["ProfileHandler"]),
     ("Producers", &["DataProducer"]),
+    ("Parsers", &["Parser"]),
     ("Hooks", &["PreRequest", "PostResponse", "Worker"]),
     ("Discovery and scraping", &["Discovery", "DataSource", "Extractor", "EndpointWatcher"]),
 ];
