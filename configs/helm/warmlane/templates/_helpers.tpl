@@ -1,0 +1,72 @@
+{{/* Short enough to take a suffix and still name a Service. */}}
+{{- define "warmlane.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-warmlane" .Release.Name) (contains "warmlane" .Release.Name) -}}
+{{- $name | replace "." "-" | trunc 57 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For objects outside any namespace. No namespace has a colon, so no two releases share it. */}}
+{{- define "warmlane.clusterName" -}}
+{{- printf "%s:%s" .Release.Namespace (include "warmlane.name" .) -}}
+{{- end -}}
+
+{{- define "warmlane.poolName" -}}
+{{- .Values.pool.name | default .Release.Name -}}
+{{- end -}}
+
+{{- define "warmlane.serviceAccountName" -}}
+{{- .Values.serviceAccount.name | default (include "warmlane.name" .) -}}
+{{- end -}}
+
+{{- define "warmlane.selectorLabels" -}}
+app.kubernetes.io/name: warmlane
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "warmlane.labels" -}}
+{{ include "warmlane.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | quote }}
+{{- end -}}
+
+{{/* Takes the root context and the object's name. */}}
+{{- define "warmlane.metadata" -}}
+{{- $root := first . -}}
+name: {{ last . | quote }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels: {{- include "warmlane.labels" $root | nindent 2 }}
+{{- end -}}
+
+{{- define "warmlane.containerSecurityContext" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+{{- end -}}
+
+{{/* The flags that follow from the values, as a YAML list. */}}
+{{- define "warmlane.args" -}}
+- {{ printf "--pool-name=%s" (include "warmlane.poolName" .) | quote }}
+- {{ printf "--pool-namespace=%s" .Release.Namespace | quote }}
+{{- if eq .Values.pool.mode "selector" }}
+{{- $terms := list }}
+{{- range $key, $value := .Values.pool.matchLabels }}
+{{- $terms = append $terms (printf "%s=%s" $key $value) }}
+{{- end }}
+- {{ printf "--endpoint-selector=%s" (join "," $terms) | quote }}
+- {{ printf "--endpoint-target-ports=%s" (join "," .Values.pool.targetPorts) | quote }}
+{{- end }}
+- --config-file=/config/profile.yaml
+- --secure-serving={{ .Values.tls.enabled }}
+{{- if .Values.tls.secretName }}
+- --cert-path=/tls
+- --enable-cert-reload
+{{- end }}
+{{- if .Values.leaderElection }}
+- --ha-enable-leader-election
+{{- end }}
+- --metrics-endpoint-auth={{ .Values.metrics.auth }}
+- --tracing={{ .Values.tracing.enabled }}
+- --zap-encoder={{ .Values.log.format }}
+- --v={{ .Values.log.verbosity }}
+{{- end -}}

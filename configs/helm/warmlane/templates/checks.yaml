@@ -1,0 +1,60 @@
+{{- /* Refuses values that fit the schema but cannot work together. It renders nothing. */ -}}
+{{- $values := .Values -}}
+
+{{- if and (gt (int $values.replicas) 1) (not $values.leaderElection) -}}
+{{- fail "replicas above 1 need leaderElection=true: each replica would see only its own share of the load and the prefixes" -}}
+{{- end -}}
+
+{{- if eq $values.pool.mode "existing" -}}
+{{- if $values.pool.matchLabels -}}
+{{- fail "pool.matchLabels has no effect on an existing InferencePool: set pool.mode to create or selector" -}}
+{{- end -}}
+{{- else if not $values.pool.matchLabels -}}
+{{- fail (printf "pool.mode=%s needs pool.matchLabels, the labels of the model servers' pods" $values.pool.mode) -}}
+{{- end -}}
+
+{{- if and $values.tls.secretName (not $values.tls.enabled) -}}
+{{- fail "tls.secretName needs tls.enabled=true" -}}
+{{- end -}}
+
+{{- if and $values.envoy.enabled (semverCompare "<1.29.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- fail "envoy.enabled needs Kubernetes 1.29, whose sidecars outlive the main container" -}}
+{{- end -}}
+
+{{- if and $values.tracing.enabled (not $values.tracing.endpoint) -}}
+{{- fail "tracing.enabled needs tracing.endpoint, the URL of an OTLP collector" -}}
+{{- end -}}
+
+{{- if and $values.metrics.readers (not (and $values.metrics.auth $values.rbac.create)) -}}
+{{- fail "metrics.readers needs metrics.auth=true and rbac.create=true" -}}
+{{- end -}}
+
+{{- if not (or $values.serviceAccount.create $values.serviceAccount.name) -}}
+{{- fail "serviceAccount.create=false needs serviceAccount.name" -}}
+{{- end -}}
+
+{{- range $label, $_ := include "warmlane.labels" . | fromYaml -}}
+{{- if hasKey ($values.podLabels | default dict) $label -}}
+{{- fail (printf "podLabels may not set %s, which the chart sets" $label) -}}
+{{- end -}}
+{{- end -}}
+
+{{- /* The probes, the Services and the roles rely on these flags. */ -}}
+{{- $fixed := "the ports and their address are fixed" -}}
+{{- $owned := dict
+  "pool-name" "set pool.name"
+  "pool-namespace" "install the release in the pool's namespace"
+  "endpoint-selector" "set pool.mode=selector and pool.matchLabels"
+  "endpoint-target-ports" "set pool.targetPorts"
+  "config-file" "set profile" "config-text" "set profile" "profile" "set profile"
+  "secure-serving" "set tls.enabled"
+  "cert-path" "set tls.secretName"
+  "ha-enable-leader-election" "set leaderElection"
+  "metrics-endpoint-auth" "set metrics.auth"
+  "bind" $fixed "grpc-port" $fixed "grpc-health-port" $fixed "metrics-port" $fixed
+-}}
+{{- range $argument := $values.extraArgs -}}
+{{- with get $owned (regexFind "^-[^=]+" $argument | trimAll "-") -}}
+{{- fail (printf "extraArgs may not have %s: %s" $argument .) -}}
+{{- end -}}
+{{- end -}}
