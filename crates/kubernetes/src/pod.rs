@@ -1,0 +1,94 @@
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use warmlane_plugin::{EndpointId, EndpointSpec};
+
+use crate::api::Resource;
+use crate::mirror::Reading;
+use crate::object::{Annotations, Metadata, Object};
+
+pub(crate) const PODS: Resource = Resource { group: "", version: "v1", plural: "pods" };
+
+pub(crate) type Pod = Object<IgnoredAny, PodStatus>;
+
+/// The endpoints of a pod that is ready: one for each of `ports` that it has active.
+pub(crate) fn endpoints(pod: Pod, namespace: &str, ports: &[u16]) -> Reading<Vec<EndpointSpec>> {
+    let Pod { metadata: Metadata { name, labels, annotations, .. }, status, .. } = pod;
+    let is_ready = status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "True");
+    if !is_ready || status.ip.is_empty() {
+        return Ok(None);
+    }
+    let host = status.ip.parse::<IpAddr>()?.to_string();
+    let mut endpoints = Vec::new();
+    for (rank, &port) in
+        ports.iter().enumerate().filter(|(_, port)| is_active(**port, &annotations))
+    {
+        let id = EndpointId::new(namespace, format!("{name}-rank-{rank}"));
+        let port = NonZeroU16::new(port).ok_or("0 is not a port")?;
+        let mut endpoint = EndpointSpec::new(id, &host, port)?;
+        endpoint.labels.clone_from(&labels);
+        endpoints.push(endpoint);
+    }
+    Ok(Some(endpoints))
+}
+
+fn is_active(port: u16, annotations: &Annotations) -> bool {
+    let list = annotations.active_ports.as_ref().or(annotations.old_active_ports.as_ref());
+    list.is_none_or(|list| list.split(',').any(|active| active.trim().parse() == Ok(port)))
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct PodStatus {
+    #[serde(rename = "podIP")]
+    ip: String,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn found(ip: &str, ready: &str, annotations: &Value) -> Vec<String> {
+        let pod = json!({
+            "metadata": {"name": "p", "labels": {"zone": "west"}, "annotations": annotations},
+            "spec": {"containers": []},
+            "status": {"podIP": ip, "conditions": [
+                {"type": "Initialized", "status": "True"}, {"type": "Ready", "status": ready},
+            ]},
+        });
+        let found = endpoints(serde_json::from_value(pod).unwrap(), "ns", &[80, 81]).unwrap();
+        let describe =
+            |it: EndpointSpec| format!("{} {} {} {}", it.id, it.host, it.port, it.labels["zone"]);
+        found.into_iter().flatten().map(describe).collect()
+    }
+
+    #[test]
+    fn a_ready_pod_has_an_endpoint_for_each_port() {
+        let expected = ["ns/p-rank-0 fd00::1 80 west", "ns/p-rank-1 fd00::1 81 west"];
+        assert_eq!(found("fd00::1", "True", &json!({})), expected);
+        assert!(found("10.0.0.1", "False", &json!({})).is_empty());
+        assert!(found("", "True", &json!({})).is_empty());
+    }
+
+    #[test]
+    fn active_ports_keep_their_ranks() {
+        let (new, old) = ("llm-d.ai/active-ports", "inference.networking.k8s.io/active-ports");
+        let active = |annotations| found("10.0.0.1", "True", &annotations);
+        assert_eq!(active(json!({old: "x, 81,99"})), ["ns/p-rank-1 10.0.0.1 81 west"]);
+        assert_eq!(active(json!({new: "80", old: "81"})), ["ns/p-rank-0 10.0.0.1 80 west"]);
+        assert!(active(json!({new: ""})).is_empty());
+    }
+}
