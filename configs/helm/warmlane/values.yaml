@@ -12,7 +12,7 @@ pool:
   # create:   those of an InferencePool that the chart makes from the fields below.
   # selector: the pods that have matchLabels. This needs no CRD.
   mode: existing
-  # The release's name, if empty.
+  # The InferencePool's name. The release's, if empty.
   name: ""
   # For create and selector.
   matchLabels: {}
@@ -70,7 +70,7 @@ metrics:
 
 tracing:
   enabled: false
-  # The URL of an OTLP collector.
+  # The URL of a collector that takes OTLP over gRPC.
   endpoint: ""
   # The share of requests to trace, of those whose caller has not decided.
   sampleRatio: 0.1
@@ -81,7 +81,7 @@ log:
   # 0 logs warnings, 2 events, 4 each refusal.
   verbosity: 2
 
-# A busy request costs 1 to 8 ms of CPU, and an open stream 20 KiB. The prefix index may grow to
+# A request costs 1 to 8 ms of CPU, and an open stream 20 KiB. The prefix index may grow to
 # the profile's memoryBudgetMiB, 512 by default. There is no CPU limit, since throttling would
 # stall every stream at once.
 resources:

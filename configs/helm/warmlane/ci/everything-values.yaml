@@ -3,7 +3,6 @@ image: {repository: team/warmlane, tag: "1.0"}
 imagePullSecrets: [{name: pull}]
 pool:
   mode: selector
-  name: chat
   matchLabels: {app: vllm, shard: "1"}
   targetPorts: [8000, 8001]
 profile:

@@ -9,8 +9,13 @@
 {{- printf "%s:%s" .Release.Namespace (include "warmlane.name" .) -}}
 {{- end -}}
 
+{{/* With a selector, Warmlane names the pool after its Deployment, which it reads from POD_NAME. */}}
 {{- define "warmlane.poolName" -}}
+{{- if eq .Values.pool.mode "selector" -}}
+{{- include "warmlane.name" . -}}
+{{- else -}}
 {{- .Values.pool.name | default .Release.Name -}}
+{{- end -}}
 {{- end -}}
 
 {{- define "warmlane.serviceAccountName" -}}
@@ -46,7 +51,6 @@ capabilities:
 
 {{/* The flags that follow from the values, as a YAML list. */}}
 {{- define "warmlane.args" -}}
-- {{ printf "--pool-name=%s" (include "warmlane.poolName" .) | quote }}
 - {{ printf "--pool-namespace=%s" .Release.Namespace | quote }}
 {{- if eq .Values.pool.mode "selector" }}
 {{- $terms := list }}
@@ -55,6 +59,8 @@ capabilities:
 {{- end }}
 - {{ printf "--endpoint-selector=%s" (join "," $terms) | quote }}
 - {{ printf "--endpoint-target-ports=%s" (join "," .Values.pool.targetPorts) | quote }}
+{{- else }}
+- {{ printf "--pool-name=%s" (include "warmlane.poolName" .) | quote }}
 {{- end }}
 - --config-file=/config/profile.yaml
 - --secure-serving={{ .Values.tls.enabled }}

@@ -13,6 +13,15 @@
 {{- fail (printf "pool.mode=%s needs pool.matchLabels, the labels of the model servers' pods" $values.pool.mode) -}}
 {{- end -}}
 
+{{- if eq $values.pool.mode "selector" -}}
+{{- if $values.pool.name -}}
+{{- fail "pool.name has no effect with pool.mode=selector, where the pool is named after the Deployment" -}}
+{{- end -}}
+{{- if and $values.leaderElection (gt (len (include "warmlane.name" .)) 46) -}}
+{{- fail (printf "choose a shorter release name: the Lease is named after the pods, whose names would cut %s short" (include "warmlane.name" .)) -}}
+{{- end -}}
+{{- end -}}
+
 {{- if and $values.tls.secretName (not $values.tls.enabled) -}}
 {{- fail "tls.secretName needs tls.enabled=true" -}}
 {{- end -}}
@@ -44,6 +53,7 @@
 {{- $owned := dict
   "pool-name" "set pool.name"
   "pool-namespace" "install the release in the pool's namespace"
+  "pool-group" "the chart serves only a v1 InferencePool"
   "endpoint-selector" "set pool.mode=selector and pool.matchLabels"
   "endpoint-target-ports" "set pool.targetPorts"
   "config-file" "set profile" "config-text" "set profile" "profile" "set profile"

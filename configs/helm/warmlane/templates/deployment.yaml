@@ -71,7 +71,6 @@ spec:
             {{- if .Values.tracing.enabled }}
             - {name: OTEL_TRACES_EXPORTER, value: otlp}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .Values.tracing.endpoint }}}
-            - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
             - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote .Values.tracing.sampleRatio }}}
             {{- end }}
             {{- with .Values.extraEnv }}
