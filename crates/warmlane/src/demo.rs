@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use std::{env, io};
 
 use anyhow::{Context, ensure};
+use tracing::level_filters::LevelFilter;
 use warmlane_admin::Journal;
 use warmlane_plugin::{EndpointId, EndpointSpec};
 use warmlane_sim::{PodConfig, SimPod};
@@ -19,19 +20,20 @@ const USUAL_HTTP_PORT: u16 = 8080;
 /// The pods take these in turn as their label `zone`, so that a profile has something to select.
 const ZONES: [&str; 3] = ["a", "b", "c"];
 
-pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()> {
+pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Result<()> {
     let DemoFlags { pods: pod_count, via, server: mut flags } = flags;
     ensure!(
-        flags.endpoints.is_empty(),
+        flags.pool.endpoints.is_empty(),
         "the demo has pods of its own; to use --endpoints, leave out `demo`"
+    );
+    ensure!(
+        flags.ports.metrics_endpoint_auth != Some(true),
+        "the demo does not use Kubernetes, which --metrics-endpoint-auth needs"
     );
     // A profile of the user's may have plugins that log.
     let has_own_profile = flags.config_file.is_some() || flags.config_text.is_some();
-    logging::start(flags.verbosity.unwrap_or(if has_own_profile {
-        logging::INFO
-    } else {
-        logging::WARNINGS
-    }));
+    let usual_level = if has_own_profile { LevelFilter::INFO } else { LevelFilter::WARN };
+    logging::start(flags.log.level().unwrap_or(usual_level), flags.log.format());
 
     let model = PodConfig::default().model;
     let mut pods = Vec::new();
@@ -47,18 +49,24 @@ pub(crate) async fn run(flags: DemoFlags, signals: Signals) -> anyhow::Result<()
         let port = NonZeroU16::try_from(address.port())?;
         let mut endpoint = EndpointSpec::new(id, &address.ip().to_string(), port)?;
         endpoint.labels.insert("zone".into(), ZONES[pods.len() % ZONES.len()].into());
-        flags.endpoints.push(endpoint);
+        flags.pool.endpoints.push(endpoint);
         pods.push(pod);
     }
 
-    let bind = *flags.bind.get_or_insert(Ipv4Addr::LOCALHOST.into());
-    flags.http_port.get_or_insert_with(|| {
+    let bind = *flags.ports.bind.get_or_insert(Ipv4Addr::LOCALHOST.into());
+    flags.ports.http_port.get_or_insert_with(|| {
         TcpListener::bind((bind, USUAL_HTTP_PORT)).map_or(0, |_| USUAL_HTTP_PORT)
     });
-    for port in [&mut flags.grpc_port, &mut flags.grpc_health_port, &mut flags.metrics_port] {
+    for port in [
+        &mut flags.ports.grpc_port,
+        &mut flags.ports.grpc_health_port,
+        &mut flags.ports.metrics_port,
+    ] {
         port.get_or_insert(0);
     }
-    let server = Server::start(flags).await?;
+    let Some(server) = signals.unless_stopped(Server::start(flags)).await.transpose()? else {
+        return Ok(());
+    };
     let (front, metrics) =
         (via.or(server.http_address).context("there is no HTTP listener")?, server.metrics_address);
     let admin = server.admin.clone();

@@ -3,29 +3,75 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use warmlane_plugin::runtime::{Named, Pipeline};
 use warmlane_plugin::{Discovery, EndpointSink, EndpointSpec, Error, async_trait};
 use warmlane_pool::{Pool, Roster};
 
-use crate::flags::ServerFlags;
+use crate::flags::PoolFlags;
 
-/// Keeps the pool as the flags say, or else as the profile does.
+/// Where the endpoints come from. It is fixed at start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Flag,
+    Profile,
+    Kubernetes,
+}
+
+impl Source {
+    pub(crate) fn choose(flags: &PoolFlags, pipeline: &Pipeline) -> anyhow::Result<Self> {
+        let has_selector = flags.endpoint_selector.is_some();
+        let source = if !flags.endpoints.is_empty() {
+            Self::Flag
+        } else if pipeline.data_layer.discovery.is_some() {
+            Self::Profile
+        } else if flags.pool_name.is_some() || has_selector {
+            Self::Kubernetes
+        } else {
+            bail!(
+                "there are no model servers to route to: give --endpoints HOST:PORT,..., or set \
+                 dataLayer.discovery in the profile, or give --pool-name on Kubernetes, or try \
+                 `warmlane demo`"
+            );
+        };
+        let elects = flags.ha_enable_leader_election == Some(true);
+        for (flag, is_given) in
+            [("endpoint-selector", has_selector), ("ha-enable-leader-election", elects)]
+        {
+            if is_given && source != Self::Kubernetes {
+                tracing::warn!(
+                    "--{flag} has no effect, since the endpoints are not from Kubernetes"
+                );
+            }
+        }
+        if flags.endpoint_target_ports.is_some() && !has_selector {
+            tracing::warn!("--endpoint-target-ports has no effect without --endpoint-selector");
+        }
+        Ok(source)
+    }
+}
+
+/// Keeps the pool as `--endpoints` or the profile says, if one of them is the source.
 pub(crate) struct Endpoints {
     roster: Roster,
-    /// The discovery that the flags ask for, until it has been started.
-    from_flags: Option<Named<dyn Discovery>>,
-    ignores_profiles: bool,
+    source: Source,
 }
 
 impl Endpoints {
-    pub(crate) fn new(flags: &ServerFlags, pool: Pool) -> Self {
-        let from_flags = (!flags.endpoints.is_empty()).then(|| Named::<dyn Discovery> {
-            name: "--endpoints".into(),
-            type_name: "--endpoints",
-            plugin: Arc::new(Listed(flags.endpoints.clone())),
-        });
-        Self { roster: Roster::new(pool), ignores_profiles: from_flags.is_some(), from_flags }
+    /// Returns once the pool has its first endpoints, unless they are from Kubernetes.
+    pub(crate) async fn start(
+        source: Source,
+        flags: &PoolFlags,
+        pipeline: &Pipeline,
+        pool: Pool,
+    ) -> anyhow::Result<Self> {
+        let mut endpoints = Self { roster: Roster::new(pool), source };
+        endpoints.adopt(pipeline, None).await?;
+        if source == Source::Flag {
+            let (name, plugin) = ("--endpoints", Arc::new(Listed(flags.endpoints.clone())));
+            endpoints.follow(Named { name: name.into(), type_name: name, plugin }, None).await?;
+        }
+        Ok(endpoints)
     }
 
     /// Returns once the pool is what `pipeline` is to route to. On an error it stays as it was.
@@ -35,18 +81,27 @@ impl Endpoints {
         patience: Option<Duration>,
     ) -> anyhow::Result<()> {
         let declared = pipeline.data_layer.discovery.clone();
-        let discovery = if self.ignores_profiles {
-            if let Some(Named { name, .. }) = declared {
-                tracing::warn!("the profile's {name} is not used, since the endpoints were given");
+        let reason = match self.source {
+            Source::Flag => "the endpoints were given",
+            Source::Kubernetes => "the endpoints are from Kubernetes until a restart",
+            Source::Profile => {
+                let discovery = declared.context(
+                    "there are no model servers to route to: the profile needs dataLayer.discovery",
+                )?;
+                return self.follow(discovery, patience).await;
             }
-            let Some(discovery) = self.from_flags.take() else { return Ok(()) };
-            discovery
-        } else {
-            declared.context(
-                "there are no model servers to route to: give --endpoints HOST:PORT,..., or set \
-                 dataLayer.discovery in the profile, or try `warmlane demo`",
-            )?
         };
+        if let Some(Named { name, .. }) = declared {
+            tracing::warn!("the profile's {name} is not used, since {reason}");
+        }
+        Ok(())
+    }
+
+    async fn follow(
+        &mut self,
+        discovery: Named<dyn Discovery>,
+        patience: Option<Duration>,
+    ) -> anyhow::Result<()> {
         let name = discovery.name.clone();
         self.roster.follow(discovery, patience).await.map_err(|error| anyhow!("{name}: {error}"))
     }

@@ -1,66 +1,56 @@
-//! The two gRPC servers: ext_proc, and health.
+//! The ext_proc port.
 
-use std::fs;
-use std::path::Path;
+use std::{future, io};
 
-use anyhow::Context;
-use tonic::server::NamedService;
-use tonic::transport::{Identity, Server, ServerTlsConfig};
-use tonic_health::ServingStatus;
-use tonic_health::pb::health_server::HealthServer;
-use tonic_health::server::{HealthReporter, HealthService};
-use warmlane_ext_proc::ExtProc;
+use axum::serve::Listener;
+use futures_util::{Stream, StreamExt, stream};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use warmlane_director::Director;
+use warmlane_ext_proc::{ExtProc, ExtProcSettings, StreamMetrics, incoming, transport};
+use warmlane_plugin::Host;
 
 use crate::flags::ServerFlags;
+use crate::readiness::Health;
+use crate::tls::{self, TlsListener};
 
-/// The service names that say whether to send requests. Upstream's charts probe the last two.
-const READINESS_NAMES: [&str; 4] = ["", ExtProc::NAME, "readiness", "inference-extension"];
+/// What a gRPC message may hold besides a body.
+const MESSAGE_OVERHEAD_BYTES: usize = 1 << 20;
 
-/// The transport of the ext_proc port, with TLS unless `flags` turn it off.
-pub(crate) fn transport(flags: &ServerFlags) -> anyhow::Result<Server> {
-    let server = warmlane_ext_proc::transport();
-    if flags.secure_serving == Some(false) {
-        return Ok(server);
-    }
-    let identity = flags.cert_path.as_deref().map_or_else(self_signed_identity, stored_identity)?;
-    server
-        .tls_config(ServerTlsConfig::new().identity(identity))
-        .context("cannot use the certificate and key (--cert-path)")
-}
-
-fn self_signed_identity() -> anyhow::Result<Identity> {
-    // Envoy refuses a server's key on any other curve unless it is told otherwise.
-    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-    let certificate = rcgen::CertificateParams::new(["localhost".to_owned()])?.self_signed(&key)?;
-    Ok(Identity::from_pem(certificate.pem(), key.serialize_pem()))
-}
-
-fn stored_identity(folder: &Path) -> anyhow::Result<Identity> {
-    let read = |name| {
-        let path = folder.join(name);
-        fs::read(&path).with_context(|| format!("cannot read {} (--cert-path)", path.display()))
+pub(crate) fn ext_proc(flags: &ServerFlags, director: Director, host: &Host) -> ExtProc {
+    let usual_limit = flags.max_body_size + MESSAGE_OVERHEAD_BYTES;
+    let has_metrics = flags.enable_grpc_stream_metrics == Some(true);
+    let settings = ExtProcSettings {
+        max_message_bytes: flags.ports.grpc_max_recv_msg_size.unwrap_or(usual_limit),
+        honours_subset: flags.disable_endpoint_subset_filter != Some(true),
+        metrics: has_metrics.then(|| StreamMetrics::new(host.metrics())),
     };
-    Ok(Identity::from_pem(read("tls.crt")?, read("tls.key")?))
+    ExtProc::new(director, settings)
 }
 
-/// What the health service answers.
-pub(crate) struct Health(HealthReporter);
+/// Serves until `closing`, and then until the open streams have ended.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    tls: Option<tls::Settings>,
+    ext_proc: ExtProc,
+    health: Option<Health>,
+    closing: CancellationToken,
+) -> Result<(), tonic::transport::Error> {
+    let server = transport().add_service(ext_proc).add_optional_service(health);
+    // The end of the connections starts the shutdown. Tonic's own signal would leave the port open,
+    // and a proxy's new connections waiting on it.
+    let (sockets, never) = (incoming(listener), future::pending());
+    let Some(tls) = tls else {
+        return server.serve_with_incoming_shutdown(until(closing, sockets), never).await;
+    };
+    let connections = stream::unfold(TlsListener::new(sockets, tls), async |mut listener| {
+        Some((io::Result::Ok(listener.accept().await.0), listener))
+    });
+    server.serve_with_incoming_shutdown(until(closing, connections), never).await
+}
 
-impl Health {
-    pub(crate) async fn ready() -> Self {
-        let health = Self(HealthReporter::new());
-        health.0.set_service_status("liveness", ServingStatus::Serving).await;
-        health.set_readiness(ServingStatus::Serving).await;
-        health
-    }
-
-    pub(crate) async fn set_readiness(&self, status: ServingStatus) {
-        for name in READINESS_NAMES {
-            self.0.set_service_status(name, status).await;
-        }
-    }
-
-    pub(crate) fn service(&self) -> HealthServer<HealthService> {
-        HealthServer::new(HealthService::from_health_reporter(self.0.clone()))
-    }
+/// The items of `stream` until `closing`, when it is dropped.
+fn until<S: Stream>(closing: CancellationToken, stream: S) -> impl Stream<Item = S::Item> {
+    let open = Box::pin(stream.take_until(closing.cancelled_owned()));
+    stream::unfold(open, |mut open| async { Some((open.next().await?, open)) })
 }

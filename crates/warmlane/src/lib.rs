@@ -19,21 +19,28 @@ mod demo;
 mod discovery;
 mod flags;
 mod grpc;
+#[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
+mod kubernetes;
 mod listen;
 mod logging;
 mod metrics_port;
 mod old_metrics;
 mod profile;
-mod quantity;
+mod readiness;
 mod reload;
+mod routing;
 mod server;
 mod signals;
+mod tls;
+#[cfg(not(feature = "otlp"))]
+mod without_otlp;
 
+use std::env;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::level_filters::LevelFilter;
 // A plugin crate registers itself, but only if something links it.
 use {
     warmlane_baselines as _, warmlane_cost as _, warmlane_discovery as _, warmlane_labels as _,
@@ -50,8 +57,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs Warmlane on the process's arguments, with every plugin that is linked in.
 pub fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let cli = Cli::read(env::args_os()).unwrap_or_else(|error| error.exit());
+    let logs_json = cli.server.log.format() == logging::Format::Json;
+    match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if logs_json => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -61,9 +74,13 @@ pub fn main() -> ExitCode {
 
 fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
-        None => serve(async |signals| {
-            logging::start(cli.server.verbosity.unwrap_or(logging::INFO));
-            Server::start(cli.server).await?.run(signals).await
+        None => serve(async |mut signals| {
+            let log = &cli.server.log;
+            logging::start(log.level().unwrap_or(LevelFilter::INFO), log.format());
+            let Some(server) = signals.unless_stopped(Server::start(cli.server)).await else {
+                return Ok(());
+            };
+            server?.run(signals).await
         }),
         Some(Command::Demo(flags)) => serve(async |signals| demo::run(*flags, signals).await),
         Some(Command::Check(command)) => offline(|| command.run()),
@@ -85,7 +102,7 @@ fn serve(command: impl AsyncFnOnce(Signals) -> anyhow::Result<()>) -> anyhow::Re
 
 /// These commands keep their own time, so they need no runtime, and a signal simply ends them.
 fn offline(command: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
-    logging::start(logging::WARNINGS);
+    logging::start(LevelFilter::WARN, logging::Format::Console);
     command()
 }
 

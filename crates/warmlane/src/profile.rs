@@ -1,5 +1,7 @@
 //! From the flags to a pipeline, at start and at each reload.
 
+mod defaults;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -8,6 +10,7 @@ use warmlane_plugin::Host;
 use warmlane_plugin::runtime::{LastingState, Pipeline};
 use warmlane_recorder::Recording;
 
+pub(crate) use self::defaults::Defaults;
 use crate::flags::ServerFlags;
 
 const BUILT_IN: &str = include_str!("../profiles/default.yaml");
@@ -62,12 +65,20 @@ impl Profile {
     }
 
     /// Builds its pipeline, and logs its warnings.
-    pub(crate) fn load(&self, host: &Host, inherited: LastingState) -> anyhow::Result<Loaded> {
-        let loaded = warmlane_config::reload(&self.name, &self.text, host, inherited)?;
+    pub(crate) fn load(
+        &self,
+        defaults: &Defaults,
+        host: &Host,
+        inherited: LastingState,
+    ) -> anyhow::Result<Loaded> {
+        // The text as written goes first, so that a problem is reported at its own line.
+        let loaded = warmlane_config::reload(&self.name, &self.text, host, inherited.clone())?;
         for warning in &loaded.warnings {
             tracing::warn!("{warning}");
         }
-        Ok(loaded)
+        let Some(text) = defaults.applied_to(&self.text)? else { return Ok(loaded) };
+        warmlane_config::reload(&self.name, &text, host, inherited)
+            .context("the profile cannot take the values of the scraping flags")
     }
 }
 

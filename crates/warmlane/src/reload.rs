@@ -14,7 +14,7 @@ use warmlane_plugin::{Counter, FileChanges, Gauge, Host};
 use warmlane_recorder::Recording;
 
 use crate::discovery::Endpoints;
-use crate::profile::{Origin, Profile, recorded};
+use crate::profile::{Defaults, Origin, Profile, recorded};
 
 /// How long a new profile's discovery may take to report.
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(10);
@@ -64,6 +64,7 @@ impl Triggers {
 pub(crate) struct Reloader {
     pub(crate) host: Host,
     pub(crate) origin: Origin,
+    pub(crate) defaults: Defaults,
     pub(crate) director: Director,
     pub(crate) endpoints: Endpoints,
     pub(crate) recording: Option<Recording>,
@@ -109,7 +110,7 @@ impl Reloader {
     /// An empty file is refused here, unlike at start: it is most likely being written.
     fn build(&self, profile: &Profile) -> anyhow::Result<Pipeline> {
         let inherited = self.director.pipeline().lasting.clone();
-        Ok(recorded(profile.load(&self.host, inherited)?, self.recording.as_ref()))
+        Ok(recorded(profile.load(&self.defaults, &self.host, inherited)?, self.recording.as_ref()))
     }
 
     async fn install(&mut self, pipeline: Pipeline, profile: &Profile) -> anyhow::Result<()> {

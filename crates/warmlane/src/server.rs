@@ -1,37 +1,41 @@
-//! Starts the pipeline, the pool and the ports, and stops them again.
+//! Opens the ports, and closes them again.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use axum::Router;
+use futures_util::future::OptionFuture;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic_health::ServingStatus;
-use warmlane_admin::{Admin, Journal, ProfileStatus};
-use warmlane_director::{DecisionLog, Director, DirectorSettings};
-use warmlane_ext_proc::{ExtProc, ExtProcSettings, incoming};
+use warmlane_admin::{Admin, Journal};
+use warmlane_director::{Director, DirectorSettings};
+use warmlane_ext_proc::incoming;
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::LastingState;
-use warmlane_pool::{Pool, PoolSettings};
-use warmlane_recorder::Recording;
+#[cfg(feature = "otlp")]
+use warmlane_telemetry::Telemetry;
 
 use crate::admin_port::AdminAddress;
-use crate::discovery::Endpoints;
-use crate::flags::ServerFlags;
-use crate::grpc::{self, Health};
+use crate::flags::{PortFlags, ServerFlags};
+use crate::kubernetes::Kubernetes;
 use crate::listen::listen;
-use crate::metrics_port;
-use crate::profile::{Origin, recorded};
-use crate::reload::{Reloader, Triggers};
+use crate::readiness::Readiness;
+use crate::routing::Routing;
 use crate::signals::{Signals, Stop};
+use crate::tls::Tls;
+#[cfg(not(feature = "otlp"))]
+use crate::without_otlp::Telemetry;
+use crate::{grpc, metrics_port};
 
-const MIN_SCRAPE_INTERVAL: Duration = Duration::from_millis(50);
+/// Time for a cluster's proxies to learn that this pod is going.
+const KUBERNETES_DRAIN: Duration = Duration::from_secs(5);
 
-/// What a gRPC message may hold besides a body.
-const MESSAGE_OVERHEAD_BYTES: usize = 1 << 20;
+/// How long the exit may wait for the lease to be released and the traces to be sent.
+const FAREWELL_LIMIT: Duration = Duration::from_secs(5);
 
 /// A running Warmlane.
 pub(crate) struct Server {
@@ -39,111 +43,132 @@ pub(crate) struct Server {
     pub(crate) metrics_address: SocketAddr,
     pub(crate) admin: Option<(SocketAddr, Arc<Journal>)>,
     director: Director,
-    health: Health,
+    telemetry: Option<Telemetry>,
     drain_timeout: Duration,
-    draining: CancellationToken,
-    /// The ports that take requests. Each task ends once it has drained.
+    /// A condition of readiness.
+    is_staying: watch::Sender<bool>,
+    /// The task that stands for election, and what makes it release the lease.
+    candidacy: Option<(JoinHandle<()>, CancellationToken)>,
+    /// Tells the request ports to take no more.
+    closing: CancellationToken,
+    /// The ports that take requests. Each task ends once it is closed and its requests have ended.
     request_ports: JoinSet<anyhow::Result<()>>,
     /// The ports that answer to the last.
     status_ports: JoinSet<anyhow::Result<()>>,
 }
 
 impl Server {
-    /// Returns once the endpoints are known and every port is open.
+    /// Returns once every port is open. The endpoints are then known, unless they are from Kubernetes.
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
-        warn_of_absent_features(&flags);
+        flags.inert.warn();
         let host = warmlane_system::host();
         crate::old_metrics::export(host.metrics());
-        let mut transport = grpc::transport(&flags)?;
-        let admin_address = flags.admin_addr.unwrap_or_default();
+        let tls = Tls::start(&flags.tls, &host).await?;
+        let telemetry = if flags.tracing == Some(false) { None } else { Telemetry::from_env()? };
+        let admin_address = flags.ports.admin_addr.unwrap_or_default();
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
-        let log = journal.clone().map(|journal| journal as _);
-        let (director, profile_status) = start_director(&flags, &host, log).await?;
+        let settings = DirectorSettings {
+            max_body_bytes: flags.max_body_size,
+            log: journal.clone().map(|journal| journal as _),
+            tracer: telemetry.as_ref().map(Telemetry::tracer),
+            reports_scores: flags.emit_endpoint_scores == Some(true),
+        };
+        let Routing { director, profile_status, kubernetes } =
+            Routing::start(&flags, &host, settings).await?;
+        let metrics = metrics_routes(&flags, &host, kubernetes.clone()).await?;
 
-        let grpc_listener = listen("grpc-port", flags.bind, flags.grpc_port.unwrap_or(9002))?;
-        let http_listener =
-            flags.http_port.map(|port| listen("http-port", flags.bind, port)).transpose()?;
-        let metrics_listener =
-            listen("metrics-port", flags.bind, flags.metrics_port.unwrap_or(9090))?;
-        let health_listener =
-            listen("grpc-health-port", flags.bind, flags.grpc_health_port.unwrap_or(9003))?;
+        let listeners = Listeners::open(&flags.ports)?;
+        let usual_drain = kubernetes.as_ref().map_or(Duration::ZERO, |_| KUBERNETES_DRAIN);
         let mut server = Self {
-            http_address: http_listener
-                .as_ref()
-                .map(tokio::net::TcpListener::local_addr)
-                .transpose()?,
-            metrics_address: metrics_listener.local_addr()?,
+            http_address: listeners.http.as_ref().map(TcpListener::local_addr).transpose()?,
+            metrics_address: listeners.metrics.local_addr()?,
             admin: None,
             director: director.clone(),
-            health: Health::ready().await,
-            drain_timeout: flags.drain_timeout.into(),
-            draining: CancellationToken::new(),
+            telemetry,
+            drain_timeout: flags.ports.drain_timeout.map_or(usual_drain, Duration::from),
+            is_staying: watch::Sender::new(true),
+            candidacy: None,
+            closing: CancellationToken::new(),
             request_ports: JoinSet::new(),
             status_ports: JoinSet::new(),
         };
-
         if let Some((listener, journal)) = admin_address.listen()?.zip(journal) {
             server.admin = Some((listener.local_addr()?, journal.clone()));
             let admin = Admin::new(director.clone(), journal, profile_status, flags.max_body_size);
             let admin = admin.serve(listener);
             server.status_ports.spawn(async { admin.await.context("the admin port failed") });
         }
-        let settings = ExtProcSettings {
-            max_message_bytes: flags
-                .grpc_max_recv_msg_size
-                .unwrap_or(flags.max_body_size + MESSAGE_OVERHEAD_BYTES),
-            honours_subset: flags.disable_endpoint_subset_filter != Some(true),
-            metrics: None,
-        };
-        let ext_proc = transport
-            .add_service(ExtProc::new(director.clone(), settings))
-            .add_optional_service(
-                (flags.health_checking == Some(true)).then(|| server.health.service()),
-            )
-            .serve_with_incoming_shutdown(
-                incoming(grpc_listener),
-                server.draining.clone().cancelled_owned(),
-            );
+        let health = server.readiness(&flags, kubernetes.as_ref()).publish().await;
+
+        let ext_proc = grpc::serve(
+            listeners.grpc,
+            tls.grpc,
+            grpc::ext_proc(&flags, director.clone(), &host),
+            (flags.ports.health_checking == Some(true)).then(|| health.clone()),
+            server.closing.clone(),
+        );
         server.request_ports.spawn(async { ext_proc.await.context("the gRPC port failed") });
-        if let Some(listener) = http_listener {
-            let gateway = warmlane_gateway::serve(
-                listener,
-                director,
-                server.draining.clone().cancelled_owned(),
-            );
+        if let Some(listener) = listeners.http {
+            let closing = server.closing.clone().cancelled_owned();
             server.request_ports.spawn(async {
-                gateway.await;
+                warmlane_gateway::serve(listener, director, closing).await;
                 Ok(())
             });
         }
         let health = tonic::transport::Server::builder()
-            .serve_with_incoming(server.health.service(), incoming(health_listener));
+            .serve_with_incoming(health, incoming(listeners.health));
         server.status_ports.spawn(async { health.await.context("the health port failed") });
-        server.status_ports.spawn(async {
-            metrics_port::serve(metrics_listener, host).await.context("the metrics port failed")
-        });
-        tracing::info!("ready");
+        let metrics = metrics_port::serve(listeners.metrics, tls.metrics, metrics);
+        server.status_ports.spawn(async { metrics.await.context("the metrics port failed") });
         Ok(server)
     }
 
     /// Serves until a signal, or until a port fails.
     pub(crate) async fn run(mut self, mut signals: Signals) -> anyhow::Result<()> {
+        let failure = |result: anyhow::Result<()>| result.and(Err(anyhow!("a port closed")));
         let stop = tokio::select! {
-            stop = signals.next() => stop,
-            Some(result) = self.request_ports.join_next() => return result?.and(Err(anyhow!("a port closed"))),
-            Some(result) = self.status_ports.join_next() => return result?.and(Err(anyhow!("a port closed"))),
+            stop = signals.next() => Ok(stop),
+            Some(ended) = self.request_ports.join_next() => failure(ended?),
+            Some(ended) = self.status_ports.join_next() => failure(ended?),
         };
-        if stop == Stop::Drain {
-            tracing::info!("draining");
-            self.health.set_readiness(ServingStatus::NotServing).await;
-            self.draining.cancel();
-            let drained = async { while self.request_ports.join_next().await.is_some() {} };
-            tokio::select! {
-                _ = tokio::time::timeout(self.drain_timeout, drained) => {}
-                _ = signals.next() => {}
+        self.is_staying.send_replace(false);
+        if let Some((_, resign)) = &self.candidacy {
+            resign.cancel();
+        }
+        if matches!(stop, Ok(Stop::Drain)) {
+            signals.unless_stopped(self.drain()).await;
+        }
+        signals.unless_stopped(timeout(FAREWELL_LIMIT, self.take_leave())).await;
+        stop.map(drop)
+    }
+
+    /// Starts following any cluster, and returns all that readiness depends on.
+    fn readiness(&mut self, flags: &ServerFlags, kubernetes: Option<&Kubernetes>) -> Readiness {
+        let mut readiness = Readiness::default();
+        readiness.require(self.is_staying.subscribe(), "it is stopping");
+        if let Some(kubernetes) = kubernetes {
+            kubernetes.follow(&flags.pool, &self.director, &mut readiness);
+            if flags.pool.ha_enable_leader_election == Some(true) {
+                let resign = CancellationToken::new();
+                let task = kubernetes.lead(&flags.pool, &mut readiness, resign.clone());
+                self.candidacy = Some((task, resign));
             }
         }
-        Ok(())
+        readiness
+    }
+
+    async fn drain(&mut self) {
+        tracing::info!("draining");
+        sleep(self.drain_timeout).await;
+        self.closing.cancel();
+        tracing::info!("taking no new requests, and waiting for those in flight");
+        while self.request_ports.join_next().await.is_some() {}
+    }
+
+    async fn take_leave(&mut self) {
+        let released = OptionFuture::from(self.candidacy.take().map(|(task, _)| task));
+        let flushed = OptionFuture::from(self.telemetry.take().map(Telemetry::shutdown));
+        _ = tokio::join!(released, flushed);
     }
 }
 
@@ -153,63 +178,37 @@ impl Drop for Server {
     }
 }
 
-/// Loads the profile, finds the endpoints, and from then on follows changes to both.
-async fn start_director(
-    flags: &ServerFlags,
-    host: &Host,
-    log: Option<Arc<dyn DecisionLog>>,
-) -> anyhow::Result<(Director, watch::Receiver<ProfileStatus>)> {
-    let origin = Origin::of(flags);
-    let triggers = Triggers::listen(&origin, host)?;
-    let seen = origin.read(host).await?;
-    let profile = seen.clone().or_built_in();
-    let loaded = profile.load(host, LastingState::default())?;
-
-    let settings = PoolSettings {
-        name: flags.pool_name.clone(),
-        scrape_interval: MIN_SCRAPE_INTERVAL.max(flags.refresh_metrics_interval.into()),
-        staleness_threshold: flags.metrics_staleness_threshold.into(),
-    };
-    let pool = Pool::new(host, &loaded.pipeline.data_layer, settings);
-    let mut endpoints = Endpoints::new(flags, pool.clone());
-    endpoints.adopt(&loaded.pipeline, None).await?;
-    // A start that fails should not leave a file behind that blocks the next.
-    let record = |path: &PathBuf| {
-        Recording::start(path, host).with_context(|| format!("cannot record to {}", path.display()))
-    };
-    let recording = flags.record_trace.as_ref().map(record).transpose()?;
-    let pipeline = recorded(loaded, recording.as_ref());
-    let settings = DirectorSettings {
-        max_body_bytes: flags.max_body_size,
-        log,
-        ..DirectorSettings::default()
-    };
-    let director = Director::new(host, pipeline, pool, settings);
-
-    let (status, statuses) = watch::channel(ProfileStatus::loaded(&profile.name));
-    let reloader = Reloader {
-        host: host.clone(),
-        origin,
-        director: director.clone(),
-        endpoints,
-        recording,
-        seen: Some(seen),
-        status,
-    };
-    host.spawn(reloader.run(triggers));
-    Ok((director, statuses))
+struct Listeners {
+    grpc: TcpListener,
+    http: Option<TcpListener>,
+    metrics: TcpListener,
+    health: TcpListener,
 }
 
-fn warn_of_absent_features(flags: &ServerFlags) {
-    if flags.metrics_endpoint_auth == Some(true) {
-        tracing::warn!(
-            "--metrics-endpoint-auth has no effect: /metrics is served without authentication"
-        );
+impl Listeners {
+    fn open(flags: &PortFlags) -> anyhow::Result<Self> {
+        let listen = |flag, port| listen(flag, flags.bind, port);
+        Ok(Self {
+            grpc: listen("grpc-port", flags.grpc_port.unwrap_or(9002))?,
+            http: flags.http_port.map(|port| listen("http-port", port)).transpose()?,
+            metrics: listen("metrics-port", flags.metrics_port.unwrap_or(9090))?,
+            health: listen("grpc-health-port", flags.grpc_health_port.unwrap_or(9003))?,
+        })
     }
-    if flags.tracing == Some(true) {
-        tracing::warn!("--tracing has no effect: no traces are exported");
-    }
-    if flags.cert_path.is_some() && flags.secure_serving == Some(false) {
-        tracing::warn!("--cert-path has no effect with --secure-serving=false");
-    }
+}
+
+async fn metrics_routes(
+    flags: &ServerFlags,
+    host: &Host,
+    kubernetes: Option<Kubernetes>,
+) -> anyhow::Result<Router> {
+    let routes = metrics_port::routes(host.clone());
+    Ok(match (flags.ports.metrics_endpoint_auth, kubernetes) {
+        (Some(false), _) | (None, None) => routes,
+        (_, Some(kubernetes)) => kubernetes.guard(routes),
+        (Some(true), None) => Kubernetes::connect(&flags.pool)
+            .await
+            .context("--metrics-endpoint-auth has Kubernetes review the tokens")?
+            .guard(routes),
+    })
 }

@@ -30,6 +30,14 @@ impl Signals {
         })
     }
 
+    /// The output of `work`, or `None` if a signal comes first.
+    pub(crate) async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            output = Box::pin(work) => Some(output),
+            _ = self.next() => None,
+        }
+    }
+
     pub(crate) async fn next(&mut self) -> Stop {
         // Any other SIGHUP asks for a reload.
         let terminal_closed =

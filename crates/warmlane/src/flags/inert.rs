@@ -1,0 +1,70 @@
+//! Upstream's flags and variables that mean nothing here.
+
+use std::env;
+
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+
+use super::BOOLEAN;
+
+/// Each flag's name, the name of its value, and why it has no effect.
+const FLAGS: [(&str, &str, &str); 6] = [
+    ("allow-experimental-plugins", BOOLEAN, "every plugin may be used"),
+    ("enable-pprof", BOOLEAN, "pprof is Go's profiler"),
+    (
+        "grpc-max-send-msg-size",
+        "SIZE",
+        "no limit is set, and a streamed body goes back in pieces of 62 kB",
+    ),
+    ("refresh-prometheus-metrics-interval", "DURATION", "the pool's gauges are always current"),
+    ("zap-stacktrace-level", "LEVEL", "the log has no stack traces"),
+    ("zap-time-encoding", "FORMAT", "times are always in RFC 3339"),
+];
+
+const VARIABLES: [&str; 7] = [
+    "ENABLE_EXPERIMENTAL_DATALAYER_V2",
+    "ENABLE_EXPERIMENTAL_FLOW_CONTROL_LAYER",
+    "PREDICTION_SERVER_URL",
+    "SD_KV_CACHE_UTIL_THRESHOLD",
+    "SD_METRICS_STALENESS_THRESHOLD",
+    "SD_QUEUE_DEPTH_THRESHOLD",
+    "TRAINING_SERVER_URL",
+];
+
+/// Those of the flags that were given, each with its reason.
+#[derive(Debug)]
+pub(crate) struct InertFlags(Vec<(&'static str, &'static str)>);
+
+impl InertFlags {
+    pub(crate) fn warn(&self) {
+        for (name, reason) in &self.0 {
+            tracing::warn!("--{name} has no effect: {reason}");
+        }
+        for name in VARIABLES.into_iter().filter(|name| env::var_os(name).is_some()) {
+            tracing::warn!("the environment variable {name} has no effect");
+        }
+    }
+}
+
+impl Args for InertFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(
+            FLAGS.map(|(name, value, _)| Arg::new(name).long(name).value_name(value).hide(true)),
+        )
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for InertFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = FLAGS.into_iter().filter(|(name, ..)| matches.contains_id(name));
+        Ok(Self(given.map(|(name, _, reason)| (name, reason)).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+use std::collections::BTreeSet;
+use std::env;
+use std::num::NonZeroU16;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use warmlane_plugin::{AddressError, EndpointSpec};
+
+use super::BOOLEAN;
+
+/// As many as an `InferencePool` may have.
+const MAX_TARGET_PORTS: usize = 8;
+
+#[derive(Debug, Args)]
+pub(crate) struct PoolFlags {
+    /// The model servers, in place of the profile's discovery and of Kubernetes
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_endpoint)]
+    pub(crate) endpoints: Vec<EndpointSpec>,
+    /// The `InferencePool` to serve. With endpoints from elsewhere, only the pool's name in metrics
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) pool_name: Option<String>,
+    /// The only namespace that is watched
+    #[arg(long, value_name = "NAME", env = "NAMESPACE", default_value = "default")]
+    pub(crate) pool_namespace: String,
+    /// The API group of the `InferencePool`
+    #[arg(long, value_name = "GROUP", default_value = "inference.networking.k8s.io")]
+    pub(crate) pool_group: String,
+    /// Serves the pods with these labels, without an `InferencePool`
+    #[arg(
+        long,
+        value_name = "SELECTOR",
+        value_parser = NonEmptyStringValueParser::new(),
+        conflicts_with = "pool_name",
+        requires = "endpoint_target_ports"
+    )]
+    pub(crate) endpoint_selector: Option<String>,
+    /// The 1 to 8 ports on which those pods serve
+    #[arg(long, value_name = "PORT,...", value_parser = parse_ports)]
+    pub(crate) endpoint_target_ports: Option<TargetPorts>,
+    /// Is ready only while it holds the pool's Lease
+    #[arg(long, value_name = BOOLEAN)]
+    pub(crate) ha_enable_leader_election: Option<bool>,
+}
+
+/// Distinct ports, in the order given.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(any(feature = "kubernetes", test)), expect(dead_code, reason = "for Kubernetes"))]
+pub(crate) struct TargetPorts(pub(crate) Vec<u16>);
+
+impl PoolFlags {
+    /// The pool's name in metrics and in its Lease.
+    pub(crate) fn name(&self) -> String {
+        let pod = self.endpoint_selector.as_ref().and_then(|_| env::var("POD_NAME").ok());
+        let deployment = pod.as_deref().and_then(deployment_of);
+        self.pool_name.as_deref().or(deployment).unwrap_or("epp").to_owned()
+    }
+}
+
+/// A Deployment's pods are named after it, with two suffixes.
+fn deployment_of(pod: &str) -> Option<&str> {
+    pod.rsplitn(3, '-').last().filter(|name| !name.is_empty())
+}
+
+fn parse_endpoint(text: &str) -> Result<EndpointSpec, AddressError> {
+    text.trim().parse()
+}
+
+fn parse_ports(text: &str) -> anyhow::Result<TargetPorts> {
+    let parse = |port: &str| {
+        let number = port.trim().parse().map(NonZeroU16::get);
+        number.with_context(|| format!("{port:?} is not a port"))
+    };
+    let mut ports = text.split(',').map(parse).collect::<Result<Vec<_>, _>>()?;
+    let mut seen = BTreeSet::new();
+    ports.retain(|&port| seen.insert(port));
+    ensure!(ports.len() <= MAX_TARGET_PORTS, "there may be at most {MAX_TARGET_PORTS} ports");
+    Ok(TargetPorts(ports))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flags::parse;
+
+    #[test]
+    fn endpoints_are_a_list_and_a_bad_one_is_named() {
+        let flags = parse("--endpoints a:1,[::1]:2 --endpoints b:3").unwrap();
+        assert_eq!(flags.pool.endpoints.len(), 3);
+        let error = parse("--endpoints a:1,b").unwrap_err().to_string();
+        assert!(error.contains("\"b\" is not host:port"), "{error}");
+    }
+
+    #[test]
+    fn a_selector_takes_one_to_eight_ports_and_no_pool() {
+        assert_eq!(parse_ports("9, 1,9,2,3,4,5,6,7").unwrap().0, [9, 1, 2, 3, 4, 5, 6, 7]);
+        for ports in ["", "0", "65536", "1,,2", "1,2,3,4,5,6,7,8,9"] {
+            assert!(parse_ports(ports).is_err(), "{ports}");
+        }
+        assert!(parse("--endpoint-selector a=b --endpoint-target-ports 1").is_ok());
+        assert!(parse("--endpoint-selector a=b").is_err());
+        assert!(parse("--endpoint-selector a=b --endpoint-target-ports 1 --pool-name x").is_err());
+    }
+
+    #[test]
+    fn a_pod_is_named_after_its_deployment() {
+        let names = ["my-epp-7d4b9-x2x", "epp-0", "epp", ""].map(deployment_of);
+        assert_eq!(names, [Some("my-epp"), Some("epp"), Some("epp"), None]);
+    }
+}

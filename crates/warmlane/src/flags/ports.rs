@@ -1,0 +1,41 @@
+use std::net::IpAddr;
+
+use clap::Args;
+use warmlane_plugin::GoDuration;
+
+use super::{BOOLEAN, parse_bytes};
+use crate::admin_port::AdminAddress;
+
+#[derive(Debug, Args)]
+pub(crate) struct PortFlags {
+    /// The address that every port but the admin port listens on [default: all interfaces]
+    #[arg(long, value_name = "IP")]
+    pub(crate) bind: Option<IpAddr>,
+    /// The port of the ext_proc service. For any port, 0 takes a free one [default: 9002]
+    #[arg(long, value_name = "PORT")]
+    pub(crate) grpc_port: Option<u16>,
+    /// The port of the gRPC health service [default: 9003]
+    #[arg(long, value_name = "PORT")]
+    pub(crate) grpc_health_port: Option<u16>,
+    /// The port of /metrics [default: 9090]
+    #[arg(long, value_name = "PORT")]
+    pub(crate) metrics_port: Option<u16>,
+    /// Also proxies HTTP on this port, for use without Envoy
+    #[arg(long, value_name = "PORT")]
+    pub(crate) http_port: Option<u16>,
+    /// The address of the status page and `explain`; off also keeps no decisions [default: 127.0.0.1:9004]
+    #[arg(long, value_name = "IP:PORT|off")]
+    pub(crate) admin_addr: Option<AdminAddress>,
+    /// Also serves gRPC health on the gRPC port
+    #[arg(long, value_name = BOOLEAN)]
+    pub(crate) health_checking: Option<bool>,
+    /// Whether /metrics needs a token that Kubernetes allows to read it [default: true on Kubernetes]
+    #[arg(long, value_name = BOOLEAN)]
+    pub(crate) metrics_endpoint_auth: Option<bool>,
+    /// The largest gRPC message to accept [default: 1MiB more than --max-body-size]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    pub(crate) grpc_max_recv_msg_size: Option<usize>,
+    /// How long new requests are still taken after SIGTERM. Those in flight then finish [default: 5s on Kubernetes, else 0s]
+    #[arg(long, value_name = "DURATION")]
+    pub(crate) drain_timeout: Option<GoDuration>,
+}

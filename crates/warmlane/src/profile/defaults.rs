@@ -1,0 +1,95 @@
+//! Upstream's old scraping flags, as parameters that a profile's plugins have unless it says otherwise.
+
+use std::env;
+
+use anyhow::Context;
+use serde_json::{Map, Value, json};
+
+use crate::flags::ScrapeFlags;
+
+const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+type Parameters = Map<String, Value>;
+
+/// Parameters by plugin type.
+#[derive(Debug)]
+pub(crate) struct Defaults(Vec<(&'static str, Parameters)>);
+
+impl Defaults {
+    pub(crate) fn of(flags: &ScrapeFlags) -> Self {
+        let all =
+            [("metrics-data-source", source(flags)), ("core-metrics-extractor", extractor(flags))];
+        Self(all.into_iter().filter(|(_, parameters)| !parameters.is_empty()).collect())
+    }
+
+    /// The valid profile `text` with these defaults written into it, if there are any.
+    pub(super) fn applied_to(&self, text: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+        if self.0.is_empty() {
+            return Ok(None);
+        }
+        let mut profile: Parameters = warmlane_yaml::parse(text)?.deserialize()?;
+        let mut plugins: Vec<Parameters> = take(&mut profile, "plugins")?;
+        for (type_name, defaults) in &self.0 {
+            let is_it = |plugin: &Parameters| plugin.get("type").is_some_and(|it| it == type_name);
+            // Under its type's name, a declared plugin stands in for the implied one.
+            if !plugins.iter().any(is_it) {
+                plugins.push(Map::from_iter([("type".into(), json!(type_name))]));
+            }
+            for plugin in plugins.iter_mut().filter(|plugin| is_it(plugin)) {
+                let mut parameters = defaults.clone();
+                for (name, stated) in take::<Parameters>(plugin, "parameters")? {
+                    if !parameters.contains_key(&name) || !stated.is_null() {
+                        parameters.insert(name, stated);
+                    }
+                }
+                plugin.insert("parameters".into(), parameters.into());
+            }
+        }
+        profile.insert("plugins".into(), plugins.into());
+        Ok(Some(serde_json::to_vec(&profile)?))
+    }
+}
+
+/// Removes the value of `key`, which may be null or absent.
+fn take<T>(map: &mut Parameters, key: &str) -> anyhow::Result<T>
+where
+    T: Default + serde::de::DeserializeOwned,
+{
+    let value = serde_json::from_value::<Option<T>>(map.remove(key).unwrap_or_default());
+    Ok(value.with_context(|| format!("cannot read `{key}`"))?.unwrap_or_default())
+}
+
+fn source(flags: &ScrapeFlags) -> Parameters {
+    let skips_verification = flags.model_server_metrics_https_insecure_skip_verify;
+    let authorities = (skips_verification == Some(false))
+        .then(|| env::var("SSL_CERT_FILE").unwrap_or_else(|_| SYSTEM_AUTHORITIES.into()));
+    let parameters = [
+        // Port 0 stands for the one that serves inference.
+        ("port", json!(flags.model_server_metrics_port.filter(|&port| port != 0))),
+        ("path", json!(flags.model_server_metrics_path)),
+        ("scheme", json!(flags.model_server_metrics_scheme)),
+        ("insecureSkipVerify", json!(skips_verification)),
+        ("caCertPath", json!(authorities)),
+    ];
+    let given = parameters.into_iter().filter(|(_, value)| !value.is_null());
+    given.map(|(name, value)| (name.into(), value)).collect()
+}
+
+/// The flags redefine `vllm`, which is the engine of every pod without a label.
+fn extractor(flags: &ScrapeFlags) -> Parameters {
+    let specs = [
+        ("queuedRequestsSpec", &flags.total_queued_requests_metric, "vllm:num_requests_waiting"),
+        ("runningRequestsSpec", &flags.total_running_requests_metric, "vllm:num_requests_running"),
+        ("kvUsageSpec", &flags.kv_cache_usage_percentage_metric, "vllm:kv_cache_usage_perc"),
+        ("loraSpec", &flags.lora_info_metric, "vllm:lora_requests_info"),
+        ("cacheInfoSpec", &flags.cache_info_metric, "vllm:cache_config_info"),
+    ];
+    if specs.iter().all(|(_, given, _)| given.is_none()) {
+        return Map::new();
+    }
+    let mut engine = json!({"name": "vllm", "promptTokensSpec": "vllm:prompt_tokens_total"});
+    for (name, given, usual) in specs {
+        engine[name] = given.as_deref().unwrap_or(usual).into();
+    }
+    Map::from_iter([("engineConfigs".into(), json!([engine]))])
+}

@@ -1,0 +1,68 @@
+//! Whether to send this process requests, and the health service that says so.
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use tokio::sync::watch;
+use tonic::server::NamedService;
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use warmlane_ext_proc::ExtProc;
+
+/// The service names that say whether to send requests. Upstream's charts probe the last two.
+const READINESS_NAMES: [&str; 4] = ["", ExtProc::NAME, "readiness", "inference-extension"];
+
+pub(crate) type Health = HealthServer<HealthService>;
+
+/// The conditions that must all hold, each with what to say while it does not.
+#[derive(Default)]
+pub(crate) struct Readiness(Vec<(&'static str, watch::Receiver<bool>)>);
+
+impl Readiness {
+    pub(crate) fn require(&mut self, condition: watch::Receiver<bool>, otherwise: &'static str) {
+        self.0.push((otherwise, condition));
+    }
+
+    /// A service that follows the conditions from now on.
+    pub(crate) async fn publish(self) -> Health {
+        let reporter = HealthReporter::new();
+        reporter.set_service_status("liveness", ServingStatus::Serving).await;
+        let service = HealthServer::new(HealthService::from_health_reporter(reporter.clone()));
+        let (mut changes, mut reported) = (self.changes(), self.obstacle());
+        report(&reporter, reported).await;
+        tokio::spawn(async move {
+            while changes.next().await.is_some() {
+                let obstacle = self.obstacle();
+                if obstacle != reported {
+                    report(&reporter, obstacle).await;
+                    reported = obstacle;
+                }
+            }
+        });
+        service
+    }
+
+    fn obstacle(&self) -> Option<&'static str> {
+        self.0.iter().find(|(_, holds)| !*holds.borrow()).map(|&(otherwise, _)| otherwise)
+    }
+
+    fn changes(&self) -> BoxStream<'static, ()> {
+        let each = self.0.iter().map(|(_, condition)| {
+            let next = async |mut it: watch::Receiver<bool>| Some((it.changed().await.ok()?, it));
+            stream::unfold(condition.clone(), next).boxed()
+        });
+        stream::select_all(each).boxed()
+    }
+}
+
+async fn report(reporter: &HealthReporter, obstacle: Option<&str>) {
+    let status = obstacle.map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
+    for name in READINESS_NAMES {
+        reporter.set_service_status(name, status).await;
+    }
+    if let Some(obstacle) = obstacle {
+        tracing::info!("not ready: {obstacle}");
+    } else {
+        tracing::info!("ready");
+    }
+}
