@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use super::client::{self, get};
 
 /// One reading of `/metrics`.
-pub(crate) struct Metrics(String);
+pub(crate) struct Metrics(pub(crate) String);
 
 impl Metrics {
     pub(crate) async fn read(address: SocketAddr) -> Self {
