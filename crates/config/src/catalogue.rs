@@ -1,6 +1,6 @@
 //! The plugin types that the binary has.
 
-use warmlane_plugin::runtime::Registration;
+use warmlane_plugin::runtime::{Legacy, Registration};
 use warmlane_yaml::nearest_name;
 
 pub(crate) const LINKING_HINT: &str =
@@ -19,15 +19,28 @@ pub fn find(
             first.module(),
             second.module(),
         )),
-        (None, _) => {
+        (None, _) => Err(known_absence(type_name).unwrap_or_else(|| {
             let known: Vec<_> = registrations.iter().map(|other| other.type_name()).collect();
             let suggestion = nearest_name(type_name, &known)
                 .map(|nearest| format!("; did you mean `{nearest}`?"))
                 .unwrap_or_default();
             let type_name = type_name.escape_debug();
-            Err(format!("unknown plugin type `{type_name}`{suggestion} ({LINKING_HINT})"))
-        }
+            format!("unknown plugin type `{type_name}`{suggestion} ({LINKING_HINT})")
+        })),
     }
+}
+
+/// What there is to say of `type_name`, if it is one of upstream's.
+pub(crate) fn known_absence(type_name: &str) -> Option<String> {
+    Legacy::all().find_map(|rule| match rule {
+        Legacy::Absent { types, advice } if types.contains(&type_name) => {
+            Some(format!("the type `{type_name}` is not supported; {advice}"))
+        }
+        Legacy::Type { old, new } if old == type_name => {
+            Some(format!("`{old}` is the old name of `{new}`"))
+        }
+        _ => None,
+    })
 }
 
 /// Every type, sorted by name, unless two claim one name.

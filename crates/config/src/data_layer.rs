@@ -1,6 +1,6 @@
 //! What is polled on each endpoint.
 
-use warmlane_plugin::runtime::{Kind, Named, Registration, Source};
+use warmlane_plugin::runtime::{EndpointEvents, Kind, Named, Registration, Source};
 use warmlane_plugin::{DataSource, Extractor};
 
 use crate::document::{Document, SourceEntry};
@@ -33,6 +33,14 @@ fn listed(
     report: &mut Report,
 ) -> Option<Source> {
     let SourceEntry { source, extractors } = entry;
+    let produced = instances.get(&source.text).map(|it| &*it.declarations.produces);
+    if produced.unwrap_or_default().iter().any(|datum| datum.kind == Kind::of::<EndpointEvents>()) {
+        // Whoever watches endpoints is told of them, listed or not.
+        for name in extractors {
+            instances.resolve(name, report);
+        }
+        return None;
+    }
     if extractors.is_empty() {
         report
             .warn(source.node, format!("{source} has no `extractors`, so nothing reads its pages"));

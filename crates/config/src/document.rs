@@ -10,6 +10,8 @@ use crate::{policies, unsupported};
 pub(crate) const KIND: &str = "EndpointPickerConfig";
 pub(crate) const API_VERSION: &str = "llm-d.ai/v1alpha1";
 pub(crate) const OLD_API_VERSION: &str = "inference.networking.x-k8s.io/v1alpha1";
+/// Upstream's newest profiles have this. Where its fields differ, they are unknown keys.
+const NEXT_API_VERSION: &str = "llm-d.ai/v1";
 
 /// The parts of a profile that could be read.
 #[derive(Debug)]
@@ -33,6 +35,7 @@ impl<'a> Document<'a> {
             "plugins",
             "schedulingProfiles",
             "dataLayer",
+            "data",
             "featureGates",
             "flowControl",
             "saturationDetector",
@@ -47,6 +50,7 @@ impl<'a> Document<'a> {
             plugins,
             profiles,
             data_layer,
+            data,
             gates,
             flow_control,
             detector,
@@ -58,6 +62,7 @@ impl<'a> Document<'a> {
         unsupported::feature_gates(gates, report);
         unsupported::flow_control([flow_control, detector], report);
 
+        let data_layer = newer(data_layer, data, "dataLayer", report);
         let mut plugins = list(plugins, report, PluginEntry::read);
         drop_repeats(&mut plugins, "plugin", |plugin| &plugin.name, report);
         let mut profiles = list(profiles, report, ProfileEntry::read);
@@ -96,6 +101,7 @@ fn check_api_version(root: &Node, report: &mut Report) {
     let Some(Name { text, node }) = required_name(root, "apiVersion", report) else { return };
     match text.as_str() {
         API_VERSION => {}
+        NEXT_API_VERSION => report.warn(node, format!("this is read as `{API_VERSION}`")),
         OLD_API_VERSION => report.warn(node, format!("this is the old name of `{API_VERSION}`")),
         _ => report.error(node, unknown_name("version", &text, &[API_VERSION, OLD_API_VERSION])),
     }
@@ -107,15 +113,30 @@ fn parsers<'a>(
     report: &mut Report,
 ) -> Vec<Name<'a>> {
     let [listed] = map(request_handler, ["parsers"], report);
-    let listed = list(listed, report, plugin_ref);
-    let Some(single) = single else { return listed };
-    if !listed.is_empty() {
-        report.warn(single, "this has no effect, since `requestHandler.parsers` replaces it");
-        return listed;
+    let listed = listed.filter(|listed| single.is_none() || !listed.items().is_empty());
+    let chosen = newer(listed, single, "requestHandler.parsers", report);
+    if listed.is_some() {
+        return list(chosen, report, plugin_ref);
     }
-    report.warn(single, "this is the old spelling of `requestHandler.parsers`, which is a list");
-    let [name] = map(Some(single), ["pluginRef"], report);
+    let [name] = map(chosen, ["pluginRef"], report);
     Vec::from_iter(optional_name(name, report))
+}
+
+/// The section that counts, of one that is now spelt `spelling` and its predecessor.
+fn newer<'a>(
+    new: Option<&'a Node>,
+    old: Option<&'a Node>,
+    spelling: &str,
+    report: &mut Report,
+) -> Option<&'a Node> {
+    match (new, old) {
+        (Some(_), Some(old)) => {
+            report.warn(old, format!("this has no effect, since `{spelling}` replaces it"));
+        }
+        (None, Some(old)) => report.warn(old, format!("this is the old spelling of `{spelling}`")),
+        (_, None) => {}
+    }
+    new.or(old)
 }
 
 /// An item of `plugins`.

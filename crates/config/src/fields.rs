@@ -9,7 +9,7 @@ use warmlane_yaml::Node;
 use crate::problem::Report;
 
 /// Names are looked up by walking a list, so this bounds the time that loading takes.
-const MAX_LIST_ITEMS: usize = 1_000;
+pub(crate) const MAX_LIST_ITEMS: usize = 1_000;
 
 /// A text that is not empty, and where it was written. It displays in backticks.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use warmlane_plugin::runtime::{Assembly, Kind, Named, Registration, Role};
 use warmlane_yaml::{Node, unknown_name};
 
-use crate::catalogue::LINKING_HINT;
+use crate::catalogue::{LINKING_HINT, known_absence};
 use crate::document::PluginEntry;
 use crate::fields::Name;
 use crate::instance::{Factory, Instance, Origin};
@@ -82,7 +82,7 @@ impl<'a> Instances<'a> {
         name: &Name<'a>,
         report: &mut Report,
     ) -> Option<Named<R>> {
-        if !self.factory.has_type(&name.text) {
+        if !self.factory.has_type(&name.text) && known_absence(&name.text).is_none() {
             return self.resolve_in_role(name, report);
         }
         self.imply(&name.text, name.node, report);

@@ -11,6 +11,7 @@ mod document;
 mod fields;
 mod instance;
 mod instances;
+mod migration;
 mod parsers;
 mod policies;
 mod problem;
@@ -73,7 +74,8 @@ fn assemble(
     inherited: LastingState,
     report: &mut Report,
 ) -> Option<(Pipeline, Slots)> {
-    let root = report.ok(warmlane_yaml::parse(text))?;
+    let mut root = report.ok(warmlane_yaml::parse(text))?;
+    migration::migrate(&mut root, report);
     let document = Document::read(&root, report)?;
     let factory =
         Factory::new(Assembly::new(host, scheduling::profile_names(&document), inherited));

@@ -24,6 +24,7 @@ pub fn api_of(path: &str) -> Api {
         Some((_, "responses")) => Api::Responses,
         Some((_, "embeddings")) => Api::Embeddings,
         Some((_, "messages")) => Api::Messages,
+        Some((parent, "generate")) if parent.ends_with("/inference/v1") => Api::VllmGenerate,
         _ => Api::Other,
     }
 }
@@ -64,11 +65,20 @@ fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonE
                     model_place =
                         (kind == Kind::String).then(|| ModelPlace(start..reader.offset()));
                 }
-                (b"cache_salt", _) => request.cache_salt = owned_string(reader)?,
+                (b"cache_salt", _) | (b"extra_key", Api::SglangGenerate) => {
+                    request.cache_salt = owned_string(reader)?;
+                }
                 (b"stream", _) => request.is_streaming = reader.is_true()?,
-                (b"n", _) => {
-                    request.choices =
-                        reader.count()?.and_then(|n| n.try_into().ok()).unwrap_or(1).max(1);
+                (b"n", _) => request.choices = read_choices(reader)?,
+                (b"sampling_params", Api::VllmGenerate | Api::SglangGenerate) => {
+                    reader.object(|reader, key| {
+                        match key {
+                            b"n" => request.choices = read_choices(reader)?,
+                            b"max_tokens" | b"max_new_tokens" => max_tokens = reader.count()?,
+                            _ => reader.skip()?,
+                        }
+                        Ok(())
+                    })?;
                 }
                 (b"max_tokens", _) => max_tokens = reader.count()?,
                 (b"max_completion_tokens" | b"max_output_tokens", _) => {
@@ -78,7 +88,15 @@ fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonE
                 (b"prompt", Api::Completions) | (b"input", Api::Embeddings) => {
                     batch = Batch::read(reader)?;
                 }
-                (_, Api::Completions | Api::Other) => reader.skip()?,
+                (b"token_ids", Api::VllmGenerate)
+                | (b"input_ids" | b"text", Api::SglangGenerate)
+                    if reader.kind()? != Kind::Scalar =>
+                {
+                    batch = Batch::read(reader)?;
+                }
+                (_, Api::Completions | Api::VllmGenerate | Api::SglangGenerate | Api::Other) => {
+                    reader.skip()?;
+                }
                 _ => conversation.read_field(reader, key)?,
             }
             Ok(())
@@ -86,7 +104,7 @@ fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonE
     })?;
 
     request.max_output_tokens = newer_max_tokens.or(max_tokens);
-    let continuable = api != Api::Embeddings && !echoes_prompt;
+    let continuable = !matches!(api, Api::Embeddings | Api::SglangGenerate) && !echoes_prompt;
     if let Some(text) = render::render(&conversation, body.len())? {
         let ends = vec![text.len()];
         request.prompt = Prompt::new(text.into(), ends, continuable);
@@ -94,6 +112,10 @@ fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonE
         request.prompt = prompt;
     }
     Ok(model_place)
+}
+
+fn read_choices(reader: &mut Reader<'_>) -> Result<u32, JsonError> {
+    Ok(reader.count()?.and_then(|n| n.try_into().ok()).unwrap_or(1).max(1))
 }
 
 fn owned_string(reader: &mut Reader<'_>) -> Result<String, JsonError> {

@@ -5,6 +5,7 @@ mod findings;
 mod openai;
 mod pattern;
 mod responses;
+mod sglang;
 mod sse;
 mod whole;
 
@@ -130,6 +131,7 @@ fn read_object(api: Api, object: &[u8], findings: &mut Findings) -> json::Result
     Reader::document(object, |reader| match api {
         Api::Messages => anthropic::read(reader, findings),
         Api::Responses => responses::read(reader, findings),
+        Api::SglangGenerate => sglang::read(reader, findings),
         _ => openai::read(reader, findings),
     })
 }

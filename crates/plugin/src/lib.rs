@@ -55,6 +55,7 @@ mod data;
 mod host;
 mod isolation;
 mod lasting;
+mod legacy;
 mod pipeline;
 mod placement;
 mod plugin;
@@ -131,6 +132,7 @@ pub mod runtime {
     pub use crate::host::World;
     pub use crate::isolation::catch_panic;
     pub use crate::lasting::LastingState;
+    pub use crate::legacy::{EndpointEvents, Legacy, LegacyTable};
     pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
     pub use crate::setup::{Assembly, Datum, Declarations, Need, PLUGIN_NAME_LABEL, Slots};

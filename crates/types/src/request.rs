@@ -94,6 +94,10 @@ pub enum Api {
     Embeddings,
     /// Anthropic messages.
     Messages,
+    /// vLLM's `/inference/v1/generate`, which takes token ids.
+    VllmGenerate,
+    /// SGLang's `/generate`.
+    SglangGenerate,
     /// Anything else. It is forwarded unread and routed on load.
     #[default]
     Other,

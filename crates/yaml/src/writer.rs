@@ -26,6 +26,28 @@ impl Node {
         Some(&mut entries[index].value)
     }
 
+    /// Makes this the scalar `text`, which reads as a quoted one does. It keeps its place.
+    pub fn set_text(&mut self, text: &str) {
+        self.value = Value::Scalar(text.into(), Meaning::Text);
+    }
+
+    /// Moves the entries whose keys are `wanted` to a new map, which has this one's place.
+    #[must_use]
+    pub fn split_off(&mut self, wanted: impl Fn(&str) -> bool) -> Self {
+        let taken = match &mut self.value {
+            Value::Map(entries) => entries.extract_if(.., |entry| wanted(entry.name())).collect(),
+            _ => Vec::new(),
+        };
+        Self { value: Value::Map(taken), position: self.position, path: self.path.clone() }
+    }
+
+    /// Adds `more` to the end of a list. Any other value stays as it is.
+    pub fn append(&mut self, more: Vec<Self>) {
+        if let Value::List(items) = &mut self.value {
+            items.extend(more);
+        }
+    }
+
     /// Removes the value inside this one that `error` is about, and returns whether there was one.
     pub fn remove_faulty(&mut self, error: &Error) -> bool {
         let leads_there = |node: &Self| {

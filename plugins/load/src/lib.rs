@@ -3,6 +3,7 @@
 mod active_request_scorer;
 mod inflight_load_producer;
 mod kv_cache_scorer;
+mod load_aware_scorer;
 mod lora_affinity_scorer;
 mod queue_scorer;
 mod request_gauge;

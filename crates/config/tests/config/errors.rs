@@ -17,8 +17,8 @@ fn a_document_of_another_kind_gets_one_error() {
         ),
         ("kind: EndpointPickerConfig", "p.yaml:1:1: missing field `apiVersion`"),
         (
-            "kind: EndpointPickerConfig\napiVersion: llm-d.ai/v1",
-            "p.yaml:2:13: apiVersion: unknown version `llm-d.ai/v1`; did you mean `llm-d.ai/v1alpha1`?",
+            "kind: EndpointPickerConfig\napiVersion: llm-d.ai/v1alpha",
+            "p.yaml:2:13: apiVersion: unknown version `llm-d.ai/v1alpha`; did you mean `llm-d.ai/v1alpha1`?",
         ),
         ("plugins:\n\t- type: a", "p.yaml:2:1: YAML does not allow a tab here; indent with spaces"),
     ] {
@@ -79,7 +79,7 @@ fn a_plugin_that_cannot_be_built_is_reported_once_at_its_cause() {
             "- {name: d, type: sized-scorer, parameters: {size: 13}}",
             "- {name: e, type: sized-scorer, parameters: {size: big}}",
             "- {name: f, type: sized-scorer}",
-            "- {name: g, type: scorer, parameters: {size: 1}}",
+            "- {name: g, type: scorer, parameters: [size]}",
             "- {name: h, type: session-scorer}",
             "- {name: i, type: session-scorer, parameters: {from: a}}",
             "schedulingProfiles: [{name: one, plugins: [pluginRef: a]}, name: two]",
@@ -91,7 +91,7 @@ fn a_plugin_that_cannot_be_built_is_reported_once_at_its_cause() {
             "p.yaml:5:3: plugins[3]: `d` cannot be built: panicked: unlucky",
             "p.yaml:6:52: plugins[4].parameters.size: expected a whole number, found `big`",
             "p.yaml:7:3: plugins[5]: `f` cannot be built: parameters: missing field `size`",
-            "p.yaml:8:40: plugins[6].parameters.size: unknown key `size`; there are none here",
+            "p.yaml:8:27: plugins[6].parameters: expected a map, found a list",
             "p.yaml:9:3: plugins[7]: `session-producer`, which is added by default, cannot be built: parameters: missing field `size`",
         ],
     );
@@ -228,6 +228,17 @@ fn objectives_and_rewrites_have_names_of_their_own() {
             "p.yaml:1:47: objectives[2]: missing field `name`",
             "p.yaml:2:32: modelRewrites[1].name: the rewrite on line 2 is also named `a`; give each its own `name`",
             "p.yaml:2:53: modelRewrites[2].rules[0].targets: a rule needs a target, and each target a `modelRewrite`",
+        ],
+    );
+}
+
+#[test]
+fn a_type_of_upstreams_is_refused_with_advice_unless_it_is_registered() {
+    check(
+        &["plugins: [type: scorer, type: lost]", "requestHandler: {parsers: [pluginRef: gone]}"],
+        &[
+            "p.yaml:1:31: plugins[1].type: the type `lost` is not supported; use `filter`",
+            "p.yaml:2:39: requestHandler.parsers[0].pluginRef: the type `gone` is not supported; use `filter`",
         ],
     );
 }

@@ -34,6 +34,14 @@ fn the_old_api_version_loads() {
 }
 
 #[test]
+fn the_next_api_version_loads() {
+    assert_eq!(
+        warnings(&load_whole("apiVersion: llm-d.ai/v1\nkind: EndpointPickerConfig").unwrap()),
+        ["p.yaml:1:13: apiVersion: this is read as `llm-d.ai/v1alpha1`"]
+    );
+}
+
+#[test]
 fn plugins_that_never_run() {
     check(
         &[

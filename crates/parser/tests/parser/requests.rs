@@ -19,6 +19,8 @@ fn the_path_names_the_api() {
         ("/v1/responses", Api::Responses),
         ("/v1/embeddings", Api::Embeddings),
         ("/v1/messages?beta=true", Api::Messages),
+        ("/inference/v1/generate", Api::VllmGenerate),
+        ("/generate", Api::Other),
         ("/v1/messages/count_tokens", Api::Other),
         ("/v1/autocompletions", Api::Other),
         ("", Api::Other),
@@ -187,4 +189,17 @@ proptest! {
         let is_json = serde_json::from_slice::<serde_json::Value>(&body).is_ok();
         prop_assert_eq!(read_request(&mut unread(Api::Chat, body)).is_ok(), is_json);
     }
+}
+
+#[test]
+fn the_engines_own_apis_give_their_ids_salt_and_cap() {
+    let vllm = r#"{"token_ids":[1,2],"cache_salt":"s","sampling_params":{"max_tokens":7,"n":2}}"#;
+    let sglang = r#"{"input_ids":[1,2],"text":null,"extra_key":"s",
+        "sampling_params":{"max_new_tokens":7,"n":2}}"#;
+    for (api, body) in [(Api::VllmGenerate, vllm), (Api::SglangGenerate, sglang)] {
+        assert_eq!(sequences(api, body), sequences(Api::Completions, r#"{"prompt":[1,2]}"#));
+        let read = request(api, body);
+        assert_eq!((&*read.cache_salt, read.max_output_tokens, read.choices), ("s", Some(7), 2));
+    }
+    assert_eq!(sequences(Api::SglangGenerate, r#"{"text":"hi","sampling_params":[]}"#), [b"hi"]);
 }

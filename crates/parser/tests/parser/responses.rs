@@ -212,3 +212,24 @@ proptest! {
         prop_assert_eq!(read_response(api, &body, &cuts, |_| {}), read_response(api, &body, &[], |_| {}));
     }
 }
+
+#[test]
+fn the_engines_own_apis_give_their_usage_and_their_end() {
+    let sglang = |reason: &str| {
+        let usage = r#""prompt_tokens":9,"completion_tokens":2,"cached_tokens":4"#;
+        format!(r#"{{"text":"Hi","meta_info":{{"finish_reason":{reason},{usage}}}}}"#)
+    };
+    let (going, stopped) = (sglang("null"), sglang(r#"{"type":"stop"}"#));
+    let vllm = r#"{"choices":[{"index":0,"token_ids":[5,6],"finish_reason":"stop"}],"usage":
+        {"prompt_tokens":9,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":4}}}"#;
+    for (api, body, progress) in [
+        (Api::VllmGenerate, vllm, Progress::Finished),
+        (Api::SglangGenerate, &stopped, Progress::Finished),
+        (Api::SglangGenerate, &format!("data: {going}\n\n"), Progress::Generating),
+        (Api::SglangGenerate, &format!("data: {going}\n\ndata: {stopped}\n\n"), Progress::Finished),
+    ] {
+        let Reading { usage, progress: reached, .. } = read(api, body);
+        let counts = [usage.input_tokens, usage.output_tokens, usage.cached_tokens];
+        assert_eq!((counts, reached), ([Some(9), Some(2), Some(4)], progress), "{body}");
+    }
+}

@@ -1,0 +1,153 @@
+//! Upstream's old spellings, and its types that Warmlane lacks.
+
+use warmlane_plugin::BYTES_PER_TOKEN;
+use warmlane_plugin::runtime::{Legacy, LegacyTable, inventory};
+
+inventory::submit!(LegacyTable(RESPELT));
+inventory::submit!(LegacyTable(ABSENT));
+
+const PREFIX_SCORER: &str = "prefix-cache-scorer";
+const PREFIX_PRODUCER: &str = "approx-prefix-cache-producer";
+
+const RESPELT: &[Legacy] = &[
+    Legacy::Type { old: "by-label-selector", new: "label-selector-filter" },
+    Legacy::Type { old: "model-server-protocol-metrics", new: "core-metrics-extractor" },
+    Legacy::Type { old: "tokenizer", new: "token-producer" },
+    block_size(PREFIX_PRODUCER, "blockSize", 1),
+    block_size(PREFIX_SCORER, "blockSize", BYTES_PER_TOKEN as u64),
+    block_size(PREFIX_SCORER, "hashBlockSize", BYTES_PER_TOKEN as u64),
+    Legacy::Split {
+        of: PREFIX_SCORER,
+        producer: PREFIX_PRODUCER,
+        reference: "prefixMatchInfoProducerName",
+        parameters: &[
+            "autoTune",
+            "blockSizeTokens",
+            "lruCapacityPerServer",
+            "maxPrefixBlocksToMatch",
+            "maxPrefixTokensToMatch",
+        ],
+        // Any other value would override `maxPrefixBlocksToMatch`.
+        defaults: &[("maxPrefixTokensToMatch", "0")],
+    },
+];
+
+const ABSENT: &[Legacy] = &[
+    absent(
+        &["precise-prefix-cache-producer", "precise-prefix-cache-scorer"],
+        "use `prefix-cache-scorer` with `approx-prefix-cache-producer`, which needs no KV events",
+    ),
+    absent(
+        &["burst-prefix-cache-producer", "p2p-source-producer"],
+        "the nearest is `approx-prefix-cache-producer`",
+    ),
+    absent(
+        &["mm-embeddings-cache-producer", "mm-embeddings-cache-scorer"],
+        "use `prefix-cache-scorer`, whose prefixes include media",
+    ),
+    absent(
+        &[
+            "always-disagg-multimodal-decider",
+            "always-disagg-pd-decider",
+            "disagg-headers-handler",
+            "disagg-profile-handler",
+            "pd-profile-handler",
+            "prefill-header-handler",
+            "prefix-based-pd-decider",
+        ],
+        "to serve from the decode pods alone, use one scheduling profile with `decode-filter`",
+    ),
+    absent(
+        &["data-parallel-profile-handler"],
+        "list each rank's port as a target port, and use `single-profile-handler`",
+    ),
+    absent(&["header-profile-handler"], "the nearest is `single-profile-handler`"),
+    absent(
+        &[
+            "latency-scorer",
+            "predicted-latency-producer",
+            "predicted-latency-scorer",
+            "slo-aware-profile-handler",
+            "slo-aware-routing",
+            "slo-headroom-tier-filter",
+        ],
+        "the nearest is `time-cost-scorer`, which needs no predictor",
+    ),
+    absent(
+        &[
+            "concurrency-detector",
+            "edf-ordering-policy",
+            "eviction-priority-then-time-ordering",
+            "eviction-sheddable-filter",
+            "fcfs-ordering-policy",
+            "global-strict-fairness-policy",
+            "latency-slo-admitter",
+            "priority-holdback-policy",
+            "priority-then-time-eviction-order-policy",
+            "probabilistic-admitter",
+            "program-aware-fairness",
+            "round-robin-fairness-policy",
+            "sheddable-eviction-filter",
+            "slo-deadline-ordering-policy",
+            "soft-reflective-ceiling-policy",
+            "static-usage-limit-policy",
+            "utilization-detector",
+        ],
+        "there is no flow control, so remove it: requests queue in the engines",
+    ),
+    absent(&["agent-identity"], "the nearest is `session-id-producer`"),
+    absent(
+        &[
+            "dcgm-data-source",
+            "dcgm-extractor",
+            "endpoint-attribute-filter",
+            "endpoint-attribute-scorer",
+            "utilization-filter",
+        ],
+        "the nearest are `kv-cache-utilization-scorer` and `queue-scorer`",
+    ),
+    absent(
+        &[
+            "disaggregatedset-rollout-screener",
+            "header-label-affinity-scorer",
+            "topology-affinity-filter",
+            "topology-affinity-scorer",
+            "topology-extractor",
+        ],
+        "the nearest is `label-selector-filter`",
+    ),
+    absent(
+        &["models-data-extractor", "models-data-source"],
+        "remove it: `lora-affinity-scorer` learns of adapters from the engines' metrics",
+    ),
+    absent(&["k8s-notification-source"], "the nearest is `endpoint-notification-source`"),
+    absent(&["request-attribute-reporter"], "the nearest is `usage-logger`"),
+    absent(
+        &["vertexai-parser", "vllmgrpc-parser"],
+        "use `passthrough-parser`, which routes on load",
+    ),
+    absent(
+        &[
+            "multicluster-approx-prefix-cache-producer",
+            "multicluster-file-discovery",
+            "multicluster-kv-cache-utilization-scorer",
+            "multicluster-metrics-data-source",
+            "multicluster-prefix-cache-scorer",
+            "multicluster-queue-scorer",
+            "multicluster-session-affinity-filter",
+        ],
+        "the nearest is the same name without `multicluster-`",
+    ),
+    absent(
+        &["multicluster-metrics-extractor"],
+        "the nearest is `core-metrics-extractor` with `engineConfigs`",
+    ),
+];
+
+const fn block_size(of: &'static str, old: &'static str, divisor: u64) -> Legacy {
+    Legacy::Parameter { of, old, new: "blockSizeTokens", divisor }
+}
+
+const fn absent(types: &'static [&'static str], advice: &'static str) -> Legacy {
+    Legacy::Absent { types, advice }
+}
