@@ -6,10 +6,11 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::custom_binary::{self, Features};
 use crate::demo::{ANSWER_TOKENS, Demo};
 use crate::new_plugin::{Kind, NewPlugin};
+use crate::process;
 use crate::workspace::{self, Build};
-use crate::{custom_binary, process};
 
 /// Enough chats at once for the default profile to use every pod.
 const CHATS: usize = 12;
@@ -34,7 +35,8 @@ impl CheckPlugins {
             plugin.test().with_context(|| format!("{} fails its own checks", plugin.name))?;
         }
         let folders = linked.map(|plugin| plugin.folder.clone());
-        let program = custom_binary::build(&folders, Build::debug_if(self.debug))?;
+        // This saves minutes, and shows that Warmlane builds without its features.
+        let program = custom_binary::build(&folders, Build::debug_if(self.debug), Features::None)?;
 
         for plugin in linked {
             expect_known(&program, plugin)?;

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use toml_edit::{DocumentMut, table, value};
+use toml_edit::{DocumentMut, InlineTable, table, value};
 
 use self::plugin_crate::PluginCrate;
 use crate::process;
@@ -18,8 +18,15 @@ pub(crate) const NAME: &str = "warmlane-custom";
 
 const SDK: &str = "warmlane-plugin";
 
+/// Which Cargo features Warmlane and the plugin crates get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Features {
+    Default,
+    None,
+}
+
 /// Builds Warmlane with the crates in `folders`, and returns the program's path.
-pub(crate) fn build(folders: &[PathBuf], build: Build) -> Result<PathBuf> {
+pub(crate) fn build(folders: &[PathBuf], build: Build, features: Features) -> Result<PathBuf> {
     let ours = RootManifest::read()?;
     let mut plugins: Vec<PluginCrate> = Vec::new();
     for folder in folders {
@@ -33,7 +40,7 @@ pub(crate) fn build(folders: &[PathBuf], build: Build) -> Result<PathBuf> {
     let folder = workspace::target()?.join(NAME);
     let lock = File::create(folder.with_extension("lock"))?;
     lock.lock()?;
-    generate(&folder, &plugins, &ours)?;
+    generate(&folder, &plugins, features, &ours)?;
     process::run(workspace::cargo_on(&folder, "build")?.args(["--profile", build.profile()]))
         .context("cannot build Warmlane with these plugins")?;
 
@@ -47,21 +54,32 @@ pub(crate) fn build(folders: &[PathBuf], build: Build) -> Result<PathBuf> {
     build.path_of(NAME)
 }
 
-fn generate(folder: &Path, plugins: &[PluginCrate], ours: &RootManifest) -> Result<()> {
+fn generate(
+    folder: &Path,
+    plugins: &[PluginCrate],
+    features: Features,
+    ours: &RootManifest,
+) -> Result<()> {
     let main = standalone::main_source(plugins.iter().map(|plugin| &*plugin.library));
     standalone::write(&folder.join("src/main.rs"), &main)?;
 
     // Cargo adds the plugins' own dependencies to the lock file. They stay until an input changes.
     let versions = workspace::read("Cargo.lock")?;
     let has_new_versions = standalone::write(&folder.join("Cargo.lock.original"), &versions)?;
-    let has_new_plugins = standalone::write(&folder.join("Cargo.toml"), &manifest(plugins, ours)?)?;
+    let manifest = manifest(plugins, features, ours)?;
+    let has_new_plugins = standalone::write(&folder.join("Cargo.toml"), &manifest)?;
     if has_new_versions || has_new_plugins {
         standalone::write(&folder.join("Cargo.lock"), &versions)?;
     }
     Ok(())
 }
 
-fn manifest(plugins: &[PluginCrate], ours: &RootManifest) -> Result<String> {
+fn manifest(plugins: &[PluginCrate], features: Features, ours: &RootManifest) -> Result<String> {
+    // A plugin crate's own default features may turn on Warmlane's.
+    let dependency = |mut table: InlineTable| {
+        table.extend((features == Features::None).then_some(("default-features", false)));
+        value(table)
+    };
     let mut manifest = DocumentMut::new();
     for name in ["package", "workspace", "dependencies", "patch"] {
         manifest[name] = table();
@@ -69,10 +87,10 @@ fn manifest(plugins: &[PluginCrate], ours: &RootManifest) -> Result<String> {
     manifest["package"]["name"] = value(NAME);
     manifest["package"]["edition"] = value(ours.shared("edition")?);
     manifest["package"]["rust-version"] = value(ours.shared("rust-version")?);
-    manifest["dependencies"]["warmlane"] = value(ours.dependency_on("warmlane")?);
+    manifest["dependencies"]["warmlane"] = dependency(ours.dependency_on("warmlane")?);
     for plugin in plugins {
         manifest["dependencies"][&plugin.package] =
-            value(standalone::path_dependency(&plugin.folder)?);
+            dependency(standalone::path_dependency(&plugin.folder)?);
         for (source, package) in &plugin.remote_dependencies {
             manifest["patch"][source][package] = value(ours.dependency_on(package)?);
         }

@@ -48,7 +48,7 @@ fn build(plan: &Plan) -> Result<PathBuf> {
     if plan.plugins.is_empty() {
         workspace::build("warmlane", plan.build)
     } else {
-        custom_binary::build(&plan.plugins, plan.build)
+        custom_binary::build(&plan.plugins, plan.build, custom_binary::Features::Default)
     }
 }
 

@@ -46,6 +46,7 @@ impl Plan {
 
         // A profile that cannot be read goes to the server, which says what is wrong with it.
         let lacks_pods = endpoints.is_none()
+            && !words.iter().any(|word| asks_for_kubernetes(word))
             && profile
                 .as_ref()
                 .is_none_or(|file| fs::read(file).is_ok_and(|text| lacks_discovery(&text)))
@@ -69,6 +70,12 @@ impl Plan {
         arguments.extend(self.demo.then(|| format!("--via=127.0.0.1:{}", ports.listener)));
         arguments
     }
+}
+
+fn asks_for_kubernetes(word: &str) -> bool {
+    let flag =
+        word.strip_prefix('-').and_then(|flag| flag.trim_start_matches('-').split('=').next());
+    matches!(flag, Some("pool-name" | "endpoint-selector"))
 }
 
 fn lacks_discovery(profile: &[u8]) -> bool {
@@ -178,6 +185,15 @@ mod tests {
     }
 
     #[test]
+    fn a_pool_or_a_selector_means_real_pods() {
+        for line in ["--pool-name check", "-pool-name=x", "--endpoint-selector app=x"] {
+            check(line, line);
+        }
+        check("--pool-namespace x", "demo --pool-namespace x");
+        check("demo --pool-name x", "demo --pool-name x");
+    }
+
+    #[test]
     fn options_are_found_anywhere_in_either_form() {
         for line in [
             "--profile p=q.yaml --endpoints a:1 --pool-name x",
@@ -228,7 +244,7 @@ mod tests {
         check("--plugin a --debug check p.yaml", "check p.yaml");
         check("simulate --profile a --plugin x --profile b", "simulate --profile a --profile b");
         check("--profile a simulate --json", "simulate --profile a --json");
-        check("--pool-name check", "demo --pool-name check");
+        check("--record-trace check", "demo --record-trace check");
         check("demo --envoy", "demo --secure-serving=false --grpc-port=2 --via=127.0.0.1:1");
     }
 
