@@ -3,7 +3,8 @@
 use std::{future, io};
 
 use axum::serve::Listener;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::io::AsyncBufReadExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use warmlane_director::Director;
@@ -41,16 +42,29 @@ pub(crate) async fn serve(
     // and a proxy's new connections waiting on it.
     let (sockets, never) = (incoming(listener), future::pending());
     let Some(tls) = tls else {
-        return server.serve_with_incoming_shutdown(until(closing, sockets), never).await;
+        let greetings = sockets.map_ok(async |socket| {
+            _ = socket.peek(&mut [0]).await;
+            Ok(socket)
+        });
+        return server.serve_with_incoming_shutdown(until(closing, greetings), never).await;
     };
     let connections = stream::unfold(TlsListener::new(sockets, tls), async |mut listener| {
-        Some((io::Result::Ok(listener.accept().await.0), listener))
+        Some((Ok(listener.accept().await.0), listener))
     });
-    server.serve_with_incoming_shutdown(until(closing, connections), never).await
+    let greetings = connections.map_ok(async |mut connection| {
+        _ = connection.fill_buf().await;
+        Ok(connection)
+    });
+    server.serve_with_incoming_shutdown(until(closing, greetings), never).await
 }
 
-/// The items of `stream` until `closing`, when it is dropped.
-fn until<S: Stream>(closing: CancellationToken, stream: S) -> impl Stream<Item = S::Item> {
-    let open = Box::pin(stream.take_until(closing.cancelled_owned()));
+/// Each connection once its client has spoken, until `closing`, when the port and the silent ones are
+/// dropped. The shutdown would wait for ever for a connection that never began HTTP/2.
+fn until<C>(
+    closing: CancellationToken,
+    greetings: impl Stream<Item = io::Result<impl Future<Output = io::Result<C>>>>,
+) -> impl Stream<Item = io::Result<C>> {
+    let connections = greetings.try_buffer_unordered(usize::MAX);
+    let open = Box::pin(connections.take_until(closing.cancelled_owned()));
     stream::unfold(open, |mut open| async { Some((open.next().await?, open)) })
 }

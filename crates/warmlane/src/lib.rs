@@ -37,20 +37,25 @@ mod without_otlp;
 
 use std::env;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 // A plugin crate registers itself, but only if something links it.
 use {
-    warmlane_baselines as _, warmlane_cost as _, warmlane_discovery as _, warmlane_labels as _,
-    warmlane_load as _, warmlane_logging as _, warmlane_pickers as _, warmlane_prefix as _,
-    warmlane_profiles as _, warmlane_scraping as _,
+    warmlane_baselines as _, warmlane_compat as _, warmlane_cost as _, warmlane_discovery as _,
+    warmlane_labels as _, warmlane_load as _, warmlane_logging as _, warmlane_parsers as _,
+    warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
+    warmlane_sessions as _,
 };
 
 use crate::flags::{Cli, Command};
 use crate::server::Server;
 use crate::signals::Signals;
+
+/// How long the exit waits for a thread that is stuck, as in reading a pipe or looking up a name.
+const BLOCKED_THREAD_LIMIT: Duration = Duration::from_secs(3);
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -95,9 +100,11 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 
 fn serve(command: impl AsyncFnOnce(Signals) -> anyhow::Result<()>) -> anyhow::Result<()> {
     allow_all_open_files();
-    // Dropping the runtime drops every task, which ends the requests that are still in flight.
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    runtime.block_on(async { command(Signals::listen()?).await })
+    let result = runtime.block_on(async { command(Signals::listen()?).await });
+    // This drops every task, which ends the requests that are still in flight.
+    runtime.shutdown_timeout(BLOCKED_THREAD_LIMIT);
+    result
 }
 
 /// These commands keep their own time, so they need no runtime, and a signal simply ends them.

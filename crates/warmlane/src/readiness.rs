@@ -28,14 +28,14 @@ impl Readiness {
         let reporter = HealthReporter::new();
         reporter.set_service_status("liveness", ServingStatus::Serving).await;
         let service = HealthServer::new(HealthService::from_health_reporter(reporter.clone()));
-        let (mut changes, mut reported) = (self.changes(), self.obstacle());
-        report(&reporter, reported).await;
+        let (mut changes, mut published) = (self.changes(), self.obstacle());
+        report(&reporter, published).await;
         tokio::spawn(async move {
             while changes.next().await.is_some() {
                 let obstacle = self.obstacle();
-                if obstacle != reported {
+                if obstacle != published {
                     report(&reporter, obstacle).await;
-                    reported = obstacle;
+                    published = obstacle;
                 }
             }
         });

@@ -93,5 +93,6 @@ plugins:
 async fn without_pods_start_up_says_how_to_name_them() {
     let mut process = warmlane::spawn(command(&[]));
     assert_eq!(process.exit_status().await.code(), Some(1));
-    assert!(process.line_with("no model servers").await.contains("--endpoints"));
+    let error = process.line_with("no model servers").await;
+    assert!(error.contains("--endpoints") && error.contains("--pool-name"), "{error}");
 }

@@ -10,6 +10,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use warmlane_proto::ProcessingRequest;
 use warmlane_proto::processing_request::Request;
 
+use crate::shutdown::CLOSED;
 use crate::support::body;
 use crate::support::chat::{self, ANSWER, DONE, FINISH, OpenStream};
 use crate::support::client::with_headers;
@@ -108,7 +109,7 @@ async fn sigterm_lets_a_stream_finish(front: Front) {
     let (mut pods, mut stack) = start(front).await;
     let mut stream = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
     stack.warmlane.process.signal(Signal::TERM);
-    stack.warmlane.process.line_with("draining").await;
+    stack.warmlane.process.line_with(CLOSED).await;
     for chunk in [&chat::delta(" there"), FINISH, DONE] {
         stream.relay(chunk).await;
     }
@@ -127,14 +128,17 @@ async fn sigint_ends_a_stream_as_shutdown(front: Front) {
 }
 
 #[tokio::test]
-async fn the_drain_has_a_limit() {
-    let mut pods = MockPods::start(1).await;
-    let flags = [LOG_USAGE, "--drain-timeout=10ms"];
-    let mut stack = Stack::start(Front::HttpPort, &pods.addresses, &flags).await;
-    let _stream = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
-    stack.warmlane.process.signal(Signal::TERM);
-    assert!(stack.warmlane.process.exit_status().await.success());
-    assert_eq!(stack.warmlane.logged("outcome"), ["shutdown"]);
+async fn a_second_signal_cuts_off_the_drain() {
+    for (flag, stage) in [("--drain-timeout=1h", "draining"), ("--drain-timeout=10ms", CLOSED)] {
+        let mut pods = MockPods::start(1).await;
+        let mut stack = Stack::start(Front::HttpPort, &pods.addresses, &[LOG_USAGE, flag]).await;
+        let _stream = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
+        stack.warmlane.process.signal(Signal::TERM);
+        stack.warmlane.process.line_with(stage).await;
+        stack.warmlane.process.signal(Signal::TERM);
+        assert!(stack.warmlane.process.exit_status().await.success());
+        assert_eq!(stack.warmlane.logged("outcome"), ["shutdown"]);
+    }
 }
 
 #[tokio::test]
@@ -179,7 +183,7 @@ async fn the_proxy_resets_a_stream_or_loses_its_connection() {
 
 async fn start(front: Front) -> (MockPods, Stack) {
     let pods = MockPods::start(1).await;
-    let stack = Stack::start(front, &pods.addresses, &[LOG_USAGE, "--drain-timeout=1h"]).await;
+    let stack = Stack::start(front, &pods.addresses, &[LOG_USAGE]).await;
     (pods, stack)
 }
 

@@ -45,6 +45,39 @@ async fn health_is_ready_until_the_drain_and_live_throughout() {
     assert_eq!(check("liveness").await, Ok(ServingStatus::Serving));
 }
 
+#[cfg(feature = "kubernetes")]
+#[tokio::test]
+async fn without_its_api_server_it_is_live_unready_and_closed_to_scrapers() {
+    use crate::support::client::{fetch, with_headers};
+    use crate::support::warmlane::spawn;
+
+    // Bound, so that nothing else takes the port, but not listening.
+    let api_server = tokio::net::TcpSocket::new_v4().unwrap();
+    api_server.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    let text = format!(
+        "{{clusters: [{{name: a, cluster: {{server: 'http://{}'}}}}], users: [{{name: a, user: {{}}}}], \
+         contexts: [{{name: a, context: {{cluster: a, user: a}}}}], current-context: a}}",
+        api_server.local_addr().unwrap()
+    );
+    fs::write(&kubeconfig, text).unwrap();
+    let mut command = command(&["--pool-name=pool", "--ha-enable-leader-election"]);
+    command.env_clear().env("KUBECONFIG", kubeconfig.path());
+    let mut warmlane = Warmlane::listening(spawn(command)).await;
+
+    let mut health = HealthClient::new(ext_proc::connect(warmlane.health).await);
+    let unready = READINESS_NAMES.map(|name| (name, ServingStatus::NotServing));
+    for (name, status) in unready.into_iter().chain([("liveness", ServingStatus::Serving)]) {
+        let reply = bounded(name, health.check(HealthCheckRequest { service: name.into() })).await;
+        assert_eq!(reply.unwrap().into_inner().status(), status, "{name:?}");
+    }
+    assert_eq!(fetch(warmlane.metrics, get("/metrics")).await.status, 401);
+    let with_token = with_headers(get("/metrics"), &[("authorization", "Bearer any")]);
+    assert_eq!(fetch(warmlane.metrics, with_token).await.status, 503);
+    warmlane.process.signal(Signal::INT);
+    assert!(warmlane.process.exit_status().await.success());
+}
+
 #[tokio::test]
 async fn tls_is_the_default() {
     if Envoy::is_missing() {

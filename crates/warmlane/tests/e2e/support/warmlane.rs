@@ -21,7 +21,7 @@ pub(crate) struct Warmlane {
     pub(crate) health: SocketAddr,
     pub(crate) http: SocketAddr,
     pub(crate) admin: SocketAddr,
-    metrics: SocketAddr,
+    pub(crate) metrics: SocketAddr,
 }
 
 /// The binary with `arguments`.
@@ -62,6 +62,11 @@ impl Warmlane {
     pub(crate) async fn launch(command: Command) -> Self {
         let process = spawn(command);
         process.line_with("INFO ready").await;
+        Self::listening(process).await
+    }
+
+    /// Waits only for its ports to open.
+    pub(crate) async fn listening(process: Process) -> Self {
         let port = async |flag: &str| {
             let line = process.line_with(&format!("listening port={flag} ")).await;
             field(&line, "address").parse().unwrap()
