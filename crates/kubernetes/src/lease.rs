@@ -78,7 +78,7 @@ impl Candidate {
                     tracing::warn!(lease = self.name, "keeping this replica's role: {failure}");
                 }
                 Err(failure) => {
-                    tracing::error!(lease = self.name, "cannot elect a leader: {failure}")
+                    tracing::error!(lease = self.name, "cannot elect a leader: {failure}");
                 }
             }
             let is_leader = *self.is_leader.borrow();

@@ -238,3 +238,6 @@ impl<T: PartialEq, Read> Mirror<T, Read> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

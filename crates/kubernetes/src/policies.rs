@@ -56,8 +56,8 @@ fn merge(objectives: [&View<Objective>; 2], rewrites: [&View<Dated>; 2]) -> Opti
     }
     let [new, old] = rewrites;
     let is_hidden = |it: &Dated| new.listed().is_some_and(|new| new.contains_key(&it.rewrite.name));
-    let mut rewrites =
-        Vec::from_iter(new.objects().chain(old.objects().filter(|it| !is_hidden(it))));
+    let mut rewrites: Vec<_> =
+        new.objects().chain(old.objects().filter(|it| !is_hidden(it))).collect();
     rewrites.sort_by_key(|&it| (&it.created, &it.rewrite.name));
     Some(Policies::new(
         objectives.into_iter().flat_map(View::objects).cloned().collect(),
@@ -131,7 +131,7 @@ mod tests {
         ]);
         let policies = merge([&View::Refused; 2], [&new, &old]).unwrap();
         let targets = policies.rewritings().map(|(model, it)| (model.unwrap(), it.rule.draw(0)));
-        assert_eq!(Vec::from_iter(targets), [("x", "2021"), ("y", "2026")]);
+        assert_eq!(targets.collect::<Vec<_>>(), [("x", "2021"), ("y", "2026")]);
         assert_eq!(merge([&View::Refused, &View::Pending], [&new, &old]), None);
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod body;
 pub(crate) mod chat;
 pub(crate) mod chromium;
 pub(crate) mod client;
+pub(crate) mod cluster;
 pub(crate) mod envoy;
 pub(crate) mod ext_proc;
 pub(crate) mod front;
