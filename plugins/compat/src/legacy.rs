@@ -120,6 +120,7 @@ const ABSENT: &[Legacy] = &[
         &["models-data-extractor", "models-data-source"],
         "remove it: `lora-affinity-scorer` learns of adapters from the engines' metrics",
     ),
+    absent(&["models-responder"], "remove it: one endpoint then answers `/v1/models`"),
     absent(&["k8s-notification-source"], "the nearest is `endpoint-notification-source`"),
     absent(&["request-attribute-reporter"], "the nearest is `usage-logger`"),
     absent(

@@ -1,0 +1,285 @@
+//! Profiles in the spellings of upstream's releases, and the parsers that they list.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::chat;
+use crate::support::client::post;
+use crate::support::front::{Front, Stack};
+use crate::support::pods::MockPods;
+use crate::support::warmlane::command;
+
+/// Whether the profile loads, its outline, and its problems without their places.
+fn check(profile: &str) -> (bool, String, Vec<String>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    let envelope = "apiVersion: llm-d.ai/v1alpha1\nkind: EndpointPickerConfig";
+    fs::write(path, format!("{envelope}\n{profile}")).unwrap();
+    let output = command(&["check", path]).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    let problems = stderr.lines().filter_map(|line| line.splitn(4, ": ").nth(3));
+    (output.status.success(), stdout, problems.map(str::to_owned).collect())
+}
+
+/// `effects` are lines of the outline, in order and without their padding.
+#[track_caller]
+fn loads(profile: &str, warnings: &[&str], effects: &[&str]) {
+    let (is_valid, outline, problems) = check(profile);
+    assert_eq!(problems, warnings);
+    assert!(is_valid);
+    let mut lines = outline.lines().map(|it| it.split_whitespace().collect::<Vec<_>>().join(" "));
+    for effect in effects {
+        assert!(lines.any(|line| line == *effect), "{effect:?} in\n{outline}");
+    }
+}
+
+#[track_caller]
+fn is_refused(type_name: &str, parameters: &str, alternative: &str) {
+    let (is_valid, _, problems) =
+        check(&format!("plugins: [{{type: {type_name}, parameters: {{{parameters}}}}}]"));
+    let refusal = format!("the type `{type_name}` is not supported; ");
+    assert!(!is_valid);
+    assert!(
+        matches!(&problems[..], [only] if only.starts_with(&refusal) && only.contains(alternative)),
+        "{problems:?}"
+    );
+}
+
+const NO_FLOW_CONTROL: &str = "this section has no effect, since flow control is not supported";
+const HANDED: &str =
+    "this is now a parameter of `approx-prefix-cache-producer`, and is handed to one";
+
+#[test]
+fn only_plugins_and_scheduling_profiles() {
+    loads(
+        "plugins: [type: queue-scorer]\n\
+         schedulingProfiles: [{name: default, plugins: [{pluginRef: queue-scorer, weight: 2}]}]",
+        &[],
+        &["scorer queue-scorer, weight 2"],
+    );
+}
+
+#[test]
+fn sections_of_flow_control() {
+    for section in [
+        "saturationDetector: {queueDepthThreshold: 8, metricsStalenessThreshold: 1s}",
+        "saturationDetector: {pluginRef: utilization-detector}",
+        "flowControl: {maxBytes: 1G, defaultRequestTTL: 9s, priorityBands: [priority: 1]}",
+    ] {
+        loads(section, &[NO_FLOW_CONTROL], &[]);
+    }
+    is_refused("utilization-detector", "queueDepthThreshold: 8", "no flow control");
+}
+
+#[test]
+fn a_single_parser() {
+    loads(
+        "plugins: [type: openai-parser]\nparser: {pluginRef: openai-parser}",
+        &["this is the old spelling of `requestHandler.parsers`"],
+        &["parser openai-parser"],
+    );
+    loads(
+        "parser: {pluginRef: openai-parser}\n\
+         requestHandler: {parsers: [pluginRef: sglanghttp-parser, pluginRef: passthrough-parser]}",
+        &["this has no effect, since `requestHandler.parsers` replaces it"],
+        &["parser sglanghttp-parser (added)", "parser passthrough-parser (added)"],
+    );
+}
+
+#[test]
+fn data_and_the_old_extractor() {
+    loads(
+        "plugins: [type: metrics-data-source, type: model-server-protocol-metrics]\n\
+         data: {sources: [{pluginRef: metrics-data-source,\n  \
+           extractors: [pluginRef: model-server-protocol-metrics]}]}",
+        &[
+            "this is the old name of `core-metrics-extractor`",
+            "this is the old spelling of `dataLayer`",
+        ],
+        &[
+            "source metrics-data-source",
+            "extractor model-server-protocol-metrics (core-metrics-extractor)",
+        ],
+    );
+}
+
+#[test]
+fn the_prefix_scorers_block_size_is_in_bytes() {
+    for key in ["hashBlockSize", "blockSize"] {
+        loads(
+            &format!("plugins: [{{type: prefix-cache-scorer, parameters: {{{key}: 128}}}}]"),
+            &["this is the old spelling of `blockSizeTokens: 32`", HANDED],
+            &["approx-prefix-cache-producer:", "blockSizeTokens: 32"],
+        );
+    }
+}
+
+#[test]
+fn the_prefix_scorers_other_parameters_go_to_its_producer() {
+    loads(
+        "plugins: [{type: prefix-cache-scorer, parameters: {autoTune: false, blockSizeTokens: 16,\n  \
+           lruCapacityPerServer: 900, maxPrefixBlocksToMatch: 256, matchLengthWeight: 0.5}}]",
+        &[HANDED; 4],
+        &[
+            "matchLengthWeight: 0.5",
+            "approx-prefix-cache-producer:",
+            "autoTune: false",
+            "blockSizeTokens: 16",
+            "lruCapacityPerServer: 900",
+            "maxPrefixBlocksToMatch: 256",
+            "maxPrefixTokensToMatch: 0",
+        ],
+    );
+}
+
+#[test]
+fn a_declared_producer_keeps_its_own_parameters() {
+    loads(
+        "plugins: [type: approx-prefix-cache-producer,\n  \
+           {type: prefix-cache-scorer, parameters: {maxPrefixTokensToMatch: 99}}]",
+        &["this is now a parameter of `approx-prefix-cache-producer`, and has no effect here"],
+        &["maxPrefixTokensToMatch: 131072"],
+    );
+}
+
+#[test]
+fn two_prefix_scorers_keep_an_index_each() {
+    loads(
+        "plugins: [{type: prefix-cache-scorer, name: gpu},\n  \
+           {type: prefix-cache-scorer, name: cpu, parameters: {lruCapacityPerServer: 900}}]",
+        &[HANDED],
+        &[
+            "producer cpu-producer (approx-prefix-cache-producer)",
+            "producer approx-prefix-cache-producer (added)",
+            "prefixMatchInfoProducerName: cpu-producer",
+            "cpu-producer:",
+            "lruCapacityPerServer: 900",
+        ],
+    );
+}
+
+#[test]
+fn the_prefix_producers_block_size_is_in_tokens() {
+    let profile = |parameters: &str| {
+        format!("plugins: [{{type: approx-prefix-cache-producer, parameters: {{{parameters}}}}}]")
+    };
+    loads(
+        &profile("blockSize: 128"),
+        &["this is the old spelling of `blockSizeTokens: 128`"],
+        &["blockSizeTokens: 128"],
+    );
+    loads(
+        &profile("blockSize: 128, blockSizeTokens: 32"),
+        &["this has no effect, since `blockSizeTokens` replaces it"],
+        &["blockSizeTokens: 32"],
+    );
+}
+
+#[test]
+fn old_label_filters() {
+    loads(
+        "plugins: [{type: by-label, parameters: {label: gpu, validValues: [a]}},\n  \
+           {type: by-label-selector, parameters: {matchLabels: {zone: west}}}]",
+        &[
+            "`by-label`: this type is deprecated for `label-selector-filter`",
+            "this is the old name of `label-selector-filter`",
+        ],
+        &["filter by-label", "filter by-label-selector (label-selector-filter)", "zone: west"],
+    );
+}
+
+#[test]
+fn the_old_tokenizer() {
+    loads(
+        "plugins: [type: tokenizer]",
+        &["this is the old name of `token-producer`"],
+        &["producer tokenizer (token-producer)"],
+    );
+}
+
+#[test]
+fn latency_prediction_is_refused() {
+    for (type_name, parameters) in [
+        ("slo-aware-routing", ""),
+        ("slo-aware-profile-handler", ""),
+        ("predicted-latency-scorer", "samplingMean: 100"),
+        ("predicted-latency-producer", "predictInPrepareData: true"),
+    ] {
+        is_refused(type_name, parameters, "`time-cost-scorer`");
+    }
+}
+
+#[test]
+fn disaggregation_is_refused() {
+    for (type_name, parameters) in [
+        ("prefill-header-handler", ""),
+        ("disagg-headers-handler", ""),
+        ("pd-profile-handler", ""),
+        ("pd-profile-handler", "threshold: 10, hashBlockSize: 5"),
+        ("disagg-profile-handler", "decodeProfile: decode, deciderPluginName: a"),
+    ] {
+        is_refused(type_name, parameters, "`decode-filter`");
+    }
+}
+
+#[test]
+fn precise_prefixes_are_refused() {
+    for (type_name, parameters) in [
+        ("precise-prefix-cache-scorer", ""),
+        ("precise-prefix-cache-producer", "tokenProcessorConfig: {blockSize: 16}"),
+        ("precise-prefix-cache-scorer", "indexerConfig: {tokenizersPoolConfig: {}}"),
+    ] {
+        is_refused(type_name, parameters, "`approx-prefix-cache-producer`");
+    }
+}
+
+#[test]
+fn parameters_of_a_type_that_has_none() {
+    loads(
+        "plugins: [{type: queue-scorer, parameters: {threshold: 3}}]",
+        &["this has no effect, since `queue-scorer` takes none"],
+        &["scorer queue-scorer, weight 1"],
+    );
+}
+
+#[test]
+fn endpoint_notifications_as_a_source() {
+    loads(
+        "plugins: [type: endpoint-notification-source, type: inflight-load-producer]\n\
+         dataLayer: {sources: [{pluginRef: endpoint-notification-source,\n  \
+           extractors: [pluginRef: inflight-load-producer]}]}",
+        &[],
+        &["source metrics-data-source (added)"],
+    );
+}
+
+#[test]
+fn objectives_and_rewrites_are_shown() {
+    loads(
+        "objectives: [{name: batch, priority: -1}]\n\
+         modelRewrites: [{name: canary, rules: [{matches: [model: {value: chat}],\n  \
+           targets: [{modelRewrite: v2, weight: 9}]}]}]",
+        &[],
+        &["objective batch, priority -1", "rewrite chat (canary)", "to v2, weight 9"],
+    );
+}
+
+#[tokio::test]
+async fn the_engines_own_apis_route_by_prefix() {
+    let mut pods = MockPods::start(8).await;
+    let profile = "--config-text={apiVersion: llm-d.ai/v1alpha1, kind: EndpointPickerConfig, \
+                   plugins: [type: prefix-cache-scorer], requestHandler: \
+                   {parsers: [pluginRef: vllmhttp-parser, pluginRef: sglanghttp-parser]}}";
+    let stack = Stack::start(Front::HttpPort, &pods.addresses, &[profile]).await;
+    for (path, key, id) in
+        [("/inference/v1/generate", "token_ids", 1), ("/generate", "input_ids", 2)]
+    {
+        let mut served = Vec::new();
+        for length in 200..205 {
+            let body = json!({key: vec![id; length]}).to_string();
+            served.push(chat::complete(&stack, &mut pods, post(path, body)).await);
+        }
+        assert_eq!(served, [served[0]; 5], "{path}");
+    }
+}
