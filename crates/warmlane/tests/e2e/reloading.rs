@@ -69,14 +69,16 @@ async fn a_thousand_reloads_lose_no_request_and_no_count(front: Front) {
     let mut oldest = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
 
     // Each stream spans a reload, and whole requests race with it.
-    let mut requests = 2;
+    let (mut requests, mut lines_read, mut reloaded) = (2, 0, 0);
     for round in 1..=RELOADS {
         let mut stream = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
         map.swap(&profiles[round % 2]);
         stack.warmlane.process.signal(Signal::HUP);
-        let has_reloaded = || {
-            let lines = stack.warmlane.process.lines();
-            lines.iter().filter(|line| line.ends_with("profile reloaded")).count() >= round
+        let mut has_reloaded = || {
+            let lines = stack.warmlane.process.lines_from(lines_read);
+            lines_read += lines.len();
+            reloaded += lines.iter().filter(|line| line.ends_with("profile reloaded")).count();
+            reloaded >= round
         };
         for attempt in 0.. {
             assert!(attempt < 10_000, "reload {round} never came");

@@ -34,7 +34,12 @@ impl Process {
 
     /// What it has written so far, to standard output and standard error.
     pub(crate) fn lines(&self) -> Vec<String> {
-        self.lines.lock().clone()
+        self.lines_from(0)
+    }
+
+    /// Its lines from the one numbered `first` on.
+    pub(crate) fn lines_from(&self, first: usize) -> Vec<String> {
+        self.lines.lock()[first..].to_vec()
     }
 
     /// Waits for the first line that contains `text`.
