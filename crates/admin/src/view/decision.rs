@@ -122,6 +122,7 @@ fn api_name(api: Api) -> &'static str {
         Api::Responses => "responses",
         Api::Embeddings => "embeddings",
         Api::Messages => "messages",
+        Api::VllmGenerate | Api::SglangGenerate => "generate",
         _ => "other",
     }
 }
