@@ -47,7 +47,6 @@ pub struct Admin {
     pub(crate) director: Director,
     pub(crate) journal: Arc<Journal>,
     pub(crate) profile: watch::Receiver<ProfileStatus>,
-    max_body_bytes: usize,
 }
 
 /// Which profile is in use, and whether a later one was refused.
@@ -70,14 +69,13 @@ impl ProfileStatus {
 }
 
 impl Admin {
-    /// Shows `director`, whose log is `journal` and whose limit on a body is `max_body_bytes`.
+    /// Shows `director`, whose log is `journal`.
     pub fn new(
         director: Director,
         journal: Arc<Journal>,
         profile: watch::Receiver<ProfileStatus>,
-        max_body_bytes: usize,
     ) -> Self {
-        Self { director, journal, profile, max_body_bytes }
+        Self { director, journal, profile }
     }
 
     /// Serves the page and the API until the program ends.
@@ -154,7 +152,7 @@ fn reading(answer: fn(&Admin, &str) -> Response) -> MethodRouter<Arc<Admin>> {
 /// Explains the request that this one would be without the route's prefix.
 async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let limit = admin.max_body_bytes;
+    let limit = admin.director.limits().max_body_bytes;
     // The director would count a body that is too large as a refused request.
     let Ok(body) = to_bytes(body, limit).await else {
         let message =

@@ -94,6 +94,8 @@ fn assemble(
         parsers,
         policies: document.policies,
         producers,
+        identifiers: instances.in_role(),
+        admitters: instances.in_role(),
         pre_request: instances.in_role(),
         post_response: instances.in_role(),
         data_layer: DataLayer {

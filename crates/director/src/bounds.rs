@@ -15,6 +15,11 @@ pub(crate) const SCHEDULING_SECONDS: &[f64] = up_to(ONE_TWO_FIVE, 0.1);
 pub(crate) const NORMALIZED_TOKEN_SECONDS: &[f64] = ONE_TWO_FIVE.split_at(3).1;
 pub(crate) const TOKEN_SECONDS: &[f64] = up_to(ONE_TWO_FIVE, 2.0).split_at(2).1;
 
+pub(crate) const QUEUE_SECONDS: &[f64] = &[
+    0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
+    60.0,
+];
+
 /// 32778 is upstream's slip for 32768, kept because it shows in the `le` label.
 pub(crate) const TOKENS: &[f64] = &[
     1.0,

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
+use warmlane_flow_control::Gate;
 use warmlane_plugin::runtime::{Named, Pipeline};
 use warmlane_plugin::{Host, PostResponse};
 use warmlane_policy::Policies;
@@ -9,18 +10,19 @@ use warmlane_pool::Pool;
 use warmlane_types::Headers;
 
 use crate::metrics::RequestMetrics;
+use crate::stored::StoredResponses;
 use crate::timers::Timers;
-use crate::{DecisionLog, Intake, Tracer};
+use crate::{Budget, DecisionLog, Intake, Limits, Tracer};
 
 /// Routes requests through a pipeline to one pool. Clones share both.
 #[derive(Clone, Debug)]
 pub struct Director(Arc<Shared>);
 
 /// What stays the same whichever pipeline runs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct DirectorSettings {
-    /// A larger request body is refused with 413.
-    pub max_body_bytes: usize,
+    /// How much clients may make it hold.
+    pub limits: Limits,
     /// Who is told why each request went where it did.
     pub log: Option<Arc<dyn DecisionLog>>,
     /// Who follows requests for distributed tracing.
@@ -29,18 +31,16 @@ pub struct DirectorSettings {
     pub reports_scores: bool,
 }
 
-impl Default for DirectorSettings {
-    fn default() -> Self {
-        Self { max_body_bytes: 64 << 20, log: None, tracer: None, reports_scores: false }
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub(crate) host: Host,
     pub(crate) pool: Pool,
     pub(crate) settings: DirectorSettings,
     pub(crate) metrics: RequestMetrics,
+    pub(crate) gate: Gate,
+    pub(crate) memory: Budget,
+    pub(crate) streams: Budget,
+    pub(crate) stored: StoredResponses,
     pub(crate) is_stopping: AtomicBool,
     /// Those of the cluster, which come before the profile's.
     pub(crate) policies: ArcSwap<Policies>,
@@ -78,8 +78,23 @@ impl Plan {
 impl Director {
     /// A director that runs `pipeline` over `pool`, which has that pipeline's data layer.
     pub fn new(host: &Host, pipeline: Pipeline, pool: Pool, settings: DirectorSettings) -> Self {
+        let Limits { max_buffered_bytes, max_streams, .. } = settings.limits;
+        let [memory, streams] = [max_buffered_bytes, max_streams].map(Budget::new);
+        let gauges = [
+            ("warmlane_buffered_bytes", "What counts against --max-buffered-size.", memory.clone()),
+            ("warmlane_open_streams", "What counts against --max-streams.", streams.clone()),
+        ];
+        host.metrics().add_source(move |registry| {
+            for (name, help, budget) in &gauges {
+                registry.gauge(name, help, &[]).set(budget.used() as f64);
+            }
+        });
         Self(Arc::new(Shared {
             host: host.clone(),
+            gate: Gate::new(host, &pool, pipeline.flow_control.clone()),
+            memory,
+            streams,
+            stored: StoredResponses::default(),
             pool,
             settings,
             metrics: RequestMetrics::new(host.metrics()),
@@ -97,6 +112,7 @@ impl Director {
     /// Has the pool and all later requests use `pipeline`.
     pub fn replace_pipeline(&self, pipeline: Pipeline) {
         self.0.pool.set_plugins(&pipeline.data_layer);
+        self.0.gate.configure(pipeline.flow_control.clone());
         self.0.plan.store(Arc::new(Plan::new(&self.0.host, pipeline)));
     }
 
@@ -113,6 +129,21 @@ impl Director {
     /// The endpoints that it routes to.
     pub fn pool(&self) -> &Pool {
         &self.0.pool
+    }
+
+    /// What it holds clients to.
+    pub fn limits(&self) -> &Limits {
+        &self.0.settings.limits
+    }
+
+    /// The budget of [`Limits::max_buffered_bytes`], for what a driver holds of its own.
+    pub fn memory(&self) -> &Budget {
+        &self.0.memory
+    }
+
+    /// Answers the requests in the queue with 503, and any later one that would have to wait.
+    pub fn close_queue(&self) {
+        self.0.gate.close();
     }
 
     /// Has requests that are cut off from now on end as `Shutdown` rather than `Cancelled`.

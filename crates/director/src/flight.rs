@@ -2,19 +2,19 @@ use std::net::SocketAddr;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, Weak};
-use std::time::Duration;
+use std::time::Instant;
 
 use bytes::Bytes;
 use warmlane_parser::{NameRestorer, Progress, ResponseReader};
 use warmlane_plugin::{Departure, RequestState};
 use warmlane_pool::Booking;
 use warmlane_types::{
-    Answer, ErrorCode, HeaderEdits, Headers, InferenceRequest, InferenceResponse, Outcome,
-    Rejection,
+    Answer, ErrorCode, HeaderEdits, Headers, InferenceRequest, Outcome, Rejection,
 };
 
 use crate::intake::Arrival;
 use crate::metrics::{Chunk, Meter};
+use crate::response::{Head, Response};
 use crate::timers::Point;
 use crate::{Decision, Ending, Forecast, Refusal};
 
@@ -34,33 +34,13 @@ struct Underway {
     /// The bookings on endpoints that work before the primary answers.
     stages: Vec<Booking>,
     response: Response,
+    sent: Instant,
     expected_choices: usize,
     meter: Meter,
     forecast: Forecast,
     decision: Weak<Decision>,
     /// Why the driver let go, if it said.
     cause: Option<Cause>,
-}
-
-/// What hooks are shown.
-#[derive(Debug)]
-struct Response {
-    booking: Booking,
-    head: Option<Head>,
-    answer: Option<Answer>,
-    end_of_stream: bool,
-    /// The time from the request's start to its latest event, and to its first chunk.
-    elapsed: Duration,
-    first_chunk: Option<Duration>,
-}
-
-#[derive(Debug)]
-struct Head {
-    status: u16,
-    headers: Headers,
-    served_by: Option<SocketAddr>,
-    reader: ResponseReader,
-    restorer: Option<NameRestorer>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,14 +61,8 @@ impl Flight {
         let answer = arrival.plan.assembles_answers.then(Answer::default);
         let sequences = request.prompt.sequences().len().max(1);
         Self(Box::new(Underway {
-            response: Response {
-                booking,
-                head: None,
-                answer,
-                end_of_stream: false,
-                elapsed: Duration::ZERO,
-                first_chunk: None,
-            },
+            response: Response::new(booking, answer),
+            sent: shared.host.now(),
             expected_choices: sequences.saturating_mul(request.choices as usize),
             meter: Meter::start(shared.metrics.series(request), arrival.time, request.body.len()),
             cause: None,
@@ -128,7 +102,8 @@ impl Flight {
                 };
             first_rejection.get_or_insert(rejection);
         }
-        let body = std::mem::take(&mut arrival.request.body);
+        let memory = std::mem::replace(&mut arrival.memory, arrival.shared.memory.lease());
+        let body = memory.attach(std::mem::take(&mut arrival.request.body));
         arrival.request.prompt.release_text();
         if let Some(rejection) = first_rejection {
             *cause = Some(Cause::Rejected(rejection.code));
@@ -150,6 +125,18 @@ impl Flight {
         Ok(body)
     }
 
+    /// Moves the request to the endpoint at `address`, since the one that it was on could not take it.
+    pub fn fail_over(&mut self, address: SocketAddr) {
+        let (pool, booking) = (&self.0.arrival.shared.pool, &mut self.0.response.booking);
+        if address != booking.endpoint().address()
+            && let Some(member) =
+                pool.snapshot().iter().find(|it| it.endpoint().address() == address)
+        {
+            pool.report_failure(booking.member());
+            booking.move_to(member.clone());
+        }
+    }
+
     /// Shows it the response's headers, and returns the changes to make to them.
     ///
     /// `served_by` is the address that answered, if the driver knows.
@@ -159,20 +146,16 @@ impl Flight {
         headers: Headers,
         served_by: Option<SocketAddr>,
     ) -> HeaderEdits {
-        let Underway { arrival, state, response, expected_choices, .. } = &mut *self.0;
         let mut edits = HeaderEdits::default();
         // An informational response is not the answer, and nothing comes after the answer.
-        if status < 200 || response.head.is_some() {
+        if status < 200 || self.0.response.head.is_some() {
             return edits;
         }
-        let (shared, request) = (&arrival.shared, &arrival.request);
-        if let Some(address) =
-            served_by.filter(|&address| address != response.booking.endpoint().address())
-            && let Some(member) =
-                shared.pool.snapshot().iter().find(|member| member.endpoint().address() == address)
-        {
-            response.booking.move_to(member.clone());
+        if let Some(address) = served_by {
+            self.fail_over(address);
         }
+        let Underway { arrival, state, response, expected_choices, .. } = &mut *self.0;
+        let (shared, request) = (&arrival.shared, &arrival.request);
         let reader = ResponseReader::new(request.api, *expected_choices, status, &headers);
         let client_model = request.rewritten_from.as_deref();
         let restorer = client_model.and_then(|name| NameRestorer::new(name, status, &headers));
@@ -212,6 +195,9 @@ impl Flight {
             return None;
         };
         head.reader.read(chunk, end_of_stream);
+        if let Some(id) = head.reader.take_id() {
+            shared.stored.insert(&id, response.booking.endpoint().key());
+        }
         if let Some(answer) = &mut response.answer {
             head.reader.deltas().iter().for_each(|delta| answer.push(delta));
         }
@@ -223,6 +209,7 @@ impl Flight {
                 hook.call(&shared.host, "on_chunk", |hook| hook.on_chunk(request, state, &view));
             }
         }
+        response.account(&mut arrival.memory);
         Some(response.head.as_mut()?.restorer.as_mut()?.restore(chunk))
     }
 
@@ -251,12 +238,10 @@ impl Flight {
 
 impl Underway {
     fn outcome(&self) -> Outcome {
-        let head = self.response.head.as_ref();
-        let progress = head.map_or(Progress::Idle, |head| head.reader.progress());
-        match (self.cause, progress) {
+        match (self.cause, self.response.progress()) {
             (Some(Cause::Rejected(_)), _) => Outcome::Rejected,
             (Some(Cause::EndpointFailed), _) | (_, Progress::Failed) => Outcome::EngineError,
-            _ if head.is_some_and(|head| head.status >= 400) => Outcome::EngineError,
+            _ if self.response.status() >= Some(400) => Outcome::EngineError,
             (_, Progress::Finished) => Outcome::Completed,
             (_, Progress::Generating) if self.response.end_of_stream => Outcome::EngineError,
             _ if self.response.end_of_stream => Outcome::Completed,
@@ -264,11 +249,25 @@ impl Underway {
             _ => Outcome::Cancelled,
         }
     }
+
+    /// Tells the pool what this request has shown of its endpoint's health.
+    fn judge_endpoint(&self, outcome: Outcome) {
+        let (pool, member) = (&self.arrival.shared.pool, self.response.booking.member());
+        match (outcome, self.response.status()) {
+            // A pod can list its models and be unable to serve them, and a 4xx is the client's doing.
+            _ if self.arrival.request.prompt.tokens() == 0 => {}
+            (_, Some(400..500)) => {}
+            (Outcome::EngineError, _) => pool.report_failure(member),
+            (Outcome::Completed, _) => pool.report_success(member, self.sent),
+            _ => {}
+        }
+    }
 }
 
 impl Drop for Underway {
     fn drop(&mut self) {
         let outcome = self.outcome();
+        self.judge_endpoint(outcome);
         let (shared, request) = (&self.arrival.shared, &self.arrival.request);
         let now = shared.host.now();
         self.response.elapsed = now - self.arrival.time;
@@ -306,21 +305,6 @@ impl Drop for Underway {
         if let Some(trace) = &self.arrival.trace {
             trace.on_ended(&ending);
         }
-    }
-}
-
-impl Response {
-    fn view<'a>(&'a self, request: &'a InferenceRequest) -> InferenceResponse<'a> {
-        let mut view = InferenceResponse::pending(&request.id, self.booking.endpoint());
-        view.answer = self.answer.as_ref();
-        view.end_of_stream = self.end_of_stream;
-        (view.elapsed, view.first_chunk) = (self.elapsed, self.first_chunk);
-        if let Some(Head { status, headers, served_by, reader, .. }) = &self.head {
-            view.served_by = *served_by;
-            (view.status, view.headers) = (Some(*status), headers);
-            (view.is_streaming, view.usage) = (reader.is_streaming(), reader.usage());
-        }
-        view
     }
 }
 

@@ -4,8 +4,6 @@ use dashmap::DashMap;
 use warmlane_metrics::{Labels, MAX_SERIES, OVERFLOW, clip};
 use warmlane_types::InferenceRequest;
 
-use crate::reading::{FAIRNESS_HEADERS, header};
-
 /// The requests of one fairness id and priority for one model.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Flow {
@@ -18,11 +16,10 @@ pub(crate) struct Flow {
 
 impl Flow {
     fn of(request: &InferenceRequest) -> Self {
-        let fairness_id = header(&request.headers, FAIRNESS_HEADERS).unwrap_or("default-flow");
         Self {
             model: clip(request.requested_model()).to_owned(),
             target_model: request.rewritten_from.as_ref().map(|_| clip(&request.model).to_owned()),
-            fairness_id: clip(fairness_id).to_owned(),
+            fairness_id: request.fairness_id.clone(),
             priority: request.priority,
         }
     }

@@ -2,10 +2,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use warmlane_types::{ErrorCode, HeaderEdits, Headers, InferenceRequest, Rejection};
+use warmlane_types::{HeaderEdits, Headers, InferenceRequest, Rejection};
 
 use crate::director::{Plan, Shared};
-use crate::{Decision, Dispatch, Refusal, Subset, Trace, reading, routing};
+use crate::{Decision, Dispatch, Lease, Refusal, Subset, Trace, reading, routing};
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
 
@@ -29,6 +29,12 @@ pub(crate) struct Arrival {
     pub(crate) request: InferenceRequest,
     pub(crate) time: Instant,
     pub(crate) trace: Option<Box<dyn Trace>>,
+    /// The memory of its body and prompt, and later of its response.
+    pub(crate) memory: Lease,
+    /// Whether the driver will try other endpoints if the picks cannot be reached.
+    pub(crate) wants_spares: bool,
+    /// Its place among the open requests, if there was one.
+    stream: Option<Lease>,
     has_generated_id: bool,
 }
 
@@ -55,7 +61,11 @@ impl Intake {
         request.api = reading::api_of(&shared.host, &plan.pipeline, &path);
         request.path = path;
         request.headers = headers;
-        let arrival = Arrival {
+        let mut stream = shared.streams.lease();
+        let mut arrival = Arrival {
+            stream: stream.resize(1).then_some(stream),
+            memory: shared.memory.lease(),
+            wants_spares: false,
             time: shared.host.now(),
             shared,
             plan,
@@ -63,18 +73,42 @@ impl Intake {
             trace: None,
             has_generated_id,
         };
+        reading::identify(&mut arrival);
         Self { arrival, declared_bytes, joined: Vec::new() }
     }
 
-    /// Refuses a request that has declared a body over the limit, without waiting for it.
-    pub fn check_length(&self) -> Result<(), Refusal> {
-        self.check_size(self.declared_bytes)
+    /// Refuses a request that is past a limit by its headers alone. Call it before waiting for the body.
+    pub fn check_limits(&self) -> Result<(), Refusal> {
+        let Shared { settings, memory, .. } = &*self.arrival.shared;
+        let (limits, bytes) = (&settings.limits, self.declared_bytes);
+        let rejection = if self.arrival.stream.is_none() {
+            limits.too_many_streams()
+        } else if bytes > limits.largest_body() {
+            limits.body_too_large()
+        } else if 2 * bytes > limits.max_buffered_bytes.saturating_sub(memory.used()) {
+            // Nothing is set aside on a client's word, or saying so would be enough to keep others out.
+            limits.out_of_memory()
+        } else {
+            return Ok(());
+        };
+        Err(self.refuse(&rejection))
+    }
+
+    /// Has [`Dispatch::fallbacks`] end with the next best endpoints, whatever the picker lists.
+    pub fn ask_for_spares(&mut self) {
+        self.arrival.wants_spares = true;
     }
 
     /// Adds the next chunk of the body.
     pub fn push(&mut self, chunk: Bytes) -> Result<(), Refusal> {
         let received = self.arrival.request.body.len() + self.joined.len();
-        self.check_size(received.saturating_add(chunk.len()))?;
+        let (limits, size) = (self.arrival.shared.settings.limits, received + chunk.len());
+        if size > limits.largest_body() {
+            return Err(self.refuse(&limits.body_too_large()));
+        }
+        if !self.arrival.memory.resize(2 * size) {
+            return Err(self.refuse(&limits.out_of_memory()));
+        }
         let first = &mut self.arrival.request.body;
         if received == 0 {
             *first = chunk;
@@ -108,16 +142,6 @@ impl Intake {
             self.arrival.request.body = self.joined.into();
         }
         self.arrival
-    }
-
-    fn check_size(&self, bytes: usize) -> Result<(), Refusal> {
-        let limit = self.arrival.shared.settings.max_body_bytes;
-        if bytes <= limit {
-            return Ok(());
-        }
-        let message =
-            format!("the request body is larger than the limit of {limit} bytes (--max-body-size)");
-        Err(self.refuse(&Rejection::new(ErrorCode::PayloadTooLarge, message)))
     }
 }
 

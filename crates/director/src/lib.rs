@@ -6,30 +6,37 @@
 //! 2. [`Intake::route`] gives a [`Dispatch`] that says where to send it, or a [`Refusal`].
 //! 3. The dispatch's [`Flight`] is shown the response. Dropping it ends the request.
 
+mod admission;
 mod bounds;
+mod budget;
 mod decision;
 mod director;
 mod flight;
 mod flows;
 mod intake;
+mod limits;
 mod metrics;
 mod placing;
 mod reading;
 mod refusal;
+mod response;
 mod routing;
 mod scheduler;
+mod stored;
 mod subset;
 #[cfg(test)]
 mod tests;
 mod timers;
 mod tracer;
 
+pub use budget::{Budget, Lease};
 pub use decision::{
     Considered, Decision, DecisionLog, Ending, FilterRun, Forecast, ProfileRun, ScorerRun,
 };
 pub use director::{Director, DirectorSettings};
 pub use flight::Flight;
 pub use intake::Intake;
+pub use limits::Limits;
 pub use refusal::Refusal;
 pub use routing::{DESTINATION_HEADER, Dispatch};
 pub use subset::Subset;

@@ -7,7 +7,7 @@ use warmlane_metrics::{Counter, Family, Gauge, Histogram, Labels, Registry, Tall
 use warmlane_types::{InferenceRequest, InferenceResponse, Outcome};
 
 use crate::flows::{Flow, Flows};
-use crate::{Forecast, bounds};
+use crate::{Forecast, admission, bounds};
 
 const REWRITES: &str = "llm_d_epp_model_rewrite_decisions";
 
@@ -17,6 +17,7 @@ pub(crate) struct RequestMetrics {
     series: Flows<Arc<Series>>,
     /// Apart from the series, so that junk that is refused cannot crowd out real traffic.
     refused: Flows<Flow>,
+    pub(crate) queues: Flows<Arc<admission::Series>>,
     pub(crate) scheduling: Histogram,
     /// By the rewrite's name, the client's model and the target.
     pub(crate) rewrites: Family<Counter, 3>,
@@ -38,6 +39,7 @@ impl RequestMetrics {
             registry: registry.clone(),
             series: Flows::default(),
             refused: Flows::default(),
+            queues: Flows::default(),
             scheduling,
             rewrites: registry.family(
                 REWRITES,

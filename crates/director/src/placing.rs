@@ -9,31 +9,39 @@ use crate::decision::Notes;
 use crate::director::Plan;
 use crate::intake::Arrival;
 use crate::scheduler::Scheduler;
-use crate::{Considered, Forecast, Subset, reading};
+use crate::{Considered, Forecast, Subset};
 
 pub(crate) struct Placed<'a> {
     pub(crate) placement: Placement<'a>,
+    /// The best candidates of the primary profile that it did not pick, if they were asked for.
+    pub(crate) spares: Vec<Candidate<'a>>,
     /// The position in the snapshot of each candidate, by its index.
     pub(crate) members: Vec<usize>,
     pub(crate) state: RequestState,
     pub(crate) forecast: Forecast,
 }
 
-/// Reads the request, and runs `plan`'s producers and profiles on the part of `snapshot` in `subset`.
+/// Runs `plan`'s producers, admitters and profiles on the part of `snapshot` in `subset`.
 pub(crate) async fn place<'a>(
-    arrival: &mut Arrival,
+    arrival: &Arrival,
     plan: &'a Plan,
     snapshot: &'a Snapshot,
     subset: Option<Subset>,
     mut notes: Option<&mut Notes>,
 ) -> Result<Placed<'a>, Rejection> {
-    reading::read(arrival)?;
-    let members = allowed(snapshot, subset.as_ref())?;
+    let mut members = allowed(snapshot, subset.as_ref())?;
+    if let Some(home) = arrival.shared.stored.home_of(&arrival.request)
+        && let Some(&home) =
+            members.iter().find(|&&member| snapshot[member].endpoint().key() == home)
+    {
+        members = vec![home];
+    }
     let observe =
         || members.iter().enumerate().map(|(index, &member)| snapshot[member].candidate(index));
     let mut candidates: Vec<Candidate<'_>> = observe().collect();
     let mut state = RequestState::default();
     produce(arrival, &mut state, &candidates).await;
+    admit(arrival, &state, &candidates).await?;
     // Producers take time, and this pick must see the picks that were made meanwhile.
     candidates.clear();
     candidates.extend(observe());
@@ -45,15 +53,33 @@ pub(crate) async fn place<'a>(
         notes.candidates = members.iter().zip(&candidates).map(considered).collect();
     }
     let (shared, runs) = (&*arrival.shared, notes.map(|notes| &mut notes.runs));
-    let placement =
-        Scheduler { shared, plan, request, state: &state, candidates: &candidates, runs }
-            .place()?;
+    let (now, mut spares) = (shared.host.now(), Vec::new());
+    let resting =
+        (0..members.len()).filter(|&index| snapshot[members[index]].is_resting(now)).collect();
+    let scheduler = Scheduler {
+        shared,
+        plan,
+        request,
+        state: &state,
+        candidates: &candidates,
+        resting,
+        runs,
+        spares: arrival.wants_spares.then_some(&mut spares),
+    };
+    let placement = scheduler.place()?;
+    let spares = spares.into_iter().find(|(profile, _)| *profile == placement.primary().profile());
     let forecast = Forecast {
         prompt: request.prompt.tokens(),
         best: prefix.most_tokens(),
         predicted: prefix.tokens(placement.primary().first()),
     };
-    Ok(Placed { placement, members, state, forecast })
+    Ok(Placed {
+        placement,
+        spares: spares.map(|(_, spares)| spares).unwrap_or_default(),
+        members,
+        state,
+        forecast,
+    })
 }
 
 /// The positions of the members that `subset` allows: at least one.
@@ -83,4 +109,26 @@ async fn produce(arrival: &Arrival, state: &mut RequestState, candidates: &[Cand
             producer.report(host, "produce", &error);
         }
     }
+}
+
+async fn admit(
+    arrival: &Arrival,
+    state: &RequestState,
+    candidates: &[Candidate<'_>],
+) -> Result<(), Rejection> {
+    let host = &arrival.shared.host;
+    for admitter in &arrival.plan.pipeline.admitters {
+        let plugin = &admitter.plugin;
+        let run = async {
+            Ok(host
+                .timeout(plugin.deadline(), plugin.admit(&arrival.request, state, candidates))
+                .await?)
+        };
+        catch_panic(run).await.unwrap_or_else(|error| {
+            admitter.report(host, "admit", &error);
+            let message = format!("the plugin {} failed", admitter.name);
+            Err(Rejection::new(ErrorCode::ServiceUnavailable, message))
+        })?;
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! What a whole request asks for: its API, prompt, priority and model.
 
+use warmlane_metrics::clip;
 use warmlane_parser::ModelPlace;
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::Pipeline;
@@ -11,11 +12,11 @@ use crate::intake::Arrival;
 const OBJECTIVE_HEADERS: [&str; 2] =
     ["x-llm-d-inference-objective", "x-gateway-inference-objective"];
 const REWRITE_HEADERS: [&str; 2] = ["x-llm-d-model-name-rewrite", "x-gateway-model-name-rewrite"];
-pub(crate) const FAIRNESS_HEADERS: [&str; 2] =
+const FAIRNESS_HEADERS: [&str; 2] =
     ["x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
 
 /// The first of `names` that has a value.
-pub(crate) fn header<'a>(headers: &'a Headers, names: [&str; 2]) -> Option<&'a str> {
+fn header<'a>(headers: &'a Headers, names: [&str; 2]) -> Option<&'a str> {
     names.into_iter().find_map(|name| headers.get(name).filter(|value| !value.is_empty()))
 }
 
@@ -29,13 +30,26 @@ pub(crate) fn api_of(host: &Host, pipeline: &Pipeline, path: &str) -> Api {
         .unwrap_or_default()
 }
 
-/// Fills in the request from its headers and body, and rewrites its model.
-pub(crate) fn read(arrival: &mut Arrival) -> Result<(), Rejection> {
-    let Arrival { shared, plan, request, .. } = arrival;
+/// Fills in the request's priority and fairness id, from its headers.
+pub(crate) fn identify(Arrival { shared, plan, request, .. }: &mut Arrival) {
     if let Some(objective) = header(&request.headers, OBJECTIVE_HEADERS) {
         let priority = shared.policies.load().priority(&plan.pipeline.policies, objective);
         request.priority = priority.unwrap_or(0);
     }
+    let identified = || {
+        let mut identifiers = plan.pipeline.identifiers.iter();
+        identifiers
+            .find_map(|it| it.call(&shared.host, "fairness_id", |it| it.fairness_id(request))?)
+    };
+    request.fairness_id = match header(&request.headers, FAIRNESS_HEADERS) {
+        Some(id) => clip(id).to_owned(),
+        None => clip(identified().as_deref().unwrap_or("default-flow")).to_owned(),
+    };
+}
+
+/// Fills in the request from its body, and rewrites its model.
+pub(crate) fn read(arrival: &mut Arrival) -> Result<(), Rejection> {
+    let request = &mut arrival.request;
     let model_place = warmlane_parser::read_request(request).map_err(|error| {
         let message = format!("the request body is not valid JSON: {error}");
         Rejection::new(ErrorCode::BadRequest, message)

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use bytes::Bytes;
 use warmlane_types::{HeaderEdits, Rejection};
 
@@ -31,6 +33,9 @@ impl Refusal {
         headers.set("content-type", "application/json");
         if let Some(reason) = rejection.dropped_reason {
             headers.set("x-llm-d-request-dropped-reason", reason);
+        }
+        if let Some(pause) = rejection.retry_after.or((status == 429).then_some(Duration::ZERO)) {
+            headers.set("retry-after", pause.as_secs_f64().ceil().max(1.0).to_string());
         }
         arrival.announce_id(&mut headers);
         Self { status, headers, body: warmlane_parser::error_body(request.api, rejection).into() }

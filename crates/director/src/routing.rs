@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use warmlane_plugin::{Departure, Pick};
-use warmlane_pool::Booking;
-use warmlane_types::HeaderEdits;
+use warmlane_plugin::{Candidate, Departure, Pick};
+use warmlane_pool::{Booking, Snapshot};
+use warmlane_types::{HeaderEdits, Rejection};
 
 use crate::decision::Notes;
 use crate::intake::Arrival;
 use crate::placing::{self, Placed};
-use crate::{Decision, Flight, Refusal, Subset};
+use crate::{Decision, DirectorSettings, Flight, Refusal, Subset, admission, reading};
 
 /// The header, and the metadata key, that tells the proxy where to send a request.
 pub const DESTINATION_HEADER: &str = "x-gateway-destination-endpoint";
@@ -32,7 +32,9 @@ const ROUTING_HEADERS: [&str; 6] = [
 pub struct Dispatch {
     /// Where to send it.
     pub address: SocketAddr,
-    /// That address and its fallbacks, best first, with commas between.
+    /// Where to send it if that address cannot be reached, best first, with any spares.
+    pub fallbacks: Vec<SocketAddr>,
+    /// That address and the picker's fallbacks, best first, with commas between.
     pub destinations: String,
     /// The changes to its headers, [`DESTINATION_HEADER`] among them.
     pub headers: HeaderEdits,
@@ -51,46 +53,63 @@ pub(crate) async fn route(
     subset: Option<Subset>,
 ) -> Result<Dispatch, Refusal> {
     let (shared, plan) = (arrival.shared.clone(), arrival.plan.clone());
-    let (snapshot, log) = (shared.pool.snapshot(), shared.settings.log.as_ref());
-    arrival.trace = (shared.settings.tracer.as_ref())
-        .and_then(|tracer| tracer.begin(&arrival.request, shared.host.now() - arrival.time));
-    let mut notes = (log.is_some() || shared.settings.reports_scores).then(Notes::default);
-    let placed = placing::place(&mut arrival, &plan, &snapshot, subset, notes.as_mut()).await;
-    // Booking comes before all else, since the next pick must see this one.
-    let booked = placed.map(|Placed { placement, members, state, forecast }| {
-        let departure = Departure::new(placement);
-        let book = |pick: &Pick<'_>| {
-            let member = &snapshot[members[pick.first().index()]];
-            member.count_pick(&arrival.request.model);
-            Booking::new(member.clone(), pick.cost())
-        };
-        let bookings = (book(departure.primary()), departure.picks().skip(1).map(book).collect());
-        (departure, bookings, state, forecast)
-    });
+    let DirectorSettings { log, tracer, reports_scores, .. } = &shared.settings;
+    let age = shared.host.now() - arrival.time;
+    arrival.trace = tracer.as_ref().and_then(|tracer| tracer.begin(&arrival.request, age));
+    let admitted = async {
+        reading::read(&mut arrival)?;
+        admission::admit(&arrival).await
+    }
+    .await;
+
+    let snapshot = shared.pool.snapshot();
+    let mut notes = (log.is_some() || *reports_scores).then(Notes::default);
+    let booked: Result<_, Rejection> = async {
+        // The ticket holds the request's share of the pool until the bookings do.
+        let _ticket = admitted?;
+        let placed = placing::place(&arrival, &plan, &snapshot, subset, notes.as_mut()).await?;
+        let bookings = book(&arrival, &snapshot, &placed);
+        Ok((placed, bookings))
+    }
+    .await;
 
     let decision = notes.map(|notes| {
-        let result = booked.as_ref().map(|(departure, ..)| departure.primary().first().index());
+        let result = booked.as_ref().map(|(placed, _)| placed.placement.primary().first().index());
         let (request, result) = (&arrival.request, result.map_err(Clone::clone));
         Arc::new(Decision::new(request, arrival.time, snapshot.clone(), notes, result))
     });
-    if let Some((log, decision)) = log.zip(decision.clone()) {
+    if let Some((log, decision)) = log.as_ref().zip(decision.clone()) {
         log.on_decided(decision);
     }
-    let (departure, bookings, state, forecast) =
+    let (Placed { placement, spares, state, forecast, .. }, bookings) =
         booked.map_err(|rejection| arrival.refuse(&rejection))?;
     shared.metrics.count_forecast(forecast);
-    let reported = decision.as_ref().filter(|_| shared.settings.reports_scores);
-    let scores = reported.map(|decision| decision.scores(departure.primary().profile()));
+    let reported = decision.as_ref().filter(|_| *reports_scores);
+    let scores = reported.map(|decision| decision.scores(placement.primary().profile()));
     let kept = decision.as_ref().map(Arc::downgrade).unwrap_or_default();
     let flight = Flight::new(arrival, state, bookings, forecast, kept);
-    dispatch(flight, departure, scores.unwrap_or_default())
+    dispatch(flight, Departure::new(placement), &spares, scores.unwrap_or_default())
+}
+
+/// Books the primary pick and the stages, so that the next pick sees them.
+fn book(arrival: &Arrival, snapshot: &Snapshot, placed: &Placed<'_>) -> (Booking, Vec<Booking>) {
+    let book = |pick: &Pick<'_>| {
+        let member = &snapshot[placed.members[pick.first().index()]];
+        arrival.shared.pool.report_pick(member, &arrival.request.model);
+        Booking::new(member.clone(), pick.cost())
+    };
+    (book(placed.placement.primary()), placed.placement.stages().iter().map(book).collect())
 }
 
 pub(crate) async fn dry_run(mut arrival: Arrival) -> Decision {
     arrival.request.is_dry_run = true;
     let (plan, snapshot) = (arrival.plan.clone(), arrival.shared.pool.snapshot());
     let mut notes = Notes::default();
-    let placed = placing::place(&mut arrival, &plan, &snapshot, None, Some(&mut notes)).await;
+    let placed = async {
+        reading::read(&mut arrival)?;
+        placing::place(&arrival, &plan, &snapshot, None, Some(&mut notes)).await
+    }
+    .await;
     let result = placed.map(|placed| placed.placement.primary().first().index());
     Decision::new(&arrival.request, arrival.time, snapshot, notes, result)
 }
@@ -98,6 +117,7 @@ pub(crate) async fn dry_run(mut arrival: Arrival) -> Decision {
 fn dispatch(
     mut flight: Flight,
     mut departure: Departure<'_>,
+    spares: &[Candidate<'_>],
     scores: Vec<(SocketAddr, f64)>,
 ) -> Result<Dispatch, Refusal> {
     for name in
@@ -106,10 +126,10 @@ fn dispatch(
         departure.headers_mut().remove(name);
     }
     let address = departure.primary().first().endpoint().address();
-    let fallbacks =
-        departure.primary().fallbacks().iter().map(|candidate| candidate.endpoint().address());
-    let destinations =
-        fallbacks.fold(address.to_string(), |list, fallback| format!("{list},{fallback}"));
+    let listed = departure.primary().fallbacks();
+    let fallbacks: Vec<_> = listed.iter().chain(spares).map(|it| it.endpoint().address()).collect();
+    let destinations = (fallbacks[..listed.len()].iter())
+        .fold(address.to_string(), |list, fallback| format!("{list},{fallback}"));
 
     let body = flight.depart(&mut departure)?;
     let mut headers = std::mem::take(departure.headers_mut());
@@ -118,5 +138,5 @@ fn dispatch(
     if is_rewritten {
         headers.set("content-length", body.len().to_string());
     }
-    Ok(Dispatch { address, destinations, headers, body, is_rewritten, scores, flight })
+    Ok(Dispatch { address, fallbacks, destinations, headers, body, is_rewritten, scores, flight })
 }

@@ -8,12 +8,22 @@ use crate::director::{Plan, Shared};
 use crate::timers::Point;
 use crate::{FilterRun, ProfileRun, ScorerRun};
 
+/// How many fallbacks a driver gets that asks for spares, unless the picker lists more.
+const SPARES: usize = 2;
+
+/// What passing over demoted endpoints is called among a decision's filters.
+const DEMOTION: &str = "(demoted)";
+
 pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) shared: &'request Shared,
     pub(crate) plan: &'a Plan,
     pub(crate) request: &'request InferenceRequest,
     pub(crate) state: &'request RequestState,
     pub(crate) candidates: &'request [Candidate<'a>],
+    /// The indexes of the candidates that are demoted and not due for a probe, in rising order.
+    pub(crate) resting: Vec<usize>,
+    /// Where to put each profile's next best candidates, if the driver wants them.
+    pub(crate) spares: Option<&'request mut Vec<(&'a str, Vec<Candidate<'a>>)>>,
     /// Where to note what each profile did, if anyone will ask.
     pub(crate) runs: Option<&'request mut Vec<ProfileRun>>,
 }
@@ -36,10 +46,13 @@ impl<'a> Profiles<'a> for Scheduler<'a, '_> {
                 picked: Vec::new(),
             });
         }
-        let candidates = self.filter(profile)?;
+        let candidates = self.eligible(profile)?;
         let scores = self.score(profile, &candidates);
         let positions = self.pick(profile, &candidates, &scores);
         self.note(|run| run.picked = positions.iter().map(|&at| candidates[at].index()).collect());
+        if let Some(spares) = &mut self.spares {
+            spares.push((&profile.name, next_best(&candidates, &scores, &positions)));
+        }
         let fallbacks = positions[1..].iter().map(|&position| candidates[position]).collect();
         let cost = TokenCost::new(self.request.prompt.tokens(), 0);
         Ok(Pick::new(&profile.name, candidates[positions[0]], fallbacks, cost))
@@ -71,9 +84,31 @@ impl<'a> Scheduler<'a, '_> {
         }
     }
 
-    /// The candidates that every filter keeps: at least one.
-    fn filter(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
-        let mut candidates = self.candidates.to_vec();
+    /// What the filters keep of the sound candidates, or failing that of all: a sick pod is better than none.
+    fn eligible(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
+        if (1..self.candidates.len()).contains(&self.resting.len()) {
+            let mut sound = self.candidates.to_vec();
+            sound.retain(|candidate| self.resting.binary_search(&candidate.index()).is_err());
+            self.note(|run| {
+                let kept = Some(sound.iter().map(Candidate::index).collect());
+                run.filters.push(FilterRun { name: DEMOTION.into(), kept });
+            });
+            match self.filter(profile, sound) {
+                Err(rejection) if rejection.code == ErrorCode::ResourceExhausted => {
+                    self.note(|run| run.filters.clear());
+                }
+                result => return result,
+            }
+        }
+        self.filter(profile, self.candidates.to_vec())
+    }
+
+    /// Those of `candidates` that every filter keeps: at least one.
+    fn filter(
+        &mut self,
+        profile: &Profile,
+        mut candidates: Vec<Candidate<'a>>,
+    ) -> Result<Vec<Candidate<'a>>, Rejection> {
         for filter in &profile.filters {
             let ran = self.plan.timers.call(Point::Filter, filter, self.request, |filter| {
                 filter.filter(self.request, self.state, &mut candidates);
@@ -137,4 +172,19 @@ impl<'a> Scheduler<'a, '_> {
         }
         vec![(0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)]
     }
+}
+
+/// The candidates with the highest `scores` that are not among the `picked` positions.
+fn next_best<'a>(
+    candidates: &[Candidate<'a>],
+    scores: &[f64],
+    picked: &[usize],
+) -> Vec<Candidate<'a>> {
+    let mut taken = picked.to_vec();
+    for _ in picked.len()..=SPARES {
+        let rest = (0..scores.len()).filter(|position| !taken.contains(position));
+        let best = rest.max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
+        taken.extend(best);
+    }
+    taken[picked.len()..].iter().map(|&position| candidates[position]).collect()
 }

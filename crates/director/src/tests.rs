@@ -10,7 +10,7 @@ use warmlane_plugin::*;
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_testkit::TestWorld;
 
-use crate::{Director, DirectorSettings, Dispatch, Flight, Refusal, Subset};
+use crate::{Director, DirectorSettings, Dispatch, Flight, Limits, Refusal, Subset};
 
 const CHAT: &str =
     r#"{"model":"m","messages":[{"role":"user","content":"a prompt that is never logged"}]}"#;
@@ -212,7 +212,10 @@ impl Stage {
                 &host,
                 pipeline,
                 pool.clone(),
-                DirectorSettings { max_body_bytes: 200, ..DirectorSettings::default() },
+                DirectorSettings {
+                    limits: Limits { max_body_bytes: 200, ..Limits::default() },
+                    ..DirectorSettings::default()
+                },
             ),
             pool,
             host,
@@ -229,7 +232,7 @@ impl Stage {
         let mut intake = self
             .director
             .begin("/v1/chat/completions".to_owned(), headers.iter().copied().collect());
-        intake.check_length()?;
+        intake.check_limits()?;
         for chunk in body.as_bytes().chunks(50) {
             intake.push(Bytes::copy_from_slice(chunk))?;
         }

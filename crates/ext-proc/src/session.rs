@@ -123,7 +123,7 @@ impl Session {
         let headers = messages::headers(message.headers.as_ref());
         let intake = self.director.begin(messages::path(&headers), headers);
         self.modes.check().map_err(|rejection| intake.refuse(&rejection))?;
-        intake.check_length()?;
+        intake.check_limits()?;
         if message.end_of_stream {
             self.route(intake, RequestEnd::Headers);
             return Ok(());

@@ -126,7 +126,7 @@ impl Proxy {
 }
 
 async fn receive(body: &mut Incoming, intake: &mut Intake) -> Result<(), Refusal> {
-    intake.check_length()?;
+    intake.check_limits()?;
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| {
             let message = format!("the request body could not be read: {}", root_cause(&error));

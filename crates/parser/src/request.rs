@@ -84,6 +84,9 @@ fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonE
                 (b"max_completion_tokens" | b"max_output_tokens", _) => {
                     newer_max_tokens = reader.count()?;
                 }
+                (b"previous_response_id", Api::Responses) => {
+                    request.previous_response_id = owned_string(reader)?;
+                }
                 (b"echo", _) => echoes_prompt = reader.is_true()?,
                 (b"prompt", Api::Completions) | (b"input", Api::Embeddings) => {
                     batch = Batch::read(reader)?;

@@ -111,6 +111,26 @@ impl ResponseReader {
         self.findings.usage()
     }
 
+    /// The id of a stored response, if the last chunks had one.
+    pub fn take_id(&mut self) -> Option<Vec<u8>> {
+        self.findings.id.take()
+    }
+
+    /// The memory that it keeps of the body until more comes.
+    pub fn held_bytes(&self) -> usize {
+        match &self.framing {
+            Framing::Events(decoder, _) => decoder.held_bytes(),
+            Framing::Whole(body) => body.held_bytes(),
+            Framing::Unread => 0,
+        }
+    }
+
+    /// Frees that memory, and passes over the rest of the body.
+    pub fn give_up(&mut self) {
+        self.framing = Framing::Unread;
+        self.findings.give_up();
+    }
+
     /// How far the answer has come.
     pub fn progress(&self) -> Progress {
         self.findings.progress()

@@ -32,6 +32,7 @@ pub struct Candidate<'a> {
     metrics: &'a ArcSwap<EndpointMetrics>,
     gauges: Gauges,
     load: Load,
+    unreported: u32,
 }
 
 /// The engine's fast-moving numbers, copied out so that scoring touches no shared memory.
@@ -54,7 +55,13 @@ impl<'a> Candidate<'a> {
         gauges: Gauges,
         load: Load,
     ) -> Self {
-        Self { index, endpoint, metrics, gauges, load }
+        Self { index, endpoint, metrics, gauges, load, unreported: 0 }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_unreported(self, unreported: u32) -> Self {
+        Self { unreported, ..self }
     }
 
     /// Its position among the candidates that producers saw. Filters do not change it, so data
@@ -81,6 +88,11 @@ impl<'a> Candidate<'a> {
     /// Requests running in the engine. If it was not queueing when scraped, later picks are added.
     pub fn running(&self) -> Option<u32> {
         self.gauges.running
+    }
+
+    /// How many of [`Candidate::running`] were sent since the last scrape, and so may in fact be waiting.
+    pub fn presumed_running(&self) -> u32 {
+        if self.gauges.waiting.is_some_and(|waiting| waiting > 0) { 0 } else { self.unreported }
     }
 
     /// The share of its KV cache in use, from 0 to 1.

@@ -39,7 +39,11 @@
 //! | Role | Runs | If it fails or panics |
 //! |---|---|---|
 //! | [`Parser`] | on the path, if the profile lists it under `requestHandler` | it claims nothing |
+//! | [`Identifier`] | unless a header gives the fairness id | it is skipped |
+//! | [`SaturationDetector`], [`UsageLimitPolicy`] | before a request is queued, released or shed | there is room |
+//! | [`OrderingPolicy`], [`FairnessPolicy`] | as a request joins the queue, and as one leaves | first come, first served |
 //! | [`DataProducer`] | before scheduling, under a deadline | it is skipped |
+//! | [`Admitter`] | next, under a deadline | 503, since it may be guarding something |
 //! | [`ProfileHandler`] | once, and runs the profiles | the request is refused |
 //! | [`Filter`] | in each profile that lists it | 503, since it may be guarding something |
 //! | [`Scorer`] | in each profile that lists it | it is skipped |
@@ -59,6 +63,7 @@ mod legacy;
 mod pipeline;
 mod placement;
 mod plugin;
+mod queueing;
 mod registry;
 mod roles;
 mod setup;
@@ -117,6 +122,10 @@ pub use data::{CacheState, PrefixMatch, RequestCost};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles};
 pub use plugin::{Error, InvalidParameter, Plugin};
+pub use roles::admission::{
+    Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedFlow, SaturationDetector,
+    UsageLimitPolicy,
+};
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor, Worker};
 pub use roles::request::{DataProducer, Parser, PostResponse, PreRequest};
 pub use roles::scheduling::{Filter, Picker, ProfileHandler, Scorer};
@@ -134,6 +143,7 @@ pub mod runtime {
     pub use crate::lasting::LastingState;
     pub use crate::legacy::{EndpointEvents, Legacy, LegacyTable};
     pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
+    pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
     pub use crate::setup::{Assembly, Datum, Declarations, Need, PLUGIN_NAME_LABEL, Slots};
 }

@@ -3,10 +3,11 @@ use std::sync::Arc;
 use warmlane_policy::Policies;
 
 use crate::lasting::LastingState;
+use crate::queueing::FlowControl;
 use crate::registry::{Named, Registration};
 use crate::{
-    DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Key, Parser, Picker,
-    PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer, Worker,
+    Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Identifier,
+    Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer, Worker,
 };
 
 /// Built and checked plugins, in the order that they run.
@@ -16,8 +17,14 @@ pub struct Pipeline {
     pub parsers: Vec<Named<dyn Parser>>,
     /// The profile's own objectives and rewrites.
     pub policies: Policies,
+    /// In the order declared.
+    pub identifiers: Vec<Named<dyn Identifier>>,
+    /// What happens at saturation.
+    pub flow_control: FlowControl,
     /// Each after the producers whose data it reads, and otherwise in the order declared.
     pub producers: Vec<Named<dyn DataProducer>>,
+    /// In the order declared.
+    pub admitters: Vec<Named<dyn Admitter>>,
     /// Decides which profiles run.
     pub handler: Named<dyn ProfileHandler>,
     /// The scheduling profiles.
@@ -42,7 +49,10 @@ impl Pipeline {
         Self {
             parsers: Vec::new(),
             policies: Policies::default(),
+            identifiers: Vec::new(),
+            flow_control: FlowControl::default(),
             producers: Vec::new(),
+            admitters: Vec::new(),
             handler,
             profiles,
             pre_request: Vec::new(),

@@ -113,6 +113,11 @@ impl<'a> Placement<'a> {
         &self.primary
     }
 
+    /// The picks that work on the request before the primary answers.
+    pub fn stages(&self) -> &[Pick<'a>] {
+        &self.stages
+    }
+
     /// Adds an endpoint that works on the request before the primary answers, as a prefill pod does.
     /// Its load is released by the first chunk of the response.
     pub fn add_stage(&mut self, stage: Pick<'a>) {

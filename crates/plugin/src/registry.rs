@@ -8,8 +8,9 @@ use warmlane_yaml::Node;
 
 use crate::setup::{Assembly, Declarations};
 use crate::{
-    DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor, Filter, Parser, Picker,
-    Plugin, PostResponse, PreRequest, ProfileHandler, Scorer, Setup, Worker,
+    Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor,
+    FairnessPolicy, Filter, Identifier, OrderingPolicy, Parser, Picker, Plugin, PostResponse,
+    PreRequest, ProfileHandler, SaturationDetector, Scorer, Setup, UsageLimitPolicy, Worker,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -214,7 +215,13 @@ macro_rules! roles {
 
 roles! {
     parser: Parser,
+    identifier: Identifier,
+    saturation_detector: SaturationDetector,
+    usage_limit_policy: UsageLimitPolicy,
+    ordering_policy: OrderingPolicy,
+    fairness_policy: FairnessPolicy,
     data_producer: DataProducer,
+    admitter: Admitter,
     profile_handler: ProfileHandler,
     filter: Filter,
     scorer: Scorer,

@@ -32,6 +32,11 @@ impl Booking {
         self.member.endpoint()
     }
 
+    /// That endpoint's place in the pool.
+    pub fn member(&self) -> &Member {
+        &self.member
+    }
+
     /// Replaces the tokens booked.
     pub fn set_cost(&mut self, cost: TokenCost) {
         let booked = |cost: TokenCost| cost.total().min(MAX_TOKENS);
@@ -46,6 +51,7 @@ impl Booking {
     /// Releases the tokens that were booked until the first chunk.
     pub fn end_prefill(&mut self) {
         self.set_cost(TokenCost::new(0, self.cost.until_end));
+        self.member.status.changes.notify_one();
     }
 
     /// Moves the booking to the endpoint that really serves the request.
@@ -58,5 +64,6 @@ impl Drop for Booking {
     fn drop(&mut self) {
         self.set_cost(TokenCost::default());
         self.member.status.requests.fetch_sub(1, Relaxed);
+        self.member.status.changes.notify_one();
     }
 }

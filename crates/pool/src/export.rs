@@ -54,6 +54,11 @@ fn export_member(pool_name: &str, member: &Member, registry: &Registry) {
     let set = |name, help, value| registry.gauge(name, help, &labels).set(value);
     set("llm_d_epp_inflight_requests", "Requests in flight on the endpoint.", load.requests.into());
     set("llm_d_epp_inflight_tokens", "Tokens booked on the endpoint.", load.tokens as f64);
+    set(
+        "warmlane_endpoint_demoted",
+        "1 while the endpoint is passed over for failing requests.",
+        member.is_demoted().into(),
+    );
     let is_stale = gauges == Gauges::default();
     set(
         "warmlane_endpoint_metrics_stale",

@@ -5,6 +5,7 @@
 
 mod booking;
 mod export;
+mod health;
 mod member;
 mod pool;
 mod roster;
@@ -12,6 +13,7 @@ mod scrape;
 mod task;
 #[cfg(test)]
 mod tests;
+mod triage;
 
 pub use booking::Booking;
 pub use export::scheduler_attempts;

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -9,6 +9,8 @@ use warmlane_metrics::{OVERFLOW, clip};
 use warmlane_plugin::Candidate;
 use warmlane_plugin::runtime::Gauges;
 use warmlane_types::{Endpoint, EndpointMetrics, Load};
+
+use crate::health::Health;
 
 /// How many models get a count of their own on one endpoint.
 const MAX_MODELS: usize = 32;
@@ -33,7 +35,7 @@ impl Member {
     }
 
     /// Counts that it was picked for a request to `model`. The count leaves the pool with it.
-    pub fn count_pick(&self, model: &str) {
+    pub(crate) fn count_pick(&self, model: &str) {
         let (mut picks, model) = (self.status.picks.lock(), clip(model));
         if let Some(count) = picks.get_mut(model) {
             *count += 1;
@@ -57,6 +59,7 @@ impl Member {
             *count = count.saturating_add(unreported);
         }
         Candidate::new(index, &self.endpoint, &self.status.metrics, gauges, load)
+            .with_unreported(unreported)
     }
 }
 
@@ -67,6 +70,12 @@ pub(crate) struct Status {
     pub(crate) tokens: AtomicU64,
     /// Told when the first request arrives, to end an idle scraper's long sleep.
     pub(crate) became_busy: Notify,
+    /// The pool's [`Pool::changes`](crate::Pool::changes).
+    pub(crate) changes: Arc<Notify>,
+    pub(crate) health: Mutex<Health>,
+    /// What a request must know of [`Status::health`] without its lock.
+    pub(crate) is_demoted: AtomicBool,
+    pub(crate) is_doubted: AtomicBool,
     pub(crate) metrics: ArcSwap<EndpointMetrics>,
     /// Held while [`Status::metrics`] is read, changed and published.
     pub(crate) updating: Mutex<()>,
@@ -82,9 +91,13 @@ pub(crate) struct Status {
 
 const UNKNOWN_COUNT: u32 = u32::MAX;
 
-impl Default for Status {
-    fn default() -> Self {
+impl Status {
+    pub(crate) fn new(changes: Arc<Notify>) -> Self {
         Self {
+            changes,
+            health: Mutex::default(),
+            is_demoted: AtomicBool::new(false),
+            is_doubted: AtomicBool::new(false),
             requests: AtomicU32::new(0),
             tokens: AtomicU64::new(0),
             became_busy: Notify::new(),
@@ -98,9 +111,7 @@ impl Default for Status {
             kv_usage: AtomicU64::new(f64::NAN.to_bits()),
         }
     }
-}
 
-impl Status {
     /// Shows picks the result of a scrape that began with `requests` in flight.
     pub(crate) fn publish(&self, metrics: Arc<EndpointMetrics>, requests: u32) {
         self.waiting.store(metrics.waiting.unwrap_or(UNKNOWN_COUNT), Relaxed);
@@ -108,6 +119,7 @@ impl Status {
         self.kv_usage.store(metrics.kv_usage.unwrap_or(f64::NAN).to_bits(), Relaxed);
         self.requests_at_scrape.store(requests, Relaxed);
         self.metrics.store(metrics);
+        self.changes.notify_one();
     }
 
     /// The engine's numbers as last scraped, unless they are stale.

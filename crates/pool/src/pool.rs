@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use warmlane_plugin::runtime::{DataLayer, Named, Source, catch_panic};
 use warmlane_plugin::{EndpointWatcher, Host, Worker};
 use warmlane_types::{Endpoint, EndpointId, EndpointMetrics};
 
+use crate::member::Status;
 use crate::scrape::Scraper;
 use crate::task::Task;
 use crate::{Member, export};
@@ -46,6 +48,8 @@ struct Shared {
     settings: PoolSettings,
     plugins: ArcSwap<DataLayer>,
     workers: Mutex<Vec<Task>>,
+    changes: Arc<Notify>,
+    judging: Mutex<()>,
     snapshot: Arc<ArcSwap<Vec<Arc<Member>>>>,
     entries: Mutex<BTreeMap<EndpointId, Entry>>,
 }
@@ -71,6 +75,8 @@ impl Pool {
             workers: Mutex::new(start_workers(host, plugins)),
             snapshot,
             entries: Mutex::default(),
+            changes: Arc::default(),
+            judging: Mutex::new(()),
         }))
     }
 
@@ -129,7 +135,7 @@ impl Pool {
                     tracing::info!(endpoint = %id, address = %endpoint.address(), "endpoint added");
                     let unknown = EndpointMetrics::default();
                     self.announce("on_added", |watcher| watcher.on_added(&endpoint, &unknown));
-                    Arc::default()
+                    Arc::new(Status::new(self.0.changes.clone()))
                 }
             };
             let mut entry =
@@ -140,13 +146,24 @@ impl Pool {
         self.0
             .snapshot
             .store(Arc::new(entries.values().map(|entry| entry.member.clone()).collect()));
+        self.0.changes.notify_one();
+    }
+
+    /// Wakes one listener whenever there may be more room: load has fallen, or members or gauges changed.
+    pub fn changes(&self) -> &Notify {
+        &self.0.changes
+    }
+
+    pub(crate) fn judging(&self) -> &Mutex<()> {
+        &self.0.judging
     }
 
     pub(crate) fn host(&self) -> &Host {
         &self.0.host
     }
 
-    pub(crate) fn settings(&self) -> &PoolSettings {
+    /// How it is named and scraped.
+    pub fn settings(&self) -> &PoolSettings {
         &self.0.settings
     }
 

@@ -132,6 +132,7 @@ impl Scraper {
             (true, false) => stale_sources.fetch_sub(1, Relaxed),
             _ => return false,
         };
+        self.member.status.changes.notify_one();
         true
     }
 

@@ -306,3 +306,41 @@ async fn a_worker_runs_until_it_is_replaced() {
     host.sleep(millis(1)).await;
     assert_eq!(Arc::into_inner(worker).unwrap().events.into_inner(), ["running"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_endpoint_is_demoted_probed_ever_more_rarely_and_restored() {
+    let (pool, _, host) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1), endpoint("b", 2)]);
+    let (sick, long_ago) = (pool.snapshot()[0].clone(), host.now());
+    host.sleep(millis(1)).await;
+    for _ in 0..3 {
+        assert!(!sick.is_demoted());
+        pool.report_failure(&sick);
+    }
+    pool.report_success(&sick, long_ago);
+    for pause in [5, 10, 20, 40, 60, 60] {
+        host.sleep(millis(pause * 1000 - 1)).await;
+        assert!(sick.is_resting(host.now()));
+        host.sleep(millis(1)).await;
+        assert!(!sick.is_resting(host.now()), "after {pause} s");
+        pool.report_pick(&sick, "model");
+        pool.report_failure(&sick);
+    }
+    pool.report_success(&sick, host.now());
+    assert!(!sick.is_demoted());
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_most_half_are_demoted_while_they_answer_scrapes_and_never_all() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    engine.report(|_| {});
+    pool.set_endpoints((1..=8).map(|port| endpoint(&port.to_string(), port)));
+    for demoted in [4, 7] {
+        host.sleep(millis(3000)).await;
+        for member in pool.snapshot().iter().flat_map(|member| [member; 5]) {
+            pool.report_failure(member);
+        }
+        assert_eq!(pool.snapshot().iter().filter(|member| member.is_demoted()).count(), demoted);
+        *engine.metrics.lock() = None;
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use warmlane_config::Problems;
-use warmlane_director::{Director, DirectorSettings, Dispatch, Flight};
+use warmlane_director::{Director, DirectorSettings, Dispatch, Flight, Limits};
 use warmlane_plugin::{Endpoint, EndpointId, Headers, Host, Labels};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::{Engine, Event, JobId};
@@ -164,7 +164,15 @@ impl<'a> Run<'a> {
                 &host,
                 pipeline,
                 pool,
-                DirectorSettings { max_body_bytes: usize::MAX, ..DirectorSettings::default() },
+                DirectorSettings {
+                    limits: Limits {
+                        max_body_bytes: usize::MAX,
+                        max_buffered_bytes: usize::MAX,
+                        max_streams: usize::MAX,
+                        ..Limits::default()
+                    },
+                    ..DirectorSettings::default()
+                },
             ),
             settings,
             pods,

@@ -103,7 +103,19 @@ impl Answer {
         self.choices().next().map_or("", |choice| &choice.text)
     }
 
-    /// Whether the answer outgrew [`Answer::MAX_BYTES`].
+    /// The bytes of text that it keeps.
+    #[doc(hidden)]
+    pub fn held_bytes(&self) -> usize {
+        if self.choices.is_empty() { 0 } else { self.bytes.min(Self::MAX_BYTES) }
+    }
+
+    /// Frees the text, and takes no more.
+    #[doc(hidden)]
+    pub fn give_up(&mut self) {
+        *self = Self { choices: BTreeMap::new(), bytes: usize::MAX };
+    }
+
+    /// Whether text is missing: the answer outgrew [`Answer::MAX_BYTES`], or memory ran short.
     pub fn is_truncated(&self) -> bool {
         self.bytes > Self::MAX_BYTES
     }

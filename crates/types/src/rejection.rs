@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 /// A refusal to route a request. The client reads the message, so it never quotes a prompt.
 ///
 /// ```
@@ -17,12 +19,14 @@ pub struct Rejection {
     pub message: String,
     /// The value of the `x-llm-d-request-dropped-reason` header, if it gets one.
     pub dropped_reason: Option<&'static str>,
+    /// The value of the `retry-after` header. A 429 without one says a second.
+    pub retry_after: Option<Duration>,
 }
 
 impl Rejection {
     /// A refusal of kind `code`.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), dropped_reason: None }
+        Self { code, message: message.into(), dropped_reason: None, retry_after: None }
     }
 
     /// Sets [`Rejection::dropped_reason`].
@@ -50,6 +54,8 @@ pub enum ErrorCode {
     Forbidden,
     /// 404.
     NotFound,
+    /// 408.
+    RequestTimeout,
     /// 412.
     PreconditionFailed,
     /// 413.
@@ -81,6 +87,7 @@ impl ErrorCode {
             Self::Unauthorized => (401, "Unauthorized"),
             Self::Forbidden => (403, "Forbidden"),
             Self::NotFound => (404, "NotFound"),
+            Self::RequestTimeout => (408, "RequestTimeout"),
             Self::PreconditionFailed => (412, "PreconditionFailed"),
             Self::PayloadTooLarge => (413, "PayloadTooLarge"),
             Self::ResourceExhausted => (429, "ResourceExhausted"),

@@ -35,6 +35,11 @@ pub struct InferenceRequest {
     pub rewritten_from: Option<String>,
     /// The priority of the objective that it names, or 0. Higher is more important.
     pub priority: i32,
+    /// Whose turn it takes in a queue, cut at 256 bytes: from the header, from an `Identifier`, or else
+    /// `default-flow`.
+    pub fairness_id: String,
+    /// The stored response that it continues; empty if there is none.
+    pub previous_response_id: String,
     /// The body's `cache_salt`, which keeps its cache apart from others'; empty if there is none.
     pub cache_salt: String,
     /// What the engine will prefill.

@@ -2,6 +2,7 @@
 
 mod go_syntax;
 mod inert;
+mod limits;
 mod logging;
 mod pool;
 mod ports;
@@ -17,10 +18,10 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::go_syntax::BOOLEAN;
 use self::inert::InertFlags;
+use self::limits::LimitFlags;
 pub(crate) use self::logging::LogFlags;
 pub(crate) use self::pool::PoolFlags;
 pub(crate) use self::ports::PortFlags;
-use self::quantity::parse_bytes;
 pub(crate) use self::scraping::ScrapeFlags;
 pub(crate) use self::tls::{TlsFlags, TlsVersion};
 
@@ -90,9 +91,6 @@ pub(crate) struct ServerFlags {
     /// Records the traffic to this new file, as hashes, lengths and times that `simulate` can replay
     #[arg(long, value_name = "FILE")]
     pub(crate) record_trace: Option<PathBuf>,
-    /// A larger request body gets 413
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_bytes)]
-    pub(crate) max_body_size: usize,
     /// Ignores the proxy's subset hint
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) disable_endpoint_subset_filter: Option<bool>,
@@ -108,6 +106,8 @@ pub(crate) struct ServerFlags {
 
     #[command(flatten, next_help_heading = "Endpoints")]
     pub(crate) pool: PoolFlags,
+    #[command(flatten, next_help_heading = "Limits")]
+    pub(crate) limits: LimitFlags,
     #[command(flatten, next_help_heading = "Scraping")]
     pub(crate) scraping: ScrapeFlags,
     #[command(flatten, next_help_heading = "Ports")]

@@ -19,7 +19,7 @@ use crate::tls::{self, TlsListener};
 const MESSAGE_OVERHEAD_BYTES: usize = 1 << 20;
 
 pub(crate) fn ext_proc(flags: &ServerFlags, director: Director, host: &Host) -> ExtProc {
-    let usual_limit = flags.max_body_size + MESSAGE_OVERHEAD_BYTES;
+    let usual_limit = director.limits().max_body_bytes + MESSAGE_OVERHEAD_BYTES;
     let has_metrics = flags.enable_grpc_stream_metrics == Some(true);
     let settings = ExtProcSettings {
         max_message_bytes: flags.ports.grpc_max_recv_msg_size.unwrap_or(usual_limit),

@@ -68,7 +68,7 @@ impl Server {
         let admin_address = flags.ports.admin_addr.unwrap_or_default();
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
         let settings = DirectorSettings {
-            max_body_bytes: flags.max_body_size,
+            limits: flags.limits.get(),
             log: journal.clone().map(|journal| journal as _),
             tracer: telemetry.as_ref().map(Telemetry::tracer),
             reports_scores: flags.emit_endpoint_scores == Some(true),
@@ -94,7 +94,7 @@ impl Server {
         };
         if let Some((listener, journal)) = admin_address.listen()?.zip(journal) {
             server.admin = Some((listener.local_addr()?, journal.clone()));
-            let admin = Admin::new(director.clone(), journal, profile_status, flags.max_body_size);
+            let admin = Admin::new(director.clone(), journal, profile_status);
             let admin = admin.serve(listener);
             server.status_ports.spawn(async { admin.await.context("the admin port failed") });
         }
@@ -160,6 +160,7 @@ impl Server {
     async fn drain(&mut self) {
         tracing::info!("draining");
         sleep(self.drain_timeout).await;
+        self.director.close_queue();
         self.closing.cancel();
         tracing::info!("taking no new requests, and waiting for those in flight");
         while self.request_ports.join_next().await.is_some() {}

@@ -22,6 +22,8 @@ pub(super) struct Findings {
     finished_choices: usize,
     has_failed: bool,
     usage: Usage,
+    /// The id under which the engine stores the response, until it is taken.
+    pub(super) id: Option<Vec<u8>>,
     /// Anthropic counts cached tokens, read and written, apart from the other input tokens.
     cache_read_tokens: Option<u64>,
     cache_written_tokens: Option<u64>,
@@ -122,6 +124,16 @@ impl Findings {
 
     pub(super) fn fail(&mut self) {
         self.has_failed = true;
+    }
+
+    pub(super) fn read_id(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        self.id = reader.string()?.map(Text::decoded).transpose()?.map(Into::into);
+        Ok(())
+    }
+
+    /// Forgets what is unfinished, so that an answer that is no longer read does not count as cut short.
+    pub(super) fn give_up(&mut self) {
+        *self = Self { usage: self.usage(), has_failed: self.has_failed, ..Self::default() };
     }
 
     /// Consumes the value of an `error` key.

@@ -57,6 +57,7 @@ fn read_summary<'a>(
 ) -> Result<()> {
     match key {
         b"status" => reader.string().map(|text| *status = text),
+        b"id" => findings.read_id(reader),
         b"usage" => findings.read_usage(reader),
         b"error" => findings.read_error(reader),
         _ => reader.skip(),

@@ -45,6 +45,10 @@ impl SseDecoder {
     }
 
     /// What follows the line ending that `bytes` starts with.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.partial_line.capacity() + self.event.data.capacity()
+    }
+
     fn after_line_end<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         self.ended_in_return = bytes == b"\r";
         bytes.strip_prefix(b"\r\n").unwrap_or(&bytes[1..])

@@ -22,6 +22,10 @@ pub(super) enum Collected<'a> {
 }
 
 impl WholeBody {
+    pub(super) fn held_bytes(&self) -> usize {
+        self.kept.capacity()
+    }
+
     pub(super) fn new(api: Api, headers: &Headers) -> Self {
         // Embeddings run to many megabytes, and hold nothing for us but their usage.
         let limit = if api == Api::Embeddings { TAIL_BYTES } else { MAX_BODY_BYTES };

@@ -1,0 +1,123 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use warmlane_metrics::Histogram;
+use warmlane_plugin::runtime::FlowControl;
+use warmlane_plugin::{Host, InferenceRequest};
+use warmlane_pool::Pool;
+
+use crate::queue::Number;
+use crate::state::{Progress, State, Verdict};
+use crate::{Turnaway, metrics};
+
+/// Lets requests through to one pool. Its queue outlives any change of settings.
+#[derive(Debug)]
+pub struct Gate(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    host: Host,
+    pool: Pool,
+    state: Mutex<State>,
+    cycle_time: Histogram,
+}
+
+/// A request's place in the queue, and then the capacity that is kept for it.
+#[derive(Debug)]
+#[must_use = "dropping a ticket gives up its place"]
+pub struct Ticket {
+    gate: Arc<Shared>,
+    number: Number,
+    verdict: Option<Verdict>,
+}
+
+impl Gate {
+    /// A gate in front of `pool`.
+    pub fn new(host: &Host, pool: &Pool, settings: FlowControl) -> Self {
+        let shared = Arc::new(Shared {
+            host: host.clone(),
+            pool: pool.clone(),
+            state: Mutex::new(State::new(host, pool, settings)),
+            cycle_time: metrics::cycle_time(host.metrics()),
+        });
+        let gate = Arc::downgrade(&shared);
+        host.metrics().add_source(move |registry| {
+            if let Some(gate) = gate.upgrade() {
+                metrics::export(&gate.pool.settings().name, &gate.state.lock(), registry);
+            }
+        });
+        Self(shared)
+    }
+
+    /// Applies `settings` from now on, to the requests that are waiting too.
+    pub fn configure(&self, settings: FlowControl) {
+        self.0.state.lock().settings = settings;
+        self.0.pool.changes().notify_one();
+    }
+
+    /// From now on turns away whatever would have to wait.
+    pub fn close(&self) {
+        self.0.state.lock().is_stopping = true;
+        self.0.pool.changes().notify_one();
+    }
+
+    /// Lets `request` in, queues it, or turns it away.
+    pub fn enter(&self, request: &InferenceRequest) -> Result<Ticket, Turnaway> {
+        let mut state = self.0.state.lock();
+        let (number, verdict) = state.enter(request)?;
+        let needs_attendant = verdict.is_some() && !std::mem::replace(&mut state.is_attended, true);
+        drop(state);
+        if needs_attendant {
+            self.0.host.spawn(self.0.clone().attend());
+        }
+        Ok(Ticket { gate: self.0.clone(), number, verdict })
+    }
+}
+
+impl Shared {
+    /// Releases waiters as room appears, until there are none.
+    async fn attend(self: Arc<Self>) {
+        loop {
+            // A change between the look and the wait is not missed, since it leaves a permit.
+            let changed = self.pool.changes().notified();
+            match self.advance() {
+                Progress::Moved => {}
+                Progress::Blocked(Some(patience)) => _ = self.host.timeout(patience, changed).await,
+                Progress::Blocked(None) => changed.await,
+                Progress::Empty => return,
+            }
+        }
+    }
+
+    fn advance(&self) -> Progress {
+        let (start, mut state) = (self.host.now(), self.state.lock());
+        let progress = state.advance();
+        state.is_attended = !matches!(progress, Progress::Empty);
+        drop(state);
+        self.cycle_time.observe((self.host.now() - start).as_secs_f64());
+        progress
+    }
+}
+
+impl Ticket {
+    /// Whether it has to wait.
+    pub fn is_queued(&self) -> bool {
+        self.verdict.is_some()
+    }
+
+    /// Returns once the request may go. Keep the ticket until its load is booked.
+    pub async fn wait(&mut self) -> Result<(), Turnaway> {
+        let Some(verdict) = &mut self.verdict else { return Ok(()) };
+        // The sender is dropped unused only when the ticket is.
+        let verdict = verdict.await.unwrap_or(Ok(()));
+        self.verdict = None;
+        verdict
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.gate.state.lock().leave(self.number);
+        self.gate.pool.changes().notify_one();
+    }
+}

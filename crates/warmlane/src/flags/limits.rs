@@ -1,0 +1,34 @@
+use std::num::NonZeroUsize;
+
+use warmlane_director::Limits;
+use warmlane_plugin::GoDuration;
+
+use super::quantity::parse_bytes;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct LimitFlags {
+    /// A larger request body gets 413 [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    max_body_size: Option<usize>,
+    /// The memory for all bodies together; a request that finds no room gets 429 [default: 2GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    max_buffered_size: Option<usize>,
+    /// How many requests may be open at once; one more gets 429 [default: 50000]
+    #[arg(long, value_name = "COUNT")]
+    max_streams: Option<NonZeroUsize>,
+    /// How long a request's body may take to arrive before it gets 408 [default: 5m]
+    #[arg(long, value_name = "DURATION")]
+    receive_timeout: Option<GoDuration>,
+}
+
+impl LimitFlags {
+    pub(crate) fn get(&self) -> Limits {
+        let usual = Limits::default();
+        Limits {
+            max_body_bytes: self.max_body_size.unwrap_or(usual.max_body_bytes),
+            max_buffered_bytes: self.max_buffered_size.unwrap_or(usual.max_buffered_bytes),
+            max_streams: self.max_streams.map_or(usual.max_streams, NonZeroUsize::get),
+            receive_timeout: self.receive_timeout.map_or(usual.receive_timeout, Into::into),
+        }
+    }
+}
