@@ -51,6 +51,9 @@ struct Options {
     /// Lets the servers and the load use every core. Otherwise they share one
     #[arg(long)]
     unpinned: bool,
+    /// Runs the soak for this many minutes instead, as `cargo xtask soak` does
+    #[arg(long, hide = true)]
+    soak: Option<u64>,
     #[arg(long, hide = true, default_value = "warmlane")]
     warmlane: PathBuf,
     #[arg(long, hide = true, default_value = "envoy")]
@@ -101,14 +104,18 @@ fn main() -> Result<()> {
         return echo::serve(address);
     }
     println!("{}", process::describe_machine()?);
+    let launcher = servers::Launcher::new(&options);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if let Some(minutes) = options.soak {
+        return runtime.block_on(scenarios::soak::run(&launcher, Duration::from_mins(minutes)));
+    }
     if options.runs(Part::Director) {
         scenarios::director::run(&options)?;
     }
     if options.runs(Part::Micro) {
         micro::run();
     }
-    let launcher = servers::Launcher::new(&options);
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    runtime.block_on(async {
         // It keeps real time, which processes that wait for one core could not.
         if options.runs(Part::Live) {
             scenarios::live::run(&launcher).await?;

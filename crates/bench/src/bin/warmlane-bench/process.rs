@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
 
 /// A process that is measured. One that the benchmark started ends when this is dropped.
 #[derive(Debug)]
@@ -20,6 +21,12 @@ impl Process {
 
     pub(crate) fn has_ended(&mut self) -> bool {
         self.child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
+    }
+
+    /// Asks it to finish its requests and end.
+    pub(crate) fn terminate(&self) -> Result<()> {
+        let child = self.child.as_ref().context("the process is not ours to end")?;
+        Ok(kill_process(Pid::from_child(child), Signal::TERM)?)
     }
 
     /// The time that all its threads have run, in user and kernel mode.

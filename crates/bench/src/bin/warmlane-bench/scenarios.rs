@@ -6,3 +6,4 @@ pub(crate) mod memory;
 pub(crate) mod proxies;
 pub(crate) mod scraping;
 pub(crate) mod shapes;
+pub(crate) mod soak;

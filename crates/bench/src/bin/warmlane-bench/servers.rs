@@ -67,29 +67,23 @@ impl<'a> Launcher<'a> {
         pods: impl Iterator<Item = SocketAddr>,
         front: Front,
     ) -> Result<Server> {
-        let address = free_address()?;
         let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
-        let mut command = Command::new(&self.options.warmlane);
-        command.args([
-            "--bind=127.0.0.1",
-            "--grpc-port=0",
-            "--grpc-health-port=0",
-            "--metrics-port=0",
-            "--admin-addr=127.0.0.1:0",
-            "-v=0",
-        ]);
-        command.args([
-            "--secure-serving=false",
-            "--config-text",
-            profile,
-            "--endpoints",
-            &endpoints.join(","),
-        ]);
-        command.arg(format!(
-            "--{}-port={}",
-            if front == Front::Http { "http" } else { "grpc" },
-            address.port()
-        ));
+        let flags = ["-v=0", "--config-text", profile, "--endpoints", &endpoints.join(",")];
+        self.warmlane_with(name, front, &flags).await
+    }
+
+    /// A Warmlane on free loopback ports, but for any that `flags` set.
+    pub(crate) async fn warmlane_with(
+        &self,
+        name: &str,
+        front: Front,
+        flags: &[&str],
+    ) -> Result<Server> {
+        let (address, mut command) = (free_address()?, Command::new(&self.options.warmlane));
+        command.args(["--bind=127.0.0.1", "--admin-addr=127.0.0.1:0", "--secure-serving=false"]);
+        command.args(["--grpc-port=0", "--grpc-health-port=0", "--metrics-port=0"]);
+        let port = if front == Front::Http { "http" } else { "grpc" };
+        command.arg(format!("--{port}-port={}", address.port())).args(flags);
         start(name, &mut command, address).await
     }
 
@@ -139,6 +133,6 @@ async fn start(name: &str, command: &mut Command, address: SocketAddr) -> Result
     Ok(Server { name: name.to_owned(), address, process })
 }
 
-fn free_address() -> Result<SocketAddr> {
+pub(crate) fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
 }

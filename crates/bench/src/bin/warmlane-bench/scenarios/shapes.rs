@@ -7,6 +7,13 @@ use crate::process::Process;
 use crate::servers::{Front, Launcher, Server};
 use crate::{Options, table};
 
+/// Turns flow control on, with room for more requests than any shape has.
+const IDLE_QUEUE: &str = "\
+featureGates: [flowControl]
+flowControl: {saturationDetector: {pluginRef: concurrency-detector}}
+plugins:
+  - type: concurrency-detector";
+
 pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
     table::start(
         "Playing Envoy over gRPC, with 8 pods",
@@ -20,10 +27,11 @@ pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()
             "Peak MiB",
         ],
     );
+    let queueing = PROFILES[0].1.replacen("plugins:", IDLE_QUEUE, 1);
     for shape in Shape::ALL {
         let pods = Pods::start(8, SHORT_METRICS_PAGE, &[]).await?;
         let mut contenders = vec![Contender::over_ext_proc(launcher.echo().await?).await?];
-        for profile in PROFILES {
+        for profile in PROFILES.into_iter().chain([("idle queue", queueing.as_str())]) {
             contenders.push(
                 Contender::over_ext_proc(
                     launcher.warmlane(profile, pods.addresses(), Front::ExtProc).await?,

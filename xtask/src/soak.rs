@@ -1,0 +1,25 @@
+//! `cargo xtask soak`: the release binary behind a real Envoy, under faults.
+
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+
+use crate::workspace::{self, Build};
+use crate::{process, tools};
+
+#[derive(clap::Args)]
+pub(crate) struct Soak {
+    /// How long to keep it up
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u64).range(1..=1440))]
+    minutes: u64,
+}
+
+impl Soak {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let (envoy, warmlane) = (tools::envoy()?, workspace::build("warmlane", Build::Release)?);
+        // The load is light, so what makes it need not be optimised.
+        let mut soak = Command::new(workspace::build("warmlane-bench", Build::Debug)?);
+        soak.arg(format!("--soak={}", self.minutes)).arg("--warmlane").arg(warmlane);
+        process::hand_over(soak.arg("--envoy").arg(envoy))
+    }
+}
