@@ -4,8 +4,9 @@ use warmlane_policy::Policies;
 use warmlane_yaml::{Node, unknown_name};
 
 use crate::fields::{Name, drop_repeats, list, map, optional_name, plugin_ref, required_name};
+use crate::flow_section::FlowSection;
 use crate::problem::Report;
-use crate::{policies, unsupported};
+use crate::{gates, policies, unsupported};
 
 pub(crate) const KIND: &str = "EndpointPickerConfig";
 pub(crate) const API_VERSION: &str = "llm-d.ai/v1alpha1";
@@ -20,6 +21,7 @@ pub(crate) struct Document<'a> {
     pub(crate) plugins: Vec<PluginEntry<'a>>,
     pub(crate) profiles: Vec<ProfileEntry<'a>>,
     pub(crate) data_layer: DataLayerSection<'a>,
+    pub(crate) flow_control: FlowSection<'a>,
     pub(crate) parsers: Vec<Name<'a>>,
     pub(crate) policies: Policies,
 }
@@ -59,9 +61,8 @@ impl<'a> Document<'a> {
             objectives,
             rewrites,
         ] = map(Some(root), keys, report);
-        unsupported::feature_gates(gates, report);
-        unsupported::flow_control([flow_control, detector], report);
 
+        let gate = gates::flow_control(gates, report);
         let data_layer = newer(data_layer, data, "dataLayer", report);
         let mut plugins = list(plugins, report, PluginEntry::read);
         drop_repeats(&mut plugins, "plugin", |plugin| &plugin.name, report);
@@ -72,6 +73,7 @@ impl<'a> Document<'a> {
             plugins,
             profiles,
             data_layer: DataLayerSection::read(data_layer, report),
+            flow_control: FlowSection::read(gate, flow_control, detector, report),
             parsers: parsers(handler, parser, report),
             policies: policies::read(objectives, rewrites, report),
         })
@@ -123,7 +125,7 @@ fn parsers<'a>(
 }
 
 /// The section that counts, of one that is now spelt `spelling` and its predecessor.
-fn newer<'a>(
+pub(crate) fn newer<'a>(
     new: Option<&'a Node>,
     old: Option<&'a Node>,
     spelling: &str,

@@ -54,6 +54,10 @@ impl<'a> Instances<'a> {
         self.broken.iter().any(|broken| broken == name)
     }
 
+    pub(crate) fn is_taken(&self, name: &str) -> bool {
+        self.get(name).is_some() || self.is_broken(name)
+    }
+
     pub(crate) fn has_broken(&self) -> bool {
         !self.broken.is_empty()
     }
@@ -110,7 +114,7 @@ impl<'a> Instances<'a> {
 
     /// Adds a plugin under the name of its type, unless that name is taken.
     pub(crate) fn imply(&mut self, name: &str, cause: &'a Node, report: &mut Report) {
-        if self.get(name).is_none() && !self.is_broken(name) {
+        if !self.is_taken(name) {
             self.add(name, name, Origin::Implied(cause), report);
         }
     }
@@ -119,7 +123,13 @@ impl<'a> Instances<'a> {
         self.factory.assembly
     }
 
-    fn add(&mut self, type_name: &str, name: &str, origin: Origin<'a>, report: &mut Report) {
+    pub(crate) fn add(
+        &mut self,
+        type_name: &str,
+        name: &str,
+        origin: Origin<'a>,
+        report: &mut Report,
+    ) {
         let Some(instance) = self.factory.build(type_name, name, origin, report) else {
             self.broken.push(name.to_owned());
             return;

@@ -9,12 +9,16 @@ mod data_flow;
 mod data_layer;
 mod document;
 mod fields;
+mod flow_control;
+mod flow_section;
+mod gates;
 mod instance;
 mod instances;
 mod migration;
 mod parsers;
 mod policies;
 mod problem;
+mod quantity;
 mod scheduling;
 mod schema;
 mod unsupported;
@@ -86,6 +90,7 @@ fn assemble(
     let handler = scheduling::handler(&document, &mut instances, report);
     let sources = data_layer::sources(&document, &mut instances, report);
     let parsers = parsers::listed(&document, &mut instances, report);
+    let flow_control = flow_control::settings(&document, &mut instances, report);
     let producers = data_flow::producers(&mut instances, report);
 
     let discovery =
@@ -95,6 +100,7 @@ fn assemble(
         policies: document.policies,
         producers,
         identifiers: instances.in_role(),
+        flow_control,
         admitters: instances.in_role(),
         pre_request: instances.in_role(),
         post_response: instances.in_role(),

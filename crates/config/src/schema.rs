@@ -7,8 +7,10 @@ use warmlane_plugin::runtime::Registration;
 use warmlane_plugin::runtime::schemars::JsonSchema;
 use warmlane_plugin::runtime::schemars::generate::SchemaSettings;
 use warmlane_policy::{ModelRewrite, Objective};
+use warmlane_yaml::GoDuration;
 
 use crate::document::{API_VERSION, KIND, OLD_API_VERSION};
+use crate::flow_section::{BAND_CAPACITY, DEFAULT_TTL};
 
 /// The schema of a profile whose plugins may be of these `types`.
 pub fn schema(types: &[&Registration]) -> Value {
@@ -38,6 +40,7 @@ pub fn schema(types: &[&Registration]) -> Value {
         "plugins": list(&plugin(types), "The plugin instances. Hooks run in this order."),
         "schedulingProfiles": list(&map(profile, &["name"]), "The ways to rank endpoints."),
         "dataLayer": map(data_layer, &[]),
+        "flowControl": flow_control(),
         "requestHandler": map(json!({"parsers": parsers}), &[]),
         "objectives": list(&derived::<Objective>(), "Priorities that requests ask for by name."),
         "modelRewrites": list(&derived::<ModelRewrite>(), "Changes to a request's model name."),
@@ -47,6 +50,36 @@ pub fn schema(types: &[&Registration]) -> Value {
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "A Warmlane profile".into();
     schema
+}
+
+fn flow_control() -> Value {
+    let limit = |default: u64, description: &str| json!({"type": ["number", "string"], "minimum": 0, "default": default, "description": description});
+    let ttl = |description: String| {
+        let mut schema = derived::<GoDuration>();
+        schema["description"] = description.into();
+        schema
+    };
+    let band = json!({
+        "priority": {"type": "integer", "default": 0, "description": "Higher is served first."},
+        "maxRequests": limit(BAND_CAPACITY.requests, "How many of this priority may wait."),
+        "maxBytes": limit(BAND_CAPACITY.bytes, "The size of their bodies, such as 512Mi."),
+        "fairnessPolicyRef": plugin_name(),
+        "orderingPolicyRef": plugin_name(),
+    });
+    let band = map(band, &[]);
+    let section = json!({
+        "saturationDetector": reference(),
+        "maxRequests": limit(0, "How many requests may wait in all. 0 is no limit."),
+        "maxBytes": limit(0, "The size of their bodies, such as 2Gi. 0 is no limit."),
+        "defaultRequestTTL": ttl(format!("The longest wait: {DEFAULT_TTL:?} if unset. 0s is no limit.")),
+        "noEndpointRequestTTL": ttl("The same while the pool is empty, if that differs.".into()),
+        "usageLimitPolicyPluginRef": plugin_name(),
+        "priorityBands": list(&band, "The priorities that have settings of their own."),
+        "defaultPriorityBand": band,
+        "defaultNegativePriorityBand": band,
+        "enableEviction": {"const": false},
+    });
+    map(section, &[])
 }
 
 fn plugin(types: &[&Registration]) -> Value {

@@ -1,7 +1,7 @@
 //! Finds plugins that are declared but do nothing, which is seldom what their author meant.
 
-use warmlane_plugin::DataProducer;
 use warmlane_plugin::runtime::{Datum, Named, Pipeline, Registration, Role};
+use warmlane_plugin::{DataProducer, SaturationDetector};
 
 use crate::instance::Instance;
 use crate::instances::Instances;
@@ -19,27 +19,47 @@ pub(crate) fn warn(instances: &Instances<'_>, pipeline: &Pipeline, report: &mut 
 
 /// Covers the roles that run only where the profile refers to the plugin.
 fn unlisted(instance: &Instance<'_>, pipeline: &Pipeline) -> Option<String> {
-    let Pipeline { profiles, data_layer, .. } = pipeline;
+    let Pipeline { profiles, data_layer, flow_control, .. } = pipeline;
     let sources = &data_layer.sources;
     let scorers = profiles.iter().flat_map(|profile| &profile.scorers).map(|(scorer, _)| scorer);
-    let (role, place) =
-        if is_left_out(instance, profiles.iter().flat_map(|profile| &profile.filters)) {
-            ("filter", "no scheduling profile lists it")
-        } else if is_left_out(instance, scorers) {
-            ("scorer", "no scheduling profile lists it")
-        } else if is_left_out(instance, profiles.iter().map(|profile| &profile.picker)) {
-            ("picker", "no scheduling profile lists it")
-        } else if is_left_out(instance, &data_layer.discovery) {
-            ("discovery", "`dataLayer.discovery` does not name it")
-        } else if is_left_out(instance, sources.iter().map(|source| &source.source)) {
-            ("source", "`dataLayer.sources` does not list it")
-        } else if is_left_out(instance, sources.iter().flat_map(|source| &source.extractors)) {
-            ("extractor", "no source lists it under `extractors`")
-        } else if is_left_out(instance, &pipeline.parsers) {
-            ("parser", "`requestHandler.parsers` does not list it")
-        } else {
-            return None;
-        };
+    let filters = || profiles.iter().flat_map(|profile| &profile.filters);
+    let queueing = flow_control.queueing.as_ref();
+    let bands = || {
+        let queueing = queueing.into_iter();
+        queueing
+            .flat_map(|it| it.bands.values().chain([&it.default_band, &it.default_negative_band]))
+    };
+    let (role, place) = if instance.has_role::<dyn SaturationDetector>() {
+        // One that is a filter too is of use in either role.
+        let is_filtering = filters().any(|filter| filter.name == instance.name);
+        (!is_filtering && is_left_out(instance, &flow_control.detector))
+            .then_some(("detector", "`flowControl.saturationDetector` does not name it"))?
+    } else if is_left_out(instance, queueing.map(|it| &it.usage_limit))
+        || is_left_out(instance, bands().map(|band| &band.fairness))
+        || is_left_out(instance, bands().map(|band| &band.ordering))
+    {
+        let is_off = queueing.is_none();
+        (
+            "policy",
+            if is_off { "the gate `flowControl` is off" } else { "`flowControl` does not name it" },
+        )
+    } else if is_left_out(instance, filters()) {
+        ("filter", "no scheduling profile lists it")
+    } else if is_left_out(instance, scorers) {
+        ("scorer", "no scheduling profile lists it")
+    } else if is_left_out(instance, profiles.iter().map(|profile| &profile.picker)) {
+        ("picker", "no scheduling profile lists it")
+    } else if is_left_out(instance, &data_layer.discovery) {
+        ("discovery", "`dataLayer.discovery` does not name it")
+    } else if is_left_out(instance, sources.iter().map(|source| &source.source)) {
+        ("source", "`dataLayer.sources` does not list it")
+    } else if is_left_out(instance, sources.iter().flat_map(|source| &source.extractors)) {
+        ("extractor", "no source lists it under `extractors`")
+    } else if is_left_out(instance, &pipeline.parsers) {
+        ("parser", "`requestHandler.parsers` does not list it")
+    } else {
+        return None;
+    };
     Some(format!("is an unused {role}: {place}"))
 }
 

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
-use warmlane_plugin::runtime::{Listing, Named, Pipeline};
+use warmlane_plugin::GoDuration;
+use warmlane_plugin::runtime::{Capacity, Listing, Named, Pipeline, Queueing};
 
 use crate::output;
 use crate::profile::Profile;
@@ -62,7 +63,11 @@ impl Display for Outline<'_> {
         writeln!(f, "For each request:")?;
         self.steps(f, "parser", &self.0.parsers)?;
         self.policies(f)?;
+        self.steps(f, "identifier", &self.0.identifiers)?;
+        self.steps(f, "detector", &self.0.flow_control.detector)?;
+        self.0.flow_control.queueing.iter().try_for_each(|queueing| self.queue(f, queueing))?;
         self.steps(f, "producer", producers)?;
+        self.steps(f, "admitter", &self.0.admitters)?;
         self.steps(f, "handler", [handler])?;
         for profile in profiles {
             step(f, "profile", profile.name.escape_debug())?;
@@ -106,6 +111,25 @@ impl Outline<'_> {
         Ok(())
     }
 
+    fn queue(&self, f: &mut Formatter<'_>, queueing: &Queueing) -> fmt::Result {
+        let [ttl, empty_pool_ttl] = [queueing.ttl, queueing.empty_pool_ttl]
+            .map(|ttl| ttl.map_or("no limit".to_owned(), |ttl| GoDuration(ttl).to_string()));
+        step(f, "queue", limits(queueing.capacity))?;
+        step(f, "  wait", format!("{ttl}; for an empty pool, {empty_pool_ttl}"))?;
+        self.steps(f, "  usage limit", [&queueing.usage_limit])?;
+        let listed = queueing.bands.iter().rev().map(|(it, band)| (it.to_string(), band));
+        let others = [
+            ("any other from 0 up".to_owned(), &queueing.default_band),
+            ("any other below 0".to_owned(), &queueing.default_negative_band),
+        ];
+        for (priority, band) in listed.chain(others) {
+            step(f, "  priority", format!("{priority}: {}", limits(band.capacity)))?;
+            self.steps(f, "    fairness", [&band.fairness])?;
+            self.steps(f, "    ordering", [&band.ordering])?;
+        }
+        Ok(())
+    }
+
     fn steps<'a, R: ?Sized + 'a>(
         &self,
         f: &mut Formatter<'_>,
@@ -127,6 +151,12 @@ impl Outline<'_> {
 
 fn step(f: &mut Formatter<'_>, role: &str, what: impl Display) -> fmt::Result {
     writeln!(f, "  {role:<15}{what}")
+}
+
+fn limits(Capacity { requests, bytes }: Capacity) -> String {
+    let [requests, bytes] = [requests, bytes]
+        .map(|limit| if limit == u64::MAX { "unlimited".to_owned() } else { limit.to_string() });
+    format!("{requests} requests, {bytes} bytes")
 }
 
 fn parameters(f: &mut Formatter<'_>, listing: &Listing) -> fmt::Result {

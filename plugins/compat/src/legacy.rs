@@ -75,27 +75,18 @@ const ABSENT: &[Legacy] = &[
     ),
     absent(
         &[
-            "concurrency-detector",
-            "edf-ordering-policy",
             "eviction-priority-then-time-ordering",
             "eviction-sheddable-filter",
-            "fcfs-ordering-policy",
-            "global-strict-fairness-policy",
-            "latency-slo-admitter",
-            "priority-holdback-policy",
             "priority-then-time-eviction-order-policy",
-            "probabilistic-admitter",
-            "program-aware-fairness",
-            "round-robin-fairness-policy",
             "sheddable-eviction-filter",
-            "slo-deadline-ordering-policy",
-            "soft-reflective-ceiling-policy",
-            "static-usage-limit-policy",
-            "utilization-detector",
         ],
-        "there is no flow control, so remove it: requests queue in the engines",
+        "remove it: a request that is running is never evicted",
     ),
-    absent(&["agent-identity"], "the nearest is `session-id-producer`"),
+    absent(
+        &["priority-holdback-policy", "soft-reflective-ceiling-policy"],
+        "the nearest is `static-usage-limit-policy`, with one ceiling for all priorities",
+    ),
+    absent(&["latency-slo-admitter"], "the nearest is `probabilistic-admitter`"),
     absent(
         &[
             "dcgm-data-source",
@@ -104,7 +95,7 @@ const ABSENT: &[Legacy] = &[
             "endpoint-attribute-scorer",
             "utilization-filter",
         ],
-        "the nearest are `kv-cache-utilization-scorer` and `queue-scorer`",
+        "the nearest are `utilization-detector` as a filter, `kv-cache-utilization-scorer` and `queue-scorer`",
     ),
     absent(
         &[

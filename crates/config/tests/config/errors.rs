@@ -201,17 +201,18 @@ fn a_cycle_is_spelt_out_without_those_that_only_wait_for_it() {
 fn missing_features_are_refused_by_name() {
     check(
         &[
-            "featureGates: [flowControl, flowContrl, dataLayer=maybe]",
+            "featureGates: [flowContrl, dataLayer=maybe]",
             "dataLayer:",
             "  peerDiscovery: {pluginRef: c}",
             "  crossReplicaSyncerPluginRef: d",
+            "flowControl: {enableEviction: true}",
         ],
         &[
-            "p.yaml:1:16: featureGates[0]: the gate `flowControl` is not supported; switch it off",
-            "p.yaml:1:29: featureGates[1]: unknown gate `flowContrl`; did you mean `flowControl`?",
-            "p.yaml:1:41: featureGates[2]: expected `dataLayer=true` or `dataLayer=false`",
+            "p.yaml:1:16: featureGates[0]: unknown gate `flowContrl`; did you mean `flowControl`?",
+            "p.yaml:1:28: featureGates[1]: expected `dataLayer=true` or `dataLayer=false`",
             "p.yaml:3:3: dataLayer.peerDiscovery: peer discovery is not supported",
             "p.yaml:4:32: dataLayer.crossReplicaSyncerPluginRef: syncing across replicas is not supported",
+            "p.yaml:5:31: flowControl.enableEviction: evicting running requests is not supported; remove `enableEviction`",
         ],
     );
 }

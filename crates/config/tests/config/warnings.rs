@@ -99,14 +99,14 @@ fn settings_of_missing_features() {
         &[
             "featureGates: [enableLegacyMetrics, dataLayer=0]",
             "flowControl: {maxBytes: 1G}",
-            "saturationDetector: {pluginRef: a}",
+            "saturationDetector: {depth: 1}",
             "dataLayer: {crossReplicaSyncInterval: 1s}",
         ],
         &[
             "p.yaml:1:16: featureGates[0]: the gate `enableLegacyMetrics` has no effect",
             "p.yaml:1:37: featureGates[1]: the gate `dataLayer` has no effect",
-            "p.yaml:2:1: flowControl: this section has no effect, since flow control is not supported",
-            "p.yaml:3:1: saturationDetector: this section has no effect, since flow control is not supported",
+            "p.yaml:2:25: flowControl.maxBytes: this has no effect without `featureGates: [flowControl]`",
+            "p.yaml:3:1: saturationDetector: this has no effect, since there is no default detector",
             "p.yaml:4:39: dataLayer.crossReplicaSyncInterval: this has no effect, since syncing across replicas is not supported",
         ],
     );

@@ -11,6 +11,8 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Profile handlers", &["ProfileHandler"]),
     ("Producers", &["DataProducer"]),
     ("Parsers", &["Parser"]),
+    ("Saturation and admission", &["SaturationDetector", "Admitter"]),
+    ("Queueing", &["Identifier", "FairnessPolicy", "OrderingPolicy", "UsageLimitPolicy"]),
     ("Hooks", &["PreRequest", "PostResponse", "Worker"]),
     ("Discovery and scraping", &["Discovery", "DataSource", "Extractor", "EndpointWatcher"]),
 ];

@@ -1,0 +1,99 @@
+//! The saturation detector, and the queue's policies.
+
+use warmlane_plugin::SaturationDetector;
+use warmlane_plugin::runtime::{Band, FlowControl, Kind, Named, Queueing, Registration, Role};
+use warmlane_yaml::Node;
+
+use crate::document::Document;
+use crate::fields::Name;
+use crate::flow_section::{BandEntry, DetectorEntry, QueueEntry};
+use crate::instance::Origin;
+use crate::instances::Instances;
+use crate::problem::Report;
+
+/// Runs after the scheduling profiles are made, so that a detector that it adds filters nothing.
+pub(crate) fn settings<'a>(
+    document: &Document<'a>,
+    instances: &mut Instances<'a>,
+    report: &mut Report,
+) -> FlowControl {
+    let queue = document.flow_control.queue.as_ref();
+    FlowControl {
+        detector: detector(document, instances, report),
+        queueing: queue.and_then(|entry| queueing(entry, instances, report)),
+    }
+}
+
+/// The one that is named, or else the default if the binary has one.
+fn detector<'a>(
+    document: &Document<'a>,
+    instances: &mut Instances<'a>,
+    report: &mut Report,
+) -> Option<Named<dyn SaturationDetector>> {
+    let default = Registration::default_of(Kind::of::<dyn SaturationDetector>());
+    match (&document.flow_control.detector, default.map(Registration::type_name)) {
+        (DetectorEntry::Named(name), _) => return instances.resolve_or_imply(name, report),
+        (DetectorEntry::Default, _) => {}
+        (DetectorEntry::Parameters(node), None) => {
+            report.warn(node, "this has no effect, since there is no default detector");
+        }
+        (DetectorEntry::Parameters(node), Some(name)) if instances.is_taken(name) => {
+            report.warn(node, format!("this has no effect, since `plugins` has `{name}`"));
+        }
+        (DetectorEntry::Parameters(node), Some(name)) => {
+            let spelling = format!("`- {{type: {name}, parameters: ...}}` under `plugins`");
+            report.warn(node, format!("this is the old spelling of {spelling}"));
+            let origin = Origin::Declared { entry: node, parameters: Some(node) };
+            instances.add(name, name, origin, report);
+        }
+    }
+    default.and_then(|_| instances.default_in_role(document.root, report))
+}
+
+fn queueing<'a>(
+    entry: &QueueEntry<'a>,
+    instances: &mut Instances<'a>,
+    report: &mut Report,
+) -> Option<Queueing> {
+    let mut policies = Policies { gate: entry.gate, instances, report };
+    let usage_limit = policies.named_or_default(entry.usage_limit.as_ref());
+    let bands = entry.bands.iter();
+    let bands =
+        bands.filter_map(|(&priority, band)| Some((priority, policies.band(band)?))).collect();
+    let default_band = policies.band(&entry.default_band);
+    let default_negative_band = match &entry.default_negative_band {
+        Some(band) => policies.band(band),
+        None => default_band.clone(),
+    };
+    Some(Queueing {
+        capacity: entry.capacity,
+        ttl: entry.ttl,
+        empty_pool_ttl: entry.empty_pool_ttl,
+        usage_limit: usage_limit?,
+        bands,
+        default_band: default_band?,
+        default_negative_band: default_negative_band?,
+    })
+}
+
+/// Finds or adds the policies that `gate` calls for.
+struct Policies<'a, 'b> {
+    gate: &'a Node,
+    instances: &'b mut Instances<'a>,
+    report: &'b mut Report,
+}
+
+impl<'a> Policies<'a, '_> {
+    fn band(&mut self, entry: &BandEntry<'a>) -> Option<Band> {
+        let fairness = self.named_or_default(entry.fairness.as_ref());
+        let ordering = self.named_or_default(entry.ordering.as_ref());
+        Some(Band { capacity: entry.capacity, fairness: fairness?, ordering: ordering? })
+    }
+
+    fn named_or_default<R: Role + ?Sized>(&mut self, name: Option<&Name<'a>>) -> Option<Named<R>> {
+        match name {
+            Some(name) => self.instances.resolve_or_imply(name, self.report),
+            None => self.instances.default_in_role(self.gate, self.report),
+        }
+    }
+}

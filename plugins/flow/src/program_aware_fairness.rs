@@ -1,0 +1,246 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use warmlane_plugin::{
+    BYTES_PER_TOKEN, Departure, Error, FairnessPolicy, Host, InferenceRequest, InferenceResponse,
+    Key, Outcome, Plugin, PostResponse, PreRequest, QueuedFlow, RequestState, Setup, config,
+    register,
+};
+
+use crate::parameters::{check_not_negative, check_positive};
+use crate::programs::{Memory, Programs};
+
+register!(
+    "program-aware-fairness",
+    ProgramAwareFairness: FairnessPolicy + PreRequest + PostResponse,
+);
+
+/// What a generated token costs, in tokens of a prompt.
+const OUTPUT_WEIGHT: f64 = 2.0;
+
+struct ProgramAwareFairness {
+    config: Config,
+    memory: Memory,
+    host: Host,
+    programs: Arc<Mutex<Programs>>,
+    bill: Key<Bill>,
+}
+
+/// Serves first the flow that has had the fewest tokens lately.
+///
+/// The highest `lasWeightService` × (1 − service) + `lasWeightHeadWait` × wait goes, with both
+/// scaled from 0 to 1 among the waiting flows. Service is a fading sum of prompt tokens, counted at
+/// dispatch, and twice the generated ones. Where an engine reports no usage, 4 bytes are a token.
+#[config]
+struct Config {
+    /// Least attained service is the only one.
+    #[default(Strategy::Las)]
+    strategy: Strategy,
+    /// The weight of having had little service.
+    #[default(0.8)]
+    las_weight_service: f64,
+    /// The weight of how long the flow's first request has waited.
+    #[default(0.2)]
+    las_weight_head_wait: f64,
+    /// The time in which past service fades by half.
+    #[default(60.0)]
+    las_half_life_seconds: f64,
+    /// A flow that has waited this long without a turn goes next, whatever it has had.
+    #[default(10.0)]
+    starvation_seconds: f64,
+    /// How long an idle flow is remembered.
+    #[default(3600.0)]
+    eviction_ttl_seconds: f64,
+    /// How many flows to remember. Beyond it, the one that has been idle longest is forgotten.
+    #[default(50_000)]
+    max_programs: usize,
+    /// Ignored: idle flows are forgotten as others are served, with no sweep.
+    eviction_sweep_seconds: Option<f64>,
+}
+
+#[config]
+enum Strategy {
+    Las,
+}
+
+/// What is known of one request's tokens without the engine's word.
+struct Bill {
+    prompt_tokens: f64,
+    generated_bytes: usize,
+}
+
+impl Plugin for ProgramAwareFairness {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
+        check_not_negative("lasWeightService", config.las_weight_service)?;
+        check_not_negative("lasWeightHeadWait", config.las_weight_head_wait)?;
+        check_positive("lasHalfLifeSeconds", config.las_half_life_seconds)?;
+        check_positive("starvationSeconds", config.starvation_seconds)?;
+        check_positive("evictionTtlSeconds", config.eviction_ttl_seconds)?;
+        check_positive("maxPrograms", config.max_programs as f64)?;
+        Ok(Self {
+            memory: Memory {
+                half_life_seconds: config.las_half_life_seconds,
+                ttl_seconds: config.eviction_ttl_seconds,
+                programs: config.max_programs,
+            },
+            host: setup.host().clone(),
+            programs: setup.lasting_state(Mutex::default),
+            bill: setup.request_state(),
+            config,
+        })
+    }
+}
+
+/// One waiting flow's case for going next. The times are in seconds.
+struct Claim {
+    service: f64,
+    waited: f64,
+    passed_over: f64,
+}
+
+impl FairnessPolicy for ProgramAwareFairness {
+    fn next(&self, flows: &[QueuedFlow<'_>], _: Option<&str>) -> usize {
+        let (mut programs, now) = (self.programs.lock(), self.host.now());
+        let claim = |flow: &QueuedFlow<'_>| {
+            let (service, last_turn) = programs.get(flow.id, now, self.memory);
+            let passed_over = last_turn.map_or(flow.waited, |turn| flow.waited.min(now - turn));
+            let (waited, passed_over) = (flow.waited.as_secs_f64(), passed_over.as_secs_f64());
+            Claim { service, waited, passed_over }
+        };
+        let claims: Vec<_> = flows.iter().map(claim).collect();
+        let Some(position) = self.strongest(&claims) else { return 0 };
+        programs.note_turn(flows[position].id, now, self.memory);
+        position
+    }
+}
+
+impl PreRequest for ProgramAwareFairness {
+    /// Charged only at its end, a flow would win every turn until its first request was over.
+    fn pre_request(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        _: &mut Departure<'_>,
+    ) -> Result<(), Error> {
+        let prompt_tokens = request.prompt.tokens() as f64;
+        state.insert(self.bill, Bill { prompt_tokens, generated_bytes: 0 });
+        self.charge(request, prompt_tokens);
+        Ok(())
+    }
+}
+
+impl PostResponse for ProgramAwareFairness {
+    fn wants_chunks(&self) -> bool {
+        true
+    }
+
+    fn on_chunk(
+        &self,
+        _: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+    ) {
+        if let Some(bill) = state.get_mut(self.bill) {
+            bill.generated_bytes += response.deltas.iter().map(|it| it.text.len()).sum::<usize>();
+        }
+    }
+
+    fn on_end(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        response: &InferenceResponse<'_>,
+        _: Outcome,
+    ) {
+        let Some(bill) = state.get(self.bill) else { return };
+        let estimate = bill.generated_bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+        let output = response.usage.output_tokens.unwrap_or(estimate) as f64;
+        let correction =
+            response.usage.input_tokens.map_or(0.0, |it| it as f64 - bill.prompt_tokens);
+        self.charge(request, correction + OUTPUT_WEIGHT * output);
+    }
+}
+
+impl ProgramAwareFairness {
+    fn strongest(&self, claims: &[Claim]) -> Option<usize> {
+        // Scaling hides how long a wait is, so the score alone would let new flows starve an old one.
+        let longest = highest(claims, |claim| claim.passed_over)?;
+        if claims[longest].passed_over >= self.config.starvation_seconds {
+            return Some(longest);
+        }
+        let (service, wait) = (scaled(claims, |it| it.service), scaled(claims, |it| it.waited));
+        highest(claims, |claim| {
+            self.config.las_weight_service * (1.0 - service(claim))
+                + self.config.las_weight_head_wait * wait(claim)
+        })
+    }
+
+    fn charge(&self, request: &InferenceRequest, tokens: f64) {
+        self.programs.lock().charge(&request.fairness_id, tokens, self.host.now(), self.memory);
+    }
+}
+
+fn highest(claims: &[Claim], value: impl Fn(&Claim) -> f64) -> Option<usize> {
+    let values = claims.iter().map(value).enumerate();
+    values.max_by(|(_, left), (_, right)| left.total_cmp(right)).map(|(position, _)| position)
+}
+
+/// `value`, as 0 for the lowest of `claims` and 1 for the highest.
+fn scaled(claims: &[Claim], value: fn(&Claim) -> f64) -> impl Fn(&Claim) -> f64 {
+    let low = claims.iter().map(value).fold(f64::INFINITY, f64::min);
+    let high = claims.iter().map(value).fold(low, f64::max);
+    move |claim| if high > low { (value(claim) - low) / (high - low) } else { 0.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use warmlane_testkit::{Harness, Pod, Reply, chat};
+
+    use super::*;
+
+    /// The policy after each flow has had one reply to the same prompt.
+    fn after<const N: usize>(replies: [(&str, Reply); N]) -> Harness {
+        let mut policy = Harness::new("program-aware-fairness", "");
+        for (id, reply) in replies {
+            let mut request = chat("Hello");
+            request.fairness_id = id.to_owned();
+            policy.serve(request, &Pod::many(1), &reply);
+        }
+        policy
+    }
+
+    fn next<'a>(policy: &Harness, waits: [(&'a str, u64); 2]) -> &'a str {
+        let flows = waits.map(|(id, seconds)| QueuedFlow::new(id, 0, Duration::from_secs(seconds)));
+        flows[policy.role::<dyn FairnessPolicy>().next(&flows, None)].id
+    }
+
+    #[test]
+    fn the_least_served_goes_first_even_after_a_reload() {
+        let reply = |input, output| Reply::whole("Hi").usage(input, output);
+        let policy = after([("a", reply(150, 0)), ("b", reply(0, 100))]).reload("");
+        assert_eq!(next(&policy, [("a", 1), ("b", 5)]), "a");
+    }
+
+    #[test]
+    fn among_equals_the_longest_wait_goes_first() {
+        assert_eq!(next(&after([]), [("a", 2), ("b", 1)]), "a");
+    }
+
+    #[test]
+    fn without_usage_the_text_is_counted() {
+        let policy = after([("a", Reply::streamed(["Hi"])), ("b", Reply::streamed(["Hello"; 50]))]);
+        assert_eq!(next(&policy, [("a", 1), ("b", 5)]), "a");
+    }
+
+    #[test]
+    fn a_starving_flow_gets_one_turn() {
+        let policy = after([("heavy", Reply::whole("Hi").usage(9000, 9000))]);
+        assert_eq!(next(&policy, [("heavy", 9), ("new", 0)]), "new");
+        assert_eq!(next(&policy, [("heavy", 30), ("new", 0)]), "heavy");
+        assert_eq!(next(&policy, [("heavy", 30), ("new", 0)]), "new");
+    }
+}
