@@ -3,6 +3,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+/// What a request holds besides its body is charged in steps of this, so that a usual one never is.
+const STEP_BYTES: usize = 16 << 10;
+
+/// So that even a small budget that is full lets some large chunks of responses through.
+const MIN_OVERDRAFT_BYTES: usize = 64 << 20;
+
 /// An amount that all requests share, such as memory. Clones share it too.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Account>);
@@ -21,7 +27,8 @@ pub struct Lease {
 }
 
 impl Budget {
-    pub(crate) fn new(limit: usize) -> Self {
+    /// A budget of `limit`, with nothing used.
+    pub fn new(limit: usize) -> Self {
         Self(Arc::new(Account { used: AtomicUsize::new(0), limit }))
     }
 
@@ -30,7 +37,8 @@ impl Budget {
         Lease { budget: self.clone(), amount: 0 }
     }
 
-    pub(crate) fn used(&self) -> usize {
+    /// The sum of its leases.
+    pub fn used(&self) -> usize {
         self.0.used.load(Relaxed)
     }
 }
@@ -40,12 +48,38 @@ impl Lease {
     #[must_use]
     #[inline]
     pub fn resize(&mut self, amount: usize) -> bool {
-        let Account { used, limit } = &*self.budget.0;
+        self.resize_within(amount, self.budget.0.limit)
+    }
+
+    /// As [`Lease::resize`], for what cannot be refused without cutting a response. It may take the
+    /// budget a quarter, or 64 MiB, past its limit, and nothing else grows until that is given back.
+    #[must_use]
+    pub fn overdraw(&mut self, amount: usize) -> bool {
+        let limit = self.budget.0.limit;
+        self.resize_within(amount, limit.saturating_add(MIN_OVERDRAFT_BYTES.max(limit / 4)))
+    }
+
+    /// As [`Lease::resize`], to the whole steps in `bytes`.
+    #[must_use]
+    #[inline]
+    pub(crate) fn resize_roughly(&mut self, bytes: usize) -> bool {
+        self.resize(bytes - bytes % STEP_BYTES)
+    }
+
+    /// Makes it a lease of at least `amount`, or returns `false` if so much is not free.
+    #[must_use]
+    pub(crate) fn cover(&mut self, amount: usize) -> bool {
+        self.resize(amount.max(self.amount))
+    }
+
+    #[inline]
+    fn resize_within(&mut self, amount: usize, limit: usize) -> bool {
+        let used = &self.budget.0.used;
         if amount < self.amount {
             used.fetch_sub(self.amount - amount, Relaxed);
         } else if amount > self.amount {
             let grow =
-                |used: usize| used.checked_add(amount - self.amount).filter(|sum| sum <= limit);
+                |used: usize| used.checked_add(amount - self.amount).filter(|&sum| sum <= limit);
             if used.try_update(Relaxed, Relaxed, grow).is_err() {
                 return false;
             }
@@ -55,7 +89,7 @@ impl Lease {
     }
 
     /// Has the lease last for as long as any part of `bytes` does.
-    pub(crate) fn attach(mut self, bytes: Bytes) -> Bytes {
+    pub fn attach(mut self, bytes: Bytes) -> Bytes {
         struct Leased(Bytes, #[expect(dead_code, reason = "it is there to be dropped")] Lease);
 
         impl AsRef<[u8]> for Leased {
@@ -90,5 +124,14 @@ mod tests {
         assert_eq!(budget.used(), 7);
         drop((piece, second));
         assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn an_overdraft_is_bounded_and_keeps_others_out() {
+        let budget = Budget::new(100);
+        let (mut response, mut request) = (budget.lease(), budget.lease());
+        let room = MIN_OVERDRAFT_BYTES + 50;
+        assert!(request.resize(50) && !response.overdraw(room + 1) && response.overdraw(room));
+        assert!(request.resize(30) && !request.resize(31));
     }
 }

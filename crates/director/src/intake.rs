@@ -9,15 +9,18 @@ use crate::{Decision, Dispatch, Lease, Refusal, Subset, Trace, reading, routing}
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
 
-/// The most that is set aside on a client's word about its body's length.
-const MAX_RESERVED_BYTES: usize = 4 << 20;
+/// The room set aside for a body of declared length, as a multiple of what has come of it.
+const TRUST_FACTOR: usize = 16;
+
+/// A smaller chunk is copied, since it would keep the whole of the driver's read buffer alive.
+const MIN_KEPT_CHUNK_BYTES: usize = 16 << 10;
 
 /// A request whose body is still arriving.
 #[derive(Debug)]
 pub struct Intake {
     arrival: Arrival,
     declared_bytes: usize,
-    /// The body, if it has come in several chunks. A single one is kept as it came, in the request.
+    /// The body, unless it is one large chunk, which is kept as it came, in the request.
     joined: Vec<u8>,
 }
 
@@ -35,6 +38,8 @@ pub(crate) struct Arrival {
     pub(crate) wants_spares: bool,
     /// Its place among the open requests, if there was one.
     stream: Option<Lease>,
+    /// The memory of its headers, if there was room.
+    header_memory: Option<Lease>,
     has_generated_id: bool,
 }
 
@@ -61,9 +66,13 @@ impl Intake {
         request.api = reading::api_of(&shared.host, &plan.pipeline, &path);
         request.path = path;
         request.headers = headers;
-        let mut stream = shared.streams.lease();
+        let (mut stream, mut header_memory) = (shared.streams.lease(), shared.memory.lease());
+        let header_bytes = request.headers.iter().map(|(name, value)| name.len() + value.len());
+        // The path and the id are copies of headers, and a driver may keep the originals.
+        let has_room = header_memory.resize_roughly(2 * header_bytes.sum::<usize>());
         let mut arrival = Arrival {
             stream: stream.resize(1).then_some(stream),
+            header_memory: has_room.then_some(header_memory),
             memory: shared.memory.lease(),
             wants_spares: false,
             time: shared.host.now(),
@@ -85,7 +94,9 @@ impl Intake {
             limits.too_many_streams()
         } else if bytes > limits.largest_body() {
             limits.body_too_large()
-        } else if 2 * bytes > limits.max_buffered_bytes.saturating_sub(memory.used()) {
+        } else if self.arrival.header_memory.is_none()
+            || 2 * bytes > limits.max_buffered_bytes.saturating_sub(memory.used())
+        {
             // Nothing is set aside on a client's word, or saying so would be enough to keep others out.
             limits.out_of_memory()
         } else {
@@ -106,20 +117,32 @@ impl Intake {
         if size > limits.largest_body() {
             return Err(self.refuse(&limits.body_too_large()));
         }
-        if !self.arrival.memory.resize(2 * size) {
+        let is_kept = self.joined.is_empty()
+            && (chunk.is_empty() || received == 0 && size >= MIN_KEPT_CHUNK_BYTES);
+        let room = if is_kept { size } else { self.room_for(size).min(limits.largest_body()) };
+        if !self.arrival.memory.resize(room.max(2 * size)) {
             return Err(self.refuse(&limits.out_of_memory()));
         }
         let first = &mut self.arrival.request.body;
-        if received == 0 {
-            *first = chunk;
-        } else if !chunk.is_empty() {
-            if self.joined.is_empty() {
-                self.joined.reserve(self.declared_bytes.min(MAX_RESERVED_BYTES));
-                self.joined.extend_from_slice(&std::mem::take(first));
-            }
+        if !is_kept {
+            self.joined.reserve_exact(room - self.joined.len());
+            self.joined.extend_from_slice(&std::mem::take(first));
             self.joined.extend_from_slice(&chunk);
+        } else if received == 0 {
+            *first = chunk;
         }
         Ok(())
+    }
+
+    /// The capacity that `joined` is to have when it holds `size` bytes.
+    fn room_for(&self, size: usize) -> usize {
+        if size <= self.joined.capacity() {
+            self.joined.capacity()
+        } else if size <= self.declared_bytes {
+            self.declared_bytes.min(size.saturating_mul(TRUST_FACTOR))
+        } else {
+            size.max(2 * self.joined.capacity())
+        }
     }
 
     /// Refuses the request for a reason of the driver's own.

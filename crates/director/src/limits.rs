@@ -12,7 +12,7 @@ pub struct Limits {
     pub max_buffered_bytes: usize,
     /// The requests that are open at once, from their headers to their end.
     pub max_streams: usize,
-    /// The time from a request's headers to the end of its body. The driver keeps it.
+    /// The time from a request's headers to the end of its body. The driver keeps it. Zero is no limit.
     pub receive_timeout: Duration,
 }
 

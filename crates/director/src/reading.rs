@@ -4,7 +4,7 @@ use warmlane_metrics::clip;
 use warmlane_parser::ModelPlace;
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::Pipeline;
-use warmlane_types::{Api, ErrorCode, Headers, Rejection};
+use warmlane_types::{Api, ErrorCode, Headers, InferenceRequest, Rejection};
 
 use crate::intake::Arrival;
 
@@ -14,6 +14,9 @@ const OBJECTIVE_HEADERS: [&str; 2] =
 const REWRITE_HEADERS: [&str; 2] = ["x-llm-d-model-name-rewrite", "x-gateway-model-name-rewrite"];
 const FAIRNESS_HEADERS: [&str; 2] =
     ["x-llm-d-inference-fairness-id", "x-gateway-inference-fairness-id"];
+
+/// The longest of the body's fields that a request keeps for as long as it is in flight.
+const MAX_NAME_BYTES: usize = 4096;
 
 /// The first of `names` that has a value.
 fn header<'a>(headers: &'a Headers, names: [&str; 2]) -> Option<&'a str> {
@@ -50,14 +53,38 @@ pub(crate) fn identify(Arrival { shared, plan, request, .. }: &mut Arrival) {
 /// Fills in the request from its body, and rewrites its model.
 pub(crate) fn read(arrival: &mut Arrival) -> Result<(), Rejection> {
     let request = &mut arrival.request;
-    let model_place = warmlane_parser::read_request(request).map_err(|error| {
+    let read = warmlane_parser::read_request(request);
+    check_names(request)?;
+    let model_place = read.map_err(|error| {
         let message = format!("the request body is not valid JSON: {error}");
         Rejection::new(ErrorCode::BadRequest, message)
     })?;
+    // Token ids and media can take more room in the prompt than in the body.
+    let prompt_bytes: usize = request.prompt.sequences().map(<[u8]>::len).sum();
+    if !arrival.memory.cover(request.body.len() + prompt_bytes) {
+        return Err(arrival.shared.settings.limits.out_of_memory());
+    }
     if let Some(place) = model_place {
         rewrite_model(arrival, &place);
     }
     Ok(())
+}
+
+/// Refuses names that are too long, and drops them so that no record of the refusal holds them.
+fn check_names(request: &mut InferenceRequest) -> Result<(), Rejection> {
+    let mut result = Ok(());
+    for (field, name) in [
+        ("model", &mut request.model),
+        ("cache_salt", &mut request.cache_salt),
+        ("previous_response_id", &mut request.previous_response_id),
+    ] {
+        if name.len() > MAX_NAME_BYTES {
+            *name = String::new();
+            let message = format!("{field} is longer than the limit of {MAX_NAME_BYTES} bytes");
+            result = Err(Rejection::new(ErrorCode::BadRequest, message));
+        }
+    }
+    result
 }
 
 /// A rule for the client's model comes before the header.

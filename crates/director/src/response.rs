@@ -9,9 +9,6 @@ use warmlane_types::{Answer, Headers, InferenceRequest, InferenceResponse};
 
 use crate::Lease;
 
-/// A response is charged to the memory budget in steps of this, so that a usual one never is.
-const LEASE_STEP: usize = 16 << 10;
-
 #[derive(Debug)]
 pub(crate) struct Response {
     pub(crate) booking: Booking,
@@ -57,7 +54,7 @@ impl Response {
     pub(crate) fn account(&mut self, memory: &mut Lease) {
         let Some(Head { reader, .. }) = &mut self.head else { return };
         let held = reader.held_bytes() + self.answer.as_ref().map_or(0, Answer::held_bytes);
-        if !memory.resize(held - held % LEASE_STEP) {
+        if !memory.resize_roughly(held) {
             reader.give_up();
             self.answer.iter_mut().for_each(Answer::give_up);
             let _ = memory.resize(0);

@@ -8,13 +8,14 @@ use futures_util::FutureExt;
 use http::HeaderMap;
 use http_body::Frame;
 use prost::Message;
+use tokio::time::Sleep;
 use tonic::body::Body;
 use tonic::{Code, Status};
 use warmlane_director::Director;
 use warmlane_proto::ProcessingRequest;
 use warmlane_types::{ErrorCode, Rejection};
 
-use crate::inbox::Inbox;
+use crate::inbox::{Awaited, Fault, Inbox};
 use crate::metrics::StreamMeter;
 use crate::session::{Session, State};
 use crate::{ExtProcSettings, StreamMetrics, modes};
@@ -27,6 +28,8 @@ pub(crate) struct Exchange {
     inbox: Inbox,
     session: Session,
     phase: Phase,
+    /// When the request must be whole. It is set only once the request has kept us waiting.
+    receive_deadline: Option<Pin<Box<Sleep>>>,
     meter: Option<StreamMeter>,
 }
 
@@ -40,9 +43,10 @@ enum Phase {
 impl Exchange {
     pub(crate) fn new(requests: Body, director: Director, settings: &ExtProcSettings) -> Self {
         Self {
-            inbox: Inbox::new(requests, settings.max_message_bytes),
+            inbox: Inbox::new(requests, director.memory().clone(), settings.max_message_bytes),
             session: Session::new(director, settings.honours_subset),
             phase: Phase::Open,
+            receive_deadline: None,
             meter: settings.metrics.clone().map(StreamMetrics::start),
         }
     }
@@ -67,17 +71,40 @@ impl Exchange {
             }
             _ => {}
         }
-        let Poll::Ready(message) = self.inbox.poll_message(context) else {
-            return self.poll_deadline(context).map(ControlFlow::Continue);
+        let awaited = if self.session.is_receiving() {
+            Awaited::Request
+        } else {
+            self.receive_deadline = None;
+            Awaited::Response
+        };
+        let Poll::Ready(message) = self.inbox.poll_message(context, awaited) else {
+            if self.poll_receive_deadline(context).is_pending() {
+                ready!(self.poll_mode_deadline(context));
+            }
+            return Poll::Ready(ControlFlow::Continue(()));
         };
         Poll::Ready(match message {
             Ok(Some(message)) => self.on_message(message),
             Ok(None) => ControlFlow::Break(Status::ok("")),
-            Err(status) => self.on_error(status),
+            Err(fault) => self.on_fault(fault),
         })
     }
 
-    fn poll_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    fn poll_receive_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if !self.session.is_receiving() {
+            return Poll::Pending;
+        }
+        let limits = *self.session.director.limits();
+        if limits.receive_timeout.is_zero() {
+            return Poll::Pending;
+        }
+        let start = || Box::pin(tokio::time::sleep(limits.receive_timeout));
+        ready!(self.receive_deadline.get_or_insert_with(start).poll_unpin(context));
+        self.session.reject(&limits.too_slow());
+        Poll::Ready(())
+    }
+
+    fn poll_mode_deadline(&mut self, context: &mut Context<'_>) -> Poll<()> {
         let State::Receiving { deadline: Some(deadline), .. } = &mut self.session.state else {
             return Poll::Pending;
         };
@@ -104,15 +131,23 @@ impl Exchange {
         }
     }
 
-    fn on_error(&mut self, status: Status) -> ControlFlow<Status> {
-        // In buffered mode a body over the limit arrives as a message over the limit.
-        let is_too_large = status.code() == Code::ResourceExhausted;
-        if is_too_large
-            && self.session.reject(&Rejection::new(ErrorCode::PayloadTooLarge, status.message()))
-        {
-            return ControlFlow::Continue(());
+    fn on_fault(&mut self, fault: Fault) -> ControlFlow<Status> {
+        let rejection = match fault {
+            Fault::OutOfMemory => self.session.director.limits().out_of_memory(),
+            // In buffered mode a body over the limit arrives as a message over the limit.
+            Fault::Stream(status)
+                if status.code() == Code::ResourceExhausted
+                    && matches!(self.session.state, State::Receiving { .. }) =>
+            {
+                Rejection::new(ErrorCode::PayloadTooLarge, status.message())
+            }
+            Fault::Stream(status) => return ControlFlow::Break(status),
+        };
+        if !self.session.is_receiving() {
+            return ControlFlow::Break(Status::resource_exhausted(rejection.message));
         }
-        ControlFlow::Break(status)
+        self.session.reject(&rejection);
+        ControlFlow::Continue(())
     }
 }
 

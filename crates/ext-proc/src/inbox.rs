@@ -5,9 +5,13 @@ use bytes::{Buf, Bytes};
 use http_body::Body as _;
 use tonic::body::Body;
 use tonic::{Code, Status};
+use warmlane_director::{Budget, Lease};
 
 /// A gRPC message starts with a compression flag and a length of four bytes.
 pub(crate) const PREFIX_BYTES: usize = 5;
+
+/// The room set aside for a message, as a multiple of what has come of it.
+const TRUST_FACTOR: usize = 16;
 
 /// Cuts a gRPC request stream into messages. It holds no memory between them.
 pub(crate) struct Inbox {
@@ -16,12 +20,40 @@ pub(crate) struct Inbox {
     frame: Bytes,
     /// The start of a message, with its prefix, that goes on in a later frame.
     partial: Vec<u8>,
+    /// The memory of `partial`.
+    lease: Option<Lease>,
+    memory: Budget,
     max_message_bytes: usize,
 }
 
+/// What the next message is expected to be a part of, which decides how its memory is charged.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Awaited {
+    /// It can be refused, and the director charges for it once it is whole.
+    Request,
+    /// It may overdraw the budget, and is charged until it has been sent back.
+    Response,
+}
+
+/// Why there is no next message.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// The memory budget has no room for it.
+    OutOfMemory,
+    /// The stream is broken. A message over the limit is [`Code::ResourceExhausted`].
+    Stream(Status),
+}
+
+impl From<Status> for Fault {
+    fn from(status: Status) -> Self {
+        Self::Stream(status)
+    }
+}
+
 impl Inbox {
-    pub(crate) fn new(body: Body, max_message_bytes: usize) -> Self {
-        Self { body, frame: Bytes::new(), partial: Vec::new(), max_message_bytes }
+    pub(crate) fn new(body: Body, memory: Budget, max_message_bytes: usize) -> Self {
+        let (frame, partial) = (Bytes::new(), Vec::new());
+        Self { body, frame, partial, lease: None, memory, max_message_bytes }
     }
 
     /// Whether more has arrived than has been returned.
@@ -34,16 +66,17 @@ impl Inbox {
         !self.partial.is_empty()
     }
 
-    /// The next message, or `None` at the end. One over the limit is [`Code::ResourceExhausted`].
+    /// The next message, or `None` at the end.
     pub(crate) fn poll_message(
         &mut self,
         context: &mut Context<'_>,
-    ) -> Poll<Result<Option<Bytes>, Status>> {
+        awaited: Awaited,
+    ) -> Poll<Result<Option<Bytes>, Fault>> {
         loop {
             if !ready!(self.poll_readable(context))? {
                 return Poll::Ready(Ok(None));
             }
-            if let Some(message) = self.take_message()? {
+            if let Some(message) = self.take_message(awaited)? {
                 return Poll::Ready(Ok(Some(message)));
             }
         }
@@ -68,7 +101,7 @@ impl Inbox {
         Poll::Ready(Ok(true))
     }
 
-    fn take_message(&mut self) -> Result<Option<Bytes>, Status> {
+    fn take_message(&mut self, awaited: Awaited) -> Result<Option<Bytes>, Fault> {
         if self.partial.is_empty()
             && let Some(end) = self.message_end(&self.frame)?
             && end <= self.frame.len()
@@ -78,10 +111,36 @@ impl Inbox {
         }
         self.fill_partial(PREFIX_BYTES);
         let Some(end) = self.message_end(&self.partial)? else { return Ok(None) };
-        self.partial.reserve_exact(end - self.partial.len());
+        self.make_room(end, awaited)?;
         self.fill_partial(end);
-        Ok((self.partial.len() == end)
-            .then(|| Bytes::from(std::mem::take(&mut self.partial)).slice(PREFIX_BYTES..)))
+        if self.partial.len() < end {
+            return Ok(None);
+        }
+        let message = Bytes::from(std::mem::take(&mut self.partial));
+        let message = match (self.lease.take(), awaited) {
+            (Some(lease), Awaited::Response) => lease.attach(message),
+            _ => message,
+        };
+        Ok(Some(message.slice(PREFIX_BYTES..)))
+    }
+
+    /// Has `partial` fit the latest frame's part of a message that stops at `end`.
+    fn make_room(&mut self, end: usize, awaited: Awaited) -> Result<(), Fault> {
+        let needed = end.min(self.partial.len() + self.frame.len());
+        if needed <= self.partial.capacity() {
+            return Ok(());
+        }
+        let room = end.min(needed.saturating_mul(TRUST_FACTOR));
+        let lease = self.lease.get_or_insert_with(|| self.memory.lease());
+        let is_granted = match awaited {
+            Awaited::Request => lease.resize(room),
+            Awaited::Response => lease.overdraw(room),
+        };
+        if !is_granted {
+            return Err(Fault::OutOfMemory);
+        }
+        self.partial.reserve_exact(room - self.partial.len());
+        Ok(())
     }
 
     fn fill_partial(&mut self, length: usize) {
@@ -120,20 +179,50 @@ mod tests {
 
     use super::*;
 
-    fn read(wire: &[u8], frame_bytes: usize) -> Result<Vec<Bytes>, Code> {
+    fn inbox(wire: &[u8], frame_bytes: usize, memory: &Budget, limit: usize) -> Inbox {
         let frames: Vec<Result<_, Status>> = wire
             .chunks(frame_bytes)
             .map(|frame| Ok(Frame::data(Bytes::copy_from_slice(frame))))
             .collect();
-        let mut inbox = Inbox::new(Body::new(StreamBody::new(stream::iter(frames))), 20);
-        let mut messages = Vec::new();
-        while let Poll::Ready(Some(message)) =
-            inbox.poll_message(&mut Context::from_waker(Waker::noop())).map(Result::transpose)
-        {
-            messages.push(message.map_err(|status| status.code())?);
+        Inbox::new(Body::new(StreamBody::new(stream::iter(frames))), memory.clone(), limit)
+    }
+
+    fn next(inbox: &mut Inbox, awaited: Awaited) -> Result<Option<Bytes>, Fault> {
+        let poll = inbox.poll_message(&mut Context::from_waker(Waker::noop()), awaited);
+        let Poll::Ready(result) = poll else { panic!("every frame is ready") };
+        result
+    }
+
+    fn read(wire: &[u8], frame_bytes: usize) -> Result<Vec<Bytes>, Code> {
+        let memory = Budget::new(25);
+        let (mut inbox, mut messages) = (inbox(wire, frame_bytes, &memory, 20), Vec::new());
+        while let Some(message) = next(&mut inbox, Awaited::Request).transpose() {
+            messages.push(message.map_err(|fault| match fault {
+                Fault::Stream(status) => status.code(),
+                Fault::OutOfMemory => panic!("any one message fits"),
+            })?);
         }
-        assert_eq!(inbox.partial.capacity(), 0);
+        assert_eq!((inbox.partial.capacity(), memory.used()), (0, 0));
         Ok(messages)
+    }
+
+    #[test]
+    fn a_prefix_alone_sets_little_aside() {
+        let memory = Budget::new(usize::MAX);
+        let mut inbox = inbox(&[0, 4, 0, 0, 0, 1, 2, 3, 4, 5], 10, &memory, 64 << 20);
+        assert!(matches!(next(&mut inbox, Awaited::Request), Ok(None)));
+        assert_eq!((inbox.partial.capacity(), memory.used()), (160, 160));
+    }
+
+    #[test]
+    fn only_a_response_may_overdraw_and_it_is_charged_while_it_lives() {
+        let (memory, wire) = (Budget::new(100), [&[0, 0, 0, 0, 110][..], &[7; 110]].concat());
+        let read = |awaited| next(&mut inbox(&wire, 50, &memory, 200), awaited);
+        assert!(matches!(read(Awaited::Request), Err(Fault::OutOfMemory)));
+        let message = read(Awaited::Response).unwrap().unwrap();
+        assert_eq!((&message[..], memory.used()), (&wire[PREFIX_BYTES..], 115));
+        drop(message);
+        assert_eq!(memory.used(), 0);
     }
 
     #[test]

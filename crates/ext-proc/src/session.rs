@@ -26,7 +26,7 @@ use crate::outbox::{Direction, Outbox};
 const UNANNOUNCED_MODE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Session {
-    director: Director,
+    pub(crate) director: Director,
     honours_subset: bool,
     modes: Modes,
     subset: Option<Subset>,
@@ -69,7 +69,7 @@ impl Session {
             self.modes = announced.into();
         }
         let metadata = message.metadata_context.as_ref();
-        if self.honours_subset && matches!(self.state, State::Opened | State::Receiving { .. }) {
+        if self.honours_subset && self.is_receiving() {
             self.subset = metadata.and_then(messages::subset).or(self.subset.take());
         }
         let result = match message.request {
@@ -112,11 +112,18 @@ impl Session {
         self.state = State::Observing(dispatch.flight);
     }
 
-    /// Refuses the request if its body is still arriving, and returns whether it was.
-    pub(crate) fn reject(&mut self, rejection: &Rejection) -> bool {
-        let State::Receiving { intake, .. } = &self.state else { return false };
-        self.send_refusal(intake.refuse(rejection));
-        true
+    /// Whether the request is not yet whole.
+    pub(crate) fn is_receiving(&self) -> bool {
+        matches!(self.state, State::Opened | State::Receiving { .. })
+    }
+
+    /// Refuses a request that is not yet whole.
+    pub(crate) fn reject(&mut self, rejection: &Rejection) {
+        let refusal = match &self.state {
+            State::Receiving { intake, .. } => intake.refuse(rejection),
+            _ => self.director.begin(String::new(), Headers::default()).refuse(rejection),
+        };
+        self.send_refusal(refusal);
     }
 
     fn on_request_headers(&mut self, message: &HttpHeaders) -> Result<(), Refusal> {
@@ -150,12 +157,7 @@ impl Session {
                     (_, false) => self.state = State::Receiving { intake, deadline: None },
                 }
             }
-            State::Opened => {
-                let intake = self.director.begin(String::new(), Headers::default());
-                return Err(
-                    intake.refuse(&modes::misconfigured("it does not send request headers"))
-                );
-            }
+            State::Opened => self.reject(&modes::misconfigured("it does not send request headers")),
             state => {
                 self.state = state;
                 self.pass_body(Direction::Request, body, None, end_of_stream);

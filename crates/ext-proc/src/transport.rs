@@ -11,10 +11,11 @@ use tonic::transport::server::TcpIncoming;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// What one stream may have sent and unread, which is room for most prompts at once.
-const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 
-/// Far more than one stream's, so that streams held up by slow clients do not stall the others.
-const CONNECTION_WINDOW_BYTES: u32 = 256 << 20;
+/// Far more than one stream's, so that streams held up by slow clients do not stall the others. It is
+/// also the most that a connection holds unread, outside the memory budget.
+const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 
 /// A message that comes in one frame is read without a copy.
 const MAX_FRAME_BYTES: u32 = 256 << 10;

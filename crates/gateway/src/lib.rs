@@ -8,5 +8,7 @@ mod body;
 mod headers;
 mod proxy;
 mod server;
+mod transport;
+mod upload;
 
 pub use server::serve;

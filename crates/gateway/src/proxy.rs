@@ -1,34 +1,32 @@
 use std::error::Error;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, EXPECT};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{Request, Response, StatusCode, Uri, Version};
-use http_body_util::{BodyExt, Either, Full};
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use warmlane_director::{Director, Dispatch, Intake, Refusal};
-use warmlane_types::{ErrorCode, Rejection};
+use warmlane_director::{Director, Dispatch, Refusal};
 
 use crate::body::ObservedBody;
-use crate::headers;
-
-/// How long a connection is silent before TCP asks whether its peer is alive, and between such probes.
-pub(crate) const KEEPALIVE: Duration = Duration::from_secs(15);
+use crate::transport::{BUFFER_BYTES, KEEPALIVE};
+use crate::{headers, upload};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long after the first attempt to connect another endpoint may still be tried.
+const FAILOVER_LIMIT: Duration = Duration::from_secs(9);
 
 /// Under the five seconds after which vLLM and SGLang close an idle connection, so that we never send
 /// on one that is closing.
 const IDLE_CONNECTION_LIMIT: Duration = Duration::from_secs(4);
-
-/// How long the rest of a refused upload is read and discarded.
-const LINGER_LIMIT: Duration = Duration::from_secs(5);
 
 type ResponseBody = Either<ObservedBody, Full<Bytes>>;
 
@@ -45,9 +43,12 @@ impl Proxy {
         connector.set_connect_timeout(Some(CONNECT_LIMIT));
         connector.set_keepalive(Some(KEEPALIVE));
         connector.set_keepalive_interval(Some(KEEPALIVE));
+        #[cfg(target_os = "linux")]
+        connector.set_tcp_user_timeout(Some(crate::transport::SILENCE_LIMIT));
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_CONNECTION_LIMIT)
+            .http1_max_buf_size(BUFFER_BYTES)
             .build(connector);
         Arc::new(Self { director, client })
     }
@@ -72,15 +73,14 @@ impl Proxy {
         let pseudo_headers = [(":method", head.method.as_str()), (":path", path.as_str())];
         let mut intake =
             self.director.begin(path.to_string(), headers::copy(&pseudo_headers, &head.headers));
-        if let Err(refusal) = receive(&mut body, &mut intake).await {
-            // Many clients read no response until they have sent everything.
+        if let Err(refusal) = upload::receive(&mut body, &mut intake, self.director.limits()).await
+        {
             if !head.headers.contains_key(EXPECT) {
-                tokio::spawn(tokio::time::timeout(LINGER_LIMIT, async move {
-                    while let Some(Ok(_)) = body.frame().await {}
-                }));
+                upload::discard(body);
             }
             return Err(refusal);
         }
+        intake.ask_for_spares();
         self.forward(head, path, intake.route(None).await?).await
     }
 
@@ -90,7 +90,7 @@ impl Proxy {
         path: PathAndQuery,
         dispatch: Dispatch,
     ) -> Result<Response<ResponseBody>, Refusal> {
-        let Dispatch { address, headers: edits, body, mut flight, .. } = dispatch;
+        let Dispatch { mut address, fallbacks, headers: edits, body, mut flight, .. } = dispatch;
         headers::remove_hop_by_hop(&mut head.headers);
         head.headers.remove(EXPECT);
         headers::apply(&edits, &mut head.headers);
@@ -98,21 +98,29 @@ impl Proxy {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
         }
         head.version = Version::HTTP_11;
-        head.uri = match Uri::builder()
-            .scheme(Scheme::HTTP)
-            .authority(address.to_string())
-            .path_and_query(path)
-            .build()
-        {
-            Ok(uri) => uri,
-            Err(error) => return Err(flight.fail(&error.to_string())),
-        };
 
-        let (mut head, body) =
-            match self.client.request(Request::from_parts(head, Full::new(body))).await {
-                Ok(response) => response.into_parts(),
-                Err(error) => return Err(flight.fail(&root_cause(&error))),
+        let (start, mut fallbacks) = (Instant::now(), fallbacks.into_iter());
+        let response = loop {
+            head.uri = match uri(address, path.clone()) {
+                Ok(uri) => uri,
+                Err(error) => return Err(flight.fail(&error.to_string())),
             };
+            let request = Request::from_parts(head.clone(), Full::new(body.clone()));
+            match (self.client.request(request).await, fallbacks.next()) {
+                // Only then is it certain that the endpoint has not begun on the request.
+                (Err(error), Some(next))
+                    if error.is_connect() && start.elapsed() < FAILOVER_LIMIT =>
+                {
+                    flight.fail_over(next);
+                    address = next;
+                }
+                (result, _) => break result,
+            }
+        };
+        let (mut head, body) = match response {
+            Ok(response) => response.into_parts(),
+            Err(error) => return Err(flight.fail(&root_cause(&error))),
+        };
         let edits = flight.on_headers(
             head.status.as_u16(),
             headers::copy(&[], &head.headers),
@@ -125,16 +133,8 @@ impl Proxy {
     }
 }
 
-async fn receive(body: &mut Incoming, intake: &mut Intake) -> Result<(), Refusal> {
-    intake.check_limits()?;
-    while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| {
-            let message = format!("the request body could not be read: {}", root_cause(&error));
-            intake.refuse(&Rejection::new(ErrorCode::BadRequest, message))
-        })?;
-        intake.push(frame.into_data().unwrap_or_default())?;
-    }
-    Ok(())
+fn uri(address: SocketAddr, path: PathAndQuery) -> http::Result<Uri> {
+    Uri::builder().scheme(Scheme::HTTP).authority(address.to_string()).path_and_query(path).build()
 }
 
 pub(crate) fn root_cause(mut error: &dyn Error) -> String {

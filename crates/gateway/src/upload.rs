@@ -1,0 +1,50 @@
+//! A request's body, on its way in.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::{sleep, timeout};
+use warmlane_director::{Intake, Limits, Refusal};
+use warmlane_types::{ErrorCode, Rejection};
+
+use crate::proxy::root_cause;
+
+/// How long the rest of a refused upload is read and discarded.
+const LINGER_LIMIT: Duration = Duration::from_secs(5);
+
+/// Gives `intake` the whole of `body`, within the `limits`.
+pub(crate) async fn receive(
+    body: &mut Incoming,
+    intake: &mut Intake,
+    limits: &Limits,
+) -> Result<(), Refusal> {
+    intake.check_limits()?;
+    tokio::select! {
+        // In this order, no timer is set for a body that has come already.
+        biased;
+        result = read(body, intake) => result,
+        () = async { sleep(limits.receive_timeout).await }, if !limits.receive_timeout.is_zero() => {
+            Err(intake.refuse(&limits.too_slow()))
+        }
+    }
+}
+
+/// Reads on for a while, since many clients read no response until they have sent everything.
+pub(crate) fn discard(mut body: Incoming) {
+    tokio::spawn(timeout(
+        LINGER_LIMIT,
+        async move { while let Some(Ok(_)) = body.frame().await {} },
+    ));
+}
+
+async fn read(body: &mut Incoming, intake: &mut Intake) -> Result<(), Refusal> {
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| {
+            let message = format!("the request body could not be read: {}", root_cause(&error));
+            intake.refuse(&Rejection::new(ErrorCode::BadRequest, message))
+        })?;
+        intake.push(frame.into_data().unwrap_or_default())?;
+    }
+    Ok(())
+}
