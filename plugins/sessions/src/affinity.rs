@@ -54,8 +54,10 @@ struct Session {
     pinned: Option<EndpointKey>,
     /// Whether the pinned endpoint was still a candidate when the plugin's turn came.
     was_candidate: AtomicBool,
-    /// The pick of the named profile.
-    picked: Option<EndpointId>,
+    /// The first pick of the plugin's profile.
+    picked: Option<Endpoint>,
+    /// Whether the request goes to that profile's picks, so that the response says which one served.
+    is_primary: bool,
 }
 
 impl<C> Affinity<C> {
@@ -125,11 +127,10 @@ impl<C: Send + Sync> PreRequest for Affinity<C> {
         };
         if let Some((pick, session)) = pick.zip(state.get_mut(self.session)) {
             let endpoint = pick.first().endpoint();
-            match &self.memory {
-                Memory::Table(table) => table.record(session, endpoint.key()),
-                Memory::Client { .. } => {
-                    session.picked = self.profile.is_some().then(|| endpoint.id().clone());
-                }
+            session.picked = Some(endpoint.clone());
+            session.is_primary = pick.profile() == departure.primary().profile();
+            if let Memory::Table(table) = &self.memory {
+                table.record(session, endpoint.key());
             }
         }
         Ok(())
@@ -144,13 +145,19 @@ impl<C: Send + Sync> PostResponse for Affinity<C> {
         response: &InferenceResponse<'_>,
         edits: &mut HeaderEdits,
     ) {
-        let Memory::Client { header } = &self.memory else { return };
-        let endpoint = match self.profile {
-            Some(_) => state.get(self.session).and_then(|session| session.picked.as_ref()),
-            None => Some(response.endpoint.id()),
+        let session = state.get(self.session);
+        let served = if self.profile.is_none() || session.is_some_and(|it| it.is_primary) {
+            Some(response.endpoint)
+        } else {
+            session.and_then(|session| session.picked.as_ref())
         };
-        if let Some(id) = endpoint {
-            edits.set(header, BASE64_STANDARD.encode(id.to_string()));
+        let Some(served) = served else { return };
+        match (&self.memory, session) {
+            (Memory::Client { header }, _) => {
+                edits.set(header, BASE64_STANDARD.encode(served.id().to_string()));
+            }
+            (Memory::Table(table), Some(session)) => table.correct(session, served.key()),
+            (Memory::Table(_), None) => {}
         }
     }
 }
@@ -192,6 +199,16 @@ impl Table {
         let lost = session.pinned.filter(|_| !session.was_candidate.load(Relaxed));
         let kept = bindings.get(id, now, self.ttl).filter(|&bound| Some(bound) != lost);
         bindings.bind(id, kept.unwrap_or(picked), now, self.limit);
+    }
+
+    /// A session that is bound to its first pick moves to the fallback that served instead.
+    fn correct(&self, session: &Session, served: EndpointKey) {
+        let failed = session.picked.as_ref().map(Endpoint::key).filter(|&it| it != served);
+        let Some((id, failed)) = session.id.zip(failed) else { return };
+        let (now, mut bindings) = (self.host.now(), self.bindings.lock());
+        if bindings.get(id, now, self.ttl) == Some(failed) {
+            bindings.bind(id, served, now, self.limit);
+        }
     }
 }
 

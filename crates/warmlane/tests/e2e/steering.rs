@@ -78,3 +78,39 @@ async fn the_conformance_profile_obeys_the_client_and_reports_who_served() {
         assert_eq!(ext_proc::header(&edits, "x-conformance-test-served-endpoint"), pod);
     }
 }
+
+#[tokio::test]
+async fn a_session_stays_with_the_fallback_that_served_it() {
+    let pods = MockPods::start(3).await;
+    for profile_name in ["''", "default"] {
+        let plugins = format!(
+            "[{{type: session-affinity-filter, \
+               parameters: {{strategy: session_id, profileName: {profile_name}}}}}, \
+              {{type: round-robin-picker, parameters: {{maxNumOfEndpoints: 2}}}}]"
+        );
+        let profile = profile_flag(
+            &plugins,
+            "[pluginRef: session-affinity-filter, pluginRef: round-robin-picker]",
+        );
+        let warmlane = Warmlane::start(&pods.addresses, &[&profile]).await;
+        let channel = ext_proc::connect(warmlane.grpc).await;
+        let route = async || {
+            let mut stream = Stream::open(&channel).await;
+            let headers = [(":path", chat::PATH), ("x-session-id", "a")];
+            stream.send(Request::RequestHeaders(ext_proc::headers(&headers, false)));
+            stream.send(Request::RequestBody(ext_proc::body(chat::body(&["Hello"]), true)));
+            let picks = ext_proc::destination(&stream.next().await);
+            while !ext_proc::piece(stream.next().await).end_of_stream {}
+            (stream, picks)
+        };
+        let (mut stream, picks) = route().await;
+        let (_, fallback) = picks.split_once(',').unwrap();
+        let served = Kind::StringValue(fallback.to_owned());
+        stream.send_with(
+            Request::ResponseHeaders(ext_proc::headers(&[(":status", "200")], false)),
+            Some(ext_proc::metadata("envoy.lb", "x-gateway-destination-endpoint-served", served)),
+        );
+        stream.next().await;
+        assert_eq!(route().await.1, fallback);
+    }
+}
