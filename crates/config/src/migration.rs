@@ -62,7 +62,7 @@ fn rename_parameter(
         report.warn(&value, format!("this has no effect, since `{new}` replaces it"));
         return None;
     }
-    let number = report.ok(value.deserialize::<u64>())?.div_ceil(divisor);
+    let number = report.ok(value.deserialize::<u64>())?.div_ceil(divisor.max(1));
     report.warn(&value, format!("this is the old spelling of `{new}: {number}`"));
     value.set_text(&number.to_string());
     *parameters.entry(new)? = value;

@@ -1,7 +1,7 @@
 /// A spelling in upstream's profiles that no plugin answers to, and what becomes of it.
 ///
-/// Submit a [`LegacyTable`] of them with `inventory`. A registered type always comes first, so a
-/// plugin from elsewhere may take any of these names.
+/// This is for Warmlane's own crates, and may change in any release. A registered type always
+/// comes before a rule of the same name.
 #[derive(Clone, Copy, Debug)]
 pub enum Legacy {
     /// A type that has another name now.
