@@ -29,7 +29,8 @@ replicas: 1
 # Only the holder of a Lease is ready. The others stand by.
 leaderElection: false
 
-# How long open answers may go on after SIGTERM. A pod exits as soon as it has none.
+# How long open answers may go on after SIGTERM. A pod exits once it has none, but takes new
+# requests for the first 5 s, or 35 s with Envoy.
 terminationGracePeriodSeconds: 600
 
 # TLS on the ext_proc port, which gateways expect.

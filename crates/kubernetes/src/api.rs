@@ -112,7 +112,7 @@ impl Api {
             404 => Failure::Absent(self.resource),
             409 => Failure::Conflict,
             410 => Failure::Expired,
-            429 | 502..=504 => Failure::Away(status.message),
+            code @ (429 | 500..=599) => Failure::Away(format!("{code}: {}", status.message)),
             code => Failure::Other(format!("{verb} was answered with {code}: {}", status.message)),
         }
     }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use kube::{Client, Config};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use warmlane_plugin::Discovery;
+use warmlane_plugin::Endpoint;
 use warmlane_policy::Policies;
 
 use crate::api::{Api, Resource};
@@ -36,18 +36,22 @@ impl Cluster {
         Ok(Self { client, namespace: namespace.into() })
     }
 
-    /// The discovery of `membership`'s pods, and whether they are known.
+    /// Calls `on_change` with the endpoints of `membership`, and again whenever they change.
     ///
-    /// It first reports once they are. They stay known while the API server is away, and are not while
-    /// the pool is deleted.
-    pub fn discovery(&self, membership: Membership) -> (Arc<dyn Discovery>, watch::Receiver<bool>) {
-        let (is_known, receiver) = watch::channel(false);
-        (Arc::new(PodDiscovery { cluster: self.clone(), membership, is_known }), receiver)
+    /// The first call waits until they are known. They stay known while the API server is away, and
+    /// are `None` while the pool is deleted. The future never ends.
+    pub fn follow_pods<F: Fn(Option<Vec<Endpoint>>) + Send + Sync + 'static>(
+        &self,
+        membership: Membership,
+        on_change: F,
+    ) -> impl Future<Output = ()> + Send + 'static + use<F> {
+        PodDiscovery { cluster: self.clone(), on_change }.run(membership)
     }
 
     /// Calls `on_change` with the pool's objectives and rewrites, and again whenever they change.
     ///
-    /// The first call waits until each kind has been listed or refused. The future never ends.
+    /// The first call waits until each kind has been listed or refused, but for 10 s at most. The
+    /// future never ends.
     pub fn follow_policies<F: Fn(Policies) + Send + Sync + 'static>(
         &self,
         pool_name: String,

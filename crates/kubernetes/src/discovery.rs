@@ -4,7 +4,7 @@ use std::future::pending;
 use futures_util::future::select_all;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use warmlane_plugin::{Discovery, EndpointSink, Error, async_trait};
+use warmlane_plugin::Endpoint;
 
 use crate::mirror::{BURST, Mirror, Need, Reading, Scope, View};
 use crate::object::Custom;
@@ -31,31 +31,27 @@ pub enum Membership {
     },
 }
 
-pub(crate) struct PodDiscovery {
+pub(crate) struct PodDiscovery<F> {
     pub(crate) cluster: Cluster,
-    pub(crate) membership: Membership,
-    pub(crate) is_known: watch::Sender<bool>,
+    pub(crate) on_change: F,
 }
 
-#[async_trait]
-impl Discovery for PodDiscovery {
-    async fn run(&self, sink: EndpointSink) -> Result<(), Error> {
-        match self.membership.clone() {
+impl<F: Fn(Option<Vec<Endpoint>>)> PodDiscovery<F> {
+    pub(crate) async fn run(self, membership: Membership) {
+        match membership {
             Membership::Selector { selector, ports } => {
-                match self.follow_pods(&Pool { selector, ports }, &sink).await {}
+                match self.follow_pods(&Pool { selector, ports }).await {}
             }
             Membership::InferencePool { name, group } => {
                 let (sender, pool) = watch::channel(None);
                 tokio::select! {
                     never = self.follow_pool(&name, &group, &sender) => match never {},
-                    never = self.follow_members(pool, &sink) => match never {},
+                    never = self.follow_members(pool) => match never {},
                 }
             }
         }
     }
-}
 
-impl PodDiscovery {
     /// Keeps `current` equal to the pool called `name`.
     async fn follow_pool(
         &self,
@@ -112,20 +108,15 @@ impl PodDiscovery {
     }
 
     /// Reports the pods of whatever `pool` is. When it changes, the old pods serve until the new are listed.
-    async fn follow_members(
-        &self,
-        mut pool: watch::Receiver<Option<Pool>>,
-        sink: &EndpointSink,
-    ) -> Infallible {
+    async fn follow_members(&self, mut pool: watch::Receiver<Option<Pool>>) -> Infallible {
         let _ = pool.changed().await;
         loop {
             let current = pool.borrow_and_update().clone();
             let follow = async {
                 if let Some(pool) = &current {
-                    return self.follow_pods(pool, sink).await;
+                    return self.follow_pods(pool).await;
                 }
-                self.is_known.send_replace(false);
-                sink.replace(Vec::new());
+                (self.on_change)(None);
                 pending().await
             };
             tokio::select! {
@@ -135,7 +126,7 @@ impl PodDiscovery {
         }
     }
 
-    async fn follow_pods(&self, pool: &Pool, sink: &EndpointSink) -> Infallible {
+    async fn follow_pods(&self, pool: &Pool) -> Infallible {
         let Pool { selector, ports } = pool;
         tracing::info!(%selector, ?ports, "following the pool's pods");
         let scope = Scope { labels: Some(selector.to_string()), fields: None };
@@ -148,8 +139,7 @@ impl PodDiscovery {
                 sleep(BURST).await;
                 let view = view.borrow_and_update();
                 if let Some(pods) = view.listed() {
-                    sink.replace(pods.values().flatten().cloned().collect());
-                    self.is_known.send_if_modified(|is_known| !std::mem::replace(is_known, true));
+                    (self.on_change)(Some(pods.values().flatten().cloned().collect()));
                 }
             }
         };

@@ -25,6 +25,10 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// The longest pause before looking again for an optional resource that was refused.
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
+/// How long an optional resource may keep the readers of its view waiting for a first answer.
+const OPTIONAL_WAIT: Duration = Duration::from_secs(10);
+/// How long a listed resource must be absent. A proxy may say 404 while the API server restarts.
+const LASTING_ABSENCE: Duration = Duration::from_secs(10);
 /// How long a reader of views waits for the rest of a burst of changes.
 pub(crate) const BURST: Duration = Duration::from_millis(20);
 
@@ -55,7 +59,7 @@ pub(crate) enum Need {
 pub(crate) enum View<T> {
     /// The API server has not answered yet.
     Pending,
-    /// The resource is absent, or every list has been refused.
+    /// The resource is absent, every list has been refused, or it is optional and overdue.
     Refused,
     /// What is kept of each object, by name.
     Listed(BTreeMap<String, T>),
@@ -99,8 +103,16 @@ impl<T: PartialEq, Read> Mirror<T, Read> {
     where
         Read: Fn(Object<Spec, Status>) -> Reading<T>,
     {
+        tokio::join!(self.follow(), self.limit_first_wait()).0
+    }
+
+    async fn follow<Spec: Part, Status: Part>(&self) -> Infallible
+    where
+        Read: Fn(Object<Spec, Status>) -> Reading<T>,
+    {
         let mut trouble = Trouble::default();
         let mut pause = SHORTEST_PAUSE;
+        let mut absent_since = None;
         loop {
             let on_watching = || {
                 pause = SHORTEST_PAUSE;
@@ -108,31 +120,47 @@ impl<T: PartialEq, Read> Mirror<T, Read> {
                     tracing::info!("now following {}", self.api);
                 }
             };
-            let Err(failure) = self.list_and_watch(on_watching).await else { continue };
+            let round = async {
+                let version = self.list().await?;
+                absent_since = None;
+                self.watch(version, on_watching).await
+            };
+            let Err(failure) = round.await else { continue };
             if trouble.is_news(&failure) {
                 self.log(&failure);
             }
             let is_refusal = !matches!(failure, Failure::Away(_) | Failure::Expired);
-            // An API server that is starting forbids everything, so only absence undoes a list.
             let is_absent = matches!(failure, Failure::Absent(_));
-            if is_absent || (is_refusal && self.view.borrow().is_pending()) {
+            absent_since = is_absent.then(|| absent_since.unwrap_or_else(Instant::now));
+            // An API server that is starting forbids everything, so only absence undoes a list.
+            let is_gone = absent_since.is_some_and(|since| since.elapsed() >= LASTING_ABSENCE);
+            if is_gone || (is_refusal && self.view.borrow().is_pending()) {
                 self.show(View::Refused);
             }
-            let can_idle = is_refusal && self.need == Need::Optional;
+            let is_in_doubt = is_absent && self.view.borrow().listed().is_some();
+            let can_idle = is_refusal && !is_in_doubt && self.need == Need::Optional;
             pause = (pause * 2).min(if can_idle { LONGEST_IDLE } else { LONGEST_PAUSE });
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
     }
 
-    /// Returns when the next full list is due.
-    async fn list_and_watch<Spec: Part, Status: Part>(
+    async fn limit_first_wait(&self) {
+        sleep(OPTIONAL_WAIT).await;
+        if self.need == Need::Optional && self.view.borrow().is_pending() {
+            tracing::warn!("going on without {} until they can be listed", self.api);
+            self.show(View::Refused);
+        }
+    }
+
+    /// Applies the changes after `version`, and returns when the next full list is due.
+    async fn watch<Spec: Part, Status: Part>(
         &self,
+        mut version: String,
         mut on_watching: impl FnMut(),
     ) -> Result<(), Failure>
     where
         Read: Fn(Object<Spec, Status>) -> Reading<T>,
     {
-        let mut version = self.list().await?;
         let relist_at = Instant::now() + RELIST_PERIOD;
         let query = WatchParams {
             label_selector: self.scope.labels.clone(),

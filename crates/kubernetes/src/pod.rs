@@ -1,9 +1,9 @@
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use warmlane_plugin::{EndpointId, EndpointSpec};
+use warmlane_plugin::{Endpoint, EndpointId};
 
 use crate::api::Resource;
 use crate::mirror::Reading;
@@ -14,22 +14,20 @@ pub(crate) const PODS: Resource = Resource { group: "", version: "v1", plural: "
 pub(crate) type Pod = Object<IgnoredAny, PodStatus>;
 
 /// The endpoints of a pod that is ready: one for each of `ports` that it has active.
-pub(crate) fn endpoints(pod: Pod, namespace: &str, ports: &[u16]) -> Reading<Vec<EndpointSpec>> {
+pub(crate) fn endpoints(pod: Pod, namespace: &str, ports: &[u16]) -> Reading<Vec<Endpoint>> {
     let Pod { metadata: Metadata { name, labels, annotations, .. }, status, .. } = pod;
     let is_ready = status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "True");
     if !is_ready || status.ip.is_empty() {
         return Ok(None);
     }
-    let host = status.ip.parse::<IpAddr>()?.to_string();
+    let ip = status.ip.parse::<IpAddr>()?;
     let mut endpoints = Vec::new();
     for (rank, &port) in
         ports.iter().enumerate().filter(|(_, port)| is_active(**port, &annotations))
     {
         let id = EndpointId::new(namespace, format!("{name}-rank-{rank}"));
         let port = NonZeroU16::new(port).ok_or("0 is not a port")?;
-        let mut endpoint = EndpointSpec::new(id, &host, port)?;
-        endpoint.labels.clone_from(&labels);
-        endpoints.push(endpoint);
+        endpoints.push(Endpoint::new(id, SocketAddr::new(ip, port.get()), labels.clone()));
     }
     Ok(Some(endpoints))
 }
@@ -70,8 +68,10 @@ mod tests {
             ]},
         });
         let found = endpoints(serde_json::from_value(pod).unwrap(), "ns", &[80, 81]).unwrap();
-        let describe =
-            |it: EndpointSpec| format!("{} {} {} {}", it.id, it.host, it.port, it.labels["zone"]);
+        let describe = |it: Endpoint| {
+            let (ip, port) = (it.address().ip(), it.address().port());
+            format!("{} {ip} {port} {}", it.id(), it.labels()["zone"])
+        };
         found.into_iter().flatten().map(describe).collect()
     }
 

@@ -44,7 +44,7 @@ impl Source {
                 );
             }
         }
-        if flags.endpoint_target_ports.is_some() && !has_selector {
+        if !flags.endpoint_target_ports.is_empty() && !has_selector {
             tracing::warn!("--endpoint-target-ports has no effect without --endpoint-selector");
         }
         Ok(source)
@@ -52,9 +52,13 @@ impl Source {
 }
 
 /// Keeps the pool as `--endpoints` or the profile says, if one of them is the source.
-pub(crate) struct Endpoints {
-    roster: Roster,
-    source: Source,
+pub(crate) enum Endpoints {
+    Flag {
+        _roster: Roster,
+    },
+    Profile(Roster),
+    /// The cluster gives addresses, which go straight to the pool.
+    Kubernetes,
 }
 
 impl Endpoints {
@@ -65,12 +69,18 @@ impl Endpoints {
         pipeline: &Pipeline,
         pool: Pool,
     ) -> anyhow::Result<Self> {
-        let mut endpoints = Self { roster: Roster::new(pool), source };
+        let mut endpoints = match source {
+            Source::Flag => {
+                let (name, plugin) = ("--endpoints", Arc::new(Listed(flags.endpoints.clone())));
+                let mut roster = Roster::new(pool);
+                follow(&mut roster, Named { name: name.into(), type_name: name, plugin }, None)
+                    .await?;
+                Self::Flag { _roster: roster }
+            }
+            Source::Profile => Self::Profile(Roster::new(pool)),
+            Source::Kubernetes => Self::Kubernetes,
+        };
         endpoints.adopt(pipeline, None).await?;
-        if source == Source::Flag {
-            let (name, plugin) = ("--endpoints", Arc::new(Listed(flags.endpoints.clone())));
-            endpoints.follow(Named { name: name.into(), type_name: name, plugin }, None).await?;
-        }
         Ok(endpoints)
     }
 
@@ -81,14 +91,14 @@ impl Endpoints {
         patience: Option<Duration>,
     ) -> anyhow::Result<()> {
         let declared = pipeline.data_layer.discovery.clone();
-        let reason = match self.source {
-            Source::Flag => "the endpoints were given",
-            Source::Kubernetes => "the endpoints are from Kubernetes until a restart",
-            Source::Profile => {
+        let reason = match self {
+            Self::Flag { .. } => "the endpoints were given",
+            Self::Kubernetes => "the endpoints are from Kubernetes until a restart",
+            Self::Profile(roster) => {
                 let discovery = declared.context(
                     "there are no model servers to route to: the profile needs dataLayer.discovery",
                 )?;
-                return self.follow(discovery, patience).await;
+                return follow(roster, discovery, patience).await;
             }
         };
         if let Some(Named { name, .. }) = declared {
@@ -96,15 +106,15 @@ impl Endpoints {
         }
         Ok(())
     }
+}
 
-    async fn follow(
-        &mut self,
-        discovery: Named<dyn Discovery>,
-        patience: Option<Duration>,
-    ) -> anyhow::Result<()> {
-        let name = discovery.name.clone();
-        self.roster.follow(discovery, patience).await.map_err(|error| anyhow!("{name}: {error}"))
-    }
+async fn follow(
+    roster: &mut Roster,
+    discovery: Named<dyn Discovery>,
+    patience: Option<Duration>,
+) -> anyhow::Result<()> {
+    let name = discovery.name.clone();
+    roster.follow(discovery, patience).await.map_err(|error| anyhow!("{name}: {error}"))
 }
 
 struct Listed(Vec<EndpointSpec>);

@@ -7,6 +7,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncBufReadExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tonic_health::pb::health_server::HealthServer;
 use warmlane_director::Director;
 use warmlane_ext_proc::{ExtProc, ExtProcSettings, StreamMetrics, incoming, transport};
 use warmlane_plugin::Host;
@@ -37,7 +38,8 @@ pub(crate) async fn serve(
     health: Option<Health>,
     closing: CancellationToken,
 ) -> Result<(), tonic::transport::Error> {
-    let server = transport().add_service(ext_proc).add_optional_service(health);
+    let server =
+        transport().add_service(ext_proc).add_optional_service(health.map(HealthServer::new));
     // The end of the connections starts the shutdown. Tonic's own signal would leave the port open,
     // and a proxy's new connections waiting on it.
     let (sockets, never) = (incoming(listener), future::pending());

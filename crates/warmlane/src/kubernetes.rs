@@ -2,17 +2,15 @@
 
 mod authorization;
 
-use std::future;
-
 use anyhow::Context;
 use axum::{Router, middleware};
+use futures_util::FutureExt;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 use warmlane_director::Director;
-use warmlane_kubernetes::{Cluster, Membership, Selector};
-use warmlane_plugin::runtime::Named;
-use warmlane_pool::{Pool, Roster};
+use warmlane_kubernetes::{Cluster, Membership};
+use warmlane_plugin::Endpoint;
 
 use crate::flags::PoolFlags;
 use crate::readiness::Readiness;
@@ -20,7 +18,7 @@ use crate::readiness::Readiness;
 #[derive(Clone)]
 pub(crate) struct Kubernetes {
     cluster: Cluster,
-    selector: Option<Selector>,
+    membership: Membership,
 }
 
 impl Kubernetes {
@@ -28,66 +26,69 @@ impl Kubernetes {
     pub(crate) async fn connect(flags: &PoolFlags) -> anyhow::Result<Self> {
         let selector = flags.endpoint_selector.as_deref().map(str::parse).transpose();
         let selector = selector.context("cannot read --endpoint-selector")?;
-        // A Helm template leaves an unset value empty.
+        let membership = match selector {
+            Some(selector) => Membership::Selector { selector, ports: flags.target_ports()? },
+            None => {
+                Membership::InferencePool { name: flags.name(), group: flags.pool_group.clone() }
+            }
+        };
+        // The variable `NAMESPACE` may be set and empty.
         let namespace =
             Some(&*flags.pool_namespace).filter(|it| !it.is_empty()).unwrap_or("default");
-        Ok(Self { cluster: Cluster::connect(namespace).await?, selector })
+        Ok(Self { cluster: Cluster::connect(namespace).await?, membership })
     }
 
-    /// Keeps `director` up to date from now on, and adds to `readiness` what that waits for.
-    pub(crate) fn follow(&self, flags: &PoolFlags, director: &Director, readiness: &mut Readiness) {
-        let (name, group) = (flags.name(), flags.pool_group.clone());
-        if let Some((selector, ports)) =
-            self.selector.clone().zip(flags.endpoint_target_ports.clone())
-        {
-            let membership = Membership::Selector { selector, ports: ports.0 };
-            return self.follow_pods(membership, director.pool(), readiness);
-        }
-        let membership = Membership::InferencePool { name: name.clone(), group: group.clone() };
-        self.follow_pods(membership, director.pool(), readiness);
+    /// Has `tasks` keep `director` up to date, and adds to `readiness` what that waits for.
+    pub(crate) fn follow(
+        &self,
+        director: &Director,
+        readiness: &mut Readiness,
+        tasks: &mut JoinSet<anyhow::Result<()>>,
+    ) {
+        let (pool, known) = (director.pool().clone(), watch::Sender::new(false));
+        readiness.require(known.subscribe(), "the pool's pods are not known");
+        let on_change = move |endpoints: Option<Vec<Endpoint>>| {
+            let are_known = endpoints.is_some();
+            pool.set_endpoints(endpoints.unwrap_or_default());
+            known.send_replace(are_known);
+        };
+        tasks.spawn(self.cluster.follow_pods(self.membership.clone(), on_change).map(Ok));
 
-        let (heard, were_heard) = watch::channel(false);
-        readiness.require(were_heard, "the objectives and rewrites are not known");
-        let director = director.clone();
+        let Membership::InferencePool { name, group } = self.membership.clone() else { return };
+        // The wait for policies is limited, so it must not start while the API server is away.
+        let pods_known = readiness.reached();
+        let (director, known) = (director.clone(), watch::Sender::new(false));
+        readiness.require(known.subscribe(), "the objectives and rewrites are not known");
         let on_change = move |policies| {
             director.set_policies(policies);
-            heard.send_replace(true);
+            known.send_replace(true);
         };
-        tokio::spawn(self.cluster.follow_policies(name, group, on_change));
+        let follow = self.cluster.follow_policies(name, group, on_change);
+        tasks.spawn(pods_known.then(|()| follow).map(Ok));
     }
 
     /// Stands for election until `leaving`. The task ends once it has released the lease.
+    ///
+    /// It starts once nothing else keeps it from being ready, or it could shut out a replica that is.
     pub(crate) fn lead(
         &self,
         flags: &PoolFlags,
         readiness: &mut Readiness,
         leaving: CancellationToken,
     ) -> JoinHandle<()> {
+        let (cluster, name, fit) = (self.cluster.clone(), flags.name(), readiness.reached());
         let (leads, is_leader) = watch::channel(false);
         readiness.require(is_leader, "it is not the leader");
-        tokio::spawn(self.cluster.lead(flags.name(), leads, leaving))
+        tokio::spawn(async move {
+            if leaving.run_until_cancelled(fit).await.is_some() {
+                cluster.lead(name, leads, leaving).await;
+            }
+        })
     }
 
     /// Lets through to `routes` only those whom the cluster allows to get the path.
     pub(crate) fn guard(&self, routes: Router) -> Router {
         let reviewer = self.cluster.reviewer().into();
         routes.route_layer(middleware::from_fn_with_state(reviewer, authorization::check))
-    }
-
-    fn follow_pods(&self, membership: Membership, pool: &Pool, readiness: &mut Readiness) {
-        let (plugin, is_pool_known) = self.cluster.discovery(membership);
-        let (applied, are_pods_known) = watch::channel(false);
-        readiness.require(is_pool_known, "the pool is not known");
-        readiness.require(are_pods_known, "the pods are not known");
-        let mut roster = Roster::new(pool.clone());
-        let discovery = Named { name: "kubernetes".into(), type_name: "kubernetes", plugin };
-        tokio::spawn(async move {
-            if let Err(error) = roster.follow(discovery, None).await {
-                return tracing::error!(%error, "cannot follow the pods");
-            }
-            applied.send_replace(true);
-            // The roster works for as long as it is kept.
-            future::pending::<()>().await;
-        });
     }
 }

@@ -3,19 +3,19 @@
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tonic::server::NamedService;
+use tonic::{Request, Response, Status};
 use tonic_health::ServingStatus;
-use tonic_health::pb::health_server::HealthServer;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_server};
 use tonic_health::server::{HealthReporter, HealthService};
 use warmlane_ext_proc::ExtProc;
 
 /// The service names that say whether to send requests. Upstream's charts probe the last two.
 const READINESS_NAMES: [&str; 4] = ["", ExtProc::NAME, "readiness", "inference-extension"];
 
-pub(crate) type Health = HealthServer<HealthService>;
-
 /// The conditions that must all hold, each with what to say while it does not.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Readiness(Vec<(&'static str, watch::Receiver<bool>)>);
 
 impl Readiness {
@@ -23,11 +23,23 @@ impl Readiness {
         self.0.push((otherwise, condition));
     }
 
+    /// Ends once all the conditions that have been required so far hold.
+    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code, reason = "for Kubernetes"))]
+    pub(crate) fn reached(&self) -> impl Future<Output = ()> + use<> {
+        let so_far = self.clone();
+        async move {
+            let mut changes = so_far.changes().chain(stream::pending());
+            while so_far.obstacle().is_some() {
+                changes.next().await;
+            }
+        }
+    }
+
     /// A service that follows the conditions from now on.
     pub(crate) async fn publish(self) -> Health {
         let reporter = HealthReporter::new();
         reporter.set_service_status("liveness", ServingStatus::Serving).await;
-        let service = HealthServer::new(HealthService::from_health_reporter(reporter.clone()));
+        let service = Health { reporter: reporter.clone(), closing: CancellationToken::new() };
         let (mut changes, mut published) = (self.changes(), self.obstacle());
         report(&reporter, published).await;
         tokio::spawn(async move {
@@ -64,5 +76,43 @@ async fn report(reporter: &HealthReporter, obstacle: Option<&str>) {
         tracing::info!("not ready: {obstacle}");
     } else {
         tracing::info!("ready");
+    }
+}
+
+/// The gRPC health service.
+#[derive(Clone)]
+pub(crate) struct Health {
+    reporter: HealthReporter,
+    closing: CancellationToken,
+}
+
+impl Health {
+    /// Ends every `Watch` at `closing`. A port that waits for its streams would else never close.
+    pub(crate) fn until(self, closing: CancellationToken) -> Self {
+        Self { closing, ..self }
+    }
+
+    fn service(&self) -> HealthService {
+        HealthService::from_health_reporter(self.reporter.clone())
+    }
+}
+
+#[tonic::async_trait]
+impl health_server::Health for Health {
+    type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
+
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<HealthCheckResponse>, Status> {
+        self.service().check(request).await
+    }
+
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let closing = self.closing.clone().cancelled_owned();
+        Ok(self.service().watch(request).await?.map(|it| it.take_until(closing).boxed()))
     }
 }

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tonic_health::pb::health_server::HealthServer;
 use warmlane_admin::{Admin, Journal};
 use warmlane_director::{Director, DirectorSettings};
 use warmlane_ext_proc::incoming;
@@ -53,8 +54,8 @@ pub(crate) struct Server {
     closing: CancellationToken,
     /// The ports that take requests. Each task ends once it is closed and its requests have ended.
     request_ports: JoinSet<anyhow::Result<()>>,
-    /// The ports that answer to the last.
-    status_ports: JoinSet<anyhow::Result<()>>,
+    /// The status ports, and what follows a cluster. If one of them ends, so does the process.
+    background: JoinSet<anyhow::Result<()>>,
 }
 
 impl Server {
@@ -90,13 +91,13 @@ impl Server {
             candidacy: None,
             closing: CancellationToken::new(),
             request_ports: JoinSet::new(),
-            status_ports: JoinSet::new(),
+            background: JoinSet::new(),
         };
         if let Some((listener, journal)) = admin_address.listen()?.zip(journal) {
             server.admin = Some((listener.local_addr()?, journal.clone()));
             let admin = Admin::new(director.clone(), journal, profile_status);
             let admin = admin.serve(listener);
-            server.status_ports.spawn(async { admin.await.context("the admin port failed") });
+            server.background.spawn(async { admin.await.context("the admin port failed") });
         }
         let health = server.readiness(&flags, kubernetes.as_ref()).publish().await;
 
@@ -104,7 +105,8 @@ impl Server {
             listeners.grpc,
             tls.grpc,
             grpc::ext_proc(&flags, director.clone(), &host),
-            (flags.ports.health_checking == Some(true)).then(|| health.clone()),
+            (flags.ports.health_checking == Some(true))
+                .then(|| health.clone().until(server.closing.clone())),
             server.closing.clone(),
         );
         server.request_ports.spawn(async { ext_proc.await.context("the gRPC port failed") });
@@ -116,10 +118,10 @@ impl Server {
             });
         }
         let health = tonic::transport::Server::builder()
-            .serve_with_incoming(health, incoming(listeners.health));
-        server.status_ports.spawn(async { health.await.context("the health port failed") });
+            .serve_with_incoming(HealthServer::new(health), incoming(listeners.health));
+        server.background.spawn(async { health.await.context("the health port failed") });
         let metrics = metrics_port::serve(listeners.metrics, tls.metrics, metrics);
-        server.status_ports.spawn(async { metrics.await.context("the metrics port failed") });
+        server.background.spawn(async { metrics.await.context("the metrics port failed") });
         Ok(server)
     }
 
@@ -129,7 +131,7 @@ impl Server {
         let stop = tokio::select! {
             stop = signals.next() => Ok(stop),
             Some(ended) = self.request_ports.join_next() => failure(ended?),
-            Some(ended) = self.status_ports.join_next() => failure(ended?),
+            Some(ended) = self.background.join_next() => failure(ended?),
         };
         self.is_staying.send_replace(false);
         if let Some((_, resign)) = &self.candidacy {
@@ -147,7 +149,7 @@ impl Server {
         let mut readiness = Readiness::default();
         readiness.require(self.is_staying.subscribe(), "it is stopping");
         if let Some(kubernetes) = kubernetes {
-            kubernetes.follow(&flags.pool, &self.director, &mut readiness);
+            kubernetes.follow(&self.director, &mut readiness, &mut self.background);
             if flags.pool.ha_enable_leader_election == Some(true) {
                 let resign = CancellationToken::new();
                 let task = kubernetes.lead(&flags.pool, &mut readiness, resign.clone());

@@ -3,6 +3,10 @@
 {{- $config := .Files.Get "files/envoy.yaml" -}}
 {{- $listener := printf "address: %s${1}" (quote .Values.envoy.address) -}}
 {{- $config = include "warmlane.replaceOnce" (list $config `address: 127\.0\.0\.1(\s+port_value: 8081)` $listener) -}}
+{{- /* Envoy hears nothing of Warmlane's drain, so its clients must move on by themselves before that
+ends: a connection takes requests for 20 + 5 s at most. Open answers are not cut. */ -}}
+{{- $lifetime := "${0}${1}common_http_protocol_options: {max_connection_duration: 20s}${1}drain_timeout: 5s" -}}
+{{- $config = include "warmlane.replaceOnce" (list $config `(\n +)stat_prefix: inference` $lifetime) -}}
 {{- if .Values.tls.enabled -}}
 {{- $socket := include "warmlane.envoyTransportSocket" . | nindent 6 -}}
 {{- $config = include "warmlane.replaceOnce" (list $config `(?m)^    - name: warmlane$` (print "${0}" $socket)) -}}

@@ -71,6 +71,10 @@ capabilities:
 {{- if .Values.leaderElection }}
 - --ha-enable-leader-election
 {{- end }}
+{{- if .Values.envoy.enabled }}
+{{- /* The longest life of a connection to Envoy, and 10 s for the Service to drop the pod. */}}
+- --drain-timeout=35s
+{{- end }}
 - --metrics-endpoint-auth={{ .Values.metrics.auth }}
 - --tracing={{ .Values.tracing.enabled }}
 - --zap-encoder={{ .Values.log.format }}

@@ -30,6 +30,10 @@
 {{- fail "envoy.enabled needs Kubernetes 1.29, whose sidecars outlive the main container" -}}
 {{- end -}}
 
+{{- if and $values.envoy.enabled (le (int $values.terminationGracePeriodSeconds) 35) -}}
+{{- fail "envoy.enabled needs terminationGracePeriodSeconds above 35, the time that Envoy's clients get to move on" -}}
+{{- end -}}
+
 {{- if and $values.tracing.enabled (not $values.tracing.endpoint) -}}
 {{- fail "tracing.enabled needs tracing.endpoint, the URL of an OTLP collector" -}}
 {{- end -}}

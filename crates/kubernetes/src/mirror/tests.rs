@@ -67,11 +67,11 @@ struct Scene {
 }
 
 impl Scene {
-    fn start() -> Self {
+    fn start(need: Need) -> Self {
         let (sender, calls) = mpsc::unbounded_channel();
         let api = Api::new(Client::new(Transport(sender), "default"), POOLS, None);
         let read: fn(Custom) -> Reading<()> = |_| Ok(Some(()));
-        let mirror = Mirror::new(api, Scope::default(), Need::Required, read);
+        let mirror = Mirror::new(api, Scope::default(), need, read);
         let view = mirror.view();
         tokio::spawn(async move { mirror.run().await });
         Self { calls, view }
@@ -84,6 +84,14 @@ impl Scene {
         call
     }
 
+    /// Answers every call with `status` for `time`.
+    async fn fail_for(&mut self, status: u16, time: Duration) {
+        let end = Instant::now() + time;
+        while let Ok(Some(call)) = tokio::time::timeout_at(end, self.calls.recv()).await {
+            call.respond(status, &json!({"code": status}));
+        }
+    }
+
     fn names(&self) -> Vec<String> {
         self.view.borrow().listed().unwrap().keys().cloned().collect()
     }
@@ -91,7 +99,7 @@ impl Scene {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_whole_list_replaces_the_view() {
-    let mut scene = Scene::start();
+    let mut scene = Scene::start(Need::Required);
     scene.expect("limit=").await.page("a", "more");
     let second_page = scene.expect("continue=more").await;
     assert!(scene.view.borrow().is_pending());
@@ -113,7 +121,7 @@ async fn only_a_whole_list_replaces_the_view() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_connection_is_noticed() {
-    let mut scene = Scene::start();
+    let mut scene = Scene::start(Need::Required);
     let _unanswered = scene.expect("limit=").await;
     scene.expect("limit=").await.page("a", "");
     scene.expect("watch=true").await.send(200, stream::pending().boxed());
@@ -125,7 +133,7 @@ async fn a_dead_connection_is_noticed() {
 
 #[tokio::test(start_paused = true)]
 async fn watches_resume_until_a_full_list_is_due() {
-    let mut scene = Scene::start();
+    let mut scene = Scene::start(Need::Required);
     scene.expect("limit=").await.page("a", "");
     for (version, wait) in [(1, Duration::ZERO), (2, RELIST_PERIOD)] {
         let watch = scene.expect(&format!("resourceVersion={version}")).await;
@@ -136,4 +144,34 @@ async fn watches_resume_until_a_full_list_is_due() {
     }
     scene.expect("limit=").await;
     assert_eq!(scene.names(), ["a", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_an_optional_resource_is_given_up_on_while_the_server_is_away() {
+    for status in [429, 500, 503, 507] {
+        for need in [Need::Optional, Need::Required] {
+            let mut scene = Scene::start(need);
+            scene.fail_for(status, OPTIONAL_WAIT.mul_f64(0.9)).await;
+            assert!(scene.view.borrow().is_pending(), "{status}");
+            scene.fail_for(status, OPTIONAL_WAIT.mul_f64(0.2)).await;
+            assert_eq!(scene.view.borrow().is_pending(), need == Need::Required, "{status}");
+            scene.expect("limit=").await.page("a", "");
+            scene.expect("watch=true").await;
+            assert_eq!(scene.names(), ["a"]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_lasting_absence_undoes_a_list() {
+    for need in [Need::Optional, Need::Required] {
+        let mut scene = Scene::start(need);
+        scene.expect("limit=").await.page("a", "");
+        for status in [404, 503, 404, 503] {
+            scene.fail_for(status, LASTING_ABSENCE.mul_f64(0.9)).await;
+            assert_eq!(scene.names(), ["a"]);
+        }
+        scene.fail_for(404, LASTING_ABSENCE + 2 * LONGEST_PAUSE).await;
+        assert!(*scene.view.borrow() == View::Refused);
+    }
 }

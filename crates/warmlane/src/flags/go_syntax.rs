@@ -1,12 +1,16 @@
 //! Flags as Go programs take them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Command};
 
 /// The value name that marks a flag for [`boolean`].
 pub(super) const BOOLEAN: &str = "BOOL";
+
+/// The value names of flags whose empty value is not dropped. It turns a metric off, and is an error
+/// for the others, which are no strings in Go.
+const NEVER_UNSET: [&str; 6] = ["METRIC", BOOLEAN, "COUNT", "DURATION", "LEVEL", "PORT"];
 
 /// Gives a boolean flag Go's syntax: `--name` is true, and a value needs `=`.
 pub(super) fn boolean(flag: Arg) -> Arg {
@@ -21,18 +25,20 @@ pub(super) fn boolean(flag: Arg) -> Arg {
 }
 
 /// Writes each of the server's flags as `--name=value`. In Go a long name may have one dash, and the
-/// word after a flag is its value whatever it starts with.
+/// word after a flag is its value whatever it starts with. An empty string unsets a flag, and adds
+/// nothing to a list.
 pub(super) fn respell(words: impl IntoIterator<Item = OsString>, root: &Command) -> Vec<OsString> {
     let mut words = words.into_iter().peekable();
-    let mut respelled = Vec::from_iter(words.next());
+    let program = words.next();
     let command = match words.peek().and_then(|word| root.find_subcommand(word)) {
         None => root,
         Some(demo) if demo.get_name() == "demo" => demo,
-        Some(_) => return respelled.into_iter().chain(words).collect(),
+        Some(_) => return program.into_iter().chain(words).collect(),
     };
+    let mut respelled = Vec::new();
     while let Some(word) = words.next() {
         let Some((flag, spelling)) = word.to_str().and_then(|word| find(word, command)) else {
-            respelled.push(word);
+            respelled.push((None, word));
             continue;
         };
         let mut word = OsString::from(format!("--{spelling}"));
@@ -41,13 +47,23 @@ pub(super) fn respell(words: impl IntoIterator<Item = OsString>, root: &Command)
             word.push("=");
             word.push(value);
         }
-        respelled.push(word);
+        if !unsets(&word, flag) {
+            respelled.push((Some(flag.get_id()), word));
+        } else if !matches!(flag.get_action(), ArgAction::Append) {
+            respelled.retain(|&(earlier, _)| earlier != Some(flag.get_id()));
+        }
     }
-    respelled
+    program.into_iter().chain(respelled.into_iter().map(|(_, word)| word)).collect()
+}
+
+fn unsets(word: &OsStr, flag: &Arg) -> bool {
+    let value = word.to_str().and_then(|word| word.split_once('=')).map(|(_, value)| value);
+    let names = flag.get_value_names().unwrap_or_default();
+    value == Some("") && !names.iter().any(|name| NEVER_UNSET.contains(&name.as_str()))
 }
 
 /// The flag that `word` names, and the word without its dashes.
-fn find<'a>(word: &'a str, command: &'a Command) -> Option<(&'a Arg, &'a str)> {
+fn find<'w, 'c>(word: &'w str, command: &'c Command) -> Option<(&'c Arg, &'w str)> {
     let spelling = word.strip_prefix("--").or_else(|| word.strip_prefix('-'))?;
     let name = spelling.split('=').next()?;
     let is_named =
@@ -85,8 +101,34 @@ mod tests {
     }
 
     #[test]
+    fn an_empty_string_unsets_a_flag() {
+        let unset = format!("{:?}", parse("-v=2").unwrap());
+        let names = "cert-path config-file profile config-text metrics-cert-dir pool-name \
+                     metrics-client-ca-file tls-min-version tls-cipher-suites endpoint-selector \
+                     pool-group pool-namespace grpc-max-recv-msg-size model-server-metrics-scheme";
+        for name in names.split(' ') {
+            for line in [format!("--{name}= -v=2"), format!("-{name}  -v=2")] {
+                assert_eq!(format!("{:?}", parse(&line).unwrap()), unset, "{line}");
+            }
+        }
+        let flags =
+            parse("--profile=a --config-file= --config-text=b --lora-info-metric=").unwrap();
+        assert_eq!((flags.config_file, flags.config_text.as_deref()), (None, Some("b")));
+        assert_eq!(flags.scraping.lora_info_metric.as_deref(), Some(""));
+        for line in ["--grpc-port=", "--secure-serving=", "--drain-timeout="] {
+            assert!(parse(line).is_err(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_repeated_list_grows() {
+        let line = "--tls-cipher-suites=a,b --tls-cipher-suites= -tls-cipher-suites c";
+        assert_eq!(parse(line).unwrap().tls.tls_cipher_suites, ["a", "b", "c"]);
+    }
+
+    #[test]
     fn a_value_stays_a_value() {
-        for value in ["-v", "-tracing", "--tracing=false", "---", "demo", ""] {
+        for value in ["-v", "-tracing", "--tracing=false", "---", "demo", "a="] {
             let flags = parse(&format!("-config-text {value}")).unwrap();
             assert_eq!((flags.config_text.as_deref(), flags.tracing), (Some(value), None));
         }

@@ -4,7 +4,6 @@ use std::num::NonZeroU16;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use clap::builder::NonEmptyStringValueParser;
 use warmlane_plugin::{AddressError, EndpointSpec};
 
 use super::BOOLEAN;
@@ -18,7 +17,7 @@ pub(crate) struct PoolFlags {
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_endpoint)]
     pub(crate) endpoints: Vec<EndpointSpec>,
     /// The `InferencePool` to serve. With endpoints from elsewhere, only the pool's name in metrics
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME")]
     pub(crate) pool_name: Option<String>,
     /// The only namespace that is watched
     #[arg(long, value_name = "NAME", env = "NAMESPACE", default_value = "default")]
@@ -30,23 +29,17 @@ pub(crate) struct PoolFlags {
     #[arg(
         long,
         value_name = "SELECTOR",
-        value_parser = NonEmptyStringValueParser::new(),
         conflicts_with = "pool_name",
         requires = "endpoint_target_ports"
     )]
     pub(crate) endpoint_selector: Option<String>,
     /// The 1 to 8 ports on which those pods serve
-    #[arg(long, value_name = "PORT,...", value_parser = parse_ports)]
-    pub(crate) endpoint_target_ports: Option<TargetPorts>,
+    #[arg(long, value_name = "PORT,...", value_delimiter = ',', value_parser = parse_port)]
+    pub(crate) endpoint_target_ports: Vec<u16>,
     /// Is ready only while it holds the pool's Lease
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) ha_enable_leader_election: Option<bool>,
 }
-
-/// Distinct ports, in the order given.
-#[derive(Clone, Debug)]
-#[cfg_attr(not(any(feature = "kubernetes", test)), expect(dead_code, reason = "for Kubernetes"))]
-pub(crate) struct TargetPorts(pub(crate) Vec<u16>);
 
 impl PoolFlags {
     /// The pool's name in metrics and in its Lease.
@@ -54,6 +47,21 @@ impl PoolFlags {
         let pod = self.endpoint_selector.as_ref().and_then(|_| env::var("POD_NAME").ok());
         let deployment = pod.as_deref().and_then(deployment_of);
         self.pool_name.as_deref().or(deployment).unwrap_or("epp").to_owned()
+    }
+
+    /// The distinct ports, in the order given.
+    #[cfg_attr(
+        not(any(feature = "kubernetes", test)),
+        expect(dead_code, reason = "for Kubernetes")
+    )]
+    pub(crate) fn target_ports(&self) -> anyhow::Result<Vec<u16>> {
+        let (mut ports, mut seen) = (self.endpoint_target_ports.clone(), BTreeSet::new());
+        ports.retain(|&port| seen.insert(port));
+        ensure!(
+            ports.len() <= MAX_TARGET_PORTS,
+            "--endpoint-target-ports may have at most {MAX_TARGET_PORTS} ports"
+        );
+        Ok(ports)
     }
 }
 
@@ -66,16 +74,8 @@ fn parse_endpoint(text: &str) -> Result<EndpointSpec, AddressError> {
     text.trim().parse()
 }
 
-fn parse_ports(text: &str) -> anyhow::Result<TargetPorts> {
-    let parse = |port: &str| {
-        let number = port.trim().parse().map(NonZeroU16::get);
-        number.with_context(|| format!("{port:?} is not a port"))
-    };
-    let mut ports = text.split(',').map(parse).collect::<Result<Vec<_>, _>>()?;
-    let mut seen = BTreeSet::new();
-    ports.retain(|&port| seen.insert(port));
-    ensure!(ports.len() <= MAX_TARGET_PORTS, "there may be at most {MAX_TARGET_PORTS} ports");
-    Ok(TargetPorts(ports))
+fn parse_port(text: &str) -> anyhow::Result<u16> {
+    text.trim().parse().map(NonZeroU16::get).with_context(|| format!("{text:?} is not a port"))
 }
 
 #[cfg(test)]
@@ -93,9 +93,14 @@ mod tests {
 
     #[test]
     fn a_selector_takes_one_to_eight_ports_and_no_pool() {
-        assert_eq!(parse_ports("9, 1,9,2,3,4,5,6,7").unwrap().0, [9, 1, 2, 3, 4, 5, 6, 7]);
-        for ports in ["", "0", "65536", "1,,2", "1,2,3,4,5,6,7,8,9"] {
-            assert!(parse_ports(ports).is_err(), "{ports}");
+        let ports = |lists: &str| {
+            let flags = lists.split(' ').map(|list| format!(" --endpoint-target-ports={list}"));
+            let line = flags.fold("--endpoint-selector=a=b".to_owned(), |line, it| line + &it);
+            parse(&line).ok()?.pool.target_ports().ok()
+        };
+        assert_eq!(ports("9,1 9,2,3  4,5,6,7").unwrap(), [9, 1, 2, 3, 4, 5, 6, 7]);
+        for lists in ["", "0", "65536", "1,,2", "1,2,3,4,5 6,7,8,9"] {
+            assert_eq!(ports(lists), None, "{lists}");
         }
         assert!(parse("--endpoint-selector a=b --endpoint-target-ports 1").is_ok());
         assert!(parse("--endpoint-selector a=b").is_err());

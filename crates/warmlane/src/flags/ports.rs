@@ -3,7 +3,8 @@ use std::net::IpAddr;
 use clap::Args;
 use warmlane_plugin::GoDuration;
 
-use super::{BOOLEAN, parse_bytes};
+use super::BOOLEAN;
+use super::quantity::parse_bytes;
 use crate::admin_port::AdminAddress;
 
 #[derive(Debug, Args)]

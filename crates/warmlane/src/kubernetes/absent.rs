@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use axum::Router;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 use warmlane_director::Director;
 
@@ -18,7 +18,12 @@ impl Kubernetes {
         bail!("this Warmlane was built without the Cargo feature `kubernetes`")
     }
 
-    pub(crate) fn follow(&self, _: &PoolFlags, _: &Director, _: &mut Readiness) {
+    pub(crate) fn follow(
+        &self,
+        _: &Director,
+        _: &mut Readiness,
+        _: &mut JoinSet<anyhow::Result<()>>,
+    ) {
         match *self {}
     }
 

@@ -3,13 +3,18 @@
 use std::process::Command;
 
 use rustix::process::Signal;
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::support::chat::{self, DONE, FINISH, OpenStream};
+use crate::support::envoy::Envoy;
+use crate::support::ext_proc;
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
-use crate::support::wait::eventually_eq;
-use crate::support::warmlane::{LOG_USAGE, command, spawn};
+use crate::support::wait::{bounded, eventually_eq};
+use crate::support::warmlane::{LOG_USAGE, Warmlane, command, spawn};
 
 /// What the log says once the drain timeout is over.
 pub(crate) const CLOSED: &str = "taking no new requests";
@@ -59,4 +64,37 @@ async fn a_signal_ends_a_start_that_is_stuck() {
     process.line_with("--enable-pprof has no effect").await;
     process.signal(Signal::TERM);
     assert!(process.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn a_health_watch_does_not_hold_up_the_exit() {
+    let pods = MockPods::start(1).await;
+    let mut warmlane = Warmlane::start(&pods.addresses, &["--health-checking"]).await;
+    let mut health = HealthClient::new(ext_proc::connect(warmlane.grpc).await);
+    let mut watch = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    assert!(watch.message().await.unwrap().is_some());
+    warmlane.process.signal(Signal::TERM);
+    assert!(warmlane.process.exit_status().await.success());
+}
+
+/// The chart relies on this to move the sidecar's clients off a pod that is going.
+#[tokio::test]
+async fn envoy_ends_an_old_connection_but_not_its_answer() {
+    if Envoy::is_missing() {
+        return;
+    }
+    let mut pods = MockPods::start(1).await;
+    let anchor = "stat_prefix: inference";
+    let lifetime = "common_http_protocol_options: {max_connection_duration: 0.5s}";
+    let edit = [anchor, lifetime, "drain_timeout: 0.1s"].join("\n                ");
+    let warmlane = Warmlane::start(&pods.addresses, &[]).await;
+    let stack = Stack::behind_envoy(warmlane, &[(anchor, &edit)]).await;
+    let mut stream = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
+    // Two lifetimes, so that the stream's connection is past its drain too.
+    for _ in 0..2 {
+        let mut idle = TcpStream::connect(stack.address()).await.unwrap();
+        assert_eq!(bounded("Envoy to hang up", idle.read(&mut [0])).await.unwrap(), 0);
+    }
+    stream.relay(&[FINISH, DONE].concat()).await;
+    stream.end().await;
 }

@@ -122,6 +122,8 @@ async fn each_missing_permission_is_named_once_and_retried() {
     for (lack, rule) in &steps {
         picker.process.line_with(&format!("{lack} in the namespace denied")).await;
         assert!(picker.passes("liveness").await && !picker.passes("readiness").await);
+        // It stands for election only once it knows the pods.
+        assert_eq!(picker.times_logged(leases) > 0, lack.contains(leases));
         rules.push(rule.clone());
         namespace.apply(&grant("Role", "denied", &rules)).await;
     }

@@ -82,7 +82,8 @@ async fn traffic_follows_the_pods_and_the_pool() {
     assert_eq!(fetch(envoy.address, chat::request(&["Hello"])).await.status, 503);
     namespace.set_pool("green", &[network.port]).await;
     picker.await_passing("readiness").await;
-    expect(&["c-rank-0"], &[2]).await;
+    assert_eq!(serving(&envoy, &mut pods).await, [2]);
+    picker.await_endpoints(&["c-rank-0"]).await;
 }
 
 #[tokio::test]
