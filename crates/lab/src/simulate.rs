@@ -1,6 +1,7 @@
 //! `warmlane simulate`: profiles side by side on one workload.
 
 mod charts;
+mod classes;
 mod page;
 mod plot;
 mod results;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use warmlane_plugin::GoDuration;
 use warmlane_replay::Report;
+use warmlane_workload::Class;
 
 use self::results::{Results, Run};
 use crate::inputs::Inputs;
@@ -32,6 +34,10 @@ pub struct Simulate {
     /// A profile's file, or the name of a shipped one. Repeat it to compare several
     #[arg(long = "profile", value_name = "FILE", default_values = ["default", "upstream-default"])]
     profiles: Vec<PathBuf>,
+    /// Gives a share of the conversations an objective and a fairness id, and a row of their own.
+    /// Repeat it for each class
+    #[arg(long = "class", value_name = "NAME:SHARE[,objective=X][,tenant=Y]")]
+    classes: Vec<Class>,
     /// Prints a JSON array instead of the table
     #[arg(long)]
     json: bool,
@@ -61,14 +67,17 @@ impl Simulate {
     }
 
     fn results(&self) -> Result<Results> {
+        classes::check_names(&self.classes)?;
         let profiles =
             self.profiles.iter().map(|path| Profile::find(path)).collect::<Result<Vec<_>>>()?;
         for (index, profile) in profiles.iter().enumerate() {
             if profiles[..index].iter().all(|earlier| earlier.name != profile.name) {
-                profile.check()?;
+                let pipeline = profile.check()?;
+                classes::warn_of_unknown_objectives(&self.classes, &profile.name, &pipeline);
             }
         }
         let (fleet, workload) = (self.inputs.fleet()?, self.inputs.workload()?);
+        let workload = workload.with_classes(self.classes.clone(), self.inputs.seed);
         let scene = Scene { workload: &workload, fleet: &fleet, seed: self.inputs.seed };
 
         let replays = profiles.len() * if self.sweep { REPLAYS_IN_A_SWEEP } else { 1 };
@@ -96,6 +105,7 @@ impl Simulate {
             workload: self.inputs.workload_name(),
             caption,
             pods: fleet.pods.into(),
+            classes: self.classes.clone(),
             runs,
         })
     }
@@ -145,6 +155,26 @@ mod tests {
             lines[3].starts_with("upstream-default     0.") && lines[3].len() == lines[2].len(),
             "{text}"
         );
+    }
+
+    #[test]
+    fn classes_add_their_figures_and_change_no_others() {
+        let classed = results("--class a:1,tenant=x --class b:3");
+        let mut json = first_of_json(&classed);
+        let rows = json.as_object_mut().unwrap().remove("classes").unwrap();
+        assert_eq!(json, first_of_json(&results("")));
+        assert_eq!([0, 1, 2].map(|row| &rows[row]["class"]), ["a", "b", "all"]);
+        for figure in ["requests", "requests_per_second", "tokens_per_second", "token_share"] {
+            let [a, b, all] = [0, 1, 2].map(|row| rows[row][figure].as_f64().unwrap());
+            assert!(a > 0.0 && b > 0.0 && (a + b - all).abs() < 1e-6, "{figure} of {rows}");
+        }
+        assert!(classed.to_text().contains("\n\nupstream-default  requests  refused  TTFT p50"));
+        assert!(page::render(&classed).contains("<td>100.0%</td>"));
+
+        for classes in ["--class a:1 --class a:2", "--class all:1"] {
+            let error = flags::<Simulate>(&format!("--workload chat {classes}")).results().err();
+            assert!(error.unwrap().to_string().contains("named a"));
+        }
     }
 
     #[test]

@@ -5,6 +5,9 @@
 //! arrive, and each pod's metrics page when it scrapes it. The same inputs give the same [`Report`].
 
 mod ceiling;
+mod classes;
+#[cfg(test)]
+mod faults;
 mod fleet;
 mod inspect;
 mod replay;
@@ -14,6 +17,7 @@ mod tests;
 mod wire;
 mod world;
 
+pub use classes::ClassReport;
 pub use fleet::Fleet;
 pub use inspect::inspect;
 pub use replay::{Replay, ReplayError};

@@ -17,6 +17,9 @@ use crate::{Fleet, Report, Sample, wire};
 /// With nothing in flight for this long, scrapes have nothing more to tell, and the clock skips ahead.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
+/// The longest that requests may wait while every pod is idle. Without a TTL they could wait for ever.
+const LONGEST_STALL: Duration = Duration::from_mins(10);
+
 /// The longest that virtual time may run: over a century.
 const END_OF_TIME: Duration = Duration::from_secs(1 << 32);
 
@@ -47,6 +50,11 @@ pub enum ReplayError {
     /// The fleet or the speed is out of range.
     #[error("{0}")]
     Settings(String),
+    /// The profile holds requests back from idle pods, and does not let them expire.
+    #[error(
+        "requests wait for over {LONGEST_STALL:?} while every pod is idle; check `flowControl`"
+    )]
+    Stalled,
 }
 
 impl Replay<'_> {
@@ -57,13 +65,18 @@ impl Replay<'_> {
             run.schedule_turn(TurnId { conversation, turn: 0 }, run.scaled(first.start));
         }
         let (mut ended, requests) = (0, self.workload.requests());
-        while ended < requests && run.step()? {
+        while ended < requests {
+            run.step()?;
             while ended < run.report.samples.len() + run.report.refused {
                 ended += 1;
                 on_request_ended();
             }
         }
         run.report.ceiling = run.pooled_cache.hit_rate();
+        if let [first, .., last] = self.workload.conversations() {
+            let (start, end) = (run.scaled(first.start), run.scaled(last.start));
+            run.report.steady = start + end.saturating_sub(start) / 4..end;
+        }
         Ok(run.report)
     }
 }
@@ -106,7 +119,9 @@ struct Run<'a> {
     pods: Vec<Pod>,
     agenda: BinaryHeap<Reverse<(Duration, Happening)>>,
     routed: (mpsc::Sender<Routed>, mpsc::Receiver<Routed>),
+    /// The requests that have arrived and not ended, in the router's queue too.
     in_flight: usize,
+    last_happening: Duration,
     last_end: Duration,
     pooled_cache: PooledCache,
     report: Report,
@@ -179,23 +194,33 @@ impl<'a> Run<'a> {
             agenda: BinaryHeap::new(),
             routed: mpsc::channel(),
             in_flight: 0,
+            last_happening: Duration::ZERO,
             last_end: Duration::ZERO,
-            report: Report::default(),
+            report: Report {
+                refused_by_class: vec![0; settings.workload.classes().len()],
+                ..Report::default()
+            },
             host,
             world,
             executor,
         })
     }
 
-    /// Handles the next timer or happening. Returns `false` if nothing is left to happen.
-    fn step(&mut self) -> Result<bool, ReplayError> {
+    /// Handles the next timer or happening.
+    fn step(&mut self) -> Result<(), ReplayError> {
         let next = self.agenda.peek().map(|&Reverse(next)| next);
         let is_quiet = self.in_flight == 0 && self.world.time() > self.last_end + SETTLING_TIME;
         let timer = self
             .world
             .next_timer()
             .filter(|&due| !is_quiet && next.is_none_or(|(time, _)| due < time));
-        let Some(time) = timer.or(next.map(|(time, _)| time)) else { return Ok(false) };
+        let time = timer.or(next.map(|(time, _)| time)).ok_or(ReplayError::Stalled)?;
+        if self.in_flight > 0
+            && time.saturating_sub(self.last_happening) > LONGEST_STALL
+            && self.pods.iter().all(|pod| !pod.is_stepping)
+        {
+            return Err(ReplayError::Stalled);
+        }
         if time > END_OF_TIME {
             return Err(ReplayError::Settings("the replay would last over a century".to_owned()));
         }
@@ -203,6 +228,7 @@ impl<'a> Run<'a> {
         self.executor.run();
         if let (None, Some((_, happening))) = (timer, next) {
             self.agenda.pop();
+            self.last_happening = time;
             match happening {
                 Happening::Arrives(id) => self.send(id),
                 Happening::StepEnds { pod } => self.end_step(pod),
@@ -211,13 +237,15 @@ impl<'a> Run<'a> {
         }
         while let Ok((id, arrival, dispatch)) = self.routed.1.try_recv() {
             self.forward(id, arrival, dispatch);
+            // If the engine refused it, its place is free for one that waits.
+            self.executor.run();
         }
-        Ok(true)
+        Ok(())
     }
 
     fn send(&mut self, id: TurnId) {
-        let headers = Headers::from_iter([("content-type", "application/json")]);
-        let mut intake = self.director.begin(wire::PATH.to_owned(), headers);
+        let class = self.class(id).map(|position| &self.settings.workload.classes()[position]);
+        let mut intake = self.director.begin(wire::PATH.to_owned(), wire::headers(class));
         let body = wire::request(self.turn(id), self.settings.fleet.bytes_per_token.into());
         let (routed, arrival) = (self.routed.0.clone(), self.world.time());
         self.in_flight += 1;
@@ -260,6 +288,8 @@ impl<'a> Run<'a> {
             pod,
             prompt_tokens,
             cached_tokens: 0,
+            output_tokens: job.output_tokens,
+            class: self.class(id),
         };
         let request = Request {
             job: accepted,
@@ -343,6 +373,9 @@ impl<'a> Run<'a> {
     /// Records a request that was answered or refused, and lets its conversation go on.
     fn end(&mut self, id: TurnId, sample: Option<Sample>) {
         self.report.refused += usize::from(sample.is_none());
+        if let (None, Some(class)) = (sample, self.class(id)) {
+            self.report.refused_by_class[class] += 1;
+        }
         self.report.samples.extend(sample);
         self.in_flight -= 1;
         self.last_end = self.world.time();
@@ -362,6 +395,10 @@ impl<'a> Run<'a> {
 
     fn turn(&self, id: TurnId) -> &'a Turn {
         &self.settings.workload.conversations()[id.conversation].turns[id.turn]
+    }
+
+    fn class(&self, id: TurnId) -> Option<usize> {
+        self.settings.workload.class_of(id.conversation)
     }
 
     fn scaled(&self, time: Duration) -> Duration {

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -12,6 +13,10 @@ pub struct Report {
     pub refused: usize,
     /// The hit rate that one cache of the whole fleet's size would have had.
     pub ceiling: f64,
+    /// The last three quarters of the time in which conversations start. Rates are taken over it, so
+    /// that they leave out the pods' filling and the queues' draining.
+    pub steady: Range<Duration>,
+    pub(crate) refused_by_class: Vec<usize>,
 }
 
 /// One answered request.
@@ -30,6 +35,10 @@ pub struct Sample {
     pub prompt_tokens: usize,
     /// How much of that the pod had cached.
     pub cached_tokens: usize,
+    /// The length of its answer.
+    pub output_tokens: usize,
+    /// The position of its class among the workload's.
+    pub class: Option<usize>,
 }
 
 /// A distribution of times, in milliseconds. All are 0 if there were none.
@@ -66,7 +75,7 @@ impl Report {
 }
 
 impl Summary {
-    fn of(times: impl Iterator<Item = Duration>) -> Self {
+    pub(crate) fn of(times: impl Iterator<Item = Duration>) -> Self {
         let mut times: Vec<f64> = times.map(|time| time.as_secs_f64() * 1e3).collect();
         if times.is_empty() {
             return Self::default();

@@ -2,14 +2,30 @@
 
 use std::io::Write;
 
+use warmlane_plugin::Headers;
 use warmlane_sim::engine::Job;
-use warmlane_workload::{Segment, Turn};
+use warmlane_workload::{Class, Segment, Turn};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub(crate) const PATH: &str = "/v1/completions";
 
 /// The model that the pods say they serve.
 pub(crate) const MODEL: &str = "sim";
+
+pub(crate) const OBJECTIVE_HEADER: &str = "x-llm-d-inference-objective";
+pub(crate) const FAIRNESS_HEADER: &str = "x-llm-d-inference-fairness-id";
+
+pub(crate) fn headers(class: Option<&Class>) -> Headers {
+    let mut headers = Headers::from_iter([("content-type", "application/json")]);
+    if let Some(Class { objective, tenant, .. }) = class {
+        for (name, value) in [(OBJECTIVE_HEADER, objective), (FAIRNESS_HEADER, tenant)] {
+            if let Some(value) = value {
+                headers.append(name, value);
+            }
+        }
+    }
+    headers
+}
 
 /// The request. It has no `max_tokens`, which would give the answer's length away.
 pub(crate) fn request(turn: &Turn, bytes_per_token: usize) -> Vec<u8> {

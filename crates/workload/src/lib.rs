@@ -2,10 +2,12 @@
 //!
 //! A [`Workload`] comes from [`read_trace`] or from a seeded [`Generator`].
 
+mod class;
 mod generators;
 mod trace;
 mod workload;
 
+pub use class::Class;
 pub use generators::Generator;
 pub use trace::{TraceError, TraceLimits, read_trace, recorded};
 pub use workload::{Conversation, Segment, Turn, Workload};

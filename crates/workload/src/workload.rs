@@ -1,9 +1,14 @@
 use std::time::Duration;
 
+use crate::Class;
+
 /// Conversations in the order of their starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Workload {
     conversations: Vec<Conversation>,
+    classes: Vec<Class>,
+    /// The position of each conversation's class. It is empty if there are no classes.
+    memberships: Vec<usize>,
 }
 
 /// Requests of which each waits for the answer to the one before. A lone request is a conversation too.
@@ -44,7 +49,33 @@ impl Workload {
     pub fn new(mut conversations: Vec<Conversation>) -> Self {
         conversations.retain(|conversation| !conversation.turns.is_empty());
         conversations.sort_by_key(|conversation| conversation.start);
-        Self { conversations }
+        Self { conversations, ..Self::default() }
+    }
+
+    /// Deals the conversations out to `classes` by their shares, the same way for the same `seed`.
+    #[must_use]
+    pub fn with_classes(self, classes: Vec<Class>, seed: u64) -> Self {
+        // A generator draws from the seed itself, and a class must not follow from what it drew.
+        let mut rng = fastrand::Rng::with_seed(seed).fork();
+        let total: u64 = classes.iter().map(|class| u64::from(class.share)).sum();
+        let draw = |_| {
+            let (lot, mut sum) = (rng.u64(..total.max(1)), 0);
+            classes.iter().position(|class| {
+                sum += u64::from(class.share);
+                lot < sum
+            })
+        };
+        Self { memberships: self.conversations.iter().filter_map(draw).collect(), classes, ..self }
+    }
+
+    /// Its classes, if it has been given any.
+    pub fn classes(&self) -> &[Class] {
+        &self.classes
+    }
+
+    /// The position among them of the class of the conversation at `position`.
+    pub fn class_of(&self, position: usize) -> Option<usize> {
+        self.memberships.get(position).copied()
     }
 
     /// The conversations, earliest first.
@@ -64,7 +95,9 @@ impl Workload {
         for conversation in &mut rest {
             conversation.start = conversation.start.saturating_sub(start);
         }
-        (self, Self { conversations: rest })
+        let memberships = self.memberships.split_off(count.min(self.memberships.len()));
+        let classes = self.classes.clone();
+        (self, Self { conversations: rest, classes, memberships })
     }
 }
 

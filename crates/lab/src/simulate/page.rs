@@ -5,6 +5,7 @@ use warmlane_replay::Sample;
 use super::charts::{self, MAX_BARS};
 use super::plot::series_class;
 use super::results::{Results, Run};
+use crate::table::Table;
 
 const STYLE: &str = include_str!("page.css");
 
@@ -14,6 +15,7 @@ pub(super) fn render(results: &Results) -> String {
     let legend = each(runs, |series, run| format!("<li>{}</li>", label(series, run)));
     let (table, hit_rates) = (table(results), each(runs, hit_rate_bar));
     let (ttft, over_time) = (charts::ttft_distribution(runs), charts::hit_rate_over_time(runs));
+    let classes: String = results.class_tables().map(|table| class_table(&table)).collect();
     let requests = pod_figures(results, |_| 1);
     let prefill =
         pod_figures(results, |sample| sample.prompt_tokens.saturating_sub(sample.cached_tokens));
@@ -27,7 +29,7 @@ pub(super) fn render(results: &Results) -> String {
 <style>{STYLE}</style>
 <h1>Warmlane simulation of {workload}</h1>
 <p>{caption}</p>
-<div class="scrolls">{table}</div>
+<div class="scrolls">{table}</div>{classes}
 <div class="halves">
 <section><h2>TTFT distribution</h2>
 <p>The share of answered requests that had their first token by each time. Further left is better.</p>{ttft}</section>
@@ -50,18 +52,25 @@ pub(super) fn render(results: &Results) -> String {
 }
 
 fn table(results: &Results) -> String {
-    let cells = |tag: &str, cells: &[String]| {
-        cells
-            .iter()
-            .map(|cell| format!("<{tag}>{}</{tag}>", escape(cell)))
-            .collect::<Vec<_>>()
-            .concat()
-    };
     let rows = results.table().rows;
     let body = each(&results.runs, |series, run| {
         format!("<tr><td>{}</td>{}</tr>", label(series, run), cells("td", &rows[series + 1][1..]))
     });
     format!("<table><thead><tr>{}</tr></thead><tbody>{body}</tbody></table>", cells("th", &rows[0]))
+}
+
+fn class_table(Table { rows }: &Table) -> String {
+    let body: Vec<_> =
+        rows[1..].iter().map(|row| format!("<tr>{}</tr>", cells("td", row))).collect();
+    format!(
+        r#"<div class="scrolls"><table><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>"#,
+        cells("th", &rows[0]),
+        body.concat()
+    )
+}
+
+fn cells(tag: &str, cells: &[String]) -> String {
+    cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<Vec<_>>().concat()
 }
 
 fn hit_rate_bar(series: usize, run: &Run) -> String {
@@ -112,7 +121,13 @@ mod tests {
         let mut report = small_report();
         report.samples = report.samples.repeat(repeats);
         let runs = vec![Run { profile: name.to_owned(), report, highest: None }];
-        render(&Results { workload: name.to_owned(), caption: name.to_owned(), pods, runs })
+        render(&Results {
+            workload: name.to_owned(),
+            caption: name.to_owned(),
+            pods,
+            classes: Vec::new(),
+            runs,
+        })
     }
 
     #[test]

@@ -1,9 +1,13 @@
 //! What a simulation found, as text and as JSON.
 
+use std::iter;
+
 use anyhow::Result;
 use serde::Serialize;
 use warmlane_replay::{Report, Summary};
+use warmlane_workload::Class;
 
+use super::classes;
 use crate::search::Highest;
 use crate::table::{Table, rounded};
 
@@ -12,6 +16,7 @@ pub(super) struct Results {
     /// Sentences that say what was replayed.
     pub(super) caption: String,
     pub(super) pods: usize,
+    pub(super) classes: Vec<Class>,
     pub(super) runs: Vec<Run>,
 }
 
@@ -34,6 +39,8 @@ struct JsonRun<'a> {
     refused: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     sweep: Option<Sweep>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    classes: Vec<classes::Row<'a>>,
 }
 
 #[derive(Serialize)]
@@ -45,7 +52,14 @@ struct Sweep {
 
 impl Results {
     pub(super) fn to_text(&self) -> String {
-        format!("{}\n\n{}", self.caption, self.table().to_text())
+        let tables = iter::once(self.table()).chain(self.class_tables());
+        tables.fold(format!("{}\n", self.caption), |text, table| text + "\n" + &table.to_text())
+    }
+
+    /// A table for each profile, if there are classes.
+    pub(super) fn class_tables(&self) -> impl Iterator<Item = Table> {
+        let runs = self.runs.iter().filter(|_| !self.classes.is_empty());
+        runs.map(|run| classes::table(&self.classes, run))
     }
 
     pub(super) fn to_json(&self) -> Result<String> {
@@ -58,6 +72,7 @@ impl Results {
             requests: report.samples.len() + report.refused,
             refused: report.refused,
             sweep: run.sweep(),
+            classes: classes::rows(&self.classes, report),
         });
         Ok(serde_json::to_string_pretty(&runs.collect::<Vec<_>>())? + "\n")
     }

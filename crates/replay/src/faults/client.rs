@@ -1,0 +1,391 @@
+//! A driver with one client and its pod, either of which may fail at any stage.
+
+use std::mem;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use warmlane_director::{Dispatch, Flight, Intake, Refusal};
+use warmlane_plugin::{Bytes, Headers, Outcome, TokenCost};
+use warmlane_pool::Booking;
+
+use super::episode::{Episode, Happening};
+use super::ledger::Holding;
+use super::referee::{Applicant, Ruling};
+use super::rules::{PRIORITIES, one_of};
+use super::saboteur::{Saboteur, Sighting};
+use super::{Event, Id, Leak};
+use crate::wire;
+
+const TOKEN: &[u8] = b"data: {\"choices\":[{\"text\":\"word\"}]}\n\n";
+const FINISH: &[u8] = b"data: {\"choices\":[{\"text\":\"\",\"finish_reason\":\"stop\"}]}\n\n";
+
+/// What is to go wrong with a request, if it gets that far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Mishap {
+    LeavesMidBody,
+    LeavesQueued,
+    LeavesJustReleased,
+    LeavesWhileProducing,
+    LeavesBeforeHeaders,
+    LeavesMidStream,
+    LeavesAfterFinish,
+    EngineError,
+    Unreachable,
+    FailsOver,
+    StreamBreaks,
+    StreamEndsEarly,
+}
+
+impl Mishap {
+    #[rustfmt::skip]
+    pub(super) const ALL: [Self; 12] = [
+        Self::LeavesMidBody, Self::LeavesQueued, Self::LeavesJustReleased,
+        Self::LeavesWhileProducing, Self::LeavesBeforeHeaders, Self::LeavesMidStream,
+        Self::LeavesAfterFinish, Self::EngineError, Self::Unreachable, Self::FailsOver,
+        Self::StreamBreaks, Self::StreamEndsEarly,
+    ];
+}
+
+pub(super) struct Client {
+    applicant: Applicant,
+    mishap: Option<Mishap>,
+    stage: Stage,
+}
+
+type Route = BoxFuture<'static, Result<Dispatch, Refusal>>;
+
+enum Stage {
+    /// With the rest of the body.
+    Sending(Box<Intake>, Bytes),
+    Routing {
+        route: Route,
+        is_doomed: bool,
+    },
+    /// With the body, and where else to send it.
+    Sent(Flight, Bytes, Option<SocketAddr>),
+    Opened(Flight),
+    Generating(Flight),
+    Finished(Flight),
+}
+
+/// What became of a route when it was polled.
+struct Polled {
+    result: Poll<Result<Dispatch, Refusal>>,
+    sightings: Vec<Sighting>,
+}
+
+struct Bell(Id, Arc<Mutex<Vec<Id>>>);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.1.lock().push(self.0);
+    }
+}
+
+impl Episode {
+    pub(super) fn arrive(&mut self) {
+        let mishap = self.rng.bool().then(|| one_of(&mut self.rng, &Mishap::ALL));
+        let words = self.rng.usize(1..200);
+        if let Some(id) = self.begin(words, mishap) {
+            self.schedule(Happening::Step(id), 5);
+        }
+    }
+
+    /// A small request that comes all at once.
+    pub(super) fn arrive_whole(&mut self) {
+        let id = self.begin(1, None).expect("an idle director refuses a request");
+        self.step(id);
+    }
+
+    /// Sends the headers and half of the body.
+    fn begin(&mut self, words: usize, mishap: Option<Mishap>) -> Option<Id> {
+        let id = self.arrived;
+        self.arrived += 1;
+        let prompt = format!("{:03} ", self.rng.u8(..20)).repeat(words);
+        let mut body = Bytes::from(format!(r#"{{"model":"m","stream":true,"prompt":"{prompt}"}}"#));
+        let applicant = Applicant {
+            id,
+            priority: one_of(&mut self.rng, &PRIORITIES),
+            flow: one_of(&mut self.rng, &[0, 1, 1, 1, 1, 2, 3]),
+            bytes: body.len(),
+            began_queueing: self.referee.rules.is_queueing,
+        };
+        let mut headers = wire::headers(None);
+        headers.append("x-request-id", &id.to_string());
+        headers.append("content-length", &body.len().to_string());
+        headers.append("x-llm-d-slo-ttft-ms", &self.rng.u16(..500).to_string());
+        headers.append(wire::OBJECTIVE_HEADER, &format!("p{}", applicant.priority));
+        if applicant.flow > 0 {
+            headers.append(wire::FAIRNESS_HEADER, &applicant.flow.to_string());
+        }
+
+        let mut intake = self.director.begin(wire::PATH.to_owned(), headers);
+        intake.ask_for_spares();
+        let limits = self.director.limits();
+        let obstacle = if self.ledger.streams() == limits.max_streams {
+            Some(Event::OutOfStreams)
+        } else {
+            let is_over = self.ledger.memory() + 2 * body.len() > limits.max_buffered_bytes;
+            is_over.then_some(Event::OutOfMemory)
+        };
+        assert_eq!(intake.check_limits().is_err(), obstacle.is_some(), "the limits, for {id}");
+        if let Some(obstacle) = obstacle {
+            self.count(obstacle);
+            return None;
+        }
+        let half = body.split_to(body.len().div_ceil(2));
+        assert!(self.push(id, &mut intake, half), "{id} has room for its body, but not for half");
+        let stage = Stage::Sending(Box::new(intake), body);
+        self.clients.insert(id, Client { applicant, mishap, stage });
+        Some(id)
+    }
+
+    /// Whether there was room for `chunk`, which counts twice.
+    fn push(&mut self, id: Id, intake: &mut Intake, chunk: Bytes) -> bool {
+        let memory = 2 * chunk.len();
+        let fits = self.ledger.memory() + memory <= self.director.limits().max_buffered_bytes;
+        assert_eq!(intake.push(chunk).is_ok(), fits, "the limit on memory, for {id}");
+        if fits {
+            self.ledger.amend(id, |holding| holding.memory += memory);
+        } else {
+            self.count(Event::OutOfMemory);
+            self.ledger.close(id);
+        }
+        fits
+    }
+
+    pub(super) fn step(&mut self, id: Id) {
+        let Some(Client { applicant, mut mishap, stage }) = self.clients.remove(&id) else {
+            return;
+        };
+        let stage = match (stage, mishap) {
+            (stage @ Stage::Sending(..), Some(it @ Mishap::LeavesMidBody))
+            | (stage @ Stage::Sent(..), Some(it @ Mishap::LeavesBeforeHeaders))
+            | (stage @ Stage::Generating(_), Some(it @ Mishap::LeavesMidStream))
+            | (stage @ Stage::Finished(_), Some(it @ Mishap::LeavesAfterFinish)) => {
+                self.count(Event::Mishap(it));
+                return self.hang_up(id, stage, Outcome::Cancelled);
+            }
+            (Stage::Sending(mut intake, rest), _) => {
+                if self.push(id, &mut intake, rest) {
+                    self.route(applicant, mishap, intake.route(None).boxed());
+                }
+                return;
+            }
+            (Stage::Routing { .. }, _) => unreachable!("only the director wakes a route"),
+            (Stage::Sent(flight, ..), Some(it @ Mishap::Unreachable))
+            | (Stage::Generating(flight), Some(it @ Mishap::StreamBreaks)) => {
+                assert_eq!(flight.fail("it is gone").status, 502);
+                return self.end(id, Event::Mishap(it), Outcome::EngineError);
+            }
+            (Stage::Sent(mut flight, ..), Some(it @ Mishap::EngineError)) => {
+                flight.on_headers(500, Headers::default(), None);
+                flight.finish(&Headers::default());
+                return self.end(id, Event::Mishap(it), Outcome::EngineError);
+            }
+            (Stage::Generating(flight), Some(it @ Mishap::StreamEndsEarly)) => {
+                flight.finish(&Headers::default());
+                return self.end(id, Event::Mishap(it), Outcome::EngineError);
+            }
+            (Stage::Sent(mut flight, body, Some(spare)), Some(Mishap::FailsOver)) => {
+                flight.fail_over(spare);
+                if self.ledger.ports.contains(&spare.port()) {
+                    self.ledger.amend(id, |holding| holding.port = Some(spare.port()));
+                    self.count(Event::Mishap(Mishap::FailsOver));
+                }
+                mishap = None;
+                Stage::Sent(flight, body, None)
+            }
+            (Stage::Sent(mut flight, body, _), _) => {
+                if self.plants(Leak::Body) {
+                    mem::forget(body);
+                }
+                self.ledger.amend(id, |holding| holding.memory = 0);
+                flight.on_headers(
+                    200,
+                    Headers::from_iter([("content-type", "text/event-stream")]),
+                    None,
+                );
+                Stage::Opened(flight)
+            }
+            (Stage::Opened(mut flight), _) => {
+                flight.on_chunk(TOKEN, false);
+                self.ledger.amend(id, |it| it.cost = TokenCost::new(0, it.cost.until_end));
+                Stage::Generating(flight)
+            }
+            (Stage::Generating(mut flight), _) => {
+                flight.on_chunk(FINISH, false);
+                Stage::Finished(flight)
+            }
+            (Stage::Finished(mut flight), _) => {
+                flight.on_chunk(b"data: [DONE]\n\n", true);
+                if self.plants(Leak::Flight) {
+                    mem::forget(flight)
+                } else {
+                    drop(flight)
+                }
+                return self.end(id, Event::Completed, Outcome::Completed);
+            }
+        };
+        self.clients.insert(id, Client { applicant, mishap, stage });
+        self.schedule(Happening::Step(id), 40);
+    }
+
+    fn route(&mut self, applicant: Applicant, mishap: Option<Mishap>, mut route: Route) {
+        let polled = self.poll(applicant.id, &mut route);
+        let went = polled.sightings.contains(&Sighting::Admitted);
+        let ruling = self.referee.enter(applicant, went, &self.ledger);
+        self.count(Event::Ruling(ruling));
+        match (ruling, mishap) {
+            (Ruling::Waits, Some(Mishap::LeavesQueued)) => {
+                self.schedule(Happening::Impatience(applicant.id), 60);
+            }
+            (Ruling::GoesAtOnce, Some(Mishap::LeavesWhileProducing))
+                if Saboteur::delays(applicant.id) =>
+            {
+                self.schedule(Happening::Impatience(applicant.id), 15);
+            }
+            _ => {}
+        }
+        let stage = Stage::Routing { route, is_doomed: false };
+        self.follow(Client { applicant, mishap, stage }, Some(ruling), polled);
+    }
+
+    /// Goes on with a route that the director has woken, with the `ruling` if it was in the queue.
+    pub(super) fn wake(&mut self, id: Id, ruling: Option<Ruling>) {
+        let Some(Client { stage: Stage::Routing { .. }, .. }) = self.clients.get(&id) else {
+            return;
+        };
+        let mut client = self.clients.remove(&id).unwrap();
+        if let Some(ruling) = ruling {
+            self.count(Event::Ruling(ruling));
+        }
+        if (ruling, client.mishap) == (Some(Ruling::Released), Some(Mishap::LeavesJustReleased)) {
+            self.count(Event::Mishap(Mishap::LeavesJustReleased));
+            return self.abandon(id, client.stage, Leak::ReleasedTicket);
+        }
+        if let Stage::Routing { route, .. } = &mut client.stage {
+            let polled = self.poll(id, route);
+            self.follow(client, ruling, polled);
+        }
+    }
+
+    fn poll(&mut self, id: Id, route: &mut Route) -> Polled {
+        let waker = Waker::from(Arc::new(Bell(id, self.woken.clone())));
+        let result = route.poll_unpin(&mut Context::from_waker(&waker));
+        Polled { result, sightings: self.sightings(id) }
+    }
+
+    /// Checks what a route did against the `ruling`, if there has just been one, and acts on it.
+    fn follow(&mut self, mut client: Client, ruling: Option<Ruling>, polled: Polled) {
+        let (id, Polled { result, mut sightings }) = (client.applicant.id, polled);
+        let went = sightings.contains(&Sighting::Admitted);
+        let must_go = ruling.is_some_and(Ruling::lets_in) && !self.ledger.ports.is_empty();
+        let is_turned_away = ruling.is_some_and(|ruling| ruling != Ruling::Waits) && !must_go;
+        assert_eq!(went, must_go, "whether the queue let {id} in, for {ruling:?}");
+        let Stage::Routing { is_doomed, .. } = &mut client.stage else { unreachable!() };
+        *is_doomed |= sightings.contains(&Sighting::Doomed);
+        let is_doomed = *is_doomed;
+        sightings.retain(|it| !matches!(it, Sighting::Admitted | Sighting::Doomed));
+
+        match (result, &sightings[..]) {
+            (Poll::Pending, []) => assert!(!is_turned_away, "the queue holds {id} for {ruling:?}"),
+            (
+                Poll::Ready(Err(refusal)),
+                [] | [Sighting::Departed(_), Sighting::Ended(Outcome::Rejected)],
+            ) => {
+                assert!(
+                    is_turned_away || is_doomed,
+                    "the queue or a hook refused {id} without cause: {refusal:?}"
+                );
+                let has_retry_after = refusal.headers.iter().any(|(name, _)| name == "retry-after");
+                assert!(refusal.status != 429 || has_retry_after, "{refusal:?}");
+                self.record(refusal.status);
+                self.referee.forget(id);
+                self.ledger.close(id);
+                return;
+            }
+            (Poll::Ready(Ok(dispatch)), &[Sighting::Departed(cost)]) if !is_doomed => {
+                let Dispatch { address, fallbacks, body, flight, .. } = dispatch;
+                if self.plants(Leak::Booking) {
+                    mem::forget(Booking::new(self.director.pool().snapshot()[0].clone(), cost));
+                }
+                let holding =
+                    Holding { memory: client.applicant.bytes, port: Some(address.port()), cost };
+                self.ledger.amend(id, |it| *it = holding);
+                self.referee.forget(id);
+                self.record((id, address.port()));
+                self.schedule(Happening::Step(id), 40);
+                client.stage = Stage::Sent(flight, body, fallbacks.first().copied());
+            }
+            (result, _) => panic!("the hooks saw {sightings:?} of {id}, which came to {result:?}"),
+        }
+        self.clients.insert(id, client);
+    }
+
+    pub(super) fn lose_patience(&mut self, id: Id) {
+        let Some(Client { stage: Stage::Routing { .. }, .. }) = self.clients.get(&id) else {
+            return;
+        };
+        let stage = self.clients.remove(&id).unwrap().stage;
+        if self.referee.is_waiting(id) {
+            self.count(Event::Mishap(Mishap::LeavesQueued));
+            self.abandon(id, stage, Leak::QueuedTicket);
+        } else {
+            self.count(Event::Mishap(Mishap::LeavesWhileProducing));
+            self.hang_up(id, stage, Outcome::Cancelled);
+        }
+    }
+
+    /// Ends a request as a driver does once the director has stopped.
+    pub(super) fn cut_off(&mut self, id: Id) {
+        let stage = self.clients.remove(&id).unwrap().stage;
+        self.count(Event::CutOffByShutdown);
+        self.hang_up(id, stage, Outcome::Shutdown);
+    }
+
+    /// Hangs up on a route, unless `leak` is to be planted.
+    fn abandon(&mut self, id: Id, stage: Stage, leak: Leak) {
+        if self.plants(leak) {
+            // The ledger keeps its memory and its stream, so that only the ticket can give it away.
+            mem::forget(stage);
+            self.referee.forget(id);
+        } else {
+            self.hang_up(id, stage, Outcome::Cancelled);
+        }
+    }
+
+    /// Drops a request, which must end as `outcome` if it has a pod and no whole answer.
+    fn hang_up(&mut self, id: Id, stage: Stage, outcome: Outcome) {
+        let outcome = match stage {
+            Stage::Sending(..) | Stage::Routing { .. } => None,
+            Stage::Sent(..) | Stage::Opened(_) | Stage::Generating(_) => Some(outcome),
+            Stage::Finished(_) => Some(Outcome::Completed),
+        };
+        drop(stage);
+        self.referee.forget(id);
+        self.close(id, outcome);
+    }
+
+    fn end(&mut self, id: Id, event: Event, outcome: Outcome) {
+        self.count(event);
+        self.close(id, Some(outcome));
+    }
+
+    fn close(&mut self, id: Id, outcome: Option<Outcome>) {
+        let expected = outcome.map(Sighting::Ended);
+        assert_eq!(self.sightings(id), expected.as_slice(), "{id} must end once if it was sent");
+        self.ledger.close(id);
+    }
+
+    /// Takes what the hooks have seen, all of which must be of `id`.
+    fn sightings(&self, id: Id) -> Vec<Sighting> {
+        let all = mem::take(&mut self.saboteur.notes.lock().sightings);
+        assert!(all.iter().all(|&(of, _)| of == id), "the hooks saw {all:?} in the turn of {id}");
+        all.into_iter().map(|(_, sighting)| sighting).collect()
+    }
+}
