@@ -11,7 +11,7 @@ plugins:
   - type: time-cost-scorer
   - type: concurrency-detector
     parameters:
-      maxConcurrency: 64
+      maxConcurrency: 68
   - type: round-robin-fairness-policy
 schedulingProfiles:
   - name: default

@@ -8,6 +8,7 @@ mod client;
 mod episode;
 mod ledger;
 mod referee;
+mod routing;
 mod rules;
 mod saboteur;
 mod upsets;

@@ -1,3 +1,5 @@
+mod queueing;
+
 use std::time::Duration;
 
 use parking_lot::Mutex;

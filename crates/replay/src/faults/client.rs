@@ -2,21 +2,16 @@
 
 use std::mem;
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
-use warmlane_director::{Dispatch, Flight, Intake, Refusal};
+use warmlane_director::{Flight, Intake};
 use warmlane_plugin::{Bytes, Headers, Outcome, TokenCost};
-use warmlane_pool::Booking;
 
 use super::episode::{Episode, Happening};
-use super::ledger::Holding;
-use super::referee::{Applicant, Ruling};
+use super::referee::Applicant;
+use super::routing::Route;
 use super::rules::{PRIORITIES, one_of};
-use super::saboteur::{Saboteur, Sighting};
+use super::saboteur::Sighting;
 use super::{Event, Id, Leak};
 use crate::wire;
 
@@ -51,14 +46,12 @@ impl Mishap {
 }
 
 pub(super) struct Client {
-    applicant: Applicant,
-    mishap: Option<Mishap>,
-    stage: Stage,
+    pub(super) applicant: Applicant,
+    pub(super) mishap: Option<Mishap>,
+    pub(super) stage: Stage,
 }
 
-type Route = BoxFuture<'static, Result<Dispatch, Refusal>>;
-
-enum Stage {
+pub(super) enum Stage {
     /// With the rest of the body.
     Sending(Box<Intake>, Bytes),
     Routing {
@@ -70,20 +63,6 @@ enum Stage {
     Opened(Flight),
     Generating(Flight),
     Finished(Flight),
-}
-
-/// What became of a route when it was polled.
-struct Polled {
-    result: Poll<Result<Dispatch, Refusal>>,
-    sightings: Vec<Sighting>,
-}
-
-struct Bell(Id, Arc<Mutex<Vec<Id>>>);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.1.lock().push(self.0);
-    }
 }
 
 impl Episode {
@@ -224,107 +203,15 @@ impl Episode {
             (Stage::Finished(mut flight), _) => {
                 flight.on_chunk(b"data: [DONE]\n\n", true);
                 if self.plants(Leak::Flight) {
-                    mem::forget(flight)
+                    mem::forget(flight);
                 } else {
-                    drop(flight)
+                    drop(flight);
                 }
                 return self.end(id, Event::Completed, Outcome::Completed);
             }
         };
         self.clients.insert(id, Client { applicant, mishap, stage });
         self.schedule(Happening::Step(id), 40);
-    }
-
-    fn route(&mut self, applicant: Applicant, mishap: Option<Mishap>, mut route: Route) {
-        let polled = self.poll(applicant.id, &mut route);
-        let went = polled.sightings.contains(&Sighting::Admitted);
-        let ruling = self.referee.enter(applicant, went, &self.ledger);
-        self.count(Event::Ruling(ruling));
-        match (ruling, mishap) {
-            (Ruling::Waits, Some(Mishap::LeavesQueued)) => {
-                self.schedule(Happening::Impatience(applicant.id), 60);
-            }
-            (Ruling::GoesAtOnce, Some(Mishap::LeavesWhileProducing))
-                if Saboteur::delays(applicant.id) =>
-            {
-                self.schedule(Happening::Impatience(applicant.id), 15);
-            }
-            _ => {}
-        }
-        let stage = Stage::Routing { route, is_doomed: false };
-        self.follow(Client { applicant, mishap, stage }, Some(ruling), polled);
-    }
-
-    /// Goes on with a route that the director has woken, with the `ruling` if it was in the queue.
-    pub(super) fn wake(&mut self, id: Id, ruling: Option<Ruling>) {
-        let Some(Client { stage: Stage::Routing { .. }, .. }) = self.clients.get(&id) else {
-            return;
-        };
-        let mut client = self.clients.remove(&id).unwrap();
-        if let Some(ruling) = ruling {
-            self.count(Event::Ruling(ruling));
-        }
-        if (ruling, client.mishap) == (Some(Ruling::Released), Some(Mishap::LeavesJustReleased)) {
-            self.count(Event::Mishap(Mishap::LeavesJustReleased));
-            return self.abandon(id, client.stage, Leak::ReleasedTicket);
-        }
-        if let Stage::Routing { route, .. } = &mut client.stage {
-            let polled = self.poll(id, route);
-            self.follow(client, ruling, polled);
-        }
-    }
-
-    fn poll(&mut self, id: Id, route: &mut Route) -> Polled {
-        let waker = Waker::from(Arc::new(Bell(id, self.woken.clone())));
-        let result = route.poll_unpin(&mut Context::from_waker(&waker));
-        Polled { result, sightings: self.sightings(id) }
-    }
-
-    /// Checks what a route did against the `ruling`, if there has just been one, and acts on it.
-    fn follow(&mut self, mut client: Client, ruling: Option<Ruling>, polled: Polled) {
-        let (id, Polled { result, mut sightings }) = (client.applicant.id, polled);
-        let went = sightings.contains(&Sighting::Admitted);
-        let must_go = ruling.is_some_and(Ruling::lets_in) && !self.ledger.ports.is_empty();
-        let is_turned_away = ruling.is_some_and(|ruling| ruling != Ruling::Waits) && !must_go;
-        assert_eq!(went, must_go, "whether the queue let {id} in, for {ruling:?}");
-        let Stage::Routing { is_doomed, .. } = &mut client.stage else { unreachable!() };
-        *is_doomed |= sightings.contains(&Sighting::Doomed);
-        let is_doomed = *is_doomed;
-        sightings.retain(|it| !matches!(it, Sighting::Admitted | Sighting::Doomed));
-
-        match (result, &sightings[..]) {
-            (Poll::Pending, []) => assert!(!is_turned_away, "the queue holds {id} for {ruling:?}"),
-            (
-                Poll::Ready(Err(refusal)),
-                [] | [Sighting::Departed(_), Sighting::Ended(Outcome::Rejected)],
-            ) => {
-                assert!(
-                    is_turned_away || is_doomed,
-                    "the queue or a hook refused {id} without cause: {refusal:?}"
-                );
-                let has_retry_after = refusal.headers.iter().any(|(name, _)| name == "retry-after");
-                assert!(refusal.status != 429 || has_retry_after, "{refusal:?}");
-                self.record(refusal.status);
-                self.referee.forget(id);
-                self.ledger.close(id);
-                return;
-            }
-            (Poll::Ready(Ok(dispatch)), &[Sighting::Departed(cost)]) if !is_doomed => {
-                let Dispatch { address, fallbacks, body, flight, .. } = dispatch;
-                if self.plants(Leak::Booking) {
-                    mem::forget(Booking::new(self.director.pool().snapshot()[0].clone(), cost));
-                }
-                let holding =
-                    Holding { memory: client.applicant.bytes, port: Some(address.port()), cost };
-                self.ledger.amend(id, |it| *it = holding);
-                self.referee.forget(id);
-                self.record((id, address.port()));
-                self.schedule(Happening::Step(id), 40);
-                client.stage = Stage::Sent(flight, body, fallbacks.first().copied());
-            }
-            (result, _) => panic!("the hooks saw {sightings:?} of {id}, which came to {result:?}"),
-        }
-        self.clients.insert(id, client);
     }
 
     pub(super) fn lose_patience(&mut self, id: Id) {
@@ -349,7 +236,7 @@ impl Episode {
     }
 
     /// Hangs up on a route, unless `leak` is to be planted.
-    fn abandon(&mut self, id: Id, stage: Stage, leak: Leak) {
+    pub(super) fn abandon(&mut self, id: Id, stage: Stage, leak: Leak) {
         if self.plants(leak) {
             // The ledger keeps its memory and its stream, so that only the ticket can give it away.
             mem::forget(stage);
@@ -383,7 +270,7 @@ impl Episode {
     }
 
     /// Takes what the hooks have seen, all of which must be of `id`.
-    fn sightings(&self, id: Id) -> Vec<Sighting> {
+    pub(super) fn sightings(&self, id: Id) -> Vec<Sighting> {
         let all = mem::take(&mut self.saboteur.notes.lock().sightings);
         assert!(all.iter().all(|&(of, _)| of == id), "the hooks saw {all:?} in the turn of {id}");
         all.into_iter().map(|(_, sighting)| sighting).collect()
