@@ -6,6 +6,8 @@ use crate::node::{Entry, Meaning, Value, best_match};
 use crate::{Error, Node};
 
 const INDENT: &str = "  ";
+/// YAML looks no further than 1,024 characters for the colon of a key that has no `?` before it.
+const MAX_IMPLICIT_KEY_BYTES: usize = 1000;
 
 impl Node {
     /// The value of `key`, found as by [`Node::get`], or added as null if the map lacks it. Null becomes
@@ -108,6 +110,9 @@ fn lines(node: &Node) -> Vec<String> {
 
 fn entry_lines(Entry { key, value }: &Entry) -> Vec<String> {
     let key = lines(key).concat();
+    if key.len() > MAX_IMPLICIT_KEY_BYTES {
+        return iter::once(format!("? {key}")).chain(indented(": ", value)).collect();
+    }
     if value.items().is_empty() && value.values().next().is_none() {
         return vec![format!("{key}: {}", lines(value).concat())];
     }
@@ -153,6 +158,17 @@ mod tests {
         let expected = "a:\n  b:\n    - 1e3\n    - \"2\"\n    - \"no\"\n    - - c\n      - d\n  e: {}\n\
                         f: []\ng: null\nh:\n  b: true\n  e: {}\n";
         assert_eq!(parse(text).unwrap().to_yaml(), expected);
+    }
+
+    #[test]
+    fn a_long_key_reads_back() {
+        // Each tab is written as ten characters.
+        for key in ["k".repeat(2000), format!("\"{}\"", "\\t".repeat(200))] {
+            let document = parse(format!("- ? {key}\n  : {{a: [1], b: 2}}\n  c: 3").as_bytes());
+            let written = document.unwrap().to_yaml();
+            assert!(written.ends_with("\n  : a:\n      - 1\n    b: 2\n  c: 3\n"), "{written}");
+            assert_eq!(parse(written.as_bytes()).unwrap().to_yaml(), written);
+        }
     }
 
     #[test]
