@@ -15,6 +15,10 @@ const TRUST_FACTOR: usize = 16;
 /// A smaller chunk is copied, since it would keep the whole of the driver's read buffer alive.
 const MIN_KEPT_CHUNK_BYTES: usize = 16 << 10;
 
+/// A large body of unknown length is gathered in segments of this size. The allocator would keep every
+/// buffer that it outgrew, which doubles its memory.
+const SEGMENT_BYTES: usize = 1 << 20;
+
 /// A request whose body is still arriving.
 #[derive(Debug)]
 pub struct Intake {
@@ -22,6 +26,9 @@ pub struct Intake {
     declared_bytes: usize,
     /// The body, unless it is one large chunk, which is kept as it came, in the request.
     joined: Vec<u8>,
+    /// The segments that come before `joined`.
+    segments: Vec<Vec<u8>>,
+    received_bytes: usize,
 }
 
 /// A request with what is known of it from its first moment.
@@ -83,7 +90,13 @@ impl Intake {
             has_generated_id,
         };
         reading::identify(&mut arrival);
-        Self { arrival, declared_bytes, joined: Vec::new() }
+        Self {
+            arrival,
+            declared_bytes,
+            joined: Vec::new(),
+            segments: Vec::new(),
+            received_bytes: 0,
+        }
     }
 
     /// Refuses a request that is past a limit by its headers alone. Call it before waiting for the body.
@@ -112,36 +125,43 @@ impl Intake {
 
     /// Adds the next chunk of the body.
     pub fn push(&mut self, chunk: Bytes) -> Result<(), Refusal> {
-        let received = self.arrival.request.body.len() + self.joined.len();
+        let received = self.received_bytes;
         let (limits, size) = (self.arrival.shared.settings.limits, received + chunk.len());
         if size > limits.largest_body() {
             return Err(self.refuse(&limits.body_too_large()));
         }
-        let is_kept = self.joined.is_empty()
-            && (chunk.is_empty() || received == 0 && size >= MIN_KEPT_CHUNK_BYTES);
-        let room = if is_kept { size } else { self.room_for(size).min(limits.largest_body()) };
+        if chunk.is_empty() {
+            return Ok(());
+        }
+        let is_kept = received == 0 && size >= MIN_KEPT_CHUNK_BYTES;
+        self.received_bytes = size;
+        let room = if is_kept { size } else { self.room_for(chunk.len()) };
         if !self.arrival.memory.resize(room.max(2 * size)) {
             return Err(self.refuse(&limits.out_of_memory()));
         }
         let first = &mut self.arrival.request.body;
-        if !is_kept {
+        if is_kept {
+            *first = chunk;
+        } else {
             self.joined.reserve_exact(room - self.joined.len());
             self.joined.extend_from_slice(&std::mem::take(first));
             self.joined.extend_from_slice(&chunk);
-        } else if received == 0 {
-            *first = chunk;
         }
         Ok(())
     }
 
-    /// The capacity that `joined` is to have when it holds `size` bytes.
-    fn room_for(&self, size: usize) -> usize {
-        if size <= self.joined.capacity() {
+    /// The capacity that `joined` needs for the latest chunk, for which this may start a segment.
+    fn room_for(&mut self, chunk_bytes: usize) -> usize {
+        let needed = self.arrival.request.body.len() + self.joined.len() + chunk_bytes;
+        if needed <= self.joined.capacity() {
             self.joined.capacity()
-        } else if size <= self.declared_bytes {
-            self.declared_bytes.min(size.saturating_mul(TRUST_FACTOR))
+        } else if self.received_bytes <= self.declared_bytes {
+            self.declared_bytes.min(needed.saturating_mul(TRUST_FACTOR))
+        } else if self.joined.len() < SEGMENT_BYTES / 2 {
+            needed.max(2 * self.joined.capacity())
         } else {
-            size.max(2 * self.joined.capacity())
+            self.segments.push(std::mem::take(&mut self.joined));
+            chunk_bytes.max(SEGMENT_BYTES)
         }
     }
 
@@ -161,7 +181,10 @@ impl Intake {
     }
 
     fn into_arrival(mut self) -> Arrival {
-        if !self.joined.is_empty() {
+        if !self.segments.is_empty() {
+            self.segments.push(self.joined);
+            self.arrival.request.body = self.segments.concat().into();
+        } else if !self.joined.is_empty() {
             self.arrival.request.body = self.joined.into();
         }
         self.arrival
