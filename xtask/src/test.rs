@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::{process, tools, workspace};
 
 /// Each tool's name, the variable that tells the tests where it is, and how to get it.
-const TOOLS: [(&str, &str, Fetch); 7] = [
+const TOOLS: [(&str, &str, Fetch); 8] = [
     ("Envoy", "WARMLANE_ENVOY", tools::envoy),
     ("Chromium", "WARMLANE_CHROMIUM", tools::chromium),
     ("kube-apiserver", "WARMLANE_KUBE_APISERVER", || tools::kubernetes("kube-apiserver")),
@@ -18,6 +18,7 @@ const TOOLS: [(&str, &str, Fetch); 7] = [
     ("kubectl", "WARMLANE_KUBECTL", || tools::kubernetes("kubectl")),
     ("Helm", "WARMLANE_HELM", || tools::kubernetes("helm")),
     ("promtool", "WARMLANE_PROMTOOL", tools::promtool),
+    ("iproute2", "WARMLANE_IP", tools::ip),
 ];
 
 type Fetch = fn() -> Result<PathBuf>;

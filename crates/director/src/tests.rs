@@ -1,5 +1,7 @@
 //! Requests through a pipeline of scripted plugins, with every kind of fault.
 
+mod sick_pods;
+
 use std::sync::Arc;
 use std::time::Duration;
 

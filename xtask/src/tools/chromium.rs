@@ -1,13 +1,10 @@
 //! Debian's Chromium, unpacked rather than installed, so that it needs no root.
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
 use super::{debian, folder, install, on_path};
-use crate::process;
 
 /// Runs the unpacked browser with the libraries and fonts that came with it.
 const LAUNCHER: &str = r#"#!/bin/sh
@@ -26,10 +23,7 @@ pub(crate) fn chromium() -> Result<PathBuf> {
     }
     let folder = install(&folder("chromium")?, "chromium from Debian", |folder| {
         debian::unpack("chromium", folder)?;
-        let launcher = folder.join("chromium");
-        fs::write(&launcher, LAUNCHER)?;
-        process::run(Command::new("chmod").arg("+x").arg(&launcher))?;
-        process::read(Command::new(launcher).arg("--version")).map(drop)
+        debian::write_launcher(&folder.join("chromium"), LAUNCHER, "--version")
     })?;
     Ok(folder.join("chromium"))
 }

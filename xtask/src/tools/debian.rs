@@ -18,6 +18,13 @@ pub(super) fn unpack(package: &str, folder: &Path) -> Result<()> {
     Ok(fs::remove_dir_all(apt)?)
 }
 
+/// Makes `path` a program that runs `script`, and checks that it answers `version_flag`.
+pub(super) fn write_launcher(path: &Path, script: &str, version_flag: &str) -> Result<()> {
+    fs::write(path, script)?;
+    process::run(Command::new("chmod").arg("+x").arg(path))?;
+    process::read(Command::new(path).arg(version_flag)).map(drop)
+}
+
 /// Fetches `package` and those of its dependencies that the system lacks into `scratch`.
 ///
 /// The package lists are fetched too, since the system's may be empty or out of date.

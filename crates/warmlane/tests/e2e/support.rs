@@ -1,4 +1,4 @@
-//! What the tests share. Every socket is on loopback, and every wait has a bound.
+//! What the tests share. Every socket is on loopback or in a test's own namespace, and every wait has a bound.
 
 pub(crate) mod body;
 pub(crate) mod chat;
@@ -9,6 +9,7 @@ pub(crate) mod envoy;
 pub(crate) mod ext_proc;
 pub(crate) mod front;
 pub(crate) mod metrics;
+pub(crate) mod network;
 pub(crate) mod pods;
 pub(crate) mod process;
 pub(crate) mod tool;

@@ -58,6 +58,19 @@ impl Process {
         self.reader.is_finished()
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The most memory that it has had at once. Only Linux tells.
+    pub(crate) fn peak_resident_bytes(&self) -> Option<usize> {
+        cfg!(target_os = "linux").then(|| {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+            let mut words = status.split_whitespace().skip_while(|&word| word != "VmHWM:");
+            words.nth(1).unwrap().parse::<usize>().unwrap() << 10
+        })
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -22,12 +22,9 @@ impl Tool {
             return false;
         }
         let Self { program, variable } = self;
-        let cause =
-            format!("it needs {program}, on PATH or in {variable}; `cargo xtask test` fetches one");
-        assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "{cause}");
-        let notice = format!("SKIPPED {}: {cause}\n", thread::current().name().unwrap_or("a test"));
-        // The test harness would capture `eprintln!`, and hide it when the test passes.
-        io::stderr().write_all(notice.as_bytes()).unwrap();
+        skip(&format!(
+            "it needs {program}, on PATH or in {variable}; `cargo xtask test` fetches one"
+        ));
         true
     }
 
@@ -37,4 +34,12 @@ impl Tool {
             env::split_paths(&path).map(|it| it.join(self.program)).find(|file| file.is_file())
         })
     }
+}
+
+/// Says loudly that the calling test is skipped because of `cause`. In CI the test fails instead.
+pub(crate) fn skip(cause: &str) {
+    assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "{cause}");
+    let notice = format!("SKIPPED {}: {cause}\n", thread::current().name().unwrap_or("a test"));
+    // The test harness would capture `eprintln!`, and hide it when the test passes.
+    io::stderr().write_all(notice.as_bytes()).unwrap();
 }

@@ -91,6 +91,15 @@ impl Warmlane {
             .await;
     }
 
+    /// Waits until nothing counts against the limits on memory and on streams.
+    pub(crate) async fn await_nothing_held(&self) {
+        eventually_eq([0, 0], async || {
+            let metrics = self.metrics().await;
+            ["warmlane_buffered_bytes", "warmlane_open_streams"].map(|name| metrics.sum(name))
+        })
+        .await;
+    }
+
     /// The value of `name` in each line that `usage-logger` has written.
     pub(crate) fn logged(&self, name: &str) -> Vec<String> {
         let lines = self.process.lines().into_iter().filter(|line| line.contains("request ended"));

@@ -1,0 +1,30 @@
+use super::*;
+
+/// The sick pod is the one that the scorers like best, as a pod that fails quickly tends to be.
+#[tokio::test(start_paused = true)]
+async fn one_pod_in_eight_that_answers_500_fails_under_one_request_in_a_hundred() {
+    const SICK_PORT: u16 = 1;
+    let stage = Stage::new();
+    stage.pool.set_endpoints((1..=8).map(|port| {
+        let id = EndpointId::new("test", format!("pod-{port}"));
+        Endpoint::new(id, ([127, 0, 0, 1], port).into(), Labels::new())
+    }));
+    let (mut answering, mut failures) = (std::collections::VecDeque::new(), 0);
+    for _ in 0..60 * 20 {
+        let Dispatch { address, mut flight, .. } = stage.chat(&[]).await;
+        if address.port() == SICK_PORT {
+            failures += 1;
+            open_stream(&mut flight, 500);
+        } else {
+            open_stream(&mut flight, 200);
+            answering.push_back(flight);
+        }
+        // An answer takes a second.
+        if let Some(mut flight) = (answering.len() > 20).then(|| answering.pop_front()).flatten() {
+            flight.on_chunk(FINISH.as_bytes(), true);
+        }
+        stage.host.sleep(Duration::from_millis(50)).await;
+    }
+    // Three demote it, and it is probed after 5, 15 and 35 seconds.
+    assert_eq!(failures, 6);
+}
