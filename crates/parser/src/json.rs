@@ -5,6 +5,8 @@
 
 mod string;
 
+use std::borrow::Cow;
+
 pub(crate) use string::Text;
 
 /// How deeply arrays and objects may nest.
@@ -128,6 +130,12 @@ impl<'a> Reader<'a> {
     #[inline]
     pub(crate) fn string(&mut self) -> Result<Option<Text<'a>>> {
         if self.peek()? == b'"' { self.quoted().map(Some) } else { self.skip().map(|()| None) }
+    }
+
+    /// A string to compare, and so decoded. Any other value is an empty one.
+    #[inline]
+    pub(crate) fn word(&mut self) -> Result<Cow<'a, [u8]>> {
+        self.string()?.map_or(Ok(Cow::default()), Text::decoded)
     }
 
     /// A whole number that is not negative.

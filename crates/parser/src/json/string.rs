@@ -55,6 +55,18 @@ impl<'a> Text<'a> {
         self.spelling.is_empty()
     }
 
+    /// Whether it starts with the ASCII `prefix`, however that is spelt. No more of it is decoded.
+    pub(crate) fn starts_with(self, prefix: &str) -> bool {
+        let rest = prefix.chars().try_fold(self.spelling, |rest, wanted| {
+            let (found, length) = match *rest.first()? {
+                b'\\' => escape(rest)?,
+                byte => (char::from(byte), 1),
+            };
+            rest.get(length..).filter(|_| found == wanted)
+        });
+        rest.is_some()
+    }
+
     /// The decoded bytes, borrowed unless there are escapes.
     #[inline]
     pub(crate) fn decoded(self) -> Result<Cow<'a, [u8]>> {

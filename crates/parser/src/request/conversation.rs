@@ -3,6 +3,8 @@
 //! The three APIs nest the same few things in slightly different objects, so one reader serves them
 //! all. It only notes where each piece lies, because keys come in any order; `render` decodes them.
 
+use std::borrow::Cow;
+
 use crate::json::{Kind, Reader, Result, Text};
 
 /// How many messages and parts are noted. A larger conversation is routed on load alone.
@@ -78,13 +80,17 @@ impl<'a> Conversation<'a> {
             _ => match SETTINGS.iter().position(|&setting| setting == key) {
                 Some(index) => {
                     self.settings[index] =
-                        reader.present()?.filter(|&json| json != b"[]" && json != b"{}");
+                        reader.present()?.filter(|&json| !is_empty_container(json));
                 }
                 None => reader.skip()?,
             },
         }
         Ok(())
     }
+}
+
+fn is_empty_container(json: &[u8]) -> bool {
+    matches!(json, [b'[' | b'{', inside @ .., _] if inside.trim_ascii_start().is_empty())
 }
 
 #[derive(Debug, Default)]
@@ -109,7 +115,7 @@ impl<'a> Pieces<'a> {
     /// Some Anthropic clients put a block that changes on every call first. Engines drop it too.
     fn drop_billing_block(&mut self) {
         self.0.retain(
-            |piece| !matches!(piece, Piece::Text(text) if text.spelling().starts_with(b"x-anthropic-billing-header")),
+            |piece| !matches!(piece, Piece::Text(text) if text.starts_with("x-anthropic-billing-header")),
         );
     }
 
@@ -127,11 +133,11 @@ impl<'a> Pieces<'a> {
         let opening_index = self.0.len();
         self.push(Piece::Opening(Opening::default()));
         let mut opening = Opening::default();
-        let (mut kind, mut name, mut text, mut arguments) = (None, None, None, None);
+        let (mut kind, mut name, mut text, mut arguments) = (Cow::default(), None, None, None);
         reader.object(|reader, key| {
             match key {
                 b"role" => opening.role = reader.string()?,
-                b"type" => kind = reader.string()?,
+                b"type" => kind = reader.word()?,
                 b"name" => name = reader.string()?,
                 b"text" | b"refusal" => text = reader.string()?.or(text),
                 // Engines that send both names send the same text under each.
@@ -155,7 +161,7 @@ impl<'a> Pieces<'a> {
             Ok(())
         })?;
 
-        let kind = kind.map_or(&[][..], Text::spelling);
+        let kind = &*kind;
         if let Some(text) = text {
             self.push(if kind == b"reasoning_text" {
                 Piece::Reasoning(text)

@@ -1,16 +1,18 @@
 //! The OpenAI responses API, which has one choice made of output items.
 
+use std::borrow::Cow;
+
 use warmlane_types::DeltaKind;
 
 use super::findings::{Findings, read_index};
 use crate::json::{Reader, Result, Text};
 
 pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<()> {
-    let (mut event, mut delta, mut status, mut output_index) = (None, None, None, None);
+    let (mut event, mut delta, mut status, mut output_index) = (Cow::default(), None, None, None);
     let mut item = None;
     reader.object(|reader, key| {
         match key {
-            b"type" => event = reader.string()?,
+            b"type" => event = reader.word()?,
             b"delta" => delta = reader.string()?,
             b"output_index" => output_index = Some(read_index(reader, 0)?),
             b"item" => item = reader.present()?,
@@ -24,7 +26,7 @@ pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<(
         Ok(())
     })?;
 
-    match (event.map_or(&[][..], Text::spelling), item) {
+    match (&*event, item) {
         (b"response.created", _) => _ = findings.open(0),
         (b"response.output_text.delta" | b"response.refusal.delta", _) => {
             findings.emit(0, DeltaKind::Text, delta)?;
@@ -40,7 +42,7 @@ pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<(
         (b"error", _) => findings.fail(),
         _ => {}
     }
-    match status.map(Text::spelling) {
+    match status.map(Text::decoded).transpose()?.as_deref() {
         Some(b"completed" | b"incomplete") => findings.emit(0, DeltaKind::Finish, status)?,
         Some(b"failed" | b"cancelled") => findings.fail(),
         _ => {}
@@ -70,10 +72,10 @@ fn read_item(
     output_index: Option<u32>,
     findings: &mut Findings,
 ) -> Result<()> {
-    let (mut kind, mut text, mut name, mut arguments) = (None, None, None, None);
+    let (mut kind, mut text, mut name, mut arguments) = (Cow::default(), None, None, None);
     reader.object(|reader, key| {
         match key {
-            b"type" => kind = reader.string()?,
+            b"type" => kind = reader.word()?,
             b"text" | b"refusal" => text = reader.string()?.or(text),
             b"name" => name = reader.string()?,
             b"arguments" => arguments = reader.string()?,
@@ -83,14 +85,14 @@ fn read_item(
         Ok(())
     })?;
 
-    match kind.map(Text::spelling) {
-        Some(b"function_call") => {
+    match &*kind {
+        b"function_call" => {
             findings.tool_calls = findings.tool_calls.saturating_add(1);
             let call = output_index.unwrap_or(findings.tool_calls);
             findings.emit(0, DeltaKind::ToolName(call), name)?;
             findings.emit(0, DeltaKind::ToolArguments(call), arguments)
         }
-        Some(b"reasoning_text") => findings.emit(0, DeltaKind::Reasoning, text),
+        b"reasoning_text" => findings.emit(0, DeltaKind::Reasoning, text),
         _ => findings.emit(0, DeltaKind::Text, text),
     }
 }

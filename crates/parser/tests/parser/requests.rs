@@ -59,6 +59,19 @@ fn spelling_does_not_change_the_key() {
 }
 
 #[test]
+fn spelling_does_not_change_what_a_field_means() {
+    for (template, plain, other) in [
+        (r#"{"input":"a","tools":@}"#, "[]", "[ ]"),
+        (r#"{"input":"a","reasoning":@}"#, "{}", "{\n}"),
+        (r#"{"input":[{"type":"function@call_output","output":"a"}]}"#, "_", r"\u005f"),
+        (r#"{"input":"a","system":[{"text":"x@anthropic-billing-header: 1"}]}"#, "-", r"\u002d"),
+    ] {
+        let key = |spelling| sequences(Api::Responses, &template.replace('@', spelling));
+        assert_eq!(key(other), key(plain), "{template}");
+    }
+}
+
+#[test]
 fn the_order_of_top_level_keys_does_not_change_the_key() {
     let (system, tools) = (r#""system":"be brief""#, r#""tools":[{"name":"f"}]"#);
     let messages = r#""messages":[{"role":"user","content":"hi"}]"#;

@@ -66,6 +66,16 @@ fn every_api_of_both_engines_gives_the_answer_and_its_usage() {
 }
 
 #[test]
+fn a_type_or_a_status_may_be_spelt_with_escapes() {
+    let stream = r#"data: {"type":"response.output_item.added","item":{"type":"function_call","name":"f"}}
+
+data: {"response":{"status":"completed"}}"#;
+    let escaped = stream.replace("nse.", r"nse\u002e").replace('c', r"\u0063");
+    assert_eq!(read(Api::Responses, &escaped), read(Api::Responses, stream));
+    assert_eq!(read(Api::Responses, stream).progress, Progress::Finished);
+}
+
+#[test]
 fn completions_choices_and_tool_calls_read_the_same_streamed_or_whole() {
     assert_eq!(
         capture("vllm/completion").answer.text(),
