@@ -8,6 +8,11 @@ const MODEL: (&str, &str) = ("model_name", "model_name");
 const TARGET: (&str, &str) = ("target_model_name", "target_model_name");
 const MODELS: Kept = &[MODEL, TARGET];
 const POOL: Kept = &[("name", "name")];
+const FLOW: (&str, &str) = ("fairness_id", "fairness_id");
+const PRIORITY: (&str, &str) = ("priority", "priority");
+const OUTCOME: (&str, &str) = ("outcome", "outcome");
+const QUEUE_POOL: (&str, &str) = ("inference_pool", "inference_pool");
+const QUEUED: Kept = &[FLOW, PRIORITY, QUEUE_POOL, MODEL, TARGET];
 
 /// Makes an [`Alias`] of each line, for each prefix: the current name, the old one, and the labels kept.
 macro_rules! aliases {
@@ -27,7 +32,7 @@ pub(crate) fn export(registry: &Registry) {
     registry.gauge("llm_d_epp_info", "The build that is running.", &build).set(1.0);
     registry.add_aliases(aliases! {
         ["inference_objective_", "inference_model_"] {
-            "request_total" => "request_total", &[MODEL, TARGET, ("priority", "priority")];
+            "request_total" => "request_total", &[MODEL, TARGET, PRIORITY];
             "request_error_total" => "request_error_total", &[MODEL, TARGET, ("error_code", "error_code")];
             "request_duration_seconds" => "request_duration_seconds", MODELS;
             "request_size_bytes" => "request_sizes", MODELS;
@@ -62,6 +67,14 @@ pub(crate) fn export(registry: &Registry) {
             "prefix_indexer_size" => "prefix_indexer_size", &[];
             "prefix_indexer_hit_ratio" => "prefix_indexer_hit_ratio", &[];
             "prefix_indexer_hit_bytes" => "prefix_indexer_hit_bytes", &[];
+            "flow_control_queue_size" => "flow_control_queue_size", QUEUED;
+            "flow_control_queue_bytes" => "flow_control_queue_bytes", QUEUED;
+            "flow_control_pool_saturation" => "flow_control_pool_saturation", &[QUEUE_POOL, ("stage", "stage")];
+            "flow_control_request_queue_duration_seconds" => "flow_control_request_queue_duration_seconds",
+                &[FLOW, PRIORITY, OUTCOME, QUEUE_POOL, MODEL, TARGET];
+            "flow_control_request_enqueue_duration_seconds" => "flow_control_request_enqueue_duration_seconds",
+                &[FLOW, PRIORITY, OUTCOME];
+            "flow_control_dispatch_cycle_duration_seconds" => "flow_control_dispatch_cycle_duration_seconds", &[];
         }
         ["llm_d_inference_scheduler_"] {
             "datalayer_poll_errors_total" => "datalayer_poll_errors_total", &[("source_type", "source_type")];

@@ -4,6 +4,7 @@
 
 mod defaulting;
 mod errors;
+mod flow_control;
 mod plugins;
 mod schema;
 mod warnings;

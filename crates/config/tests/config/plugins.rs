@@ -47,7 +47,7 @@ struct Session;
 struct Orphan;
 
 /// Has every role. `B` says how it is built.
-struct Stub<B>(B);
+pub(crate) struct Stub<B>(B);
 
 impl<B: Plugin> Plugin for Stub<B> {
     type Config = B::Config;
@@ -59,7 +59,7 @@ impl<B: Plugin> Plugin for Stub<B> {
 
 macro_rules! builds {
     ($name:ident, |$config:tt: $config_type:ty, $setup:tt| $body:block) => {
-        struct $name;
+        pub(crate) struct $name;
 
         impl Plugin for $name {
             type Config = $config_type;
@@ -73,17 +73,17 @@ macro_rules! builds {
 }
 
 #[config]
-struct Input {
+pub(crate) struct Input {
     from: Option<String>,
 }
 
 #[config]
-struct Size {
+pub(crate) struct Size {
     size: u8,
 }
 
 #[config]
-struct Nothing {}
+pub(crate) struct Nothing {}
 
 builds!(Plain, |_: Nothing, _| {});
 

@@ -46,7 +46,6 @@ fn is_refused(type_name: &str, parameters: &str, alternative: &str) {
     );
 }
 
-const NO_FLOW_CONTROL: &str = "this section has no effect, since flow control is not supported";
 const HANDED: &str =
     "this is now a parameter of `approx-prefix-cache-producer`, and is handed to one";
 
@@ -61,15 +60,56 @@ fn only_plugins_and_scheduling_profiles() {
 }
 
 #[test]
-fn sections_of_flow_control() {
-    for section in [
-        "saturationDetector: {queueDepthThreshold: 8, metricsStalenessThreshold: 1s}",
-        "saturationDetector: {pluginRef: utilization-detector}",
-        "flowControl: {maxBytes: 1G, defaultRequestTTL: 9s, priorityBands: [priority: 1]}",
-    ] {
-        loads(section, &[NO_FLOW_CONTROL], &[]);
-    }
-    is_refused("utilization-detector", "queueDepthThreshold: 8", "no flow control");
+fn the_old_saturation_detector() {
+    const THRESHOLDS: &str =
+        "saturationDetector: {queueDepthThreshold: 8, metricsStalenessThreshold: 1s}";
+    loads(
+        THRESHOLDS,
+        &[
+            "this is the old spelling of `- {type: utilization-detector, parameters: ...}` under `plugins`",
+            "`utilization-detector`: metricsStalenessThreshold is ignored: --metrics-staleness-threshold decides",
+        ],
+        &["detector utilization-detector", "queueDepthThreshold: 8"],
+    );
+    loads(
+        &format!("plugins: [type: utilization-detector]\n{THRESHOLDS}"),
+        &["this has no effect, since `plugins` has `utilization-detector`"],
+        &["queueDepthThreshold: 5"],
+    );
+    loads(
+        "plugins: [type: concurrency-detector]\nsaturationDetector: {pluginRef: concurrency-detector}",
+        &["this is the old spelling of `flowControl.saturationDetector`"],
+        &["detector concurrency-detector"],
+    );
+}
+
+#[test]
+fn flow_control_with_and_without_its_gate() {
+    const SECTION: &str = "flowControl: {maxBytes: 1G, defaultRequestTTL: 9s, \
+                           priorityBands: [{priority: 1, maxRequests: 7}]}";
+    loads(
+        SECTION,
+        &["this has no effect without `featureGates: [flowControl]`"; 3],
+        &["detector utilization-detector (added)"],
+    );
+    loads(
+        &format!("featureGates: [flowControl]\n{SECTION}"),
+        &[],
+        &[
+            "queue unlimited requests, 1000000000 bytes",
+            "wait 9s; for an empty pool, 9s",
+            "usage limit static-usage-limit-policy (added)",
+            "priority 1: 7 requests, 1000000000 bytes",
+            "fairness global-strict-fairness-policy (added)",
+            "ordering fcfs-ordering-policy (added)",
+        ],
+    );
+}
+
+#[test]
+fn eviction_and_ceilings_by_priority_are_refused() {
+    is_refused("sheddable-eviction-filter", "", "never evicted");
+    is_refused("priority-holdback-policy", "minCeiling: 0.5", "`static-usage-limit-policy`");
 }
 
 #[test]
