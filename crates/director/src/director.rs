@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use warmlane_flow_control::Gate;
-use warmlane_plugin::runtime::{Named, Pipeline};
+use warmlane_plugin::runtime::{Capacity, Named, Pipeline};
 use warmlane_plugin::{Host, PostResponse};
 use warmlane_policy::Policies;
 use warmlane_pool::Pool;
@@ -80,6 +80,8 @@ impl Director {
     pub fn new(host: &Host, pipeline: Pipeline, pool: Pool, settings: DirectorSettings) -> Self {
         let Limits { max_buffered_bytes, max_streams, .. } = settings.limits;
         let [memory, streams] = [max_buffered_bytes, max_streams].map(Budget::new);
+        // A waiting body counts twice.
+        let room = Capacity { requests: max_streams as u64, bytes: max_buffered_bytes as u64 / 2 };
         let gauges = [
             ("warmlane_buffered_bytes", "What counts against --max-buffered-size.", memory.clone()),
             ("warmlane_open_streams", "What counts against --max-streams.", streams.clone()),
@@ -91,7 +93,7 @@ impl Director {
         });
         Self(Arc::new(Shared {
             host: host.clone(),
-            gate: Gate::new(host, &pool, pipeline.flow_control.clone()),
+            gate: Gate::new(host, &pool, room, pipeline.flow_control.clone()),
             memory,
             streams,
             stored: StoredResponses::default(),

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use warmlane_parser::{NameRestorer, Progress, ResponseReader};
@@ -17,6 +17,9 @@ use crate::metrics::{Chunk, Meter};
 use crate::response::{Head, Response};
 use crate::timers::Point;
 use crate::{Decision, Ending, Forecast, Refusal};
+
+/// An engine opens a stream long before this. A client that gave up later has waited on one that hangs.
+const HANGING: Duration = Duration::from_secs(10);
 
 /// A request that has been given an endpoint.
 ///
@@ -35,6 +38,8 @@ struct Underway {
     stages: Vec<Booking>,
     response: Response,
     sent: Instant,
+    /// Where the proxy goes if the pick fails.
+    fallbacks: Vec<SocketAddr>,
     expected_choices: usize,
     meter: Meter,
     forecast: Forecast,
@@ -63,6 +68,7 @@ impl Flight {
         Self(Box::new(Underway {
             response: Response::new(booking, answer),
             sent: shared.host.now(),
+            fallbacks: Vec::new(),
             expected_choices: sequences.saturating_mul(request.choices as usize),
             meter: Meter::start(shared.metrics.series(request), arrival.time, request.body.len()),
             cause: None,
@@ -80,7 +86,8 @@ impl Flight {
 
     /// Runs every `PreRequest` hook, and gives up the body to be forwarded.
     pub(crate) fn depart(&mut self, departure: &mut Departure<'_>) -> Result<Bytes, Refusal> {
-        let Underway { arrival, state, stages, response, cause, .. } = &mut *self.0;
+        let Underway { arrival, state, stages, response, cause, fallbacks, .. } = &mut *self.0;
+        fallbacks.extend(departure.primary().fallbacks().iter().map(|it| it.endpoint().address()));
         let host = &arrival.shared.host;
         let mut first_rejection = None;
         for hook in &arrival.plan.pipeline.pre_request {
@@ -127,12 +134,18 @@ impl Flight {
 
     /// Moves the request to the endpoint at `address`, since the one that it was on could not take it.
     pub fn fail_over(&mut self, address: SocketAddr) {
+        self.move_to(address, true);
+    }
+
+    fn move_to(&mut self, address: SocketAddr, has_failed: bool) {
         let (pool, booking) = (&self.0.arrival.shared.pool, &mut self.0.response.booking);
         if address != booking.endpoint().address()
             && let Some(member) =
                 pool.snapshot().iter().find(|it| it.endpoint().address() == address)
         {
-            pool.report_failure(booking.member());
+            if has_failed {
+                pool.report_failure(booking.member());
+            }
             booking.move_to(member.clone());
         }
     }
@@ -152,7 +165,8 @@ impl Flight {
             return edits;
         }
         if let Some(address) = served_by {
-            self.fail_over(address);
+            // A proxy may also choose an endpoint of its own, which says nothing of the pick.
+            self.move_to(address, self.0.fallbacks.contains(&address));
         }
         let Underway { arrival, state, response, expected_choices, .. } = &mut *self.0;
         let (shared, request) = (&arrival.shared, &arrival.request);
@@ -226,6 +240,12 @@ impl Flight {
         self.on_chunk(&[], true);
     }
 
+    /// Ends a request that the driver cannot forward, through no fault of the endpoint's.
+    pub fn refuse(mut self, rejection: &Rejection) -> Refusal {
+        self.0.cause = Some(Cause::Rejected(rejection.code));
+        Refusal::new(&self.0.arrival, rejection)
+    }
+
     /// Ends a request whose endpoint could not be reached or broke off, and returns the response
     /// for a client that has had none yet.
     pub fn fail(mut self, cause: &str) -> Refusal {
@@ -251,13 +271,18 @@ impl Underway {
     }
 
     /// Tells the pool what this request has shown of its endpoint's health.
-    fn judge_endpoint(&self, outcome: Outcome) {
+    fn judge_endpoint(&self, outcome: Outcome, now: Instant) {
         let (pool, member) = (&self.arrival.shared.pool, self.response.booking.member());
         match (outcome, self.response.status()) {
             // A pod can list its models and be unable to serve them, and a 4xx is the client's doing.
             _ if self.arrival.request.prompt.tokens() == 0 => {}
             (_, Some(400..500)) => {}
             (Outcome::EngineError, _) => pool.report_failure(member),
+            (Outcome::Cancelled, None)
+                if self.arrival.request.is_streaming && now - self.sent >= HANGING =>
+            {
+                pool.report_failure(member);
+            }
             (Outcome::Completed, _) => pool.report_success(member, self.sent),
             _ => {}
         }
@@ -267,9 +292,9 @@ impl Underway {
 impl Drop for Underway {
     fn drop(&mut self) {
         let outcome = self.outcome();
-        self.judge_endpoint(outcome);
+        let now = self.arrival.shared.host.now();
+        self.judge_endpoint(outcome, now);
         let (shared, request) = (&self.arrival.shared, &self.arrival.request);
-        let now = shared.host.now();
         self.response.elapsed = now - self.arrival.time;
         let view = self.response.view(request);
         let mut state = std::mem::take(&mut self.state);

@@ -2,7 +2,7 @@
 
 use warmlane_plugin::runtime::catch_panic;
 use warmlane_plugin::{Candidate, Placement, PrefixMatch, RequestState};
-use warmlane_pool::Snapshot;
+use warmlane_pool::{Member, Snapshot};
 use warmlane_types::{ErrorCode, Rejection};
 
 use crate::decision::Notes;
@@ -54,8 +54,12 @@ pub(crate) async fn place<'a>(
     }
     let (shared, runs) = (&*arrival.shared, notes.map(|notes| &mut notes.runs));
     let (now, mut spares) = (shared.host.now(), Vec::new());
+    // A request without a prompt is not judged, and so is of no use as a probe.
+    let is_passed_over = |member: &Member| {
+        member.is_demoted() && (request.prompt.tokens() == 0 || member.is_resting(now))
+    };
     let resting =
-        (0..members.len()).filter(|&index| snapshot[members[index]].is_resting(now)).collect();
+        (0..members.len()).filter(|&index| is_passed_over(&snapshot[members[index]])).collect();
     let scheduler = Scheduler {
         shared,
         plan,

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use warmlane_metrics::Histogram;
-use warmlane_plugin::runtime::FlowControl;
+use warmlane_plugin::runtime::{Capacity, FlowControl};
 use warmlane_plugin::{Host, InferenceRequest};
 use warmlane_pool::Pool;
 
@@ -32,12 +32,12 @@ pub struct Ticket {
 }
 
 impl Gate {
-    /// A gate in front of `pool`.
-    pub fn new(host: &Host, pool: &Pool, settings: FlowControl) -> Self {
+    /// A gate in front of `pool`, in a router that has `room` for so many requests and bytes of bodies.
+    pub fn new(host: &Host, pool: &Pool, room: Capacity, settings: FlowControl) -> Self {
         let shared = Arc::new(Shared {
             host: host.clone(),
             pool: pool.clone(),
-            state: Mutex::new(State::new(host, pool, settings)),
+            state: Mutex::new(State::new(host, pool, room, settings)),
             cycle_time: metrics::cycle_time(host.metrics()),
         });
         let gate = Arc::downgrade(&shared);
@@ -81,7 +81,8 @@ impl Shared {
             // A change between the look and the wait is not missed, since it leaves a permit.
             let changed = self.pool.changes().notified();
             match self.advance() {
-                Progress::Moved => {}
+                // A long run of releases must not keep those released from running.
+                Progress::Moved => tokio::task::coop::consume_budget().await,
                 Progress::Blocked(Some(patience)) => _ = self.host.timeout(patience, changed).await,
                 Progress::Blocked(None) => changed.await,
                 Progress::Empty => return,

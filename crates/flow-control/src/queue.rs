@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
-use warmlane_plugin::QueuedFlow;
 use warmlane_plugin::runtime::Capacity;
+use warmlane_plugin::{QueuedBand, QueuedFlow};
 
 use crate::Turnaway;
 
@@ -75,6 +75,17 @@ impl Queue {
         self.bands.keys().copied()
     }
 
+    /// The most that `priority` may hold: half of what the others leave of the router's `room`.
+    ///
+    /// So no priority can keep another from even reaching the queue.
+    pub(crate) fn fair_room(&self, priority: i32, room: Capacity) -> Capacity {
+        let own = self.occupancy(priority);
+        Capacity {
+            requests: room.requests.saturating_sub(self.total.requests - own.requests) / 2,
+            bytes: room.bytes.saturating_sub(self.total.bytes - own.bytes) / 2,
+        }
+    }
+
     pub(crate) fn has_room_for_flow(&self, priority: i32, flow: &str) -> bool {
         let flows = self.bands.get(&priority).map(|band| &band.flows);
         flows.is_none_or(|flows| flows.len() < MAX_FLOWS || flows.contains_key(flow))
@@ -122,7 +133,7 @@ impl Queue {
         &mut self,
         priority: i32,
         now: Instant,
-        choose: impl FnOnce(&[QueuedFlow<'_>], Option<&str>) -> Option<usize>,
+        choose: impl FnOnce(&QueuedBand<'_>) -> Option<usize>,
     ) -> Option<Number> {
         let band = self.bands.get_mut(&priority)?;
         let heads =
@@ -135,7 +146,9 @@ impl Queue {
                 (flow, (id, number))
             })
             .unzip();
-        let position = choose(&flows, band.last_served.as_deref())
+        let mut view = QueuedBand::new(&flows, band.last_served.as_deref());
+        view.priority = priority;
+        let position = choose(&view)
             .filter(|&position| position < flows.len())
             .or_else(|| (0..flows.len()).min_by_key(|&position| flows[position].rank))?;
         let (id, number) = numbers[position];

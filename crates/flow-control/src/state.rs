@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
-use warmlane_plugin::runtime::{FlowControl, Queueing};
+use warmlane_plugin::runtime::{Capacity, FlowControl, Queueing};
 use warmlane_plugin::{Candidate, Host, InferenceRequest, Load};
 use warmlane_pool::Pool;
 
@@ -19,6 +19,8 @@ pub(crate) struct State {
     host: Host,
     pool: Pool,
     epoch: Instant,
+    /// What the router as a whole can hold.
+    room: Capacity,
     pub(crate) settings: FlowControl,
     pub(crate) queue: Queue,
     pub(crate) is_stopping: bool,
@@ -42,11 +44,12 @@ pub(crate) enum Progress {
 }
 
 impl State {
-    pub(crate) fn new(host: &Host, pool: &Pool, settings: FlowControl) -> Self {
+    pub(crate) fn new(host: &Host, pool: &Pool, room: Capacity, settings: FlowControl) -> Self {
         Self {
             host: host.clone(),
             pool: pool.clone(),
             epoch: host.now(),
+            room,
             settings,
             queue: Queue::default(),
             is_stopping: false,
@@ -131,8 +134,8 @@ impl State {
             Some(ttl) if waited >= ttl => Reason::Expired(setting, ttl),
             _ if self.has_room(queueing, priority) => {
                 let fairness = &queueing.band(priority).fairness;
-                let next = self.queue.next(priority, now, |flows, last| {
-                    fairness.call(&self.host, "next", |policy| policy.next(flows, last))
+                let next = self.queue.next(priority, now, |band| {
+                    fairness.call(&self.host, "next", |policy| policy.next(band))
                 });
                 return self.dismiss(next.unwrap_or(oldest), Ok(()));
             }
@@ -174,7 +177,14 @@ impl State {
             self.queue.occupancy(priority).excess(queueing.band(priority).capacity, bytes);
         let of_flows = (!self.queue.has_room_for_flow(priority, &request.fairness_id))
             .then(|| format!("limit of {MAX_FLOWS} flows"));
-        let own = of_band.or(of_flows).map(|limit| format!("its {limit} for priority {priority}"));
+        let occupancy = self.queue.occupancy(priority);
+        let of_room = (occupancy.excess(self.queue.fair_room(priority, self.room), bytes))
+            .filter(|_| occupancy.requests > 0)
+            .map(|_| "share of --max-buffered-size or --max-streams".to_owned());
+        let own = of_band
+            .or(of_flows)
+            .or(of_room)
+            .map(|limit| format!("its {limit} for priority {priority}"));
         let shared =
             || self.queue.total().excess(queueing.capacity, bytes).map(|it| format!("its {it}"));
         own.or_else(shared).map(Reason::Full)

@@ -13,6 +13,8 @@ use crate::{Gate, MAX_FLOWS, Ticket};
 const SECOND: Duration = Duration::from_secs(1);
 const UNLIMITED: Capacity = Capacity { requests: u64::MAX, bytes: u64::MAX };
 
+const ROOM: Capacity = Capacity { requests: 40_000, bytes: u64::MAX };
+
 /// Two requests fill an endpoint; flows take turns; and each is first come, first served.
 struct Rules;
 
@@ -36,7 +38,7 @@ impl OrderingPolicy for Rules {
 }
 
 impl FairnessPolicy for Rules {
-    fn next(&self, flows: &[QueuedFlow<'_>], last: Option<&str>) -> usize {
+    fn next(&self, &QueuedBand { flows, last, .. }: &QueuedBand<'_>) -> usize {
         assert!(flows.iter().all(|flow| flow.id != "poison"), "as scripted");
         flows.iter().position(|flow| Some(flow.id) > last).unwrap_or(0)
     }
@@ -72,7 +74,7 @@ impl Scene {
     fn full(settings: FlowControl) -> (Self, Vec<Booking>) {
         let host = TestWorld::new().host();
         let pool = Pool::new(&host, &DataLayer::default(), PoolSettings::default());
-        let scene = Self { gate: Gate::new(&host, &pool, settings), host, pool };
+        let scene = Self { gate: Gate::new(&host, &pool, ROOM, settings), host, pool };
         scene.set_pods(1);
         let book = |_| Booking::new(scene.pool.snapshot()[0].clone(), TokenCost::default());
         let bookings = (0..2).map(book).collect();
@@ -208,4 +210,14 @@ async fn closing_turns_waiters_away_and_switching_off_lets_them_go() {
     scene.gate.close();
     let refusal = scene.verdict(&mut ticket).await.unwrap().unwrap_err();
     assert_eq!(refusal.dropped_reason, Some("rejected-shutting-down"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_priority_takes_all_the_routers_room() {
+    let (scene, _bookings) = Scene::full(settings(UNLIMITED));
+    let fill =
+        |priority| std::iter::from_fn(|| scene.enter(priority, "a").ok()).collect::<Vec<_>>();
+    let bands = [-1, 0, 1].map(fill);
+    assert_eq!(bands.each_ref().map(Vec::len), [20_000, 10_000, 5_000]);
+    assert!(scene.enter(1, "a").unwrap_err().message.contains("--max-streams"));
 }

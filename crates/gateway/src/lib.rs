@@ -9,6 +9,7 @@ mod headers;
 mod proxy;
 mod server;
 mod transport;
+mod unsent;
 mod upload;
 
 pub use server::serve;

@@ -2,6 +2,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, iter};
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, EXPECT};
@@ -13,10 +14,13 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustix::io::Errno;
 use warmlane_director::{Director, Dispatch, Refusal};
+use warmlane_types::{ErrorCode, Rejection};
 
 use crate::body::ObservedBody;
 use crate::transport::{BUFFER_BYTES, KEEPALIVE};
+use crate::unsent::UnsentBody;
 use crate::{headers, upload};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -33,7 +37,7 @@ type ResponseBody = Either<ObservedBody, Full<Bytes>>;
 /// Sends each request where the director says.
 pub(crate) struct Proxy {
     director: Director,
-    client: Client<HttpConnector, Full<Bytes>>,
+    client: Client<HttpConnector, UnsentBody>,
 }
 
 impl Proxy {
@@ -98,6 +102,7 @@ impl Proxy {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
         }
         head.version = Version::HTTP_11;
+        let body = UnsentBody::new(body);
 
         let (start, mut fallbacks) = (Instant::now(), fallbacks.into_iter());
         let response = loop {
@@ -105,8 +110,15 @@ impl Proxy {
                 Ok(uri) => uri,
                 Err(error) => return Err(flight.fail(&error.to_string())),
             };
-            let request = Request::from_parts(head.clone(), Full::new(body.clone()));
+            let request = Request::from_parts(head.clone(), body.clone());
             match (self.client.request(request).await, fallbacks.next()) {
+                (Err(error), _) if is_local_shortage(&error) => {
+                    let message =
+                        format!("the router cannot open a connection: {}", root_cause(&error));
+                    return Err(
+                        flight.refuse(&Rejection::new(ErrorCode::ServiceUnavailable, message))
+                    );
+                }
                 // Only then is it certain that the endpoint has not begun on the request.
                 (Err(error), Some(next))
                     if error.is_connect() && start.elapsed() < FAILOVER_LIMIT =>
@@ -135,6 +147,15 @@ impl Proxy {
 
 fn uri(address: SocketAddr, path: PathAndQuery) -> http::Result<Uri> {
     Uri::builder().scheme(Scheme::HTTP).authority(address.to_string()).path_and_query(path).build()
+}
+
+/// Whether this machine has run out of descriptors, ports or buffers, which is no endpoint's fault.
+fn is_local_shortage(error: &(dyn Error + 'static)) -> bool {
+    let causes = iter::successors(Some(error), |&error| error.source());
+    let mut numbers = causes.filter_map(|it| Errno::from_io_error(it.downcast_ref::<io::Error>()?));
+    numbers.any(|number| {
+        matches!(number, Errno::MFILE | Errno::NFILE | Errno::ADDRNOTAVAIL | Errno::NOBUFS)
+    })
 }
 
 pub(crate) fn root_cause(mut error: &dyn Error) -> String {

@@ -123,8 +123,8 @@ pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles};
 pub use plugin::{Error, InvalidParameter, Plugin};
 pub use roles::admission::{
-    Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedFlow, SaturationDetector,
-    UsageLimitPolicy,
+    Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedBand, QueuedFlow,
+    SaturationDetector, UsageLimitPolicy,
 };
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor, Worker};
 pub use roles::request::{DataProducer, Parser, PostResponse, PreRequest};

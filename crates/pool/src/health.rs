@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 /// little more among successes.
 const FAILURES_TO_DEMOTE: f64 = 3.0;
 
-/// The time until a demoted endpoint is tried again. It doubles with each probe.
+/// The time until a demoted endpoint is tried again. It doubles with each probe that fails.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Health {
     Serving { failures: f64 },
-    Demoted { since: Instant, probe_at: Instant, pause: Duration },
+    Demoted { since: Instant, probe_at: Instant, pause: Duration, is_probing: bool },
 }
 
 impl Default for Health {
@@ -37,13 +37,12 @@ impl Health {
         matches!(self, Self::Demoted { probe_at, .. } if now < probe_at)
     }
 
-    /// A request that is sent once a probe is due is that probe.
+    /// A request that is sent once a probe is due is that probe. If it shows nothing, another soon follows.
     pub(crate) fn on_picked(&mut self, now: Instant) {
-        if let Self::Demoted { probe_at, pause, .. } = self
+        if let Self::Demoted { probe_at, is_probing, .. } = self
             && now >= *probe_at
         {
-            *pause = LONGEST_PAUSE.min(*pause * 2);
-            *probe_at = now + *pause;
+            (*probe_at, *is_probing) = (now + FIRST_PAUSE, true);
         }
     }
 
@@ -57,10 +56,19 @@ impl Health {
     }
 
     pub(crate) fn on_failure(&mut self, now: Instant, may_demote: impl FnOnce() -> bool) {
-        let Self::Serving { failures } = self else { return };
-        *failures = FAILURES_TO_DEMOTE.min(*failures + 1.0);
-        if *failures >= FAILURES_TO_DEMOTE && may_demote() {
-            *self = Self::Demoted { since: now, probe_at: now + FIRST_PAUSE, pause: FIRST_PAUSE };
+        match self {
+            Self::Serving { failures } => {
+                *failures = FAILURES_TO_DEMOTE.min(*failures + 1.0);
+                if *failures >= FAILURES_TO_DEMOTE && may_demote() {
+                    let (probe_at, pause) = (now + FIRST_PAUSE, FIRST_PAUSE);
+                    *self = Self::Demoted { since: now, probe_at, pause, is_probing: false };
+                }
+            }
+            Self::Demoted { probe_at, pause, is_probing: is_probing @ true, .. } => {
+                *pause = LONGEST_PAUSE.min(*pause * 2);
+                (*probe_at, *is_probing) = (now + *pause, false);
+            }
+            Self::Demoted { .. } => {}
         }
     }
 }

@@ -326,6 +326,10 @@ async fn a_failing_endpoint_is_demoted_probed_ever_more_rarely_and_restored() {
         pool.report_pick(&sick, "model");
         pool.report_failure(&sick);
     }
+    // A probe whose client leaves has shown nothing.
+    host.sleep(millis(60_000)).await;
+    pool.report_pick(&sick, "model");
+    assert!(sick.is_resting(host.now()) && !sick.is_resting(host.now() + millis(5000)));
     pool.report_success(&sick, host.now());
     assert!(!sick.is_demoted());
 }

@@ -21,7 +21,7 @@ pub enum Outcome {
     /// The client or the proxy went away first. Envoy does not say why it ends a stream, so behind
     /// it this also covers an endpoint whose connection breaks in mid-answer.
     Cancelled,
-    /// A `PreRequest` hook failed, so the request was never forwarded.
+    /// A `PreRequest` hook failed, or Warmlane ran out of sockets, so the request was never forwarded.
     Rejected,
     /// Warmlane stopped first.
     Shutdown,

@@ -4,7 +4,7 @@ use warmlane_plugin::{
 };
 
 use crate::parameters::{CONCURRENCY, check_not_negative, check_positive};
-use crate::stages::fullest_stage;
+use crate::stages::{MAX_LEVEL, fullest_stage};
 
 register!("concurrency-detector", ConcurrencyDetector: SaturationDetector + Filter);
 
@@ -12,7 +12,8 @@ register!("concurrency-detector", ConcurrencyDetector: SaturationDetector + Filt
 ///
 /// Saturation is what is in flight or has just been let in, over endpoints × the limit. In `hybrid`
 /// mode it is the larger of that for requests and for tokens, and at least the mean of each
-/// endpoint's larger ratio. Prefill and decode endpoints are measured apart, and the fuller counts.
+/// endpoint's larger ratio, capped at 1.5.
+/// Prefill and decode endpoints are measured apart, and the fuller counts.
 ///
 /// As a filter it keeps the endpoints below the limit × (1 + `headroom`), which may be none.
 #[config]
@@ -63,7 +64,7 @@ impl SaturationDetector for ConcurrencyDetector {
         let measure = |candidate: &Candidate<'_>| {
             let load = candidate.load();
             let is_hybrid = self.concurrency_mode == Mode::Hybrid;
-            let level = if is_hybrid { self.level(candidate) } else { 0.0 };
+            let level = if is_hybrid { self.level(candidate).min(MAX_LEVEL) } else { 0.0 };
             [load.requests.into(), load.tokens as f64, level]
         };
         fullest_stage(candidates, measure, |[requests, tokens, levels], endpoints| {

@@ -1,4 +1,4 @@
-use warmlane_plugin::{Error, FairnessPolicy, Plugin, QueuedFlow, Setup, config, register};
+use warmlane_plugin::{Error, FairnessPolicy, Plugin, QueuedBand, Setup, config, register};
 
 register!(
     "global-strict-fairness-policy",
@@ -21,7 +21,7 @@ impl Plugin for GlobalStrictFairness {
 }
 
 impl FairnessPolicy for GlobalStrictFairness {
-    fn next(&self, flows: &[QueuedFlow<'_>], _: Option<&str>) -> usize {
+    fn next(&self, &QueuedBand { flows, .. }: &QueuedBand<'_>) -> usize {
         (0..flows.len()).min_by_key(|&position| flows[position].rank).unwrap_or(0)
     }
 }
@@ -30,6 +30,7 @@ impl FairnessPolicy for GlobalStrictFairness {
 mod tests {
     use std::time::Duration;
 
+    use warmlane_plugin::QueuedFlow;
     use warmlane_testkit::Harness;
 
     use super::*;
@@ -39,6 +40,6 @@ mod tests {
         let policy = Harness::new("global-strict-fairness-policy", "").role::<dyn FairnessPolicy>();
         let flows = [("a", 7), ("b", 2), ("c", 5)];
         let flows = flows.map(|(id, rank)| QueuedFlow::new(id, rank, Duration::ZERO));
-        assert_eq!(policy.next(&flows, Some("b")), 1);
+        assert_eq!(policy.next(&QueuedBand::new(&flows, Some("b"))), 1);
     }
 }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use warmlane_plugin::{
     BYTES_PER_TOKEN, Departure, Error, FairnessPolicy, Host, InferenceRequest, InferenceResponse,
-    Key, Outcome, Plugin, PostResponse, PreRequest, QueuedFlow, RequestState, Setup, config,
-    register,
+    Key, Outcome, Plugin, PostResponse, PreRequest, QueuedBand, QueuedFlow, RequestState, Setup,
+    config, register,
 };
 
 use crate::parameters::{check_not_negative, check_positive};
@@ -101,7 +101,7 @@ struct Claim {
 }
 
 impl FairnessPolicy for ProgramAwareFairness {
-    fn next(&self, flows: &[QueuedFlow<'_>], _: Option<&str>) -> usize {
+    fn next(&self, &QueuedBand { flows, .. }: &QueuedBand<'_>) -> usize {
         let (mut programs, now) = (self.programs.lock(), self.host.now());
         let claim = |flow: &QueuedFlow<'_>| {
             let (service, last_turn) = programs.get(flow.id, now, self.memory);
@@ -215,7 +215,7 @@ mod tests {
 
     fn next<'a>(policy: &Harness, waits: [(&'a str, u64); 2]) -> &'a str {
         let flows = waits.map(|(id, seconds)| QueuedFlow::new(id, 0, Duration::from_secs(seconds)));
-        flows[policy.role::<dyn FairnessPolicy>().next(&flows, None)].id
+        flows[policy.role::<dyn FairnessPolicy>().next(&QueuedBand::new(&flows, None))].id
     }
 
     #[test]

@@ -1,4 +1,4 @@
-use warmlane_plugin::{Error, FairnessPolicy, Plugin, QueuedFlow, Setup, config, register};
+use warmlane_plugin::{Error, FairnessPolicy, Plugin, QueuedBand, Setup, config, register};
 use xxhash_rust::xxh3::xxh3_64;
 
 register!("round-robin-fairness-policy", RoundRobinFairness: FairnessPolicy);
@@ -16,7 +16,7 @@ impl Plugin for RoundRobinFairness {
 }
 
 impl FairnessPolicy for RoundRobinFairness {
-    fn next(&self, flows: &[QueuedFlow<'_>], last: Option<&str>) -> usize {
+    fn next(&self, &QueuedBand { flows, last, .. }: &QueuedBand<'_>) -> usize {
         let last = last.map(seat);
         let turn = |&position: &usize| {
             let seat = seat(flows[position].id);
@@ -37,6 +37,7 @@ fn seat(id: &str) -> (u64, &str) {
 mod tests {
     use std::time::Duration;
 
+    use warmlane_plugin::QueuedFlow;
     use warmlane_testkit::Harness;
 
     use super::*;
@@ -48,7 +49,10 @@ mod tests {
         for ids in (0..turns).map(waiting) {
             let flows: Vec<_> =
                 ids.iter().map(|id| QueuedFlow::new(id, 0, Duration::ZERO)).collect();
-            served.push(ids[policy.next(&flows, served.last().map(String::as_str))].clone());
+            served.push(
+                ids[policy.next(&QueuedBand::new(&flows, served.last().map(String::as_str)))]
+                    .clone(),
+            );
         }
         served
     }

@@ -4,6 +4,9 @@ use warmlane_plugin::Candidate;
 
 const ROLE_LABEL: &str = "llm-d.ai/role";
 
+/// The most that one endpoint's level adds to a mean. Uncapped, one that is wedged would stop an idle pool.
+pub(crate) const MAX_LEVEL: f64 = 1.5;
+
 /// Sums what `measure` finds over the endpoints of each stage, and returns the higher `level`.
 ///
 /// `level` gets the sums and the number of endpoints. A stage that has none is left out.

@@ -6,7 +6,7 @@ use warmlane_plugin::{
 use crate::parameters::{
     CONCURRENCY, KV_USAGE, QUEUE_DEPTH, check_not_negative, check_positive, check_share,
 };
-use crate::stages::fullest_stage;
+use crate::stages::{MAX_LEVEL, fullest_stage};
 
 register!(
     "utilization-detector",
@@ -17,7 +17,8 @@ register!(
 /// Measures saturation by the engines' queues and KV caches.
 ///
 /// An endpoint's level is max(queue / `queueDepthThreshold`, KV usage / `kvCacheUtilThreshold`), and
-/// saturation is the mean. Requests that an engine has yet to report count as queued, and so do those
+/// saturation is the mean, with each level capped at 1.5 so that one wedged endpoint cannot fill a pool.
+/// Requests that an engine has yet to report count as queued, and so do those
 /// that have just been let in. Prefill and decode endpoints are measured apart, and the fuller counts.
 ///
 /// As a filter it keeps the endpoints whose level is below 1 + `headroom`, or all if none is.
@@ -64,7 +65,7 @@ impl SaturationDetector for UtilizationDetector {
     fn saturation(&self, candidates: &[Candidate<'_>], reserved: Load) -> f64 {
         let measure = |candidate: &Candidate<'_>| {
             let Fullness { queue, kv_cache, places } = self.fullness(candidate);
-            [queue.max(kv_cache), queue, places]
+            [queue.max(kv_cache).min(MAX_LEVEL), queue.min(MAX_LEVEL), places]
         };
         fullest_stage(candidates, measure, |[levels, queues, places], endpoints| {
             // What is reserved joins the queues alone. Added to the levels, one request would tip a
@@ -132,8 +133,13 @@ mod tests {
 
     #[test]
     fn it_is_the_mean_of_each_pods_worse_gauge() {
-        assert_eq!(saturation(&[pod(1, 0.4), pod(10, 0.1)], 0, 0), "125%");
+        assert_eq!(saturation(&[pod(1, 0.4), pod(7, 0.1)], 0, 0), "95%");
         assert_eq!(saturation(&[pod(0, 0.8)], 0, 0), "100%");
+    }
+
+    #[test]
+    fn one_wedged_pod_does_not_fill_an_idle_pool() {
+        assert_eq!(saturation(&[pod(5000, 1.0), pod(0, 0.0)], 0, 0), "75%");
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use warmlane_plugin::runtime::{Band, Capacity, Queueing};
 use warmlane_plugin::{
-    Candidate, FairnessPolicy, InferenceRequest, Load, OrderingPolicy, QueuedFlow,
+    Candidate, FairnessPolicy, InferenceRequest, Load, OrderingPolicy, QueuedBand,
     SaturationDetector, UsageLimitPolicy, register,
 };
 
@@ -36,7 +36,7 @@ impl OrderingPolicy for Stub<Plain> {
 }
 
 impl FairnessPolicy for Stub<Plain> {
-    fn next(&self, _: &[QueuedFlow<'_>], _: Option<&str>) -> usize {
+    fn next(&self, _: &QueuedBand<'_>) -> usize {
         0
     }
 }

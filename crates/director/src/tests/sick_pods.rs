@@ -28,3 +28,31 @@ async fn one_pod_in_eight_that_answers_500_fails_under_one_request_in_a_hundred(
     // Three demote it, and it is probed after 5, 15 and 35 seconds.
     assert_eq!(failures, 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_hangs_is_demoted_and_a_request_without_a_prompt_is_no_probe() {
+    let (stage, streamed) = (Stage::new(), CHAT.replacen('{', r#"{"stream":true,"#, 1));
+    let is_demoted = || stage.pool.snapshot()[0].is_demoted();
+    for (patience, demoted) in [(9, false), (10, true)] {
+        for _ in 0..3 {
+            let _waiting = stage.send(&streamed, &[], None).await.unwrap();
+            stage.host.sleep(Duration::from_secs(patience)).await;
+        }
+        assert_eq!(is_demoted(), demoted);
+    }
+    stage.host.sleep(Duration::from_secs(5)).await;
+    assert_eq!(stage.send("", &[], None).await.unwrap().address.port(), 2);
+    assert_eq!(stage.chat(&[]).await.address.port(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pick_is_blamed_only_if_one_of_its_fallbacks_served() {
+    let stage = Stage::new();
+    for (fault, demoted) in [("pick panics", false), ("none", true)] {
+        for _ in 0..3 {
+            let mut flight = stage.chat(&[("fault", fault)]).await.flight;
+            flight.on_headers(200, Headers::default(), Some(([127, 0, 0, 1], 2).into()));
+        }
+        assert_eq!(stage.pool.snapshot()[0].is_demoted(), demoted, "{fault}");
+    }
+}

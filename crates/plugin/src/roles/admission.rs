@@ -105,19 +105,47 @@ pub trait OrderingPolicy: Send + Sync {
 /// Chooses which flow of a priority goes next. It runs while the queue is locked, so it must be quick.
 ///
 /// ```
-/// use warmlane_plugin::{FairnessPolicy, QueuedFlow};
+/// use warmlane_plugin::{FairnessPolicy, QueuedBand};
 ///
 /// struct LongestFirst;
 ///
 /// impl FairnessPolicy for LongestFirst {
-///     fn next(&self, flows: &[QueuedFlow<'_>], _: Option<&str>) -> usize {
-///         (0..flows.len()).max_by_key(|&position| flows[position].length).unwrap_or(0)
+///     fn next(&self, band: &QueuedBand<'_>) -> usize {
+///         (0..band.flows.len()).max_by_key(|&position| band.flows[position].length).unwrap_or(0)
 ///     }
 /// }
 /// ```
 pub trait FairnessPolicy: Send + Sync {
-    /// A position in `flows`, which are sorted by id and are at least one. `last` is the id that went last.
-    fn next(&self, flows: &[QueuedFlow<'_>], last: Option<&str>) -> usize;
+    /// A position in [`QueuedBand::flows`].
+    fn next(&self, band: &QueuedBand<'_>) -> usize;
+}
+
+/// The waiting requests of one priority.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use warmlane_plugin::{QueuedBand, QueuedFlow};
+///
+/// let flows = [QueuedFlow::new("blue", 0, Duration::ZERO)];
+/// assert_eq!(QueuedBand::new(&flows, None).priority, 0);
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct QueuedBand<'a> {
+    /// Their priority.
+    pub priority: i32,
+    /// Their flows, of which there is at least one.
+    pub flows: &'a [QueuedFlow<'a>],
+    /// The id of the flow that went last.
+    pub last: Option<&'a str>,
+}
+
+impl<'a> QueuedBand<'a> {
+    /// A band of priority 0, for a test.
+    pub fn new(flows: &'a [QueuedFlow<'a>], last: Option<&'a str>) -> Self {
+        Self { priority: 0, flows, last }
+    }
 }
 
 /// The waiting requests of one priority and fairness id.

@@ -10,7 +10,7 @@ use warmlane_plugin::{
     Admitter, Api, Bytes, Candidate, DataProducer, DataSource, Departure, Endpoint,
     EndpointMetrics, EndpointWatcher, Error, Extractor, FairnessPolicy, Filter, HeaderEdits, Host,
     Identifier, InferenceRequest, InferenceResponse, Load, OrderingPolicy, Outcome, Parser, Picker,
-    Placement, PostResponse, PreRequest, ProfileHandler, Profiles, QueuedFlow, Rejection,
+    Placement, PostResponse, PreRequest, ProfileHandler, Profiles, QueuedBand, Rejection,
     RequestState, SaturationDetector, Scorer, TokenCost, UsageLimitPolicy, Worker, async_trait,
 };
 
@@ -199,9 +199,9 @@ impl OrderingPolicy for Proxy<dyn OrderingPolicy> {
 }
 
 impl FairnessPolicy for Proxy<dyn FairnessPolicy> {
-    fn next(&self, flows: &[QueuedFlow<'_>], last: Option<&str>) -> usize {
+    fn next(&self, band: &QueuedBand<'_>) -> usize {
         self.0.strike(Sabotage::Fairness);
-        self.1.next(flows, last)
+        self.1.next(band)
     }
 }
 

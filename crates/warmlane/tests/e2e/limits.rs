@@ -27,6 +27,7 @@ use crate::support::warmlane::{LOG_USAGE, Warmlane};
 through_both_fronts!(
     deep_json_and_long_names_get_400,
     a_request_with_no_room_gets_429_until_there_is,
+    a_body_is_freed_before_its_answer_comes,
     a_large_body_of_unknown_length_arrives_whole,
     one_stream_too_many_gets_429,
     a_late_body_gets_408_and_a_late_answer_does_not,
@@ -221,4 +222,12 @@ async fn label_values_are_cut_and_then_counted_as_other() {
     assert_eq!(models.remove("other"), Some(10));
     assert_eq!(models.len(), 1000);
     assert!(models.keys().all(|model| model.len() == 256));
+}
+
+async fn a_body_is_freed_before_its_answer_comes(front: Front) {
+    let mut pods = MockPods::start(1).await;
+    let stack = Stack::start(front, &pods.addresses, &[]).await;
+    let _pending = stack.send(chat::request(&[&"Long. ".repeat(100_000)])).await;
+    let _unanswered = pods.next_call().await;
+    eventually_eq(0, async || stack.warmlane.metrics().await.sum("warmlane_buffered_bytes")).await;
 }
