@@ -13,11 +13,13 @@ mod custom_binary;
 mod demo;
 mod dist;
 mod envoy;
+mod fuzz;
 mod llama;
 mod new_plugin;
 mod ports;
 mod process;
 mod run;
+mod soak;
 mod standalone;
 mod supervisor;
 mod test;
@@ -39,8 +41,12 @@ enum Task {
     NewPlugin(new_plugin::NewPlugin),
     /// Run every test, those through a real Envoy included
     Test(test::Test),
+    /// Feed generated input to the parsers
+    Fuzz(fuzz::Fuzz),
     /// Measure the release binary beside an echo server
     Bench(bench::Bench),
+    /// Run the release binary behind a real Envoy under faults, and check that nothing leaks
+    Soak(soak::Soak),
     /// Generate the Rust code for proto/
     Codegen(codegen::Codegen),
     /// Check, on real llama.cpp servers, that a second turn finds its first answer cached
@@ -58,7 +64,9 @@ fn main() -> ExitCode {
         Task::Run(task) => task.run(),
         Task::NewPlugin(task) => task.run(),
         Task::Test(task) => task.run(),
+        Task::Fuzz(task) => task.run(),
         Task::Bench(task) => task.run(),
+        Task::Soak(task) => task.run(),
         Task::Codegen(task) => task.run(),
         Task::Llama(task) => task.run(),
         Task::Dist(task) => task.run(),
