@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use std::fs;
+use std::io::Write;
 
 use libfuzzer_sys::fuzz_target;
 use tempfile::NamedTempFile;
@@ -28,7 +28,7 @@ fuzz_target!(|file: &[u8]| {
 });
 
 fn read(bytes: &[u8], limits: &TraceLimits) -> Option<Workload> {
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, bytes).unwrap();
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
     read_trace(file.path(), limits, 1).ok()
 }

@@ -65,7 +65,7 @@ async fn old_dashboards_find_their_names() {
 }
 
 #[tokio::test]
-async fn promtool_finds_no_fault() {
+async fn promtool_finds_no_fault_but_upstreams_prefix() {
     if PROMTOOL.is_missing() {
         return;
     }
@@ -79,11 +79,14 @@ async fn promtool_finds_no_fault() {
     let mut promtool = promtool.spawn().unwrap();
     promtool.stdin.take().unwrap().write_all(stack.warmlane.metrics().await.0.as_bytes()).unwrap();
     let output = promtool.wait_with_output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
-    );
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    // It takes the `d` of upstream's prefix for days, and dashboards depend on that prefix.
+    let is_about_the_prefix = |line: &&str| {
+        line.starts_with("llm_d_") && line.ends_with("should not contain abbreviated units")
+    };
+    let faults: Vec<&str> = said.lines().filter(|line| !is_about_the_prefix(line)).collect();
+    assert!(faults.is_empty(), "{faults:#?}");
+    assert!(output.status.success() || !said.is_empty(), "{}", output.status);
 }
 
 struct Collector(mpsc::UnboundedSender<ExportTraceServiceRequest>);
