@@ -321,7 +321,6 @@ async fn a_faulty_plugin_costs_no_other_its_end() {
 
 #[tokio::test(start_paused = true)]
 async fn the_outcome_says_how_a_request_ended() {
-    let stage = Stage::new();
     for (status, chunks, has_end_flag, outcome) in [
         (None, vec![], false, Outcome::Cancelled),
         (Some(200), vec![], false, Outcome::Cancelled),
@@ -335,6 +334,8 @@ async fn the_outcome_says_how_a_request_ended() {
         (Some(204), vec![], true, Outcome::Completed),
         (Some(503), vec!["overloaded"], true, Outcome::EngineError),
     ] {
+        // On one stage, the failures would add up and demote the pod.
+        let stage = Stage::new();
         let mut flight = stage.chat(&[]).await.flight;
         if let Some(status) = status {
             open_stream(&mut flight, status);
@@ -355,6 +356,7 @@ async fn the_outcome_says_how_a_request_ended() {
         );
     }
 
+    let stage = Stage::new();
     assert_eq!(stage.chat(&[]).await.flight.fail("connection refused").status, 502);
     assert_eq!(stage.settled(), end("a", Outcome::EngineError, ""));
     stage.chat(&[]).await.flight.finish(&Headers::from_iter([("grpc-status", "13")]));
