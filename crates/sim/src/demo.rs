@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "the demo measures a real server in real time")]
 
+mod chats;
 mod client;
 
 use std::fmt::Display;
@@ -14,49 +15,11 @@ use futures_util::stream::FuturesOrdered;
 use http::StatusCode;
 use serde_json::json;
 
+use chats::{CHATS, TURNS};
 use client::Client;
 
 /// How long the server may take to become ready, and then to answer each turn.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-const TURNS: usize = 3;
-
-/// The chats share no prefix, and each opens with more than one block of a router's index.
-const CHATS: [(&str, [&str; TURNS]); 3] = [
-    (
-        "travel",
-        [
-            "I have nine days in October to cross the Alps by train, from Munich to Milan. I would \
-             rather walk than visit museums, I get up early, and I want no more than three hours \
-             on a train in any one day. My budget allows for simple guest houses and one good \
-             dinner. Which towns should I stay in, and for how many nights each?",
-            "What should I change if it rains for the first three days?",
-            "And what should I pack?",
-        ],
-    ),
-    (
-        "baking",
-        [
-            "My sourdough comes out dense, with a pale crust and a gummy line along the bottom. I \
-             use 500 g of white flour, 350 g of water and 100 g of a starter that I feed once a \
-             day. The dough rises for four hours in a cool kitchen, spends the night in the \
-             fridge, and bakes for 35 minutes on a tray. What is going wrong?",
-            "How can I tell that the first rise is done?",
-            "Would any of this change with rye flour?",
-        ],
-    ),
-    (
-        "coding",
-        [
-            "Our service reads jobs from a queue, calls two other services for each, and writes \
-             the result to a database. Most jobs take 40 ms, but about one in a hundred takes two \
-             seconds, and those come in bursts every few minutes. Processor and memory use look \
-             flat, and the logs show no errors. How would you find the cause?",
-            "The bursts line up with new database connections. What next?",
-            "How do I keep it from coming back?",
-        ],
-    ),
-];
 
 /// Plays three chats of three turns through the OpenAI API at `address`, once it is ready.
 ///
@@ -74,14 +37,14 @@ pub async fn play_chat(
     let mut histories = CHATS.map(|_| Vec::new());
     for turn in 0..TURNS {
         let mut round = FuturesOrdered::new();
-        for ((chat, questions), history) in CHATS.iter().zip(&mut histories) {
+        for (chat, history) in CHATS.iter().zip(&mut histories) {
             let client = &client;
             round.push_back(async move {
-                history.push(json!({"role": "user", "content": questions[turn]}));
+                history.push(json!({"role": "user", "content": chat.message(turn)}));
                 let reply = tokio::time::timeout(PATIENCE, client.chat(model, history)).await;
                 let reply = reply.map_err(|_| DemoError::TimedOut(PATIENCE))??;
                 history.push(json!({"role": "assistant", "content": reply.text}));
-                Ok::<_, DemoError>((chat, reply))
+                Ok::<_, DemoError>((chat.name, reply))
             });
         }
         while let Some(played) = round.next().await {
@@ -89,7 +52,7 @@ pub async fn play_chat(
             let pod = cell(reply.pod);
             let (prompt, cached) = (cell(reply.prompt_tokens), cell(reply.cached_tokens));
             let wait = cell(reply.first_token.map(|wait| format!("{} ms", wait.as_millis())));
-            write_row(out, [chat, &(turn + 1), &pod, &prompt, &cached, &wait])?;
+            write_row(out, [&chat, &(turn + 1), &pod, &prompt, &cached, &wait])?;
         }
     }
     Ok(())
