@@ -66,8 +66,8 @@ mod tests {
             samples,
             [
                 r#"old_hits_total{pod="x"} 4"#,
-                r#"old_size_bucket{le="+Inf",pod="x"} 2"#,
-                r#"old_size_bucket{le="2",pod="x"} 1"#,
+                r#"old_size_bucket{pod="x",le="+Inf"} 2"#,
+                r#"old_size_bucket{pod="x",le="2"} 1"#,
                 r#"old_size_count{pod="x"} 2"#,
                 r#"old_size_sum{pod="x"} 6.0"#,
             ]

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::client::Client;
 use super::ledger::{self, Ledger};
 use super::referee::{Referee, Ruling};
-use super::rules::{Detector, Rules};
+use super::rules::{Capacity, Detector, Rules};
 use super::saboteur::Saboteur;
 use super::upsets::Upset;
 use super::{Event, History, Id, Leak};
@@ -83,6 +83,8 @@ impl Episode {
             max_streams: rng.usize(20..40),
             ..Limits::default()
         };
+        // A body counts twice.
+        let room = Capacity { requests: limits.max_streams, bytes: limits.max_buffered_bytes / 2 };
         let settings = DirectorSettings { limits, ..DirectorSettings::default() };
         Self {
             rng,
@@ -93,7 +95,7 @@ impl Episode {
             last_port: 0,
             woken: Arc::default(),
             ledger: Ledger::default(),
-            referee: Referee::new(rules),
+            referee: Referee::new(rules, room),
             saboteur,
             director: Director::new(&host, pipeline, pool, settings),
             host,

@@ -15,6 +15,7 @@ pub(super) enum Ruling {
     Released,
     Shed,
     BandFull,
+    ShareFull,
     QueueFull,
     Expired,
     ExpiredWithoutPods,
@@ -23,9 +24,9 @@ pub(super) enum Ruling {
 
 impl Ruling {
     #[rustfmt::skip]
-    pub(super) const ALL: [Self; 9] = [
-        Self::GoesAtOnce, Self::Waits, Self::Released, Self::Shed, Self::BandFull, Self::QueueFull,
-        Self::Expired, Self::ExpiredWithoutPods, Self::Stopping,
+    pub(super) const ALL: [Self; 10] = [
+        Self::GoesAtOnce, Self::Waits, Self::Released, Self::Shed, Self::BandFull, Self::ShareFull,
+        Self::QueueFull, Self::Expired, Self::ExpiredWithoutPods, Self::Stopping,
     ];
 
     pub(super) fn lets_in(self) -> bool {
@@ -56,6 +57,8 @@ pub(super) struct Referee {
     /// When the pool last became empty, or ceased to be.
     pub(super) emptiness_changed: Duration,
     pub(super) rules: Rules,
+    /// The streams and bytes that the whole router may hold.
+    room: Capacity,
     sabotage: Vec<Sabotage>,
     /// Oldest first.
     waiters: Vec<Waiter>,
@@ -66,12 +69,13 @@ pub(super) struct Referee {
 }
 
 impl Referee {
-    pub(super) fn new(rules: Rules) -> Self {
+    pub(super) fn new(rules: Rules, room: Capacity) -> Self {
         Self {
             now: Duration::ZERO,
             is_closed: false,
             emptiness_changed: Duration::ZERO,
             rules,
+            room,
             sabotage: Vec::new(),
             waiters: Vec::new(),
             reserved: BTreeSet::new(),
@@ -111,6 +115,8 @@ impl Referee {
             Ruling::Stopping
         } else if !self.fits(applicant, self.rules.band, |other| other == priority) {
             Ruling::BandFull
+        } else if !self.is_within_share(applicant) {
+            Ruling::ShareFull
         } else if !self.fits(applicant, self.rules.total, |_| true) {
             Ruling::QueueFull
         } else {
@@ -211,6 +217,16 @@ impl Referee {
         let all = self.waiters.iter().map(|waiter| waiter.applicant).chain([applicant]);
         let sizes = all.filter(|it| counts(it.priority)).map(|it| it.bytes);
         sizes.clone().count() <= room.requests && sizes.sum::<usize>() <= room.bytes
+    }
+
+    /// A band may hold one request, or up to half of the room that the other bands leave.
+    fn is_within_share(&self, applicant: Applicant) -> bool {
+        let all = self.waiters.iter().map(|waiter| waiter.applicant).chain([applicant]);
+        let (own, others): (Vec<_>, Vec<_>) = all.partition(|it| it.priority == applicant.priority);
+        let bytes = |group: &[Applicant]| group.iter().map(|it| it.bytes).sum::<usize>();
+        own.len() == 1
+            || (2 * own.len() + others.len() <= self.room.requests
+                && 2 * bytes(&own) + bytes(&others) <= self.room.bytes)
     }
 
     fn has_expired(&self, waiter: &Waiter, ledger: &Ledger) -> bool {
