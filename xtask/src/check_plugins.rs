@@ -12,8 +12,11 @@ use crate::new_plugin::{Kind, NewPlugin};
 use crate::process;
 use crate::workspace::{self, Build};
 
-/// Enough chats at once for the default profile to use every pod.
+/// Enough chats at once for the default profile to use every idle pod.
 const CHATS: usize = 12;
+
+/// A round may rightly pass over a pod that is busy with the demo's own chats.
+const MAX_ROUNDS: usize = 30;
 
 #[derive(clap::Args)]
 pub(crate) struct CheckPlugins {
@@ -77,7 +80,13 @@ impl Scaffold {
 /// With the profile of `plugin`, or else the default one, chats go to exactly the `expected` pods.
 fn expect_pods(program: &Path, plugin: Option<&Scaffold>, expected: &[&str]) -> Result<()> {
     let demo = Demo::start(program, plugin.map(Scaffold::profile).as_deref())?;
-    let pods = BTreeSet::from_iter(demo.chat(CHATS)?);
+    let mut pods = BTreeSet::new();
+    for _ in 0..MAX_ROUNDS {
+        pods.extend(demo.chat(CHATS)?);
+        if pods.len() >= expected.len() {
+            break;
+        }
+    }
     let name = plugin.map_or("no new plugin", |plugin| plugin.name);
     ensure!(pods.iter().eq(expected), "with {name}, chats went to {pods:?}, not {expected:?}");
     println!("ok: with {name}, chats go to {pods:?}");

@@ -12,12 +12,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, ORIGIN, TRANSFER_ENCODING};
 use axum::http::uri::PathAndQuery;
 use axum::http::{HeaderName, HeaderValue, Request};
 
 use crate::DEFAULT_ADDRESS;
 use crate::routes::{DECISION, DRY_RUN};
+
+/// These describe the call to the admin port, so copies from a real request would break it.
+const OWN_HEADERS: [HeaderName; 4] = [CONTENT_LENGTH, HOST, ORIGIN, TRANSFER_ENCODING];
 
 /// The arguments of `warmlane explain`.
 #[derive(Debug, clap::Args)]
@@ -77,7 +80,8 @@ impl Explain {
         let url = format!("http://{}{DRY_RUN}{path}", self.admin_addr);
         let mut request = Request::post(url).body(body.into())?;
         let headers = request.headers_mut();
-        headers.extend(self.headers.iter().cloned());
+        headers
+            .extend(self.headers.iter().filter(|(name, _)| !OWN_HEADERS.contains(name)).cloned());
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         Ok(request)
     }

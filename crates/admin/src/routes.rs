@@ -4,19 +4,21 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use axum::body::to_bytes;
+use axum::body::Body;
 use axum::extract::{RawQuery, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Router, middleware};
+use http_body_util::BodyExt;
 use serde::Serialize;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use warmlane_director::Director;
-use warmlane_types::Headers;
+use tokio::time::timeout;
+use warmlane_director::{Director, DryRun, Limits};
+use warmlane_types::{ErrorCode, Headers, Rejection};
 
 use crate::Journal;
 use crate::guard::guard;
@@ -152,13 +154,6 @@ fn reading(answer: fn(&Admin, &str) -> Response) -> MethodRouter<Arc<Admin>> {
 /// Explains the request that this one would be without the route's prefix.
 async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let limit = admin.director.limits().max_body_bytes;
-    // The director would count a body that is too large as a refused request.
-    let Ok(body) = to_bytes(body, limit).await else {
-        let message =
-            format!("the body is cut short, or larger than {limit} bytes (--max-body-size)");
-        return failure(StatusCode::PAYLOAD_TOO_LARGE, message);
-    };
     let path = head.uri.path_and_query().and_then(|path| path.as_str().strip_prefix(DRY_RUN));
     let fields: Vec<_> = head
         .headers
@@ -166,12 +161,27 @@ async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response 
         .map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes()))
         .collect();
     let headers = Headers::from_fields(fields.into_iter());
-    let mut intake = admin.director.begin(path.unwrap_or("/").to_owned(), headers);
-    if intake.push(body).is_err() {
-        return failure(StatusCode::PAYLOAD_TOO_LARGE, "the body is too large");
+    let mut run = admin.director.begin_dry_run(path.unwrap_or("/").to_owned(), headers);
+    if let Err(rejection) = receive(body, &mut run, admin.director.limits()).await {
+        let status = StatusCode::from_u16(rejection.code.status());
+        return failure(status.unwrap_or(StatusCode::BAD_REQUEST), rejection.message);
     }
-    let decision = intake.dry_run().await;
+    let decision = run.decide().await;
     ok(&Explanation::new(Summary::new(&decision, None, Duration::ZERO), &decision, 0))
+}
+
+async fn receive(mut body: Body, run: &mut DryRun, limits: &Limits) -> Result<(), Rejection> {
+    let read = async {
+        while let Some(frame) = body.frame().await {
+            let cut_short = |_| Rejection::new(ErrorCode::BadRequest, "the body is cut short");
+            run.push(frame.map_err(cut_short)?.into_data().unwrap_or_default())?;
+        }
+        Ok(())
+    };
+    if limits.receive_timeout.is_zero() {
+        return read.await;
+    }
+    timeout(limits.receive_timeout, read).await.unwrap_or_else(|_| Err(limits.too_slow()))
 }
 
 fn parameter(query: &str, name: &str) -> Option<String> {

@@ -12,7 +12,7 @@ use warmlane_types::Headers;
 use crate::metrics::RequestMetrics;
 use crate::stored::StoredResponses;
 use crate::timers::Timers;
-use crate::{Budget, DecisionLog, Intake, Limits, Tracer};
+use crate::{Budget, DecisionLog, DryRun, Intake, Limits, Tracer};
 
 /// Routes requests through a pipeline to one pool. Clones share both.
 #[derive(Clone, Debug)]
@@ -108,7 +108,12 @@ impl Director {
 
     /// Starts a request for `path`, which includes the query.
     pub fn begin(&self, path: String, headers: Headers) -> Intake {
-        Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers)
+        Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers, false)
+    }
+
+    /// Starts a request for `path` that only asks where it would go.
+    pub fn begin_dry_run(&self, path: String, headers: Headers) -> DryRun {
+        DryRun(Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers, true))
     }
 
     /// Has the pool and all later requests use `pipeline`.

@@ -4,6 +4,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use warmlane_types::{HeaderEdits, Headers, InferenceRequest, Rejection};
 
+use crate::decision::Notes;
 use crate::director::{Plan, Shared};
 use crate::{Decision, Dispatch, Lease, Refusal, Subset, Trace, reading, routing};
 
@@ -56,8 +57,10 @@ impl Intake {
         plan: Arc<Plan>,
         path: String,
         mut headers: Headers,
+        is_dry_run: bool,
     ) -> Self {
         let mut request = InferenceRequest::default();
+        request.is_dry_run = is_dry_run;
         let given_id =
             headers.get(REQUEST_ID_HEADER).filter(|id| !id.is_empty()).map(str::to_owned);
         let has_generated_id = given_id.is_none();
@@ -125,10 +128,14 @@ impl Intake {
 
     /// Adds the next chunk of the body.
     pub fn push(&mut self, chunk: Bytes) -> Result<(), Refusal> {
+        self.gather(chunk).map_err(|rejection| self.refuse(&rejection))
+    }
+
+    pub(crate) fn gather(&mut self, chunk: Bytes) -> Result<(), Rejection> {
         let received = self.received_bytes;
         let (limits, size) = (self.arrival.shared.settings.limits, received + chunk.len());
         if size > limits.largest_body() {
-            return Err(self.refuse(&limits.body_too_large()));
+            return Err(limits.body_too_large());
         }
         if chunk.is_empty() {
             return Ok(());
@@ -137,7 +144,7 @@ impl Intake {
         self.received_bytes = size;
         let room = if is_kept { size } else { self.room_for(chunk.len()) };
         if !self.arrival.memory.resize(room.max(2 * size)) {
-            return Err(self.refuse(&limits.out_of_memory()));
+            return Err(limits.out_of_memory());
         }
         let first = &mut self.arrival.request.body;
         if is_kept {
@@ -165,8 +172,14 @@ impl Intake {
         }
     }
 
-    /// Refuses the request for a reason of the driver's own.
+    /// Refuses the request before it is whole, as a driver may for a reason of its own.
     pub fn refuse(&self, rejection: &Rejection) -> Refusal {
+        let Arrival { shared, request, time, .. } = &self.arrival;
+        if let Some(log) = &shared.settings.log {
+            let (members, result) = (shared.pool.snapshot(), Err(rejection.clone()));
+            let decision = Decision::new(request, *time, members, Notes::default(), result);
+            log.on_decided(Arc::new(decision));
+        }
         self.arrival.refuse(rejection)
     }
 
@@ -175,12 +188,7 @@ impl Intake {
         routing::route(self.into_arrival(), subset).await
     }
 
-    /// Says where the whole request would go. Nothing is booked, counted, indexed or logged.
-    pub async fn dry_run(self) -> Decision {
-        routing::dry_run(self.into_arrival()).await
-    }
-
-    fn into_arrival(mut self) -> Arrival {
+    pub(crate) fn into_arrival(mut self) -> Arrival {
         if !self.segments.is_empty() {
             self.segments.push(self.joined);
             self.arrival.request.body = self.segments.concat().into();

@@ -11,6 +11,7 @@ mod bounds;
 mod budget;
 mod decision;
 mod director;
+mod dry_run;
 mod flight;
 mod flows;
 mod intake;
@@ -34,6 +35,7 @@ pub use decision::{
     Considered, Decision, DecisionLog, Ending, FilterRun, Forecast, ProfileRun, ScorerRun,
 };
 pub use director::{Director, DirectorSettings};
+pub use dry_run::DryRun;
 pub use flight::Flight;
 pub use intake::Intake;
 pub use limits::Limits;

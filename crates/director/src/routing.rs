@@ -101,19 +101,6 @@ fn book(arrival: &Arrival, snapshot: &Snapshot, placed: &Placed<'_>) -> (Booking
     (book(placed.placement.primary()), placed.placement.stages().iter().map(book).collect())
 }
 
-pub(crate) async fn dry_run(mut arrival: Arrival) -> Decision {
-    arrival.request.is_dry_run = true;
-    let (plan, snapshot) = (arrival.plan.clone(), arrival.shared.pool.snapshot());
-    let mut notes = Notes::default();
-    let placed = async {
-        reading::read(&mut arrival)?;
-        placing::place(&arrival, &plan, &snapshot, None, Some(&mut notes)).await
-    }
-    .await;
-    let result = placed.map(|placed| placed.placement.primary().first().index());
-    Decision::new(&arrival.request, arrival.time, snapshot, notes, result)
-}
-
 fn dispatch(
     mut flight: Flight,
     mut departure: Departure<'_>,

@@ -510,7 +510,7 @@ async fn a_dry_run_says_why_and_leaves_no_trace() {
     let before = stage.host.metrics().render();
     let dry_run = async |fault| {
         let headers = Headers::from_iter([("fault", fault)]);
-        stage.director.begin("/v1/models".to_owned(), headers).dry_run().await
+        stage.director.begin_dry_run("/v1/models".to_owned(), headers).decide().await
     };
 
     let decision = dry_run("none").await;
@@ -523,6 +523,10 @@ async fn a_dry_run_says_why_and_leaves_no_trace() {
     let decision = dry_run("filter fails").await;
     assert_eq!(decision.result.unwrap_err().code, ErrorCode::ResourceExhausted);
     assert_eq!(decision.runs[0].filters[0].kept, Some(vec![]));
+
+    let mut too_large = stage.director.begin_dry_run("/".to_owned(), Headers::default());
+    assert_eq!(too_large.push(vec![0; 201].into()).unwrap_err().code, ErrorCode::PayloadTooLarge);
+    drop(too_large);
     assert_eq!(stage.host.metrics().render(), before);
     assert_eq!(*stage.witness.ends.lock(), []);
 }

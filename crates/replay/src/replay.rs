@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use warmlane_config::Problems;
 use warmlane_director::{Director, DirectorSettings, Dispatch, Flight, Limits};
-use warmlane_plugin::{Endpoint, EndpointId, Headers, Host, Labels};
+use warmlane_plugin::{Endpoint, EndpointId, Headers, Host};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::{Engine, Event, JobId};
 use warmlane_workload::{Turn, Workload};
@@ -162,7 +162,7 @@ impl<'a> Run<'a> {
             Endpoint::new(
                 EndpointId::new("sim", format!("pod-{port}")),
                 ([127, 0, 0, 1], port).into(),
-                Labels::new(),
+                warmlane_sim::pod_labels(usize::from(port - 1)),
             )
         };
         pool.set_endpoints((1..=settings.fleet.pods).map(endpoint));

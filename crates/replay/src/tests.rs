@@ -1,5 +1,6 @@
 mod queueing;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,8 +10,9 @@ use warmlane_plugin::{
 };
 use warmlane_workload::{Conversation, Generator, Segment, Turn, Workload};
 use {
-    warmlane_cost as _, warmlane_flow as _, warmlane_load as _, warmlane_parsers as _,
-    warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
+    warmlane_cost as _, warmlane_flow as _, warmlane_labels as _, warmlane_load as _,
+    warmlane_parsers as _, warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _,
+    warmlane_scraping as _,
 };
 
 use crate::{Fleet, Replay, Report};
@@ -78,6 +80,14 @@ fn routing_by_prefix_reaches_the_ceiling_that_chance_misses() {
         .map(|plugins| replay(&workload, &Fleet::default(), plugins, 1));
     assert!(by_prefix.hit_rate() > 0.99 * by_prefix.ceiling && by_prefix.ceiling > 0.9);
     assert!(by_chance.hit_rate() < 0.5 * by_chance.ceiling);
+}
+
+#[test]
+fn pods_have_a_zone_to_select() {
+    let filter = "{type: label-selector-filter, parameters: {matchLabels: {zone: b}}}";
+    let report = replay(&Generator::Chat.generate(6, 1), &Fleet::default(), filter, 1);
+    let pods: BTreeSet<_> = report.samples.iter().map(|sample| sample.pod).collect();
+    assert_eq!(pods, BTreeSet::from([1, 4, 7]));
 }
 
 #[test]

@@ -7,5 +7,12 @@ pub mod demo;
 pub mod engine;
 mod pod;
 
+use std::collections::BTreeMap;
+
 pub use engine::EngineConfig;
 pub use pod::{PodConfig, SimPod};
+
+/// The labels of the simulated pod at `position`, so that a profile has something to select.
+pub fn pod_labels(position: usize) -> BTreeMap<String, String> {
+    BTreeMap::from([("zone".to_owned(), ["a", "b", "c"][position % 3].to_owned())])
+}

@@ -17,9 +17,6 @@ use crate::signals::Signals;
 
 const USUAL_HTTP_PORT: u16 = 8080;
 
-/// The pods take these in turn as their label `zone`, so that a profile has something to select.
-const ZONES: [&str; 3] = ["a", "b", "c"];
-
 pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Result<()> {
     let DemoFlags { pods: pod_count, via, server: mut flags } = flags;
     ensure!(
@@ -48,7 +45,7 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         let (id, address) = (EndpointId::new("demo", name), pod.address());
         let port = NonZeroU16::try_from(address.port())?;
         let mut endpoint = EndpointSpec::new(id, &address.ip().to_string(), port)?;
-        endpoint.labels.insert("zone".into(), ZONES[pods.len() % ZONES.len()].into());
+        endpoint.labels = warmlane_sim::pod_labels(pods.len());
         flags.pool.endpoints.push(endpoint);
         pods.push(pod);
     }

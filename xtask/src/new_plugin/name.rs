@@ -1,9 +1,6 @@
 //! Which names a new plugin may have. The name is a package's, a crate's, a program's and a type's.
 
-use std::fs;
-
 use anyhow::{Result, ensure};
-use walkdir::WalkDir;
 
 use crate::{standalone, workspace};
 
@@ -35,19 +32,10 @@ pub(super) fn check(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Reads the sources, since asking `warmlane plugins` would take a build.
+/// Reads the generated list, since asking `warmlane plugins` would take a build.
 fn is_built_in(name: &str) -> Result<bool> {
-    let literal = format!("\"{name}\"");
-    for entry in WalkDir::new(workspace::root().join("plugins")) {
-        let path = entry?.into_path();
-        if path.extension().is_some_and(|extension| extension == "rs") {
-            let source = fs::read_to_string(path)?;
-            if source.split("register!(").any(|call| call.trim_start().starts_with(&literal)) {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
+    let page = workspace::read("docs/plugins.md")?;
+    Ok(page.lines().any(|line| line.strip_prefix("### ") == Some(name)))
 }
 
 #[cfg(test)]
@@ -61,7 +49,7 @@ mod tests {
             (&["", "2fast", "Mine", "a b", "../a", "é", &"a".repeat(65)][..], "cannot name"),
             (&["match", "proc_macro", "deps", "null"], "reserved"),
             (&["warmlane", "warmlane_plugin", "tokio"], "packages"),
-            (&["queue-scorer", "single-profile-handler"], "built-in"),
+            (&["queue-scorer", "single-profile-handler", "prefill-filter"], "built-in"),
         ] {
             for name in names {
                 assert!(check(name).unwrap_err().to_string().contains(reason), "{name}");

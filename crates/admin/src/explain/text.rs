@@ -19,7 +19,9 @@ fn facts(explanation: &Explanation) -> String {
     let is_dry_run = summary.number.is_none();
     let age = duration(summary.age_ms);
     let request = match others_with_id {
-        _ if is_dry_run => "a dry run: nothing was sent, booked or indexed".to_owned(),
+        _ if is_dry_run => {
+            "a dry run, past flow control: nothing was sent, booked or indexed".to_owned()
+        }
         0 => format!("{request_id}, {age} ago"),
         others => format!("{request_id}, {age} ago (the newest of {} with this id)", others + 1),
     };

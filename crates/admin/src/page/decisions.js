@@ -54,6 +54,7 @@ function outcome({ refusal, end }) {
 
 /** The fragment whose decision can no longer change, and so is not fetched again. */
 let settled = null;
+let shown = null;
 let candidateLimit = TOP_CANDIDATES;
 
 export async function showDetail() {
@@ -62,7 +63,10 @@ export async function showDetail() {
   if (query === settled) return;
   const decision = await fetchJson(`decision?${query}`).catch((error) => ({ error }));
   if (query !== location.hash.slice(1)) return;
-  if (decision.error || decision.end || decision.refusal) settled = query;
+  if (decision.error?.isAbsent || decision.end || decision.refusal) settled = query;
+  // A decision that ages out of the journal stays open for whoever is reading it.
+  if (decision.error && shown === query && dialog.open) return;
+  shown = query;
   show("detail", decision.error ? empty("Nothing to show", decision.error.message) : detail(decision));
   if (!dialog.open) dialog.showModal();
 }

@@ -54,6 +54,6 @@ export function age(ms) {
 export async function fetchJson(route) {
   const response = await fetch(`api/v1/${route}`);
   const body = await response.json();
-  if (!response.ok) throw new Error(body.error);
+  if (!response.ok) throw Object.assign(new Error(body.error), { isAbsent: response.status === 404 });
   return body;
 }

@@ -151,8 +151,19 @@ async fn a_dry_run_books_and_indexes_nothing() {
     let pod = scene.complete("real", "m").await;
     let text = scene.explain(&arguments[..2]).await.unwrap();
     assert_has(&text, &["a dry run", &format!("Picked {pod}"), "predicted cached 640"]);
+    let pasted = ["-H", "Host: llm.example", "-H", "origin: null", "-H", "content-length: 5"];
+    assert_eq!(scene.explain(&[&arguments[..2], &pasted].concat()).await, Ok(text));
     fs::write(&file, chat::body(&[&"x".repeat(64 << 10)])).unwrap();
     assert_has(&scene.explain(&arguments).await.unwrap_err(), &["--max-body-size"]);
+}
+
+#[tokio::test]
+async fn a_request_past_a_limit_is_explained_too() {
+    let scene = Scene::start().await;
+    let request = post(PATH, chat::body(&[&"x".repeat(64 << 10)]));
+    let request = with_headers(request, &[("x-request-id", "large")]);
+    assert_eq!(fetch(scene.warmlane.http, request).await.status, 413);
+    assert_has(&scene.explain(&["large"]).await.unwrap(), &["Refused 413", "--max-body-size"]);
 }
 
 #[tokio::test]
