@@ -68,7 +68,11 @@ impl Roster {
         let ended = tokio::select! {
             biased;
             Ok(()) = report.changed() => None,
-            error = &mut failed => Some(error.unwrap_or_else(|_| "it ended without a report".into())),
+            error = &mut failed => error.ok().or_else(|| {
+                // It may have reported and ended since the first branch was polled.
+                let has_reported = report.borrow_and_update().has_changed();
+                (!has_reported).then(|| "it ended without a report".into())
+            }),
             () = host.sleep(patience.unwrap_or_default()), if patience.is_some() => {
                 Some("it took too long to report".into())
             }

@@ -259,6 +259,25 @@ async fn a_discovery_takes_over_only_once_it_has_reported() {
     assert!(host.metrics().render().contains(r#"failures_total{extension_point="run""#));
 }
 
+/// On another thread it can do both between the roster's look at one and its look at the other.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_discovery_may_report_and_end_at_once() {
+    struct Once;
+
+    #[async_trait]
+    impl Discovery for Once {
+        async fn run(&self, sink: EndpointSink) -> Result<(), Error> {
+            sink.replace(Vec::new());
+            Ok(())
+        }
+    }
+
+    let mut roster = Roster::new(pool_in(&TestWorld::new()).0);
+    for _ in 0..20_000 {
+        roster.follow(named(Arc::new(Once)), None).await.unwrap();
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn new_plugins_hear_of_every_member_and_its_load_stays() {
     let (pool, old, host) = pool_in(&TestWorld::new());
