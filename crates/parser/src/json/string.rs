@@ -216,24 +216,30 @@ fn unescape<S: Simd>(
         let backslashes = block.simd_eq(b'\\').to_bitmask();
         let escaped = tracker.escaped(backslashes);
 
-        let mut known = backslashes | block.simd_eq(b'"').to_bitmask();
-        let mut decoded = block;
+        // Without AVX-512 it is costly to go between a mask and its bits, so each way is gone once.
+        let (mut meanings, mut known) = (block, block.simd_eq(b'"'));
         for (letter, meaning) in [(b'n', b'\n'), (b't', b'\t'), (b'r', b'\r')] {
-            let places = block.simd_eq(letter).to_bitmask() & escaped;
-            decoded =
-                mask8x64::from_bitmask(simd, places).select(u8x64::splat(simd, meaning), decoded);
+            let places = block.simd_eq(letter);
+            meanings = places.select(u8x64::splat(simd, meaning), meanings);
             known |= places;
         }
-        if escaped & !known != 0 {
+        if escaped & !(backslashes | known.to_bitmask()) != 0 {
             at = unescape_one_by_one(spelling, resume..at + LANES, out)?;
             tracker = EscapeTracker::default();
             continue;
         }
-        // A copy of fixed size, cut back, is quicker than a copy of the right size.
-        let kept = !backslashes | escaped;
-        let length = out.len() + kept.count_ones() as usize;
-        out.extend_from_slice(decoded.compress(mask8x64::from_bitmask(simd, kept)).as_slice());
-        out.truncate(length);
+        let decoded = mask8x64::from_bitmask(simd, escaped).select(meanings, block);
+        // A vector wider than the processor's own is slow to squeeze.
+        let width = S::u8s::LEN;
+        for (index, part) in decoded.as_slice().chunks_exact(width).enumerate() {
+            let kept =
+                ((!backslashes | escaped) >> (index * width)) & (u64::MAX >> (LANES - width));
+            let part = S::u8s::from_slice(simd, part).compress(S::mask8s::from_bitmask(simd, kept));
+            // A copy of fixed size, cut back, is quicker than a copy of the right size.
+            let length = out.len() + kept.count_ones() as usize;
+            out.extend_from_slice(part.as_slice());
+            out.truncate(length);
+        }
         at += LANES;
     }
     unescape_one_by_one(spelling, at - usize::from(tracker.carry != 0)..spelling.len(), out)
