@@ -69,7 +69,7 @@ impl<'a> Launcher<'a> {
     ) -> Result<Server> {
         let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
         let flags = ["-v=0", "--config-text", profile, "--endpoints", &endpoints.join(",")];
-        self.warmlane_with(name, front, &flags).await
+        self.warmlane_with(name, front, &flags, Stdio::inherit()).await
     }
 
     /// A Warmlane on free loopback ports, but for any that `flags` set.
@@ -78,12 +78,13 @@ impl<'a> Launcher<'a> {
         name: &str,
         front: Front,
         flags: &[&str],
+        log: Stdio,
     ) -> Result<Server> {
         let (address, mut command) = (free_address()?, Command::new(&self.options.warmlane));
         command.args(["--bind=127.0.0.1", "--admin-addr=127.0.0.1:0", "--secure-serving=false"]);
         command.args(["--grpc-port=0", "--grpc-health-port=0", "--metrics-port=0"]);
         let port = if front == Front::Http { "http" } else { "grpc" };
-        command.arg(format!("--{port}-port={}", address.port())).args(flags);
+        command.arg(format!("--{port}-port={}", address.port())).args(flags).stderr(log);
         start(name, &mut command, address).await
     }
 

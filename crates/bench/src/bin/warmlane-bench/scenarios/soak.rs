@@ -42,9 +42,12 @@ pub(crate) async fn run(launcher: &Launcher<'_>, length: Duration) -> Result<()>
     let pods = Pods::start().await?;
     let (mut operator, metrics) = (Operator::new(&pods)?, free_address()?);
     let flags = [operator.profile_flag(), format!("--metrics-port={}", metrics.port())];
-    // The faults would fill the log with warnings.
-    let flags = [&flags[0], &flags[1], "--max-body-size=1MiB", "--zap-log-level=panic"];
-    let mut warmlane = launcher.warmlane_with("Warmlane", Front::ExtProc, &flags).await?;
+    let flags = [&flags[0], &flags[1], "--max-body-size=1MiB", "--zap-log-level=error"];
+    // What it says of the faults would bury the tables.
+    let (log, log_path) = tempfile::NamedTempFile::with_prefix("warmlane-soak-")?.keep()?;
+    println!("Warmlane's log is {}", log_path.display());
+    let mut warmlane =
+        launcher.warmlane_with("Warmlane", Front::ExtProc, &flags, log.into()).await?;
     let envoy = launcher.envoy(&warmlane).await?;
 
     let (ledger, end) = (Ledger::new(envoy.address, &pods), Instant::now() + length);
