@@ -11,6 +11,11 @@ reportsUsage: true
 reportsCachedTokens: true
 # The bytes of text in a token, from 1 to 16.
 bytesPerToken: 4
+# The share of requests that go straight to a random pod. They fill its cache, and are not reported.
+bypassShare: 0
+# How long a pod takes to tell a prompt's token ids: this much, and so much more for each token.
+tokenizeMs: 3
+tokenizeTokenMs: 0.002
 
 engine:
   # The KV cache. vLLM shows both in `vllm:cache_config_info`, as block_size and num_gpu_blocks.

@@ -2,20 +2,17 @@
 
 import argparse
 import sys
-import time
-import urllib.request
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from openai import OpenAI
 from openai.types.chat import ChatCompletionMessageParam as Message
+from servers import answers, metric, wait_until
 
 # Each question is far shorter than the router's 256-byte block, so only its answer can lead a second turn back.
 # A router that guessed between two servers would get all of them right once in 256 runs.
 TOPICS = ("volcanoes", "bread", "sailing", "bees", "chess", "glaciers", "violins", "railways")
 ANSWER_TOKENS = 128
 FOLLOW_UP_TOKENS = 8
-PATIENCE_SECONDS = 120
 COLUMNS = ("chat", "turn", "server", "prompt tokens", "cached tokens", "answer tokens")
 
 
@@ -108,36 +105,6 @@ def ask(client: OpenAI, servers: list[str], messages: list[Message], tokens: int
         cached_tokens=usage.prompt_tokens_details.cached_tokens or 0,
         answer_tokens=usage.completion_tokens,
     )
-
-
-def metric(base_url: str, name: str) -> float:
-    """The sum of a metric's series, of which there must be at least one."""
-    lines = get(f"{base_url}/metrics").splitlines()
-    values = [float(line.rsplit(" ", 1)[1]) for line in lines if line.startswith((f"{name} ", f"{name}{{"))]
-    if not values:
-        sys.exit(f"FAILED: {base_url}/metrics has no {name}.")
-    return sum(values)
-
-
-def wait_until(description: str, condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            sys.exit(f"FAILED: gave up waiting until {description}.")
-        time.sleep(0.1)
-
-
-def answers(url: str) -> bool:
-    try:
-        get(url)
-    except OSError:
-        return False
-    return True
-
-
-def get(url: str) -> str:
-    with urllib.request.urlopen(url, timeout=PATIENCE_SECONDS) as response:
-        return response.read().decode()
 
 
 def print_row(*cells: object) -> None:

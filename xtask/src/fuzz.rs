@@ -11,10 +11,11 @@ use walkdir::WalkDir;
 use crate::{process, standalone, tools, workspace};
 
 /// Each target, with the files and folders that its first inputs come from.
-const TARGETS: [(&str, &[&str]); 6] = [
+const TARGETS: [(&str, &[&str]); 7] = [
     ("request", &["crates/parser/tests/parser"]),
     ("response", &["crates/parser/tests"]),
     ("metrics", &["plugins/scraping/fixtures"]),
+    ("kv_events", &["crates/kv-events/captures"]),
     ("text", &["configs/profiles", "crates/yaml/tests", "docs"]),
     ("trace", &["crates/workload/src/trace", "docs/traces.md"]),
     ("ext_proc", &["crates/parser/tests/captures/vllm", "fuzz/targets/ext_proc.rs"]),

@@ -1,7 +1,7 @@
 //! `cargo xtask llama`: the official OpenAI client, through Envoy and Warmlane, to two real
 //! llama.cpp servers.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::envoy::{self, EnvoyPorts};
 use crate::ports::Ports;
+use crate::process::log_to;
 use crate::supervisor::{End, Supervisor};
 use crate::tools;
 use crate::workspace::{self, Build};
@@ -122,9 +123,4 @@ fn llama_command(program: &Path, model: &Path, port: u16) -> Command {
         .args(["--alias", "chat", "--host", "127.0.0.1", "--port", &port.to_string(), "--metrics"])
         .args(["--ctx-size", "2048", "--parallel", "1", "--threads", "1"]);
     command
-}
-
-fn log_to<'a>(command: &'a mut Command, path: &Path) -> Result<&'a mut Command> {
-    let log = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(command.stdout(log.try_clone()?).stderr(log))
 }

@@ -24,6 +24,7 @@ mod standalone;
 mod supervisor;
 mod test;
 mod tools;
+mod vllm;
 mod workspace;
 
 use std::process::ExitCode;
@@ -51,6 +52,8 @@ enum Task {
     Codegen(codegen::Codegen),
     /// Check, on real llama.cpp servers, that a second turn finds its first answer cached
     Llama(llama::Llama),
+    /// Check, on a real vLLM, that its KV events predict the cached tokens that it reports
+    Vllm(vllm::Vllm),
     /// Write a release archive and its checksum to target/dist/
     Dist(dist::Dist),
     /// Check that a new plugin of each kind passes its tests and works in one release binary
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Task::Soak(task) => task.run(),
         Task::Codegen(task) => task.run(),
         Task::Llama(task) => task.run(),
+        Task::Vllm(task) => task.run(),
         Task::Dist(task) => task.run(),
         Task::CheckPlugins(task) => task.run(),
         Task::CheckRelease(task) => task.run(),

@@ -1,5 +1,6 @@
 //! Running one program to its end.
 
+use std::fs::File;
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
@@ -40,4 +41,10 @@ pub(crate) fn cannot_start(command: &Command) -> String {
 fn name(command: &Command) -> String {
     let program = command.get_program();
     Path::new(program).file_name().unwrap_or(program).display().to_string()
+}
+
+/// Sends all that `command` prints to the file at `path`.
+pub(crate) fn log_to<'a>(command: &'a mut Command, path: &Path) -> Result<&'a mut Command> {
+    let log = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(command.stdout(log.try_clone()?).stderr(log))
 }

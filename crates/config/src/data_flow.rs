@@ -26,13 +26,15 @@ pub(crate) fn producers(
     in_running_order(instances, report)
 }
 
-/// The producer of the prefix match that the first plugin to read one reads, or else the first.
+/// The producer of the prefix match that the first plugin to act on one reads, or else the first.
 pub(crate) fn prefix_producer(instances: &Instances<'_>) -> Option<String> {
     let declarations = || instances.all().iter().map(|instance| &instance.declarations);
-    let produced = || declarations().flat_map(|declared| &declared.produces);
-    let needs = declarations().flat_map(|declared| &declared.needs).filter(|need| need.required);
-    let mut data = needs.map(|need| &need.datum).chain(produced());
-    data.find(|datum| datum.kind == Kind::of::<PrefixMatch>()).map(|datum| datum.producer.clone())
+    let is_match = |datum: &&Datum| datum.kind == Kind::of::<PrefixMatch>();
+    // A producer may read another's match to make its own, and a decider to advise on a later stage.
+    let actors = declarations().filter(|declared| declared.produces.is_empty());
+    let needs = actors.chain(declarations()).flat_map(|it| &it.needs).filter(|need| need.required);
+    let produced = declarations().flat_map(|declared| &declared.produces);
+    needs.map(|need| &need.datum).chain(produced).find(is_match).map(|it| it.producer.clone())
 }
 
 /// A producer that is added joins the end of the list, so its own needs get their turn.

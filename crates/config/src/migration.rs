@@ -24,8 +24,9 @@ pub(crate) fn migrate(root: &mut Node, report: &mut Report) {
                     rename_parameter(plugin, old, new, divisor, report);
                 }
             }
-            Legacy::Split { of, producer, reference, parameters, defaults } => {
-                Split { of, producer, reference, parameters, defaults }.apply(plugins, report);
+            Legacy::Split { of, producer, reference, parameters, defaults, is_default } => {
+                Split { of, producer, reference, parameters, defaults, is_default }
+                    .apply(plugins, report);
             }
             Legacy::Type { .. } | Legacy::Absent { .. } => {}
         }
@@ -76,15 +77,20 @@ struct Split {
     reference: &'static str,
     parameters: &'static [&'static str],
     defaults: &'static [(&'static str, &'static str)],
+    is_default: bool,
 }
 
 impl Split {
     fn apply(&self, plugins: &mut Node, report: &mut Report) {
-        let is_declared =
-            plugins.items().iter().any(|plugin| name(plugin).is_some_and(|it| it == self.producer));
+        // A default producer is found by its name, and any other by its type.
+        let is_it = |plugin: &&Node| {
+            let known_as = if self.is_default { name(plugin) } else { text(plugin, "type") };
+            known_as.is_some_and(|it| it == self.producer)
+        };
+        let declared = plugins.items().iter().find(is_it).and_then(name);
         let is_alone = of_type(plugins, self.of).count() == 1;
         let producers: Vec<_> = of_type(plugins, self.of)
-            .filter_map(|reader| self.producer_for(reader, is_declared, is_alone, report))
+            .filter_map(|reader| self.producer_for(reader, declared.as_deref(), is_alone, report))
             .collect();
         plugins.append(producers);
     }
@@ -93,16 +99,24 @@ impl Split {
     fn producer_for(
         &self,
         reader: &mut Node,
-        is_declared: bool,
+        declared: Option<&str>,
         is_alone: bool,
         report: &mut Report,
     ) -> Option<Node> {
         let (reader_name, producer) = (name(reader)?, self.producer);
-        let kept = existing(reader, "parameters")?;
+        let kept = if self.is_default {
+            existing(reader, "parameters")
+        } else {
+            reader.entry("parameters")
+        }?;
         let mut moved =
             kept.split_off(|key| self.parameters.iter().any(|it| it.eq_ignore_ascii_case(key)));
-        moved.values().next()?;
-        let has_producer = is_declared || text(kept, self.reference).is_some();
+        if self.is_default {
+            moved.values().next()?;
+        } else if let Some(declared) = declared.filter(|_| text(kept, self.reference).is_none()) {
+            kept.entry(self.reference)?.set_text(declared);
+        }
+        let has_producer = declared.is_some() || text(kept, self.reference).is_some();
         let fate = if has_producer { "has no effect here" } else { "is handed to one" };
         for value in moved.values() {
             report.warn(value, format!("this is now a parameter of `{producer}`, and {fate}"));

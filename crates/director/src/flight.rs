@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use warmlane_parser::{NameRestorer, Progress, ResponseReader};
 use warmlane_plugin::{Departure, RequestState};
-use warmlane_pool::Booking;
+use warmlane_pool::{Booking, Pool};
 use warmlane_types::{
     Answer, ErrorCode, HeaderEdits, Headers, InferenceRequest, Outcome, Rejection,
 };
@@ -38,6 +38,8 @@ struct Underway {
     stages: Vec<Booking>,
     response: Response,
     sent: Instant,
+    /// Where it was sent, which is a sidecar's port if the pick is a data-parallel rank.
+    destination: SocketAddr,
     /// Where the proxy goes if the pick fails.
     fallbacks: Vec<SocketAddr>,
     expected_choices: usize,
@@ -66,6 +68,7 @@ impl Flight {
         let answer = arrival.plan.assembles_answers.then(Answer::default);
         let sequences = request.prompt.sequences().len().max(1);
         Self(Box::new(Underway {
+            destination: booking.endpoint().address(),
             response: Response::new(booking, answer),
             sent: shared.host.now(),
             fallbacks: Vec::new(),
@@ -85,7 +88,12 @@ impl Flight {
     }
 
     /// Runs every `PreRequest` hook, and gives up the body to be forwarded.
-    pub(crate) fn depart(&mut self, departure: &mut Departure<'_>) -> Result<Bytes, Refusal> {
+    pub(crate) fn depart(
+        &mut self,
+        departure: &mut Departure<'_>,
+        destination: SocketAddr,
+    ) -> Result<Bytes, Refusal> {
+        self.0.destination = destination;
         let Underway { arrival, state, stages, response, cause, fallbacks, .. } = &mut *self.0;
         fallbacks.extend(departure.primary().fallbacks().iter().map(|it| it.endpoint().address()));
         let host = &arrival.shared.host;
@@ -139,7 +147,7 @@ impl Flight {
 
     fn move_to(&mut self, address: SocketAddr, has_failed: bool) {
         let (pool, booking) = (&self.0.arrival.shared.pool, &mut self.0.response.booking);
-        if address != booking.endpoint().address()
+        if address != self.0.destination
             && let Some(member) =
                 pool.snapshot().iter().find(|it| it.endpoint().address() == address)
         {
@@ -147,6 +155,7 @@ impl Flight {
                 pool.report_failure(booking.member());
             }
             booking.move_to(member.clone());
+            self.0.destination = address;
         }
     }
 
@@ -194,7 +203,7 @@ impl Flight {
     /// If it [`Flight::edits_body`], this returns what to forward instead. Drop the flight after the
     /// chunk that has `end_of_stream`.
     pub fn on_chunk(&mut self, chunk: &[u8], end_of_stream: bool) -> Option<Bytes> {
-        let Underway { arrival, state, stages, response, meter, .. } = &mut *self.0;
+        let Underway { arrival, state, stages, response, meter, sent, .. } = &mut *self.0;
         let (shared, request) = (&arrival.shared, &arrival.request);
         response.end_of_stream = end_of_stream;
         let now = shared.host.now();
@@ -202,7 +211,7 @@ impl Flight {
         if !chunk.is_empty() && meter.on_chunk(now, chunk.len()) == Chunk::First {
             response.first_chunk = Some(response.elapsed);
             response.booking.end_prefill();
-            stages.clear();
+            release_stages(stages, &shared.pool, response.status(), *sent);
         }
         let Some(head) = &mut response.head else {
             warn_of_missing_headers();
@@ -293,6 +302,12 @@ impl Drop for Underway {
     fn drop(&mut self) {
         let outcome = self.outcome();
         let now = self.arrival.shared.host.now();
+        release_stages(
+            &mut self.stages,
+            &self.arrival.shared.pool,
+            self.response.status(),
+            self.sent,
+        );
         self.judge_endpoint(outcome, now);
         let (shared, request) = (&self.arrival.shared, &self.arrival.request);
         self.response.elapsed = now - self.arrival.time;
@@ -329,6 +344,20 @@ impl Drop for Underway {
         }
         if let Some(trace) = &self.arrival.trace {
             trace.on_ended(&ending);
+        }
+    }
+}
+
+/// Releases `stages`, and judges their endpoints by the `status` that the primary answered with.
+///
+/// A sidecar passes a stage's failure on as its own, so the two cannot be told apart. Both are blamed,
+/// and the sound one is cleared by its other requests.
+fn release_stages(stages: &mut Vec<Booking>, pool: &Pool, status: Option<u16>, sent: Instant) {
+    for stage in stages.drain(..) {
+        match status {
+            Some(500..) => pool.report_failure(stage.member()),
+            Some(200..300) => pool.report_success(stage.member(), sent),
+            _ => {}
         }
     }
 }

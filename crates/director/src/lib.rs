@@ -23,6 +23,7 @@ mod refusal;
 mod response;
 mod routing;
 mod scheduler;
+mod steering;
 mod stored;
 mod subset;
 #[cfg(test)]
@@ -40,6 +41,7 @@ pub use flight::Flight;
 pub use intake::Intake;
 pub use limits::Limits;
 pub use refusal::Refusal;
-pub use routing::{DESTINATION_HEADER, Dispatch};
+pub use routing::Dispatch;
+pub use steering::DESTINATION_HEADER;
 pub use subset::Subset;
 pub use tracer::{Trace, Tracer};

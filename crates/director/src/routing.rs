@@ -4,27 +4,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use warmlane_plugin::{Candidate, Departure, Pick};
+use warmlane_plugin::{Departure, Pick};
 use warmlane_pool::{Booking, Snapshot};
 use warmlane_types::{HeaderEdits, Rejection};
 
 use crate::decision::Notes;
 use crate::intake::Arrival;
 use crate::placing::{self, Placed};
-use crate::{Decision, DirectorSettings, Flight, Refusal, Subset, admission, reading};
-
-/// The header, and the metadata key, that tells the proxy where to send a request.
-pub const DESTINATION_HEADER: &str = "x-gateway-destination-endpoint";
-
-/// Headers that steer a request inside the cluster. A client must never set them.
-const ROUTING_HEADERS: [&str; 6] = [
-    "x-gateway-destination-endpoint-subset",
-    "x-gateway-destination-endpoint-served",
-    "x-prefiller-host-port",
-    "x-encoder-hosts-ports",
-    "x-data-parallel-host-port",
-    "x-kv-cache-source-host-port",
-];
+use crate::steering::{Course, DESTINATION_HEADER};
+use crate::{Decision, DirectorSettings, Flight, Forecast, Refusal, Subset, admission, reading};
 
 /// A request that is ready to be forwarded.
 #[derive(Debug)]
@@ -44,6 +32,8 @@ pub struct Dispatch {
     pub is_rewritten: bool,
     /// Each scored candidate's weighted sum, if the settings ask for them.
     pub scores: Vec<(SocketAddr, f64)>,
+    /// What the prefix index promised.
+    pub forecast: Forecast,
     /// To be shown the response.
     pub flight: Flight,
 }
@@ -87,8 +77,31 @@ pub(crate) async fn route(
     let reported = decision.as_ref().filter(|_| *reports_scores);
     let scores = reported.map(|decision| decision.scores(placement.primary().profile()));
     let kept = decision.as_ref().map(Arc::downgrade).unwrap_or_default();
-    let flight = Flight::new(arrival, state, bookings, forecast, kept);
-    dispatch(flight, Departure::new(placement), &spares, scores.unwrap_or_default())
+    let Course { address, fallbacks, destinations, headers } =
+        Course::of(&placement, &spares, &arrival.request.headers);
+    let mut flight = Flight::new(arrival, state, bookings, forecast, kept);
+
+    let mut departure = Departure::new(placement);
+    *departure.headers_mut() = headers;
+    let body = flight.depart(&mut departure, address)?;
+    let mut headers = std::mem::take(departure.headers_mut());
+    headers.set(DESTINATION_HEADER, destinations.as_str());
+    let is_rewritten = flight.request().rewritten_from.is_some();
+    if is_rewritten {
+        headers.set("content-length", body.len().to_string());
+    }
+    let scores = scores.unwrap_or_default();
+    Ok(Dispatch {
+        address,
+        fallbacks,
+        destinations,
+        headers,
+        body,
+        is_rewritten,
+        scores,
+        forecast,
+        flight,
+    })
 }
 
 /// Books the primary pick and the stages, so that the next pick sees them.
@@ -99,31 +112,4 @@ fn book(arrival: &Arrival, snapshot: &Snapshot, placed: &Placed<'_>) -> (Booking
         Booking::new(member.clone(), pick.cost())
     };
     (book(placed.placement.primary()), placed.placement.stages().iter().map(book).collect())
-}
-
-fn dispatch(
-    mut flight: Flight,
-    mut departure: Departure<'_>,
-    spares: &[Candidate<'_>],
-    scores: Vec<(SocketAddr, f64)>,
-) -> Result<Dispatch, Refusal> {
-    for name in
-        ROUTING_HEADERS.into_iter().filter(|name| flight.request().headers.get(name).is_some())
-    {
-        departure.headers_mut().remove(name);
-    }
-    let address = departure.primary().first().endpoint().address();
-    let listed = departure.primary().fallbacks();
-    let fallbacks: Vec<_> = listed.iter().chain(spares).map(|it| it.endpoint().address()).collect();
-    let destinations = (fallbacks[..listed.len()].iter())
-        .fold(address.to_string(), |list, fallback| format!("{list},{fallback}"));
-
-    let body = flight.depart(&mut departure)?;
-    let mut headers = std::mem::take(departure.headers_mut());
-    headers.set(DESTINATION_HEADER, destinations.as_str());
-    let is_rewritten = flight.request().rewritten_from.is_some();
-    if is_rewritten {
-        headers.set("content-length", body.len().to_string());
-    }
-    Ok(Dispatch { address, fallbacks, destinations, headers, body, is_rewritten, scores, flight })
 }

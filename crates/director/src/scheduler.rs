@@ -30,6 +30,20 @@ pub(crate) struct Scheduler<'a, 'request> {
 
 impl<'a> Profiles<'a> for Scheduler<'a, '_> {
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
+        self.run_profile(name, Self::sound_or_else_any)
+    }
+
+    fn run_stage(&mut self, name: &str) -> Option<Pick<'a>> {
+        self.run_profile(name, Self::sound).ok()
+    }
+}
+
+impl<'a> Scheduler<'a, '_> {
+    fn run_profile(
+        &mut self,
+        name: &str,
+        eligible: fn(&mut Self, &Profile) -> Result<Vec<Candidate<'a>>, Rejection>,
+    ) -> Result<Pick<'a>, Rejection> {
         let mut profiles = self.plan.pipeline.profiles.iter();
         let profile = profiles.find(|profile| *profile.name == *name).ok_or_else(|| {
             Rejection::new(
@@ -46,7 +60,7 @@ impl<'a> Profiles<'a> for Scheduler<'a, '_> {
                 picked: Vec::new(),
             });
         }
-        let candidates = self.eligible(profile)?;
+        let candidates = eligible(self, profile)?;
         let scores = self.score(profile, &candidates);
         let positions = self.pick(profile, &candidates, &scores);
         self.note(|run| run.picked = positions.iter().map(|&at| candidates[at].index()).collect());
@@ -57,9 +71,7 @@ impl<'a> Profiles<'a> for Scheduler<'a, '_> {
         let cost = TokenCost::new(self.request.prompt.tokens(), 0);
         Ok(Pick::new(&profile.name, candidates[positions[0]], fallbacks, cost))
     }
-}
 
-impl<'a> Scheduler<'a, '_> {
     /// Has the profile handler place the request.
     pub(crate) fn place(mut self) -> Result<Placement<'a>, Rejection> {
         let Self { shared, plan, request, state, .. } = self;
@@ -84,23 +96,31 @@ impl<'a> Scheduler<'a, '_> {
         }
     }
 
-    /// What the filters keep of the sound candidates, or failing that of all: a sick pod is better than none.
-    fn eligible(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
-        if (1..self.candidates.len()).contains(&self.resting.len()) {
-            let mut sound = self.candidates.to_vec();
+    /// What the filters keep of the candidates that are not resting.
+    fn sound(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
+        let mut sound = self.candidates.to_vec();
+        if !self.resting.is_empty() {
             sound.retain(|candidate| self.resting.binary_search(&candidate.index()).is_err());
             self.note(|run| {
                 let kept = Some(sound.iter().map(Candidate::index).collect());
                 run.filters.push(FilterRun { name: DEMOTION.into(), kept });
             });
-            match self.filter(profile, sound) {
-                Err(rejection) if rejection.code == ErrorCode::ResourceExhausted => {
-                    self.note(|run| run.filters.clear());
-                }
-                result => return result,
-            }
         }
-        self.filter(profile, self.candidates.to_vec())
+        if sound.is_empty() {
+            return Err(Rejection::new(ErrorCode::ResourceExhausted, "every endpoint is demoted"));
+        }
+        self.filter(profile, sound)
+    }
+
+    /// That, or failing that what they keep of all: a sick pod is better than none.
+    fn sound_or_else_any(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
+        match self.sound(profile) {
+            Err(it) if it.code == ErrorCode::ResourceExhausted && !self.resting.is_empty() => {
+                self.note(|run| run.filters.clear());
+                self.filter(profile, self.candidates.to_vec())
+            }
+            result => result,
+        }
     }
 
     /// Those of `candidates` that every filter keeps: at least one.

@@ -147,9 +147,9 @@ async fn a_pick_is_visible_to_the_next_even_under_one_request_id() {
 async fn load_follows_the_pod_that_served_and_prefill_ends_at_the_first_chunk() {
     let stage = Stage::new();
     let mut flight = stage.chat(&[("stage", "")]).await.flight;
-    assert_eq!(stage.loads(), [Load::new(2, 214), Load::default()]);
-    flight.on_headers(200, Headers::default(), "127.0.0.1:2".parse().ok());
     assert_eq!(stage.loads(), [Load::new(1, 107), Load::new(1, 107)]);
+    flight.on_headers(200, Headers::default(), "127.0.0.1:2".parse().ok());
+    assert_eq!(stage.loads(), [Load::default(), Load::new(2, 214)]);
     flight.on_chunk(b"{", false);
     assert_eq!(stage.loads(), [Load::default(), Load::new(1, 7)]);
     drop(flight);

@@ -38,6 +38,9 @@ pub struct Simulate {
     /// Repeat it for each class
     #[arg(long = "class", value_name = "NAME:SHARE[,objective=X][,tenant=Y]")]
     classes: Vec<Class>,
+    /// Adds a column for how far the router's belief was from the tokens that were cached
+    #[arg(long)]
+    predictions: bool,
     /// Prints a JSON array instead of the table
     #[arg(long)]
     json: bool,
@@ -107,6 +110,7 @@ impl Simulate {
             pods: fleet.pods.into(),
             classes: self.classes.clone(),
             runs,
+            shows_predictions: self.predictions,
         })
     }
 

@@ -108,10 +108,8 @@ fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonE
 
     request.max_output_tokens = newer_max_tokens.or(max_tokens);
     let continuable = !matches!(api, Api::Embeddings | Api::SglangGenerate) && !echoes_prompt;
-    if let Some(text) = render::render(&conversation, body.len())? {
-        let ends = vec![text.len()];
-        request.prompt = Prompt::new(text.into(), ends, continuable);
-    } else if let Some(prompt) = batch.into_prompt(continuable) {
+    let rendered = render::render(&conversation, body.len(), continuable)?;
+    if let Some(prompt) = rendered.or_else(|| batch.into_prompt(continuable)) {
         request.prompt = prompt;
     }
     Ok(model_place)

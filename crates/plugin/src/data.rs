@@ -134,3 +134,34 @@ impl RequestCost {
         self.costs.get(candidate.index()).copied().unwrap_or_default()
     }
 }
+
+/// Whether a [`Stage`](crate::Stage) is worth handing to another endpoint, given who would decode.
+///
+/// A plugin that produces this is a *decider*, and `disagg-profile-handler` can name it.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Pod, candidates};
+/// let pods = [Pod::new("idle"), Pod::new("busy").load(9, 0)];
+/// let pods = candidates(&pods);
+/// // Spares the busy pods their prefill.
+/// let advice: StageAdvice = pods.iter().map(|pod| pod.load().requests > 4).collect();
+///
+/// assert!(!advice.is_for(&pods[0]) && advice.is_for(&pods[1]));
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StageAdvice(Vec<bool>);
+
+impl StageAdvice {
+    /// Whether to hand the stage over if `decoder` is the primary.
+    pub fn is_for(&self, decoder: &Candidate<'_>) -> bool {
+        self.0.get(decoder.index()) == Some(&true)
+    }
+}
+
+/// The advice for each candidate, by its index.
+impl FromIterator<bool> for StageAdvice {
+    fn from_iter<I: IntoIterator<Item = bool>>(advice: I) -> Self {
+        Self(advice.into_iter().collect())
+    }
+}

@@ -12,6 +12,8 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use warmlane_metrics::Registry;
 
+use crate::zmq::Zmq;
+
 /// A plugin's only way to the world: time, randomness, tasks, pods and files.
 ///
 /// Whatever goes through it can be simulated and replayed from a seed. Clones are cheap.
@@ -64,6 +66,8 @@ pub trait World: Send + Sync + 'static {
     async fn read_file(&self, path: &Path, max_bytes: usize) -> io::Result<Vec<u8>>;
     /// See [`Host::watch_file`].
     fn watch_file(&self, path: &Path) -> io::Result<BoxStream<'static, ()>>;
+    /// Its ZeroMQ sockets.
+    fn zmq(self: Arc<Self>) -> Arc<dyn Zmq>;
 }
 
 impl Host {
@@ -75,6 +79,11 @@ impl Host {
     #[doc(hidden)]
     pub fn metrics(&self) -> &Registry {
         &self.0.metrics
+    }
+
+    #[doc(hidden)]
+    pub fn zmq(&self) -> Arc<dyn Zmq> {
+        self.0.world.clone().zmq()
     }
 
     /// The time. Subtract two of these; [`Instant::elapsed`] would read the real clock.

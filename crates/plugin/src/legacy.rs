@@ -34,6 +34,8 @@ pub enum Legacy {
         parameters: &'static [&'static str],
         /// Defaults of the time, which the producer no longer has.
         defaults: &'static [(&'static str, &'static str)],
+        /// Whether a reader that names no producer gets this one. If not, each is made to name it.
+        is_default: bool,
     },
     /// Types that are refused.
     Absent {

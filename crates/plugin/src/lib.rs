@@ -68,6 +68,8 @@ mod registry;
 mod roles;
 mod setup;
 mod state;
+mod task;
+mod zmq;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
@@ -118,9 +120,9 @@ pub use warmlane_types::*;
 pub use warmlane_yaml::GoDuration;
 
 pub use candidate::Candidate;
-pub use data::{CacheState, PrefixMatch, RequestCost};
+pub use data::{CacheState, PrefixMatch, RequestCost, StageAdvice};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
-pub use placement::{Departure, Pick, Placement, Profiles};
+pub use placement::{Departure, Pick, Placement, Profiles, Stage};
 pub use plugin::{Error, InvalidParameter, Plugin};
 pub use roles::admission::{
     Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedBand, QueuedFlow,
@@ -146,4 +148,6 @@ pub mod runtime {
     pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
     pub use crate::setup::{Assembly, Datum, Declarations, Need, PLUGIN_NAME_LABEL, Slots};
+    pub use crate::task::Task;
+    pub use crate::zmq::{Messages, Zmq};
 }

@@ -29,6 +29,34 @@ use crate::Candidate;
 pub trait Profiles<'a> {
     /// Filters, scores and picks by the profile `name`.
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection>;
+
+    /// As [`Profiles::run`], for a [`Stage`]. The request can do without one, so an endpoint that has
+    /// been failing requests is not picked even as a last resort.
+    fn run_stage(&mut self, name: &str) -> Option<Pick<'a>> {
+        self.run(name).ok()
+    }
+}
+
+/// Work that another endpoint does on a request before the primary answers.
+///
+/// The sidecar in front of the primary makes the calls. Warmlane names the endpoints to it in a header.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// fn is_disaggregated(departure: &Departure<'_>) -> bool {
+///     departure.prefiller().stage() == Some(Stage::Prefill)
+/// }
+/// # let pod = warmlane_testkit::Pod::new("a");
+/// # let pick = Pick::new("decode", pod.candidate(0), vec![], TokenCost::default());
+/// assert!(!is_disaggregated(&Departure::new(Placement::new(pick))));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Encodes images, sound and video. The header is `x-encoder-hosts-ports`.
+    Encode,
+    /// Computes the prompt's KV cache. The header is `x-prefiller-host-port`.
+    Prefill,
 }
 
 /// What one scheduling profile chose.
@@ -51,6 +79,7 @@ pub struct Pick<'a> {
     first: Candidate<'a>,
     fallbacks: Vec<Candidate<'a>>,
     cost: TokenCost,
+    stage: Option<Stage>,
 }
 
 impl<'a> Pick<'a> {
@@ -61,7 +90,7 @@ impl<'a> Pick<'a> {
         fallbacks: Vec<Candidate<'a>>,
         cost: TokenCost,
     ) -> Self {
-        Self { profile, first, fallbacks, cost }
+        Self { profile, first, fallbacks, cost, stage: None }
     }
 
     /// The profile's name.
@@ -83,6 +112,11 @@ impl<'a> Pick<'a> {
     pub fn cost(&self) -> TokenCost {
         self.cost
     }
+
+    /// What it does for the request, or `None` if it is the primary.
+    pub fn stage(&self) -> Option<Stage> {
+        self.stage
+    }
 }
 
 /// Where a request goes.
@@ -93,19 +127,20 @@ impl<'a> Pick<'a> {
 /// # let pick = |name, at: usize| Pick::new(name, pods[at].candidate(at), vec![], TokenCost::default());
 /// # let (prefill, decode) = (pick("prefill", 0), pick("decode", 1));
 /// let mut placement = Placement::new(decode);
-/// placement.add_stage(prefill);
+/// placement.add_stage(Stage::Prefill, prefill);
 /// assert_eq!(placement.primary().profile(), "decode");
 /// ```
 #[derive(Clone, Debug)]
 pub struct Placement<'a> {
     primary: Pick<'a>,
     stages: Vec<Pick<'a>>,
+    entry_port: Option<u16>,
 }
 
 impl<'a> Placement<'a> {
     /// Sends the request to `primary`.
     pub fn new(primary: Pick<'a>) -> Self {
-        Self { primary, stages: Vec::new() }
+        Self { primary, stages: Vec::new(), entry_port: None }
     }
 
     /// The pick that the request is sent to.
@@ -118,10 +153,44 @@ impl<'a> Placement<'a> {
         &self.stages
     }
 
-    /// Adds an endpoint that works on the request before the primary answers, as a prefill pod does.
-    /// Its load is released by the first chunk of the response.
-    pub fn add_stage(&mut self, stage: Pick<'a>) {
-        self.stages.push(stage);
+    /// Hands a `stage` of the work to `pick`, whose load is released by the first chunk of the response.
+    ///
+    /// Encoding is shared by `pick` and its fallbacks. There is one prefiller, the first to be added,
+    /// and the prompt's tokens are no longer booked on the primary. Naming the primary's own endpoint
+    /// adds nothing.
+    pub fn add_stage(&mut self, stage: Stage, pick: Pick<'a>) {
+        let Pick { profile, first, fallbacks, cost, .. } = pick;
+        let sharers = match stage {
+            Stage::Encode => fallbacks,
+            Stage::Prefill if self.prefiller().stage.is_some() => return,
+            Stage::Prefill => Vec::new(),
+        };
+        for first in iter::once(first).chain(sharers) {
+            if first.index() != self.primary.first.index() {
+                let fallbacks = Vec::new();
+                self.stages.push(Pick { profile, first, fallbacks, cost, stage: Some(stage) });
+            }
+        }
+        if self.prefiller().stage.is_some() {
+            self.primary.cost.until_first_chunk = 0;
+        }
+    }
+
+    /// Sends the request to this `port` of the primary's pod, where a sidecar passes it on to the
+    /// data-parallel rank that `x-data-parallel-host-port` names. The primary's fallbacks are dropped,
+    /// since that header has room for one.
+    pub fn enter_at(&mut self, port: u16) {
+        self.entry_port = Some(port);
+        self.primary.fallbacks.clear();
+    }
+
+    #[doc(hidden)]
+    pub fn entry_port(&self) -> Option<u16> {
+        self.entry_port
+    }
+
+    fn prefiller(&self) -> &Pick<'a> {
+        self.stages.iter().find(|it| it.stage == Some(Stage::Prefill)).unwrap_or(&self.primary)
     }
 }
 
@@ -133,17 +202,16 @@ impl<'a> Placement<'a> {
 /// # let cost = TokenCost::new(900, 0);
 /// # let pick = |name, at: usize| Pick::new(name, pods[at].candidate(at), Vec::new(), cost);
 /// # let mut placement = Placement::new(pick("decode", 1));
-/// # placement.add_stage(pick("prefill", 0));
+/// # placement.add_stage(Stage::Prefill, pick("prefill", 0));
 /// # let mut departure = Departure::new(placement);
-/// // Tells the decode pod where its prompt is prefilled, and books the answer there instead.
-/// let prefill = departure.picks().find(|pick| pick.profile() == "prefill");
-/// if let Some(address) = prefill.map(|pick| pick.first().endpoint().address()) {
-///     departure.headers_mut().set("x-prefiller-host-port", address.to_string());
-///     departure.set_costs(|pick| match pick.profile() {
-///         "decode" => TokenCost::new(0, 256),
-///         _ => pick.cost(),
-///     });
+/// // Tells the pod which zone prefills for it, and books the answer on it.
+/// if let Some(zone) = departure.prefiller().first().endpoint().label("zone") {
+///     departure.headers_mut().set("x-prefill-zone", zone);
 /// }
+/// departure.set_costs(|pick| match pick.stage() {
+///     None => TokenCost::new(pick.cost().until_first_chunk, 256),
+///     Some(_) => pick.cost(),
+/// });
 /// assert_eq!(departure.primary().cost().total(), 256);
 /// ```
 #[derive(Debug)]
@@ -161,6 +229,11 @@ impl<'a> Departure<'a> {
     /// The pick that the request is sent to.
     pub fn primary(&self) -> &Pick<'a> {
         &self.placement.primary
+    }
+
+    /// The pick that computes the prompt: the prefill stage, or else the primary.
+    pub fn prefiller(&self) -> &Pick<'a> {
+        self.placement.prefiller()
     }
 
     /// The primary pick, then the stages.

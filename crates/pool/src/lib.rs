@@ -10,7 +10,6 @@ mod member;
 mod pool;
 mod roster;
 mod scrape;
-mod task;
 #[cfg(test)]
 mod tests;
 mod triage;

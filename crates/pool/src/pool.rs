@@ -5,13 +5,12 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use warmlane_plugin::runtime::{DataLayer, Named, Source, catch_panic};
+use warmlane_plugin::runtime::{DataLayer, Named, Source, Task, catch_panic};
 use warmlane_plugin::{EndpointWatcher, Host, Worker};
 use warmlane_types::{Endpoint, EndpointId, EndpointMetrics};
 
 use crate::member::Status;
 use crate::scrape::Scraper;
-use crate::task::Task;
 use crate::{Member, export};
 
 /// The members of the pool at one moment, in the order of their ids.

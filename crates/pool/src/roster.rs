@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use futures_util::future;
 use tokio::sync::{Mutex, oneshot, watch};
-use warmlane_plugin::runtime::{Named, catch_panic};
+use warmlane_plugin::runtime::{Named, Task, catch_panic};
 use warmlane_plugin::{Discovery, EndpointSink, Error};
 use warmlane_types::{Endpoint, EndpointSpec};
 
 use crate::Pool;
-use crate::task::Task;
 
 /// How often host names are looked up again, and how long a look-up may take.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);

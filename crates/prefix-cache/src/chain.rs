@@ -9,6 +9,13 @@ const FORMAT_VERSION: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockHash(u64);
 
+impl BlockHash {
+    /// The hash of the block of `content` that follows this one.
+    pub(crate) fn then(self, content: &[u8]) -> Self {
+        Self(link(self.0, content))
+    }
+}
+
 impl From<BlockHash> for u64 {
     fn from(hash: BlockHash) -> Self {
         hash.0
@@ -23,6 +30,11 @@ impl Seed {
     /// The seed of the cache that `scope` names, such as a secret, a model and a salt.
     pub fn new(scope: &[&[u8]]) -> Self {
         Self(scope.iter().fold(FORMAT_VERSION, |seed, part| link(seed, part)))
+    }
+
+    /// What stands before the first block.
+    pub(crate) fn start(self) -> BlockHash {
+        BlockHash(self.0)
     }
 }
 

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde::Deserialize;
 use warmlane_sim::EngineConfig;
 
@@ -18,6 +20,12 @@ pub struct Fleet {
     pub reports_cached_tokens: bool,
     /// The bytes of text in a token.
     pub bytes_per_token: u8,
+    /// The share of requests that go straight to a random pod, unseen by the router and its report.
+    pub bypass_share: f64,
+    /// How long a pod takes to tell a prompt's token ids, before the cost of each.
+    pub tokenize_ms: f64,
+    /// What each token adds to that.
+    pub tokenize_token_ms: f64,
 }
 
 impl Default for Fleet {
@@ -29,11 +37,19 @@ impl Default for Fleet {
             reports_usage: true,
             reports_cached_tokens: true,
             bytes_per_token: 4,
+            bypass_share: 0.0,
+            tokenize_ms: 3.0,
+            tokenize_token_ms: 0.002,
         }
     }
 }
 
 impl Fleet {
+    pub(crate) fn tokenize_time(&self, tokens: usize) -> Duration {
+        let milliseconds = self.tokenize_ms + self.tokenize_token_ms * tokens as f64;
+        Duration::try_from_secs_f64(milliseconds / 1000.0).unwrap_or(Duration::MAX)
+    }
+
     /// The engine of each pod, or what is wrong with the settings.
     pub(crate) fn engines(&self) -> Result<Vec<EngineConfig>, &'static str> {
         if self.pods == 0 {
@@ -41,6 +57,12 @@ impl Fleet {
         }
         if !(1..=16).contains(&self.bytes_per_token) {
             return Err("`bytesPerToken` must be from 1 to 16");
+        }
+        if !(0.0..=1.0).contains(&self.bypass_share) {
+            return Err("`bypassShare` must be from 0 to 1");
+        }
+        if ![self.tokenize_ms, self.tokenize_token_ms].iter().all(|ms| (0.0..=1e6).contains(ms)) {
+            return Err("`tokenizeMs` and `tokenizeTokenMs` must be from 0 to 1000000");
         }
         if self.slowdowns.is_empty()
             || !self.slowdowns.iter().all(|slowdown| (0.001..=1000.0).contains(slowdown))

@@ -2,7 +2,8 @@
 //! engines.
 //!
 //! The router learns only what it would in production: the bytes of each response when they would
-//! arrive, and each pod's metrics page when it scrapes it. The same inputs give the same [`Report`].
+//! arrive, each pod's metrics page when it scrapes it, and KV events and tokens if it asks for them. The same
+//! inputs give the same [`Report`].
 
 mod ceiling;
 mod classes;
@@ -10,6 +11,7 @@ mod classes;
 mod faults;
 mod fleet;
 mod inspect;
+mod publishers;
 mod replay;
 mod report;
 #[cfg(test)]

@@ -1,18 +1,23 @@
+mod serving;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use warmlane_config::Problems;
-use warmlane_director::{Director, DirectorSettings, Dispatch, Flight, Limits};
-use warmlane_plugin::{Endpoint, EndpointId, Headers, Host};
+use warmlane_director::{Director, DirectorSettings, Dispatch, Limits};
+use warmlane_plugin::{Endpoint, EndpointId, Host};
 use warmlane_pool::{Pool, PoolSettings};
-use warmlane_sim::engine::{Engine, Event, JobId};
+use warmlane_sim::engine::Engine;
+use warmlane_sim::kv_events::PORT_LABELS;
 use warmlane_workload::{Turn, Workload};
+use xxhash_rust::xxh3::xxh3_64;
 
+use self::serving::Pod;
 use crate::ceiling::PooledCache;
 use crate::world::{Executor, VirtualWorld};
-use crate::{Fleet, Report, Sample, wire};
+use crate::{Fleet, Report, wire};
 
 /// With nothing in flight for this long, scrapes have nothing more to tell, and the clock skips ahead.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -67,7 +72,7 @@ impl Replay<'_> {
         let (mut ended, requests) = (0, self.workload.requests());
         while ended < requests {
             run.step()?;
-            while ended < run.report.samples.len() + run.report.refused {
+            while ended < run.report.samples.len() + run.report.refused + run.report.bypassed {
                 ended += 1;
                 on_request_ended();
             }
@@ -93,24 +98,6 @@ enum Happening {
     Arrives(TurnId),
 }
 
-struct Pod {
-    engine: Engine,
-    is_stepping: bool,
-    /// Sorted by job.
-    requests: Vec<Request>,
-}
-
-/// A request that an engine has taken.
-struct Request {
-    job: JobId,
-    id: TurnId,
-    flight: Flight,
-    is_streaming: bool,
-    answer: Vec<u8>,
-    generated: usize,
-    sample: Sample,
-}
-
 /// A request, when it arrived, and its dispatch unless it was refused.
 type Routed = (TurnId, Duration, Option<Dispatch>);
 
@@ -124,6 +111,8 @@ struct Run<'a> {
     last_happening: Duration,
     last_end: Duration,
     pooled_cache: PooledCache,
+    /// Whether the router has subscribed to KV events.
+    is_publishing: bool,
     report: Report,
     director: Director,
     host: Host,
@@ -151,22 +140,28 @@ impl<'a> Run<'a> {
             .iter()
             .map(pod)
             .collect::<Result<Vec<_>, warmlane_sim::engine::InvalidConfig>>();
-        let pods = pods.map_err(|error| ReplayError::Settings(error.to_string()))?;
+        let mut pods = pods.map_err(|error| ReplayError::Settings(error.to_string()))?;
 
-        let world = VirtualWorld::new(settings.seed, &configs);
+        let world = VirtualWorld::new(settings.seed, &configs, settings.fleet.clone());
         let (host, mut executor) = (Host::new(world.clone()), Executor::new(world.clone()));
         let pipeline =
             warmlane_config::load(settings.profile_name, settings.profile, &host)?.pipeline;
         let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
         let endpoint = |port: u16| {
+            let mut labels = warmlane_sim::pod_labels(usize::from(port - 1));
+            labels.insert(PORT_LABELS[0].to_owned(), port.to_string());
             Endpoint::new(
                 EndpointId::new("sim", format!("pod-{port}")),
-                ([127, 0, 0, 1], port).into(),
-                warmlane_sim::pod_labels(usize::from(port - 1)),
+                wire::address(port),
+                labels,
             )
         };
         pool.set_endpoints((1..=settings.fleet.pods).map(endpoint));
         executor.run();
+        let is_publishing = world.publishers.has_subscribers();
+        for pod in pods.iter_mut().filter(|_| is_publishing) {
+            pod.engine.take_cache_events();
+        }
 
         let engine = &settings.fleet.engine;
         Ok(Self {
@@ -191,6 +186,7 @@ impl<'a> Run<'a> {
             ),
             settings,
             pods,
+            is_publishing,
             agenda: BinaryHeap::new(),
             routed: mpsc::channel(),
             in_flight: 0,
@@ -236,7 +232,10 @@ impl<'a> Run<'a> {
             self.executor.run();
         }
         while let Ok((id, arrival, dispatch)) = self.routed.1.try_recv() {
-            self.forward(id, arrival, dispatch);
+            match dispatch {
+                Some(it) => self.submit(id, usize::from(it.address.port()) - 1, arrival, Some(it)),
+                None => self.refuse(id),
+            }
             // If the engine refused it, its place is free for one that waits.
             self.executor.run();
         }
@@ -244,11 +243,18 @@ impl<'a> Run<'a> {
     }
 
     fn send(&mut self, id: TurnId) {
+        self.in_flight += 1;
+        // The draw depends on nothing that a profile does, so all profiles meet the same traffic.
+        let seed =
+            [self.settings.seed, id.conversation as u64, id.turn as u64].map(u64::to_le_bytes);
+        let mut rng = fastrand::Rng::with_seed(xxh3_64(seed.as_flattened()));
+        if rng.f64() < self.settings.fleet.bypass_share {
+            return self.submit(id, rng.usize(..self.pods.len()), self.world.time(), None);
+        }
         let class = self.class(id).map(|position| &self.settings.workload.classes()[position]);
         let mut intake = self.director.begin(wire::PATH.to_owned(), wire::headers(class));
         let body = wire::request(self.turn(id), self.settings.fleet.bytes_per_token.into());
         let (routed, arrival) = (self.routed.0.clone(), self.world.time());
-        self.in_flight += 1;
         self.host.spawn(async move {
             let dispatch =
                 if intake.push(body.into()).is_ok() { intake.route(None).await.ok() } else { None };
@@ -257,126 +263,21 @@ impl<'a> Run<'a> {
         });
     }
 
-    fn forward(&mut self, id: TurnId, arrival: Duration, dispatch: Option<Dispatch>) {
-        let Some(Dispatch { address, mut flight, .. }) = dispatch else {
-            return self.end(id, None);
-        };
-        let (pod, turn, fleet) =
-            (usize::from(address.port()) - 1, self.turn(id), self.settings.fleet);
-        let job = wire::job(turn, fleet.engine.block_tokens);
-        let prompt_tokens = job.prompt_tokens;
-        let Ok(accepted) = self.pods[pod].engine.submit(job.clone(), self.world.time()) else {
-            flight.on_headers(400, Headers::default(), None);
-            drop(flight);
-            return self.end(id, None);
-        };
-        self.pooled_cache.serve(&job);
-        // An engine opens a stream at once, and says nothing of a whole response until it is whole.
-        if turn.is_streaming {
-            flight.on_headers(
-                200,
-                Headers::from_iter([("content-type", "text/event-stream")]),
-                None,
-            );
-        }
-        let mut answer = Vec::new();
-        turn.answer.write_text(fleet.bytes_per_token.into(), &mut answer);
-        let sample = Sample {
-            arrival,
-            ttft: Duration::ZERO,
-            e2e: Duration::ZERO,
-            pod,
-            prompt_tokens,
-            cached_tokens: 0,
-            output_tokens: job.output_tokens,
-            class: self.class(id),
-        };
-        let request = Request {
-            job: accepted,
-            id,
-            flight,
-            is_streaming: turn.is_streaming,
-            answer,
-            generated: 0,
-            sample,
-        };
-        self.pods[pod].requests.push(request);
-        if !self.pods[pod].is_stepping {
-            self.begin_step(pod);
-        }
-    }
-
-    fn begin_step(&mut self, number: usize) {
-        let (pod, now) = (&mut self.pods[number], self.world.time());
-        let length = pod.engine.begin_step(now);
-        pod.is_stepping = length.is_some();
-        self.world.set_stats(number, pod.engine.stats());
-        self.agenda.extend(length.map(|length| {
-            Reverse((now.saturating_add(length), Happening::StepEnds { pod: number }))
-        }));
-    }
-
-    fn end_step(&mut self, number: usize) {
-        let (Pod { engine, requests, .. }, now) = (&mut self.pods[number], self.world.time());
-        let token_bytes = usize::from(self.settings.fleet.bytes_per_token);
-        let (mut chunk, mut finished) = (Vec::with_capacity(64), Vec::new());
-        for &(job, event) in engine.end_step() {
-            let Ok(position) = requests.binary_search_by_key(&job, |request| request.job) else {
-                continue;
-            };
-            let request = &mut requests[position];
-            match event {
-                Event::FirstToken { cached_tokens } => {
-                    request.sample.ttft = now.saturating_sub(request.sample.arrival);
-                    request.sample.cached_tokens = cached_tokens;
-                }
-                Event::Token => {}
-                Event::Finished => {
-                    finished.push(requests.remove(position));
-                    continue;
-                }
-            }
-            if request.is_streaming {
-                wire::token_event(
-                    &request.answer[request.generated * token_bytes..][..token_bytes],
-                    &mut chunk,
-                );
-                request.flight.on_chunk(&chunk, false);
-            }
-            request.generated += 1;
-        }
-        for request in finished {
-            self.finish(request);
-        }
-        self.begin_step(number);
-    }
-
-    fn finish(&mut self, Request { id, mut flight, answer, mut sample, .. }: Request) {
-        let (turn, fleet) = (self.turn(id), self.settings.fleet);
-        if !turn.is_streaming {
-            flight.on_headers(
-                200,
-                Headers::from_iter([("content-type", "application/json")]),
-                None,
-            );
-        }
-        let has_usage = fleet.reports_usage && (turn.asks_for_usage || !turn.is_streaming);
-        let usage = has_usage.then(|| {
-            wire::usage(turn, fleet.reports_cached_tokens.then_some(sample.cached_tokens))
-        });
-        flight.on_chunk(&wire::ending(turn, &answer, usage.as_deref()), true);
-        drop(flight);
-        sample.e2e = self.world.time().saturating_sub(sample.arrival);
-        self.end(id, Some(sample));
-    }
-
-    /// Records a request that was answered or refused, and lets its conversation go on.
-    fn end(&mut self, id: TurnId, sample: Option<Sample>) {
-        self.report.refused += usize::from(sample.is_none());
-        if let (None, Some(class)) = (sample, self.class(id)) {
+    fn refuse(&mut self, id: TurnId) {
+        self.report.refused += 1;
+        if let Some(class) = self.class(id) {
             self.report.refused_by_class[class] += 1;
         }
-        self.report.samples.extend(sample);
+        self.end(id);
+    }
+
+    fn end_bypassed(&mut self, id: TurnId) {
+        self.report.bypassed += 1;
+        self.end(id);
+    }
+
+    /// Lets the conversation of a request go on.
+    fn end(&mut self, id: TurnId) {
         self.in_flight -= 1;
         self.last_end = self.world.time();
         self.schedule_turn(TurnId { turn: id.turn + 1, ..id }, self.last_end);

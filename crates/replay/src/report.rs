@@ -11,6 +11,8 @@ pub struct Report {
     pub samples: Vec<Sample>,
     /// The requests that the router or an engine refused.
     pub refused: usize,
+    /// The requests that went past the router. They count nowhere else.
+    pub bypassed: usize,
     /// The hit rate that one cache of the whole fleet's size would have had.
     pub ceiling: f64,
     /// The last three quarters of the time in which conversations start. Rates are taken over it, so
@@ -35,6 +37,8 @@ pub struct Sample {
     pub prompt_tokens: usize,
     /// How much of that the pod had cached.
     pub cached_tokens: usize,
+    /// How much the router believed that it had.
+    pub predicted_tokens: usize,
     /// The length of its answer.
     pub output_tokens: usize,
     /// The position of its class among the workload's.
@@ -61,6 +65,14 @@ impl Report {
         let total = |tokens: fn(&Sample) -> usize| self.samples.iter().map(tokens).sum::<usize>();
         total(|sample| sample.cached_tokens) as f64
             / total(|sample| sample.prompt_tokens).max(1) as f64
+    }
+
+    /// How far the router's belief was from each request's cached tokens, as a share of all of those.
+    /// Errors in opposite directions do not cancel.
+    pub fn prediction_error(&self) -> f64 {
+        let total = |tokens: fn(&Sample) -> usize| self.samples.iter().map(tokens).sum::<usize>();
+        total(|sample| sample.predicted_tokens.abs_diff(sample.cached_tokens)) as f64
+            / total(|sample| sample.cached_tokens).max(1) as f64
     }
 
     /// The times to the first token.

@@ -11,8 +11,8 @@ use warmlane_plugin::{
 use warmlane_workload::{Conversation, Generator, Segment, Turn, Workload};
 use {
     warmlane_cost as _, warmlane_flow as _, warmlane_labels as _, warmlane_load as _,
-    warmlane_parsers as _, warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _,
-    warmlane_scraping as _,
+    warmlane_parsers as _, warmlane_pickers as _, warmlane_precise as _, warmlane_prefix as _,
+    warmlane_profiles as _, warmlane_scraping as _,
 };
 
 use crate::{Fleet, Replay, Report};
@@ -175,4 +175,18 @@ fn the_router_learns_only_what_it_would_in_production() {
             [(true, input, cached), (true, None, None), (false, input, cached)]
         );
     }
+}
+
+#[test]
+fn events_predict_a_full_cache_that_others_use_too() {
+    let workload = Generator::Chat.generate(40, 1);
+    let mut fleet = Fleet { pods: 2, bypass_share: 0.25, bytes_per_token: 3, ..Fleet::default() };
+    fleet.engine.kv_blocks = 2500;
+    let precise = "{type: precise-prefix-cache-producer}, {type: time-cost-scorer, \
+                   parameters: {prefixMatchInfoProducerName: precise-prefix-cache-producer}}";
+    let [approximate, precise] =
+        ["{type: time-cost-scorer}", precise].map(|plugins| replay(&workload, &fleet, plugins, 1));
+    assert!(precise.bypassed > 0 && precise.bypassed == approximate.bypassed);
+    let errors = [approximate.prediction_error(), precise.prediction_error()];
+    assert!(errors[0] > 0.1 && errors[1] < 0.02, "{errors:?}");
 }

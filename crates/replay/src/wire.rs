@@ -1,6 +1,7 @@
 //! A turn as the router sees it, in the bytes of a legacy completion, and as the engine does, in blocks.
 
 use std::io::Write;
+use std::net::SocketAddr;
 
 use warmlane_plugin::Headers;
 use warmlane_sim::engine::Job;
@@ -8,12 +9,17 @@ use warmlane_workload::{Class, Segment, Turn};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub(crate) const PATH: &str = "/v1/completions";
+pub(crate) const RENDER_PATH: &str = "/v1/completions/render";
 
 /// The model that the pods say they serve.
 pub(crate) const MODEL: &str = "sim";
 
 pub(crate) const OBJECTIVE_HEADER: &str = "x-llm-d-inference-objective";
 pub(crate) const FAIRNESS_HEADER: &str = "x-llm-d-inference-fairness-id";
+
+pub(crate) fn address(port: u16) -> SocketAddr {
+    ([127, 0, 0, 1], port).into()
+}
 
 pub(crate) fn headers(class: Option<&Class>) -> Headers {
     let mut headers = Headers::from_iter([("content-type", "application/json")]);
@@ -41,6 +47,26 @@ pub(crate) fn request(turn: &Turn, bytes_per_token: usize) -> Vec<u8> {
     }
     body.extend_from_slice(br#""}"#);
     body
+}
+
+/// The prompt of a [`request`]: its last string.
+pub(crate) fn prompt_of(body: &[u8]) -> &[u8] {
+    body.rsplit(|&byte| byte == b'"').nth(1).unwrap_or_default()
+}
+
+/// The ids of the tokens of `text`, from a vocabulary of a usual size.
+pub(crate) fn token_ids(text: &[u8], bytes_per_token: usize) -> Vec<u32> {
+    let id = |token| (xxh3_64_with_seed(token, 0) >> 47) as u32;
+    text.chunks(bytes_per_token).map(id).collect()
+}
+
+/// The ids of the prompt and the answer of `turn`.
+pub(crate) fn turn_token_ids(turn: &Turn, bytes_per_token: usize) -> Vec<u32> {
+    let mut text = Vec::new();
+    for segment in turn.prompt.iter().chain([&turn.answer]) {
+        segment.write_text(bytes_per_token, &mut text);
+    }
+    token_ids(&text, bytes_per_token)
 }
 
 /// Replaces `out` with the event of one more token.
@@ -96,5 +122,5 @@ pub(crate) fn job(turn: &Turn, block_tokens: usize) -> Job {
         before = up_to(tokens as usize);
         position += tokens as usize;
     }
-    Job { prompt_tokens, output_tokens, block_hashes }
+    Job { prompt_tokens, output_tokens, block_hashes, ..Job::default() }
 }

@@ -14,12 +14,14 @@ use futures_util::StreamExt;
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use parking_lot::Mutex;
-use warmlane_plugin::runtime::World;
+use warmlane_plugin::runtime::{World, Zmq};
 use warmlane_plugin::{Bytes, PodRequest, PodResponse};
 use warmlane_sim::EngineConfig;
 use warmlane_sim::engine::Stats;
 
-use crate::wire::MODEL;
+use crate::Fleet;
+use crate::publishers::Publishers;
+use crate::wire::{self, MODEL};
 
 pub(crate) struct VirtualWorld {
     epoch: Instant,
@@ -30,6 +32,9 @@ pub(crate) struct VirtualWorld {
     spawned: Mutex<Option<Vec<BoxFuture<'static, ()>>>>,
     /// What each pod would answer a scrape with. Pod 0 is on port 1.
     pods: Vec<(EngineConfig, Mutex<Stats>)>,
+    pub(crate) publishers: Arc<Publishers>,
+    /// For its tokenizer.
+    fleet: Fleet,
     has_work: Arc<Flag>,
 }
 
@@ -50,7 +55,7 @@ impl Wake for Flag {
 }
 
 impl VirtualWorld {
-    pub(crate) fn new(seed: u64, engines: &[EngineConfig]) -> Arc<Self> {
+    pub(crate) fn new(seed: u64, engines: &[EngineConfig], fleet: Fleet) -> Arc<Self> {
         #[expect(clippy::disallowed_methods, reason = "only differences from it are ever seen")]
         let epoch = Instant::now();
         Arc::new(Self {
@@ -60,6 +65,8 @@ impl VirtualWorld {
             timers: Mutex::default(),
             spawned: Mutex::new(Some(Vec::new())),
             pods: engines.iter().map(|engine| (engine.clone(), Mutex::default())).collect(),
+            publishers: Arc::new(Publishers::new(engines.len())),
+            fleet,
             has_work: Arc::default(),
         })
     }
@@ -132,12 +139,20 @@ impl World for VirtualWorld {
     }
 
     async fn call(&self, request: PodRequest) -> io::Result<PodResponse> {
+        if let Some(body) =
+            request.json.as_ref().filter(|_| request.path.ends_with(wire::RENDER_PATH))
+        {
+            let ids = wire::token_ids(wire::prompt_of(body), self.fleet.bytes_per_token.into());
+            self.sleep(self.fleet.tokenize_time(ids.len())).await;
+            return Ok(PodResponse::new(200, format!(r#"[{{"token_ids":{ids:?}}}]"#).into()));
+        }
         let page = self.metrics_page(request.address.port()).filter(|_| request.json.is_none());
         Ok(page.map_or(PodResponse::new(404, Bytes::new()), |page| PodResponse::new(200, page)))
     }
 
+    /// Every name is the machine that the pods are on, so a tokenizer of any name is there.
     async fn resolve(&self, _: &str) -> io::Result<Vec<IpAddr>> {
-        Err(absent("name server"))
+        Ok(vec![wire::address(0).ip()])
     }
 
     async fn read_file(&self, _: &Path, _: usize) -> io::Result<Vec<u8>> {
@@ -146,6 +161,10 @@ impl World for VirtualWorld {
 
     fn watch_file(&self, _: &Path) -> io::Result<BoxStream<'static, ()>> {
         Err(absent("files"))
+    }
+
+    fn zmq(self: Arc<Self>) -> Arc<dyn Zmq> {
+        self.publishers.clone()
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Engine {
 }
 
 /// One sequence to generate.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Job {
     /// The length of the prompt.
     pub prompt_tokens: usize,
@@ -43,6 +43,33 @@ pub struct Job {
     /// A hash for each whole block of the prompt followed by the answer, each chained to the one
     /// before. If the list stops short, the remaining blocks take room but are never reused.
     pub block_hashes: Vec<u64>,
+    /// The tokens of those blocks, for [`Engine::take_cache_events`]. Without them no block is told of.
+    pub token_ids: Vec<u32>,
+    /// The salt that went into the hashes.
+    pub salt: String,
+    /// Whether another engine has computed the prompt. Its transfer takes no time.
+    pub is_prefilled: bool,
+}
+
+/// A change to what an engine has cached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CacheEvent {
+    /// These blocks have been filled, each after the one before.
+    Stored {
+        /// Their hashes.
+        hashes: Vec<u64>,
+        /// The block before the first, unless that starts a prompt.
+        parent: Option<u64>,
+        /// The tokens of all of them.
+        token_ids: Vec<u32>,
+        /// The prompt's salt, if the first block starts it.
+        salt: String,
+    },
+    /// These blocks have been evicted.
+    Removed {
+        /// Their hashes.
+        hashes: Vec<u64>,
+    },
 }
 
 /// Names a job within one engine.
@@ -197,6 +224,11 @@ impl Engine {
             false
         });
         &self.events
+    }
+
+    /// What has changed in its cache since the last call. Nothing is recorded before the first.
+    pub fn take_cache_events(&mut self) -> Vec<CacheEvent> {
+        self.cache.events.replace(Vec::new()).unwrap_or_default()
     }
 
     /// What it would show in its metrics now.

@@ -5,12 +5,13 @@
 
 pub mod demo;
 pub mod engine;
+pub mod kv_events;
 mod pod;
 
 use std::collections::BTreeMap;
 
 pub use engine::EngineConfig;
-pub use pod::{PodConfig, SimPod};
+pub use pod::{EventsConfig, PodConfig, SimPod};
 
 /// The labels of the simulated pod at `position`, so that a profile has something to select.
 pub fn pod_labels(position: usize) -> BTreeMap<String, String> {

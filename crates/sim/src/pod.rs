@@ -6,10 +6,12 @@ mod answer;
 mod error;
 mod metrics;
 mod prose;
+mod publisher;
 mod reply;
 mod request;
 mod routes;
 mod runner;
+mod sidecar;
 mod template;
 mod tokens;
 mod wire;
@@ -30,10 +32,16 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::engine::{Engine, EngineConfig};
+use crate::kv_events::{Batcher, PORT_LABELS};
+pub use publisher::EventsConfig;
+use publisher::Publisher;
 use runner::Runner;
 
 /// The response header that names the pod.
 pub(crate) const POD_HEADER: &str = "x-sim-pod";
+
+/// The response header that names the pod that prefilled, if another did.
+pub(crate) const PREFILLER_HEADER: &str = "x-sim-prefiller";
 
 /// A simulated model server on a loopback port. Dropping it closes the port and its connections.
 ///
@@ -41,6 +49,10 @@ pub(crate) const POD_HEADER: &str = "x-sim-pod";
 /// vLLM does, and names itself in the header `x-sim-pod`. A token is 4 bytes of text. An answer has
 /// about 150 to 250 tokens, and depends only on the seed and the prompt. Given tools, it calls the
 /// first, unless `tool_choice` is `none` or the last message is a tool's result.
+///
+/// It tokenizes on `/tokenize`, and on the two completion paths with `/render` added. It also plays
+/// llm-d's sidecar: it has the pods on loopback that the request's headers name encode and prefill, and
+/// names the prefiller in `x-sim-prefiller`.
 ///
 /// A load test can set the length, up to 65,536 tokens: the answer is then ASCII words, and stops at
 /// `min_tokens`, or with `ignore_eos` at `max_tokens`.
@@ -60,6 +72,7 @@ pub(crate) const POD_HEADER: &str = "x-sim-pod";
 #[derive(Debug)]
 pub struct SimPod {
     address: SocketAddr,
+    event_ports: Option<[u16; 2]>,
     /// Owned here, so that a drop frees the port without waiting for a task to be cancelled.
     _listener: Arc<TcpListener>,
     _tasks: JoinSet<()>,
@@ -83,6 +96,8 @@ pub struct PodConfig {
     /// Whether usage has `cached_tokens`, as with vLLM's `--enable-prompt-tokens-details`. The
     /// default is `true`.
     pub report_cached_tokens: bool,
+    /// How it publishes KV events, on free ports. By default it does not.
+    pub kv_events: Option<EventsConfig>,
 }
 
 impl Default for PodConfig {
@@ -95,6 +110,7 @@ impl Default for PodConfig {
             engine: EngineConfig::default(),
             speed_up: 1.0,
             report_cached_tokens: true,
+            kv_events: None,
         }
     }
 }
@@ -112,19 +128,32 @@ impl SimPod {
         }
         let engine =
             Engine::new(config.engine.clone()).map_err(|error| invalid(error.to_string()))?;
-        let runner = Arc::new(Runner::new(engine, speed_up));
 
         let listener = Arc::new(TcpListener::bind((Ipv4Addr::LOCALHOST, config.port)).await?);
         let address = listener.local_addr()?;
         let mut tasks = JoinSet::new();
+        let (publisher, event_ports) = match config.kv_events {
+            Some(EventsConfig { encoding, subscriber }) => {
+                let batcher = Batcher::new(address, &config.model, encoding);
+                Some(Publisher::start(batcher, subscriber, &mut tasks).await?).unzip()
+            }
+            None => (None, None),
+        };
+        let runner = Arc::new(Runner::new(engine, speed_up, publisher));
         tasks.spawn(serve(Arc::downgrade(&listener), routes::router(config, name, runner.clone())));
         tasks.spawn(runner.run());
-        Ok(Self { address, _listener: listener, _tasks: tasks })
+        Ok(Self { address, event_ports, _listener: listener, _tasks: tasks })
     }
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The labels that tell a router where its KV events are, if it has any.
+    pub fn event_labels(&self) -> impl Iterator<Item = (String, String)> + use<> {
+        let ports = PORT_LABELS.into_iter().zip(self.event_ports.into_iter().flatten());
+        ports.map(|(label, port)| (label.to_owned(), port.to_string()))
     }
 }
 

@@ -8,6 +8,7 @@ mod file;
 mod test_pod;
 mod tls;
 mod watch;
+mod zmq;
 
 use std::io;
 use std::net::IpAddr;
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
-use warmlane_plugin::runtime::World;
+use warmlane_plugin::runtime::{World, Zmq};
 use warmlane_plugin::{Host, PodRequest, PodResponse, async_trait};
 
 use crate::client::PodClient;
@@ -69,6 +70,10 @@ impl World for System {
 
     fn watch_file(&self, path: &Path) -> io::Result<BoxStream<'static, ()>> {
         watch::changes(path)
+    }
+
+    fn zmq(self: Arc<Self>) -> Arc<dyn Zmq> {
+        Arc::new(zmq::Sockets)
     }
 }
 

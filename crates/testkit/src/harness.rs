@@ -7,8 +7,9 @@ use warmlane_plugin::runtime::{
     Assembly, Declarations, Kind, LastingState, Registration, Role, Roles,
 };
 use warmlane_plugin::{
-    Candidate, DataProducer, Departure, EndpointKey, Filter, Host, InferenceRequest, Pick, Picker,
-    Placement, PreRequest, RequestState, Scorer, TokenCost,
+    Candidate, DataProducer, Departure, EndpointKey, ErrorCode, Filter, Host, InferenceRequest,
+    Pick, Picker, Placement, PreRequest, ProfileHandler, Profiles, Rejection, RequestState, Scorer,
+    Stage, TokenCost,
 };
 
 use crate::{Pod, TestWorld, candidates};
@@ -229,7 +230,22 @@ impl Harness {
         self.role::<dyn Picker>().pick(request, &candidates(&Pod::many(scores.len())), scores)
     }
 
-    /// Runs it as a [`PreRequest`] hook. `picks` are positions in `pods`: the primary, then stages.
+    /// Runs it as a [`ProfileHandler`]. Each of `profiles` has a name, and the positions in `pods` that
+    /// it picks, best first. One that picks none, or is not listed, fails.
+    #[track_caller]
+    pub fn place<'a>(
+        &self,
+        request: &InferenceRequest,
+        pods: &'a [Pod],
+        profiles: &'a [(&str, &[usize])],
+    ) -> Result<Placement<'a>, Rejection> {
+        let cost = TokenCost::new(request.prompt.tokens(), 0);
+        let mut profiles = FixedProfiles { pods, profiles, cost };
+        self.role::<dyn ProfileHandler>().place(request, &self.state, &mut profiles)
+    }
+
+    /// Runs it as a [`PreRequest`] hook. `picks` are positions in `pods`: the primary, then any
+    /// prefiller.
     #[track_caller]
     pub fn pre_request<'a>(
         &mut self,
@@ -242,11 +258,27 @@ impl Harness {
             .iter()
             .map(|&index| Pick::new("default", pods[index].candidate(index), Vec::new(), cost));
         let mut placement = Placement::new(picks.next().expect("there should be a primary pick"));
-        picks.for_each(|stage| placement.add_stage(stage));
+        picks.for_each(|prefiller| placement.add_stage(Stage::Prefill, prefiller));
         let mut departure = Departure::new(placement);
         self.role::<dyn PreRequest>()
             .pre_request(request, &mut self.state, &mut departure)
             .expect("the hook should succeed");
         departure
+    }
+}
+
+struct FixedProfiles<'a> {
+    pods: &'a [Pod],
+    profiles: &'a [(&'a str, &'a [usize])],
+    cost: TokenCost,
+}
+
+impl<'a> Profiles<'a> for FixedProfiles<'a> {
+    fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
+        let Some(&(name, [first, rest @ ..])) = self.profiles.iter().find(|it| it.0 == name) else {
+            return Err(Rejection::new(ErrorCode::ResourceExhausted, "no pod is left"));
+        };
+        let candidate = |&index: &usize| self.pods[index].candidate(index);
+        Ok(Pick::new(name, candidate(first), rest.iter().map(candidate).collect(), self.cost))
     }
 }

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use warmlane_plugin::runtime::World;
+use warmlane_plugin::runtime::{World, Zmq};
 use warmlane_plugin::{Host, PodRequest, PodResponse, async_trait};
 
 /// A world whose pods, names and files are what the test says. It touches no real ones.
@@ -60,6 +60,7 @@ impl TestWorld {
             calls: Mutex::default(),
             names: Mutex::default(),
             files: Mutex::default(),
+            zmq: Mutex::new(Arc::new(())),
         });
         Self { host: Host::new(script.clone()), script }
     }
@@ -75,6 +76,11 @@ impl TestWorld {
         respond: impl Fn(&PodRequest) -> io::Result<PodResponse> + Send + Sync + 'static,
     ) {
         *self.script.responder.lock() = Arc::new(respond);
+    }
+
+    #[doc(hidden)]
+    pub fn set_zmq(&self, zmq: Arc<dyn Zmq>) {
+        *self.script.zmq.lock() = zmq;
     }
 
     /// Every call to a pod so far, oldest first.
@@ -117,6 +123,7 @@ struct Script {
     calls: Mutex<Vec<PodRequest>>,
     names: Mutex<BTreeMap<String, Vec<IpAddr>>>,
     files: Mutex<BTreeMap<PathBuf, File>>,
+    zmq: Mutex<Arc<dyn Zmq>>,
 }
 
 type Responder = dyn Fn(&PodRequest) -> io::Result<PodResponse> + Send + Sync;
@@ -173,6 +180,10 @@ impl World for Script {
             file.changed().await.ok().map(|()| ((), file))
         });
         Ok(changes.fuse().boxed())
+    }
+
+    fn zmq(self: Arc<Self>) -> Arc<dyn Zmq> {
+        self.zmq.lock().clone()
     }
 }
 

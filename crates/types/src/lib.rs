@@ -19,7 +19,7 @@ pub use endpoint::{AddressError, Endpoint, EndpointId, EndpointKey, EndpointSpec
 pub use endpoint_metrics::{Adapters, EndpointMetrics, Load, TokenCost};
 pub use headers::{HeaderEdits, Headers};
 pub use outcome::Outcome;
-pub use prompt::{BYTES_PER_TOKEN, Prompt};
+pub use prompt::{BYTES_PER_TOKEN, Makeup, Prompt};
 pub use rejection::{ErrorCode, Rejection};
 pub use request::{Api, InferenceRequest};
 pub use response::{InferenceResponse, Usage};

@@ -31,6 +31,20 @@ pub struct Prompt {
     ends: Vec<usize>,
     tokens: u64,
     continuable: bool,
+    makeup: Makeup,
+}
+
+/// What the sequences of a [`Prompt`] are made of.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Makeup {
+    /// Text alone.
+    #[default]
+    Text,
+    /// Text, and images, sound, video or files.
+    Media,
+    /// Token ids alone, each as 4 little-endian bytes.
+    TokenIds,
 }
 
 impl Prompt {
@@ -40,7 +54,14 @@ impl Prompt {
     #[doc(hidden)]
     pub fn new(text: Bytes, ends: Vec<usize>, continuable: bool) -> Self {
         let tokens = text.len().div_ceil(BYTES_PER_TOKEN) as u64;
-        Self { text, ends, tokens, continuable }
+        Self { text, ends, tokens, continuable, makeup: Makeup::Text }
+    }
+
+    /// Says that it is more than text, or other than text.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn made_of(self, makeup: Makeup) -> Self {
+        Self { makeup, ..self }
     }
 
     /// A prompt that could not be read, sized by its body so that it still counts as load.
@@ -67,6 +88,16 @@ impl Prompt {
     /// Whether generated text can extend a sequence. It cannot extend token ids.
     pub fn is_continuable(&self) -> bool {
         self.continuable
+    }
+
+    /// Whether it has images, sound, video or files.
+    pub fn has_media(&self) -> bool {
+        self.makeup == Makeup::Media
+    }
+
+    /// Whether the client sent token ids, which the sequences hold as 4 little-endian bytes each.
+    pub fn is_token_ids(&self) -> bool {
+        self.makeup == Makeup::TokenIds
     }
 
     /// Frees the text and keeps the size.

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use tracing::level_filters::LevelFilter;
 use warmlane_admin::Journal;
 use warmlane_plugin::{EndpointId, EndpointSpec};
-use warmlane_sim::{PodConfig, SimPod};
+use warmlane_sim::{EventsConfig, PodConfig, SimPod};
 
 use crate::flags::DemoFlags;
 use crate::logging;
@@ -18,7 +18,7 @@ use crate::signals::Signals;
 const USUAL_HTTP_PORT: u16 = 8080;
 
 pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Result<()> {
-    let DemoFlags { pods: pod_count, via, server: mut flags } = flags;
+    let DemoFlags { pods: pod_count, prefill_pods, via, server: mut flags } = flags;
     ensure!(
         flags.pool.endpoints.is_empty(),
         "the demo has pods of its own; to use --endpoints, leave out `demo`"
@@ -26,6 +26,10 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
     ensure!(
         flags.ports.metrics_endpoint_auth != Some(true),
         "the demo does not use Kubernetes, which --metrics-endpoint-auth needs"
+    );
+    ensure!(
+        prefill_pods < pod_count,
+        "--prefill-pods must be below --pods, or no pod would decode"
     );
     // A profile of the user's may have plugins that log.
     let has_own_profile = flags.config_file.is_some() || flags.config_text.is_some();
@@ -39,6 +43,7 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         let pod = SimPod::start(PodConfig {
             name: name.clone(),
             seed: number.into(),
+            kv_events: Some(EventsConfig::default()),
             ..PodConfig::default()
         })
         .await?;
@@ -46,6 +51,11 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         let port = NonZeroU16::try_from(address.port())?;
         let mut endpoint = EndpointSpec::new(id, &address.ip().to_string(), port)?;
         endpoint.labels = warmlane_sim::pod_labels(pods.len());
+        endpoint.labels.extend(pod.event_labels());
+        if prefill_pods > 0 {
+            let role = if number <= prefill_pods { "prefill" } else { "decode" };
+            endpoint.labels.insert("llm-d.ai/role".to_owned(), role.to_owned());
+        }
         flags.pool.endpoints.push(endpoint);
         pods.push(pod);
     }

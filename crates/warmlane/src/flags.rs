@@ -72,6 +72,9 @@ pub(crate) struct DemoFlags {
     /// How many pods to simulate
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub(crate) pods: u16,
+    /// How many of them have the role `prefill`. The others then have the role `decode`
+    #[arg(long, default_value_t = 0, value_name = "PODS")]
+    pub(crate) prefill_pods: u16,
     /// Plays the chat through the proxy at this address instead of the HTTP listener
     #[arg(long, value_name = "IP:PORT")]
     pub(crate) via: Option<SocketAddr>,

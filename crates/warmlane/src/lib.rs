@@ -42,6 +42,8 @@ use std::time::Duration;
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
+#[cfg(feature = "kv-events")]
+use warmlane_precise as _;
 // A plugin crate registers itself, but only if something links it.
 use {
     warmlane_baselines as _, warmlane_compat as _, warmlane_cost as _, warmlane_discovery as _,

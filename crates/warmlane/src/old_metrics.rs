@@ -12,6 +12,7 @@ const FLOW: (&str, &str) = ("fairness_id", "fairness_id");
 const PRIORITY: (&str, &str) = ("priority", "priority");
 const OUTCOME: (&str, &str) = ("outcome", "outcome");
 const QUEUE_POOL: (&str, &str) = ("inference_pool", "inference_pool");
+const DECISION: Kept = &[MODEL, ("decision_type", "decision_type")];
 const QUEUED: Kept = &[FLOW, PRIORITY, QUEUE_POOL, MODEL, TARGET];
 
 /// Makes an [`Alias`] of each line, for each prefix: the current name, the old one, and the labels kept.
@@ -76,7 +77,17 @@ pub(crate) fn export(registry: &Registry) {
                 &[FLOW, PRIORITY, OUTCOME];
             "flow_control_dispatch_cycle_duration_seconds" => "flow_control_dispatch_cycle_duration_seconds", &[];
         }
+        ["kvcache_index_"] {
+            "kv_cache_index_admissions_total" => "admissions_total", &[];
+            "kv_cache_index_evictions_total" => "evictions_total", &[];
+            "kv_cache_index_lookup_requests_total" => "lookup_requests_total", &[];
+            "kv_cache_index_lookup_hits_total" => "lookup_hits_total", &[];
+            "kv_cache_index_max_pod_hit_count_total" => "max_pod_hit_count_total", &[];
+            "kv_cache_index_lookup_latency_seconds" => "lookup_latency_seconds", &[];
+        }
         ["llm_d_inference_scheduler_"] {
+            "disagg_decision_total" => "disagg_decision_total", DECISION;
+            "pd_decision_total" => "pd_decision_total", DECISION;
             "datalayer_poll_errors_total" => "datalayer_poll_errors_total", &[("source_type", "source_type")];
             "datalayer_extract_errors_total" => "datalayer_extract_errors_total",
                 &[("source_type", "source_type"), ("extractor_type", "extractor_type")];

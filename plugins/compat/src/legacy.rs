@@ -8,10 +8,13 @@ inventory::submit!(LegacyTable(ABSENT));
 
 const PREFIX_SCORER: &str = "prefix-cache-scorer";
 const PREFIX_PRODUCER: &str = "approx-prefix-cache-producer";
+const PRECISE_SCORER: &str = "precise-prefix-cache-scorer";
+const PRECISE_PRODUCER: &str = "precise-prefix-cache-producer";
 
 const RESPELT: &[Legacy] = &[
     Legacy::Type { old: "by-label-selector", new: "label-selector-filter" },
     Legacy::Type { old: "model-server-protocol-metrics", new: "core-metrics-extractor" },
+    Legacy::Type { old: "prefill-header-handler", new: "disagg-headers-handler" },
     Legacy::Type { old: "tokenizer", new: "token-producer" },
     block_size(PREFIX_PRODUCER, "blockSize", 1),
     block_size(PREFIX_SCORER, "blockSize", BYTES_PER_TOKEN as u64),
@@ -29,13 +32,29 @@ const RESPELT: &[Legacy] = &[
         ],
         // Any other value would override `maxPrefixBlocksToMatch`.
         defaults: &[("maxPrefixTokensToMatch", "0")],
+        is_default: true,
     },
+    Legacy::Split {
+        of: PRECISE_SCORER,
+        producer: PRECISE_PRODUCER,
+        reference: "prefixMatchInfoProducerName",
+        parameters: &[
+            "indexerConfig",
+            "kvEventsConfig",
+            "speculativeIndexing",
+            "speculativeTTL",
+            "tokenProcessorConfig",
+        ],
+        defaults: &[],
+        is_default: false,
+    },
+    Legacy::Type { old: PRECISE_SCORER, new: PREFIX_SCORER },
 ];
 
 const ABSENT: &[Legacy] = &[
     absent(
-        &["precise-prefix-cache-producer", "precise-prefix-cache-scorer"],
-        "use `prefix-cache-scorer` with `approx-prefix-cache-producer`, which needs no KV events",
+        &[PRECISE_PRODUCER, "token-producer"],
+        "build Warmlane with its Cargo feature `kv-events`",
     ),
     absent(
         &["burst-prefix-cache-producer", "p2p-source-producer"],
@@ -44,22 +63,6 @@ const ABSENT: &[Legacy] = &[
     absent(
         &["mm-embeddings-cache-producer", "mm-embeddings-cache-scorer"],
         "use `prefix-cache-scorer`, whose prefixes include media",
-    ),
-    absent(
-        &[
-            "always-disagg-multimodal-decider",
-            "always-disagg-pd-decider",
-            "disagg-headers-handler",
-            "disagg-profile-handler",
-            "pd-profile-handler",
-            "prefill-header-handler",
-            "prefix-based-pd-decider",
-        ],
-        "to serve from the decode pods alone, use one scheduling profile with `decode-filter`",
-    ),
-    absent(
-        &["data-parallel-profile-handler"],
-        "list each rank's port as a target port, and use `single-profile-handler`",
     ),
     absent(&["header-profile-handler"], "the nearest is `single-profile-handler`"),
     absent(

@@ -25,6 +25,8 @@ struct TimeCostScorer {
     fleet: Arc<RwLock<Fleet>>,
     prefix: Key<PrefixMatch>,
     sent: Key<Sent>,
+    /// The request's entry with the endpoint that prefills for the primary, if another does.
+    handed_over: Key<Sent>,
 }
 
 /// A request that is in an endpoint's ledger.
@@ -45,6 +47,7 @@ impl Plugin for TimeCostScorer {
             fleet: setup.lasting_state(|| RwLock::new(Fleet::new(host.now()))),
             prefix: setup.needs(config.prefix_match_info_producer_name.as_deref()),
             sent: setup.request_state(),
+            handed_over: setup.request_state(),
             config,
             host,
         })
@@ -86,7 +89,7 @@ impl PreRequest for TimeCostScorer {
         departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
         let (picked, prefix, tokens) =
-            (departure.primary().first(), state.get(self.prefix), request.prompt.tokens());
+            (departure.prefiller().first(), state.get(self.prefix), request.prompt.tokens());
         let prefill = engine_model::prefill(
             prefix.map_or(0, |prefix| prefix.tokens(picked)) as f64,
             tokens as f64,
@@ -106,7 +109,14 @@ impl PreRequest for TimeCostScorer {
             context_tokens: tokens,
             is_streaming: request.is_streaming,
         };
-        self.enter(&mut fleet, picked.endpoint().key(), job, state);
+        let is_handed_over = departure.prefiller().stage().is_some();
+        if let Some(sent) = self.enter(&mut fleet, picked.endpoint().key(), job) {
+            state.insert(if is_handed_over { self.handed_over } else { self.sent }, sent);
+        }
+        if is_handed_over {
+            let decoder = departure.primary().first().endpoint().key();
+            self.enter_untimed(&mut fleet, decoder, Job { prefill: 0.0, ..job }, state);
+        }
         Ok(())
     }
 }
@@ -116,7 +126,7 @@ impl PostResponse for TimeCostScorer {
         true
     }
 
-    /// Moves the request to the endpoint that serves it, if that is a fallback.
+    /// Ends any prefill stage, and moves the request to the endpoint that serves it, if that is a fallback.
     fn on_headers(
         &self,
         _: &InferenceRequest,
@@ -124,17 +134,14 @@ impl PostResponse for TimeCostScorer {
         response: &InferenceResponse<'_>,
         _: &mut HeaderEdits,
     ) {
+        self.end_prefill_stage(state, response);
         let server = response.endpoint.key();
         if state.get(self.sent).is_some_and(|sent| sent.endpoint != server)
             && let Some(sent) = state.remove(self.sent)
         {
             let mut fleet = self.fleet.write();
             self.close(&mut fleet, &sent);
-            self.enter(&mut fleet, server, sent.entry.job, state);
-            // When it reached the fallback is unknown.
-            if let Some(moved) = state.get_mut(self.sent) {
-                moved.entry.is_timed = false;
-            }
+            self.enter_untimed(&mut fleet, server, sent.entry.job, state);
         }
     }
 
@@ -167,6 +174,7 @@ impl PostResponse for TimeCostScorer {
         response: &InferenceResponse<'_>,
         outcome: Outcome,
     ) {
+        self.end_prefill_stage(state, response);
         let Some(sent) = state.remove(self.sent) else { return };
         let mut fleet = self.fleet.write();
         self.close(&mut fleet, &sent);
@@ -194,13 +202,31 @@ impl EndpointWatcher for TimeCostScorer {
 }
 
 impl TimeCostScorer {
-    fn enter(&self, fleet: &mut Fleet, endpoint: EndpointKey, job: Job, state: &mut RequestState) {
+    fn enter(&self, fleet: &mut Fleet, endpoint: EndpointKey, job: Job) -> Option<Sent> {
         let now = fleet.seconds(self.host.now());
-        if let Some((ledger, slowdown)) = fleet.ledger(endpoint, now) {
-            state.insert(
-                self.sent,
-                Sent { endpoint, entry: ledger.enter(job, now, slowdown), answer_bytes: None },
-            );
+        let (ledger, slowdown) = fleet.ledger(endpoint, now)?;
+        Some(Sent { endpoint, entry: ledger.enter(job, now, slowdown), answer_bytes: None })
+    }
+
+    /// Enters a request that reaches `endpoint` at an unknown time, and so shows nothing of its speed.
+    fn enter_untimed(
+        &self,
+        fleet: &mut Fleet,
+        endpoint: EndpointKey,
+        job: Job,
+        state: &mut RequestState,
+    ) {
+        if let Some(mut sent) = self.enter(fleet, endpoint, job) {
+            sent.entry.is_timed = false;
+            state.insert(self.sent, sent);
+        }
+    }
+
+    /// A sidecar sends no headers until the prefiller has answered.
+    fn end_prefill_stage(&self, state: &mut RequestState, response: &InferenceResponse<'_>) {
+        if let Some(mut sent) = state.remove(self.handed_over) {
+            sent.answer_bytes = response.is_success().then_some(0);
+            self.close(&mut self.fleet.write(), &sent);
         }
     }
 

@@ -19,7 +19,8 @@ struct InflightLoadProducer {
 /// Works out the tokens that a request would add to each endpoint, and books them on its picks.
 ///
 /// The cost is the prompt's uncached tokens, held until the first chunk of the response. Without
-/// this plugin, a pick books the whole prompt until then.
+/// this plugin, a pick books the whole prompt until then. If another endpoint prefills, it gets the
+/// prompt, and the one that decodes gets only the output.
 #[config]
 struct Config {
     /// Whether to book the output too, and hold all tokens until the request ends. The estimate is
@@ -60,16 +61,8 @@ impl DataProducer for InflightLoadProducer {
         state: &mut RequestState,
         candidates: &[Candidate<'_>],
     ) -> Result<(), Error> {
-        let prefix_match = state.get(self.prefix_match);
-        let output = self.config.add_estimated_output_tokens.then(|| self.estimate_output(request));
-        let costs = candidates.iter().map(|candidate| {
-            let cached = prefix_match.map_or(0, |prefix_match| prefix_match.tokens(candidate));
-            let uncached = request.prompt.tokens().saturating_sub(cached);
-            match output {
-                Some(output) => TokenCost::new(0, uncached + output),
-                None => TokenCost::new(uncached, 0),
-            }
-        });
+        let (prefix, output) = (state.get(self.prefix_match), self.output(request));
+        let costs = candidates.iter().map(|candidate| cost(request, prefix, candidate, output));
         state.insert(self.cost, RequestCost::new(costs.collect()));
         Ok(())
     }
@@ -78,19 +71,36 @@ impl DataProducer for InflightLoadProducer {
 impl PreRequest for InflightLoadProducer {
     fn pre_request(
         &self,
-        _: &InferenceRequest,
+        request: &InferenceRequest,
         state: &mut RequestState,
         departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
-        if let Some(cost) = state.get(self.cost) {
-            departure.set_costs(|pick| cost.on(pick.first()));
-        }
+        let is_prefilled_elsewhere = departure.prefiller().stage().is_some();
+        let (prefix, output) = (state.get(self.prefix_match), self.output(request));
+        departure.set_costs(|pick| match pick.stage() {
+            None if is_prefilled_elsewhere => TokenCost::new(0, output.unwrap_or(0)),
+            None => cost(request, prefix, pick.first(), output),
+            Some(_) => cost(request, prefix, pick.first(), None),
+        });
         Ok(())
     }
 }
 
+/// What `candidate` would spend on the prompt, and on this much `output` if that is booked.
+fn cost(
+    request: &InferenceRequest,
+    prefix: Option<&PrefixMatch>,
+    candidate: &Candidate<'_>,
+    output: Option<u64>,
+) -> TokenCost {
+    let cached = prefix.map_or(0, |prefix| prefix.tokens(candidate));
+    let uncached = request.prompt.tokens().saturating_sub(cached);
+    output.map_or(TokenCost::new(uncached, 0), |output| TokenCost::new(0, uncached + output))
+}
+
 impl InflightLoadProducer {
-    fn estimate_output(&self, request: &InferenceRequest) -> u64 {
+    /// The output to book, if any is.
+    fn output(&self, request: &InferenceRequest) -> Option<u64> {
         #[expect(
             clippy::cast_possible_truncation,
             clippy::cast_sign_loss,
@@ -98,7 +108,8 @@ impl InflightLoadProducer {
         )]
         let estimate = (request.prompt.tokens() as f64 * self.config.output_ratio).round() as u32;
         let caps = [request.max_output_tokens, self.config.max_estimated_output_tokens];
-        caps.into_iter().flatten().fold(estimate.into(), u64::min)
+        let capped = caps.into_iter().flatten().fold(estimate.into(), u64::min);
+        self.config.add_estimated_output_tokens.then_some(capped)
     }
 }
 
@@ -159,13 +170,21 @@ mod tests {
     }
 
     #[test]
-    fn each_pick_is_booked_at_its_own_cost() {
+    fn the_prompt_is_booked_on_the_pod_that_prefills_and_the_output_on_the_primary() {
         let (request, pods) = (request_of_tokens(100), Pod::many(3));
-        let mut producer = Harness::new(TYPE, "");
-        producer.plant(PrefixMatch::new(10, 10, vec![1, 2, 7])).produce(&request, &pods);
-        let departure = producer.pre_request(&request, &pods, &[2, 0]);
-        let booked: Vec<_> = departure.picks().map(Pick::cost).collect();
-        assert_eq!(booked, [TokenCost::new(30, 0), TokenCost::new(90, 0)]);
+        for (parameters, picks, expected) in [
+            ("", &[2][..], &[(30, 0)][..]),
+            ("", &[2, 0], &[(0, 0), (90, 0)]),
+            ("addEstimatedOutputTokens: true", &[2], &[(0, 180)]),
+            ("addEstimatedOutputTokens: true", &[2, 0], &[(0, 150), (90, 0)]),
+        ] {
+            let mut producer = Harness::new(TYPE, parameters);
+            producer.plant(PrefixMatch::new(10, 10, vec![1, 2, 7])).produce(&request, &pods);
+            let departure = producer.pre_request(&request, &pods, picks);
+            let booked =
+                departure.picks().map(Pick::cost).map(|it| (it.until_first_chunk, it.until_end));
+            assert_eq!(booked.collect::<Vec<_>>(), expected);
+        }
     }
 
     #[test]

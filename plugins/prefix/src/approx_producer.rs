@@ -43,8 +43,8 @@ struct ApproxProducer {
 struct Tracked {
     /// One for each sequence of the prompt.
     chains: Vec<Chain>,
-    /// The endpoints that work on the request before the primary answers.
-    stages: Vec<EndpointKey>,
+    /// The endpoint that prefills for the primary, if another does.
+    prefiller: Option<EndpointKey>,
     /// What was credited at the pick, until it is known who served.
     expected: Vec<Credit>,
     /// The pick, and the tokens that it was believed to hold.
@@ -134,7 +134,7 @@ impl DataProducer for ApproxProducer {
             self.tracked,
             Tracked {
                 chains,
-                stages: Vec::new(),
+                prefiller: None,
                 expected: Vec::new(),
                 prediction: None,
                 answers: BTreeMap::new(),
@@ -165,11 +165,12 @@ impl PreRequest for ApproxProducer {
         else {
             return Ok(());
         };
-        tracked.prediction = Some((picked.endpoint().key(), tokens));
         self.hit_ratio.observe(ratio);
         self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
-        tracked.stages =
-            departure.picks().skip(1).map(|stage| stage.first().endpoint().key()).collect();
+        let prefiller = departure.prefiller();
+        tracked.prefiller = prefiller.stage().map(|_| prefiller.first().endpoint().key());
+        // A decode pod reports what it was handed as cached, which says nothing of its capacity.
+        tracked.prediction = tracked.prefiller.is_none().then(|| (picked.endpoint().key(), tokens));
         self.update(|index| {
             tracked.expected = tracked.credit(index, picked.endpoint().key(), Certainty::Expected);
         });
@@ -329,9 +330,9 @@ impl ApproxProducer {
 }
 
 impl Tracked {
-    /// Credits `server` and the stages with the prompt.
+    /// Credits `server` and the prefiller with the prompt.
     fn credit(&self, index: &mut Index, server: EndpointKey, certainty: Certainty) -> Vec<Credit> {
-        let endpoints = [server].into_iter().chain(self.stages.iter().copied());
+        let endpoints = [server].into_iter().chain(self.prefiller);
         let pairs =
             endpoints.flat_map(|endpoint| self.chains.iter().map(move |chain| (endpoint, chain)));
         pairs.map(|(endpoint, chain)| index.insert(endpoint, chain.hashes(), certainty)).collect()

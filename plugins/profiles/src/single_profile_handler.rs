@@ -23,13 +23,18 @@ impl Plugin for SingleProfileHandler {
     type Config = Config;
 
     fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        let found = match setup.profiles() {
-            [profile] => return Ok(Self { profile: profile.clone() }),
-            [] => "none".to_owned(),
-            several => format!("{}: {}", several.len(), several.join(", ")),
-        };
-        Err(format!("needs exactly one scheduling profile, but there are {found}").into())
+        Ok(Self { profile: only_profile(setup)? })
     }
+}
+
+/// The name of the one scheduling profile.
+pub(crate) fn only_profile(setup: &Setup<'_>) -> Result<String, Error> {
+    let found = match setup.profiles() {
+        [profile] => return Ok(profile.clone()),
+        [] => "none".to_owned(),
+        several => format!("{}: {}", several.len(), several.join(", ")),
+    };
+    Err(format!("needs exactly one scheduling profile, but there are {found}").into())
 }
 
 impl ProfileHandler for SingleProfileHandler {
@@ -45,47 +50,29 @@ impl ProfileHandler for SingleProfileHandler {
 
 #[cfg(test)]
 mod tests {
+    use warmlane_plugin::ErrorCode;
     use warmlane_plugin::runtime::{Kind, Registration};
-    use warmlane_plugin::{Departure, ErrorCode, Pick, TokenCost};
     use warmlane_testkit::{Harness, Pod, TestWorld, request};
 
     use super::*;
 
     const TYPE: &str = "single-profile-handler";
 
-    /// Profiles of which only `main` finds an endpoint.
-    struct OnlyMain<'a>(&'a Pod);
-
-    impl<'a> Profiles<'a> for OnlyMain<'a> {
-        fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
-            match name {
-                "main" => Ok(Pick::new("main", self.0.candidate(0), vec![], TokenCost::default())),
-                _ => Err(Rejection::new(ErrorCode::ServiceUnavailable, name)),
-            }
-        }
-    }
-
     fn build(profiles: &[&str]) -> Result<Harness, String> {
         Harness::build(&TestWorld::new(), TYPE, "", profiles)
     }
 
-    fn place<'a>(profile: &str, pod: &'a Pod) -> Result<Placement<'a>, Rejection> {
-        let handler = build(&[profile]).unwrap().role::<dyn ProfileHandler>();
-        handler.place(&request(), &RequestState::default(), &mut OnlyMain(pod))
-    }
-
     #[test]
     fn the_profiles_pick_is_the_whole_placement() {
-        let pod = Pod::new("a");
-        let departure = Departure::new(place("main", &pod).unwrap());
-        let picks: Vec<_> = departure.picks().map(|pick| pick.first().endpoint()).collect();
-        assert_eq!(picks, [pod.endpoint()]);
+        let (handler, pods) = (build(&["main"]).unwrap(), Pod::many(2));
+        let placement = handler.place(&request(), &pods, &[("main", &[1])]).unwrap();
+        assert_eq!((placement.primary().first().index(), placement.stages().len()), (1, 0));
     }
 
     #[test]
     fn the_profiles_rejection_is_passed_on() {
-        let rejection = place("other", &Pod::new("a")).unwrap_err();
-        assert_eq!(rejection, Rejection::new(ErrorCode::ServiceUnavailable, "other"));
+        let rejection = build(&["main"]).unwrap().place(&request(), &[], &[]).unwrap_err();
+        assert_eq!(rejection, Rejection::new(ErrorCode::ResourceExhausted, "no pod is left"));
     }
 
     #[test]

@@ -51,7 +51,7 @@ impl ProfileHandler for Actor {
         self.act(request, "place").unwrap();
         let mut placement = Placement::new(profiles.run("default")?);
         if request.headers.get("stage").is_some() {
-            placement.add_stage(profiles.run("default")?);
+            placement.add_stage(warmlane_plugin::Stage::Encode, profiles.run("default")?);
         }
         Ok(placement)
     }

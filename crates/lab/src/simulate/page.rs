@@ -122,6 +122,7 @@ mod tests {
         report.samples = report.samples.repeat(repeats);
         let runs = vec![Run { profile: name.to_owned(), report, highest: None }];
         render(&Results {
+            shows_predictions: false,
             workload: name.to_owned(),
             caption: name.to_owned(),
             pods,

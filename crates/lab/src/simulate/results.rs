@@ -18,6 +18,7 @@ pub(super) struct Results {
     pub(super) pods: usize,
     pub(super) classes: Vec<Class>,
     pub(super) runs: Vec<Run>,
+    pub(super) shows_predictions: bool,
 }
 
 /// How one profile did.
@@ -33,6 +34,7 @@ struct JsonRun<'a> {
     profile: &'a str,
     hit_rate: f64,
     ceiling: f64,
+    prediction_error: f64,
     ttft_ms: Summary,
     e2e_ms: Summary,
     requests: usize,
@@ -67,6 +69,7 @@ impl Results {
             profile,
             hit_rate: report.hit_rate(),
             ceiling: report.ceiling,
+            prediction_error: report.prediction_error(),
             ttft_ms: report.ttft_ms(),
             e2e_ms: report.e2e_ms(),
             requests: report.samples.len() + report.refused,
@@ -81,6 +84,10 @@ impl Results {
         let reports: Vec<_> =
             self.runs.iter().map(|run| (run.profile.as_str(), &run.report)).collect();
         let mut table = Table::of_reports("profile", &reports);
+        if self.shows_predictions {
+            let error = |run: &Run| format!("{:.1}%", 100.0 * run.report.prediction_error());
+            table.insert_column(3, "mispredicted", self.runs.iter().map(error));
+        }
         if let Some(sweeps) = self.runs.iter().map(Run::sweep).collect::<Option<Vec<_>>>() {
             let cells = |figure: fn(&Sweep) -> Option<f64>| {
                 self.runs.iter().zip(&sweeps).map(move |(run, sweep)| {

@@ -1,4 +1,4 @@
-use warmlane_types::Prompt;
+use warmlane_types::{Makeup, Prompt};
 
 use crate::json::{Kind, Reader, Result};
 
@@ -11,6 +11,7 @@ const MAX_SEQUENCES: usize = 4096;
 pub(super) struct Batch {
     text: Vec<u8>,
     ends: Vec<usize>,
+    has_text: bool,
     has_token_ids: bool,
     is_unknown_shape: bool,
 }
@@ -35,14 +36,16 @@ impl Batch {
 
     pub(super) fn into_prompt(self, continuable: bool) -> Option<Prompt> {
         let is_known = !self.is_unknown_shape && !self.ends.is_empty();
-        is_known
-            .then(|| Prompt::new(self.text.into(), self.ends, continuable && !self.has_token_ids))
+        let makeup = if self.has_text { Makeup::Text } else { Makeup::TokenIds };
+        let continuable = continuable && !self.has_token_ids;
+        is_known.then(|| Prompt::new(self.text.into(), self.ends, continuable).made_of(makeup))
     }
 
     fn read_sequence(&mut self, reader: &mut Reader<'_>) -> Result<()> {
         if reader.kind()? == Kind::Array {
             reader.array(|reader| self.read_token_id(reader))?;
         } else if let Some(text) = reader.string()? {
+            self.has_text = true;
             text.decode_into(&mut self.text)?;
         } else {
             self.is_unknown_shape = true;

@@ -1,6 +1,6 @@
 //! Writes a conversation in the canonical form.
 
-use warmlane_types::BYTES_PER_TOKEN;
+use warmlane_types::{BYTES_PER_TOKEN, Makeup, Prompt};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::conversation::{ASSISTANT, Arguments, Conversation, Opening, Piece};
@@ -17,7 +17,8 @@ const MAX_FULL_SIZE_MEDIA: usize = 1024;
 pub(super) fn render(
     conversation: &Conversation<'_>,
     body_bytes: usize,
-) -> Result<Option<Vec<u8>>> {
+    continuable: bool,
+) -> Result<Option<Prompt>> {
     let (Some(system), Some(messages @ [_, ..])) =
         (conversation.system.complete(), conversation.messages.complete())
     else {
@@ -36,7 +37,9 @@ pub(super) fn render(
     // The engine's prompt ends by opening the turn that it is to generate.
     writer.open_turn(ASSISTANT, None)?;
     writer.write_tool_calls();
-    Ok(Some(writer.out))
+    let ends = vec![writer.out.len()];
+    let makeup = if writer.media > 0 { Makeup::Media } else { Makeup::Text };
+    Ok(Some(Prompt::new(writer.out.into(), ends, continuable).made_of(makeup)))
 }
 
 #[derive(Default)]

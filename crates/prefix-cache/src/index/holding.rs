@@ -1,4 +1,6 @@
-use super::{Certainty, Slot};
+use super::Certainty;
+use crate::runs::{Share, give_back_room};
+use crate::slots::Slot;
 
 /// A moment in the order of uses. No two uses have the same.
 pub(super) type Stamp = u64;
@@ -6,7 +8,7 @@ pub(super) type Stamp = u64;
 /// The leading blocks of one run that one endpoint holds, and when each was last used.
 #[derive(Debug)]
 pub(super) struct Holding {
-    pub(super) slot: Slot,
+    slot: Slot,
     /// The length of the first use, kept here so that a look-up need not follow a pointer.
     length: usize,
     confirmed: usize,
@@ -20,11 +22,21 @@ struct Use {
     stamp: Stamp,
 }
 
-impl Holding {
-    pub(super) fn new(slot: Slot) -> Self {
+impl Share for Holding {
+    fn empty(slot: Slot) -> Self {
         Self { slot, length: 0, confirmed: 0, uses: Vec::with_capacity(1) }
     }
 
+    fn slot(&self) -> Slot {
+        self.slot
+    }
+
+    fn extent(&self) -> usize {
+        self.length
+    }
+}
+
+impl Holding {
     pub(super) fn length(&self) -> usize {
         self.length
     }
@@ -59,7 +71,7 @@ impl Holding {
             outdated(covered.stamp);
         }
         self.uses.push(Use { length, stamp });
-        super::give_back_room(&mut self.uses);
+        give_back_room(&mut self.uses);
         self.length = self.length.max(length);
         if certainty == Certainty::Confirmed {
             self.confirmed = self.confirmed.max(length);
@@ -72,7 +84,7 @@ impl Holding {
         // The newest use that reaches the new end still dates the blocks before it.
         let dropped = if length == 0 { reaching } else { reaching.saturating_sub(1) };
         self.uses.drain(..dropped).map(|used| used.stamp).for_each(outdated);
-        super::give_back_room(&mut self.uses);
+        give_back_room(&mut self.uses);
         if let Some(first) = self.uses.first_mut() {
             first.length = length;
         }

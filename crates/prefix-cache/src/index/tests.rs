@@ -105,7 +105,7 @@ fn an_endpoint_that_left_is_not_brought_back_by_a_late_answer() {
 
 #[test]
 fn the_budget_binds_before_the_capacity() {
-    let mut index = Index::new(USE_BYTES + 10 * BLOCK_BYTES);
+    let mut index = Index::new(USE_BYTES + 10 * HASH_BYTES);
     index.set_capacity(pod(0), usize::MAX);
     index.insert(pod(0), &chain(&"a".repeat(50)), Confirmed);
     assert_eq!(index.blocks(), 10);

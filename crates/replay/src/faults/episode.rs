@@ -70,7 +70,7 @@ impl Episode {
     pub(super) fn new(seed: u64, leak: Option<Leak>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let engines = vec![EngineConfig::default(); SCRAPED_PODS.into()];
-        let world = VirtualWorld::new(rng.u64(..), &engines);
+        let world = VirtualWorld::new(rng.u64(..), &engines, crate::Fleet::default());
         let (host, rules) = (Host::new(world.clone()), Rules::draw(&mut rng));
         let saboteur = Saboteur::new(&host);
         let loaded = warmlane_config::load("rules", rules.to_yaml().as_bytes(), &host).unwrap();

@@ -3,6 +3,8 @@ use std::collections::hash_map::Entry;
 
 use foldhash::fast::FixedState;
 
+use super::{CacheEvent, Job};
+
 /// A paged KV cache. A block that no sequence holds keeps its content until it is needed.
 ///
 /// Those free blocks form a ring in order of eviction, so every operation on a block is O(1).
@@ -11,6 +13,8 @@ pub(super) struct KvCache {
     blocks: Vec<Block>,
     by_hash: HashMap<u64, BlockId, FixedState>,
     free: usize,
+    /// `None` if nobody asks for them.
+    pub(super) events: Option<Vec<CacheEvent>>,
 }
 
 pub(super) type BlockId = usize;
@@ -35,7 +39,7 @@ impl KvCache {
             previous: (id + capacity) % ring,
             next: (id + 1) % ring,
         });
-        Self { blocks: blocks.collect(), by_hash: HashMap::default(), free: capacity }
+        Self { blocks: blocks.collect(), by_hash: HashMap::default(), free: capacity, events: None }
     }
 
     /// How many blocks no sequence holds.
@@ -75,6 +79,7 @@ impl KvCache {
         }
         if let Some(hash) = self.blocks[id].hash.take() {
             self.by_hash.remove(&hash);
+            self.note_removed(hash);
         }
         self.hold(id);
         Some(id)
@@ -96,6 +101,38 @@ impl KvCache {
                 self.let_go(id);
                 original
             }
+        }
+    }
+
+    /// Records that the block at `index` of `job` has been published for the first time.
+    pub(super) fn note_stored(&mut self, job: &Job, index: usize, block_tokens: usize) {
+        let Some(events) = &mut self.events else { return };
+        let Some(tokens) = job.token_ids.chunks_exact(block_tokens).nth(index) else { return };
+        let (hash, parent) = (job.block_hashes[index], job.block_hashes[..index].last().copied());
+        match events.last_mut() {
+            Some(CacheEvent::Stored { hashes, token_ids, .. })
+                if hashes.last() == parent.as_ref() =>
+            {
+                hashes.push(hash);
+                token_ids.extend_from_slice(tokens);
+            }
+            _ => {
+                let salt = if index == 0 { job.salt.clone() } else { String::new() };
+                events.push(CacheEvent::Stored {
+                    hashes: vec![hash],
+                    parent,
+                    token_ids: tokens.to_vec(),
+                    salt,
+                });
+            }
+        }
+    }
+
+    fn note_removed(&mut self, hash: u64) {
+        let Some(events) = &mut self.events else { return };
+        match events.last_mut() {
+            Some(CacheEvent::Removed { hashes }) => hashes.push(hash),
+            _ => events.push(CacheEvent::Removed { hashes: vec![hash] }),
         }
     }
 

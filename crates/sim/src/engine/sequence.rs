@@ -79,9 +79,17 @@ impl Sequence {
         self.computed = end;
         let filled = (end / config.block_tokens).min(self.job.block_hashes.len());
         for index in start / config.block_tokens..filled {
-            self.blocks[index] = cache.publish(self.blocks[index], self.job.block_hashes[index]);
+            let own = self.blocks[index];
+            self.blocks[index] = cache.publish(own, self.job.block_hashes[index]);
+            if self.blocks[index] == own {
+                cache.note_stored(&self.job, index, config.block_tokens);
+            }
         }
-        if is_decoding { config.decode_ms(end) } else { config.prefill_ms(start..end) }
+        match (is_decoding, self.job.is_prefilled && self.generated == 0) {
+            (true, _) => config.decode_ms(end),
+            (false, true) => 0.0,
+            (false, false) => config.prefill_ms(start..end),
+        }
     }
 
     /// Gives up its blocks. If it starts again, it recomputes those that were evicted meanwhile.

@@ -41,7 +41,7 @@ impl Run {
     fn submit(&mut self, text: u64, prompt_tokens: usize, output_tokens: usize) -> JobId {
         let blocks = (prompt_tokens + output_tokens) / self.engine.config.block_tokens;
         let block_hashes = (text << 32..).take(blocks).collect();
-        let job = Job { prompt_tokens, output_tokens, block_hashes };
+        let job = Job { prompt_tokens, output_tokens, block_hashes, ..Job::default() };
         let id = self.engine.submit(job, self.now).unwrap();
         self.records.insert(id, Record::default());
         id
@@ -165,7 +165,8 @@ fn eviction_takes_the_tail_of_the_least_recently_used() {
 #[test]
 fn blocks_without_a_hash_are_not_reused() {
     let mut run = Run::new(small(100));
-    let job = Job { prompt_tokens: 20, output_tokens: 20, block_hashes: vec![1 << 32] };
+    let job =
+        Job { prompt_tokens: 20, output_tokens: 20, block_hashes: vec![1 << 32], ..Job::default() };
     let id = run.engine.submit(job, run.now).unwrap();
     run.records.insert(id, Record::default());
     run.drain();
@@ -222,7 +223,7 @@ fn an_aborted_job_falls_silent_and_leaves_only_what_it_computed() {
 fn a_job_that_can_never_run_is_refused() {
     let mut run = Run::new(small(4));
     let mut refusal = |prompt_tokens, output_tokens| {
-        let job = Job { prompt_tokens, output_tokens, block_hashes: Vec::new() };
+        let job = Job { prompt_tokens, output_tokens, ..Job::default() };
         run.engine.submit(job, Duration::ZERO).unwrap_err()
     };
     assert_eq!(refusal(10, 7), Refusal::TooLong { tokens: 17, limit: 16 });

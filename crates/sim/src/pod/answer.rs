@@ -75,6 +75,9 @@ impl Answer {
             prompt_tokens: tokens::count(&request.prompt),
             output_tokens: self.tokens,
             block_hashes: tokens::block_hashes(&bytes, block_tokens, &request.cache_salt),
+            token_ids: if config.kv_events.is_some() { tokens::ids(&bytes) } else { Vec::new() },
+            salt: request.cache_salt.clone(),
+            is_prefilled: false,
         }
     }
 

@@ -16,6 +16,8 @@ pub(super) enum ApiError {
     Invalid { parameter: &'static str, expected: &'static str },
     #[error("The model `{asked}` does not exist. Valid aliases: {served}.")]
     UnknownModel { asked: String, served: String },
+    #[error("the pod at {0} failed: {1}")]
+    Peer(std::net::SocketAddr, String),
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
@@ -28,6 +30,7 @@ impl IntoResponse for ApiError {
             Self::Malformed(_) => (StatusCode::BAD_REQUEST, "Bad Request", None),
             Self::Invalid { parameter, .. } => bad_request(Some(*parameter)),
             Self::UnknownModel { .. } => (StatusCode::NOT_FOUND, "NotFoundError", Some("model")),
+            Self::Peer(..) => (StatusCode::BAD_GATEWAY, "BadGateway", None),
             Self::Refused(_) => bad_request(Some("input_tokens")),
         };
         let (message, parameter) = (Value::from(self.to_string()), Value::from(parameter));

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -19,23 +19,45 @@ use super::error::ApiError;
 use super::reply::Reply;
 use super::request::{Api, Request};
 use super::runner::Runner;
+use super::sidecar::{Incoming, Sidecar};
 use super::wire::{self, Envelope};
-use super::{POD_HEADER, PodConfig, metrics};
+use super::{POD_HEADER, PREFILLER_HEADER, PodConfig, metrics, tokens};
+use crate::engine::Job;
 
 const MAX_BODY_BYTES: usize = 128 << 20;
 
 pub(super) fn router(config: PodConfig, name: HeaderValue, runner: Arc<Runner>) -> Router {
-    let pod = Pod { config, runner, started: unix_time(), responses: AtomicU64::new(0) };
+    let pod = Pod {
+        config,
+        runner,
+        sidecar: Sidecar::new(),
+        started: unix_time(),
+        responses: AtomicU64::new(0),
+    };
     Router::new()
-        .route("/v1/chat/completions", post(|pod, body| complete(Api::Chat, pod, body)))
-        .route("/v1/completions", post(|pod, body| complete(Api::Completions, pod, body)))
+        .route(
+            "/v1/chat/completions",
+            post(|pod, uri, headers, body| complete(Api::Chat, pod, uri, headers, body)),
+        )
+        .route(
+            "/v1/completions",
+            post(|pod, uri, headers, body| complete(Api::Completions, pod, uri, headers, body)),
+        )
+        .route("/v1/chat/completions/render", post(async |pod, body| render(Api::Chat, pod, body)))
+        .route(
+            "/v1/completions/render",
+            post(async |pod, body| render(Api::Completions, pod, body)),
+        )
+        .route("/tokenize", post(tokenize))
         .route("/v1/models", get(models))
         .route("/health", get(StatusCode::OK))
         .route("/metrics", get(metrics))
         .fallback((StatusCode::NOT_FOUND, wire::JSON, r#"{"detail":"Not Found"}"#))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(map_response(move |response: Response| {
-            std::future::ready(([(POD_HEADER, name.clone())], response))
+        .layer(map_response(move |mut response: Response| {
+            // A response that was passed on from another rank keeps that rank's name.
+            response.headers_mut().entry(POD_HEADER).or_insert(name.clone());
+            std::future::ready(response)
         }))
         .with_state(Arc::new(pod))
 }
@@ -43,6 +65,7 @@ pub(super) fn router(config: PodConfig, name: HeaderValue, runner: Arc<Runner>) 
 struct Pod {
     config: PodConfig,
     runner: Arc<Runner>,
+    sidecar: Sidecar,
     started: Duration,
     responses: AtomicU64,
 }
@@ -50,12 +73,20 @@ struct Pod {
 async fn complete(
     api: Api,
     State(pod): State<Arc<Pod>>,
+    uri: Uri,
+    headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, ApiError> {
-    let Pod { config, runner, responses, .. } = &*pod;
-    let request = Request::parse(api, &body?, &config.model)?;
+    let (Pod { config, runner, sidecar, responses, .. }, body) = (&*pod, body?);
+    let incoming = Incoming { uri: &uri, headers: &headers, body: &body };
+    if let Some(response) = sidecar.pass_on(&incoming).await? {
+        return Ok(response);
+    }
+    let request = Request::parse(api, &body, &config.model)?;
+    let prefiller = sidecar.run_stages(&incoming).await?;
     let answers = Answer::write_all(&request, config.seed);
-    let jobs = answers.iter().map(|answer| answer.job(&request, config)).collect();
+    let job = |it: &Answer| Job { is_prefilled: prefiller.is_some(), ..it.job(&request, config) };
+    let jobs = answers.iter().map(job).collect();
     let submission = runner.submit(jobs)?;
 
     let number = responses.fetch_add(1, Ordering::Relaxed);
@@ -65,7 +96,31 @@ async fn complete(
         created: unix_time().as_secs(),
         model: config.model.as_str().into(),
     };
-    Ok(Reply::new(&request, config, envelope, answers, submission).deliver().await)
+    let response = Reply::new(&request, config, envelope, answers, submission).deliver().await;
+    Ok((prefiller.map(|name| [(PREFILLER_HEADER, name)]), response).into_response())
+}
+
+fn render(
+    api: Api,
+    State(pod): State<Arc<Pod>>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, ApiError> {
+    let request = Request::parse(api, &body?, &pod.config.model)?;
+    let rendered = json!({"token_ids": tokens::ids(&request.prompt), "model": pod.config.model});
+    let rendered = if api == Api::Chat { rendered } else { json!([rendered]) };
+    Ok((wire::JSON, rendered.to_string()).into_response())
+}
+
+async fn tokenize(
+    State(pod): State<Arc<Pod>>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, ApiError> {
+    let (body, config) = (body?, &pod.config);
+    let parse = |api| Request::parse(api, &body, &config.model);
+    let ids = tokens::ids(&parse(Api::Chat).or_else(|_| parse(Api::Completions))?.prompt);
+    let limit = config.engine.kv_tokens();
+    let tokenized = json!({"count": ids.len(), "max_model_len": limit, "tokens": ids});
+    Ok((wire::JSON, tokenized.to_string()).into_response())
 }
 
 async fn models(State(pod): State<Arc<Pod>>) -> impl IntoResponse {
@@ -87,6 +142,6 @@ async fn metrics(State(pod): State<Arc<Pod>>) -> impl IntoResponse {
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
 }
 
-fn unix_time() -> Duration {
+pub(super) fn unix_time() -> Duration {
     SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

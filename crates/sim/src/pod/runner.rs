@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 
+use super::publisher::Publisher;
 use crate::engine::{Engine, Event, Job, JobId, Refusal, Stats};
 
 /// Steps an engine by the real clock, and hands each request its events.
@@ -13,6 +14,7 @@ pub(super) struct Runner {
     job_submitted: Notify,
     started: Instant,
     speed_up: f64,
+    publisher: Option<Arc<Publisher>>,
 }
 
 struct State {
@@ -43,7 +45,14 @@ pub(super) struct Submission {
 }
 
 impl Runner {
-    pub(super) fn new(engine: Engine, speed_up: f64) -> Self {
+    pub(super) fn new(
+        mut engine: Engine,
+        speed_up: f64,
+        publisher: Option<Arc<Publisher>>,
+    ) -> Self {
+        if publisher.is_some() {
+            engine.take_cache_events();
+        }
         Self {
             state: Mutex::new(State {
                 engine,
@@ -53,6 +62,7 @@ impl Runner {
             job_submitted: Notify::new(),
             started: Instant::now(),
             speed_up,
+            publisher,
         }
     }
 
@@ -88,10 +98,19 @@ impl Runner {
             if let Some(duration) = step {
                 due = due.saturating_add(duration);
                 self.wait_until(due).await;
+                self.publish();
                 self.state.lock().end_step(self.now());
             } else {
                 self.job_submitted.notified().await;
             }
+        }
+    }
+
+    fn publish(&self) {
+        if let Some(publisher) = &self.publisher
+            && let events @ [_, ..] = &self.state.lock().engine.take_cache_events()[..]
+        {
+            publisher.publish(events);
         }
     }
 

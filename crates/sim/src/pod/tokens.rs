@@ -8,6 +8,12 @@ pub(super) fn count(bytes: &[u8]) -> usize {
     bytes.len().div_ceil(TOKEN_BYTES)
 }
 
+/// The id of each token: its bytes, the last ones padded with zeros.
+pub(super) fn ids(bytes: &[u8]) -> Vec<u32> {
+    let id = |token: &[u8]| token.iter().rev().fold(0, |id, &byte| id << 8 | u32::from(byte));
+    bytes.chunks(TOKEN_BYTES).map(id).collect()
+}
+
 /// Where token `index` of `text` starts. A character that straddles two tokens is in the second.
 pub(super) fn offset(text: &str, index: usize) -> usize {
     text.floor_char_boundary(index.saturating_mul(TOKEN_BYTES))

@@ -233,7 +233,10 @@ fn old_label_filters() {
 fn the_old_tokenizer() {
     loads(
         "plugins: [type: tokenizer]",
-        &["this is the old name of `token-producer`"],
+        &[
+            "`tokenizer` is an unused producer: no plugin reads its data",
+            "this is the old name of `token-producer`",
+        ],
         &["producer tokenizer (token-producer)"],
     );
 }
@@ -251,27 +254,41 @@ fn latency_prediction_is_refused() {
 }
 
 #[test]
-fn disaggregation_is_refused() {
-    for (type_name, parameters) in [
-        ("prefill-header-handler", ""),
-        ("disagg-headers-handler", ""),
-        ("pd-profile-handler", ""),
-        ("pd-profile-handler", "threshold: 10, hashBlockSize: 5"),
-        ("disagg-profile-handler", "decodeProfile: decode, deciderPluginName: a"),
-    ] {
-        is_refused(type_name, parameters, "`decode-filter`");
-    }
+fn the_old_handlers_of_prefill_and_decode() {
+    loads(
+        "plugins:\n\
+         - type: prefill-header-handler\n\
+         - {type: pd-profile-handler, parameters: {threshold: 10, hashBlockSize: 5}}\n\
+         schedulingProfiles: [name: prefill, name: decode]",
+        &["this is the old name of `disagg-headers-handler`"],
+        &["handler pd-profile-handler", "threshold: 10"],
+    );
 }
 
 #[test]
-fn precise_prefixes_are_refused() {
-    for (type_name, parameters) in [
-        ("precise-prefix-cache-scorer", ""),
-        ("precise-prefix-cache-producer", "tokenProcessorConfig: {blockSize: 16}"),
-        ("precise-prefix-cache-scorer", "indexerConfig: {tokenizersPoolConfig: {}}"),
-    ] {
-        is_refused(type_name, parameters, "`approx-prefix-cache-producer`");
-    }
+fn the_precise_scorer_that_was_its_own_producer() {
+    const RENAMED: &str = "this is the old name of `prefix-cache-scorer`";
+    loads(
+        "plugins: [{type: precise-prefix-cache-scorer, parameters: {speculativeIndexing: false}}]",
+        &[
+            RENAMED,
+            "this is now a parameter of `precise-prefix-cache-producer`, and is handed to one",
+        ],
+        &[
+            "prefixMatchInfoProducerName: precise-prefix-cache-producer",
+            "speculativeIndexing: false",
+        ],
+    );
+    loads(
+        "plugins: [type: precise-prefix-cache-scorer]",
+        &[RENAMED],
+        &["producer precise-prefix-cache-producer"],
+    );
+    loads(
+        "plugins: [{type: precise-prefix-cache-producer, name: kv}, type: precise-prefix-cache-scorer]",
+        &[RENAMED],
+        &["prefixMatchInfoProducerName: kv"],
+    );
 }
 
 #[test]

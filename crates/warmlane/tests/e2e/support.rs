@@ -12,6 +12,7 @@ pub(crate) mod metrics;
 pub(crate) mod network;
 pub(crate) mod pods;
 pub(crate) mod process;
+pub(crate) mod profile;
 pub(crate) mod tool;
 pub(crate) mod wait;
 pub(crate) mod warmlane;

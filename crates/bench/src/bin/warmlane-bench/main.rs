@@ -75,6 +75,8 @@ enum Part {
     Memory,
     /// The time of a pick, and how the director scales
     Director,
+    /// How fast one core applies KV events
+    KvEvents,
     /// The request scan, the SSE decoder and the index
     Micro,
     /// The HTTP listener beside smg; it runs with --smg
@@ -111,6 +113,9 @@ fn main() -> Result<()> {
     }
     if options.runs(Part::Director) {
         scenarios::director::run(&options)?;
+    }
+    if options.runs(Part::KvEvents) {
+        scenarios::kv_events::run(&options)?;
     }
     if options.runs(Part::Micro) {
         micro::run();

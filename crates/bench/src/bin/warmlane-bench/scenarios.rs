@@ -1,6 +1,7 @@
 //! Each module measures one thing and prints its table.
 
 pub(crate) mod director;
+pub(crate) mod kv_events;
 pub(crate) mod live;
 pub(crate) mod memory;
 pub(crate) mod proxies;

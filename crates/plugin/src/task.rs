@@ -1,12 +1,14 @@
 use futures_util::future::{self, AbortHandle, FutureExt};
-use warmlane_plugin::Host;
+
+use crate::Host;
 
 /// Work in the background, which stops when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Task(AbortHandle);
+pub struct Task(AbortHandle);
 
 impl Task {
-    pub(crate) fn spawn(host: &Host, work: impl Future<Output = ()> + Send + 'static) -> Self {
+    /// Starts `work`.
+    pub fn spawn(host: &Host, work: impl Future<Output = ()> + Send + 'static) -> Self {
         let (work, handle) = future::abortable(work);
         host.spawn(work.map(|_aborted| ()));
         Self(handle)

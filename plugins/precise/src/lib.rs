@@ -1,0 +1,6 @@
+//! Plugins that route by the engines' own account of their caches.
+
+mod events;
+mod producer;
+mod token_producer;
+mod tokenizer;
