@@ -87,10 +87,14 @@ fn write_seeds(sources: &[&str], corpus: &Path) -> Result<()> {
     let mut names = (0..).map(|number| corpus.join(format!("seed-{number}")));
     for entry in sources.iter().flat_map(walk) {
         let path = entry?.into_path();
-        // Folders and pictures have no text.
-        let Ok(text) = fs::read_to_string(&path) else { continue };
-        let examples = examples(&path, &text);
-        let seeds = examples.iter().flat_map(|example| example.as_bytes().chunks(MAX_INPUT_BYTES));
+        // A folder cannot be read.
+        let Ok(bytes) = fs::read(&path) else { continue };
+        let examples = match str::from_utf8(&bytes) {
+            Ok(text) => examples(&path, text).into_iter().map(str::as_bytes).collect(),
+            Err(_) if path.extension().is_some_and(|it| it == "msgpack") => vec![&bytes[..]],
+            Err(_) => continue,
+        };
+        let seeds = examples.iter().flat_map(|example| example.chunks(MAX_INPUT_BYTES));
         for (seed, name) in seeds.zip(&mut names) {
             fs::write(&name, seed).with_context(|| format!("cannot write {}", name.display()))?;
         }
