@@ -155,6 +155,10 @@ impl<'a> Fields<'a> {
         self.first_keys.get(usize::from(names_adapter)).copied().unwrap_or_default()
     }
 
+    pub(crate) fn is_on_gpu(&self) -> bool {
+        self.medium.is_empty() || self.medium.eq_ignore_ascii_case(b"gpu")
+    }
+
     /// How many leading blocks a prompt's tokens are enough to recognise.
     pub(crate) fn recognisable(&self) -> usize {
         let has_nameless_adapter = self.has_adapter_id && self.adapter.is_empty();

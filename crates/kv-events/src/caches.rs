@@ -11,12 +11,11 @@ use warmlane_prefix_cache::{BlockId, Mirror, Parent, Seed};
 use warmlane_types::{BYTES_PER_TOKEN, EndpointKey};
 
 use crate::batch::{Fields, Kind};
-use crate::source::{Order, Source};
+use crate::source::{Link, Order, Source};
 use crate::{Batch, Knowledge, Tiers};
 
-/// How many adapters are told from the base model, and the longest name of one.
+/// How many adapters are told from the base model.
 const MAX_ADAPTERS: usize = 1 << 16;
-const MAX_NAME_BYTES: usize = 1024;
 
 /// The engines' caches, as their events tell of them.
 #[derive(Debug)]
@@ -25,7 +24,7 @@ pub struct Caches {
     sources: HashMap<EndpointKey, Source>,
     tiers: Tiers,
     /// A request's model is an adapter if an event has named it so. Any other name is the base model's.
-    adapters: HashSet<Box<[u8]>>,
+    adapters: HashSet<Seed>,
     budget_bytes: usize,
 }
 
@@ -89,8 +88,9 @@ impl Caches {
 
     /// What the chain of a request to `model` with this `salt` starts from.
     pub fn seed(&self, model: &str, salt: &str) -> Seed {
-        let adapter = self.adapters.get(model.as_bytes()).map_or(&[][..], |name| name);
-        Seed::new(&[adapter, salt.as_bytes()])
+        let adapter =
+            if self.adapters.contains(&Seed::new(&[model.as_bytes()])) { model } else { "" };
+        Seed::new(&[adapter.as_bytes(), salt.as_bytes()])
     }
 
     /// Adds `endpoint`, unless it is known.
@@ -140,13 +140,26 @@ impl Caches {
 
     /// Notes that the connection to `endpoint` has broken. Its blocks are kept, in case nothing is missed.
     pub fn disconnect(&mut self, endpoint: EndpointKey) {
-        self.sources.entry(endpoint).and_modify(|source| source.is_heard = false);
+        let source = self.sources.entry(endpoint);
+        source.and_modify(|source| (source.link, source.is_replaying) = (Link::New, false));
     }
 
-    /// Notes that `endpoint` has stored blocks since its next batch was to be `sequence`.
-    pub fn expect_batch(&mut self, endpoint: EndpointKey, sequence: u64, now: Instant) {
+    /// Says whether the batches of `endpoint` are old ones for now.
+    pub fn set_replaying(&mut self, endpoint: EndpointKey, is_replaying: bool) {
+        self.sources.entry(endpoint).and_modify(|source| source.is_replaying = is_replaying);
+    }
+
+    /// Notes that `endpoint` has served new text since its next batch was to be `sequence`. Unless that
+    /// `is_certain`, the text only seemed new.
+    pub fn expect_batch(
+        &mut self,
+        endpoint: EndpointKey,
+        sequence: u64,
+        is_certain: bool,
+        now: Instant,
+    ) {
         if let Some(source) = self.sources.get_mut(&endpoint).filter(|it| it.next == sequence) {
-            source.owing_since.get_or_insert(now);
+            source.expect_batch(is_certain, now);
         }
     }
 
@@ -161,11 +174,11 @@ impl Caches {
             Order::Repeat => update.tally.is_repeat = true,
             Order::AfterGap => update.reset(Reset::Gap, false),
             Order::AfterRestart => {
-                *update.source = Source::default();
+                (update.source.block_tokens, update.source.windowed_groups) = (None, 0);
                 update.reset(Reset::Restart, sequence == 0);
             }
         }
-        update.source.is_heard = true;
+        update.source.link = Link::Heard;
         if update.tally.is_repeat {
             return update.tally;
         }
@@ -173,16 +186,17 @@ impl Caches {
         update.tally.unreadable = batch.unreadable;
         for event in &batch.events {
             let adapter = event.fields.adapter;
-            let fits =
-                (1..=MAX_NAME_BYTES).contains(&adapter.len()) && adapters.len() < MAX_ADAPTERS;
-            if fits && !adapters.contains(adapter) {
-                adapters.insert(adapter.into());
+            if !adapter.is_empty() && adapters.len() < MAX_ADAPTERS {
+                adapters.insert(Seed::new(&[adapter]));
             }
             match event.kind {
                 Kind::Stored => update.store(&event.fields, share_bytes),
                 Kind::Removed => update.evict(&event.fields),
                 Kind::Cleared => update.reset(Reset::Cleared, true),
             }
+        }
+        if batch.unreadable > 0 {
+            update.source.evicted_in_doubt = Some(0);
         }
         update.tally
     }
@@ -208,9 +222,6 @@ impl Update<'_> {
         let stored = if event.tokens.is_empty() {
             event.ids.iter().filter(|&&id| self.mirror.copy(endpoint, tier, id).is_ok()).count()
         } else {
-            // An engine may also tell of a block that is not yet full.
-            self.source.block_tokens =
-                self.source.block_tokens.max(NonZeroUsize::new(event.block_tokens));
             let root = || Parent::Root(Seed::new(&[event.adapter, event.salt()]));
             // The others are kept for their children's sake, under a content that no prompt has.
             let (known, opaque) = event.ids.split_at(event.recognisable().min(event.ids.len()));
@@ -227,6 +238,10 @@ impl Update<'_> {
             );
             if result.is_err() {
                 self.source.evicted_in_doubt = Some(0);
+            } else if event.is_on_gpu() {
+                // An engine may also tell of a block that is not yet full.
+                let size = NonZeroUsize::new(event.block_tokens);
+                self.source.block_tokens = self.source.block_tokens.max(size);
             }
             result.map_or(0, |()| event.ids.len())
         };
@@ -246,8 +261,10 @@ impl Update<'_> {
             event.ids.iter().filter(|&&id| self.mirror.evict(endpoint, tier, id).is_ok()).count();
         self.tally.removed += removed;
         self.tally.unknown_removals += event.ids.len() - removed;
-        if self.source.evicted_in_doubt.is_some() {
-            self.source.note_evictions(removed, self.mirror.blocks_on(endpoint));
+        match &mut self.source.evicted_in_doubt {
+            Some(evicted) if removed < event.ids.len() && event.is_on_gpu() => *evicted = 0,
+            Some(_) => self.source.note_evictions(removed, self.mirror.blocks_on(endpoint)),
+            None => {}
         }
     }
 

@@ -23,7 +23,7 @@ impl From<BlockHash> for u64 {
 }
 
 /// What a chain starts from. Chains with different seeds never match.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Seed(u64);
 
 impl Seed {

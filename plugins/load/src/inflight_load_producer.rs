@@ -1,7 +1,7 @@
 use warmlane_plugin::{
     Candidate, DataProducer, Departure, Error, InferenceRequest, InvalidParameter, Key, Plugin,
-    PreRequest, PrefixMatch, RequestCost, RequestState, Setup, TokenCost, async_trait, config,
-    register,
+    PreRequest, PrefixMatch, RequestCost, RequestState, Setup, Stage, TokenCost, async_trait,
+    config, register,
 };
 
 register!(
@@ -80,7 +80,8 @@ impl PreRequest for InflightLoadProducer {
         departure.set_costs(|pick| match pick.stage() {
             None if is_prefilled_elsewhere => TokenCost::new(0, output.unwrap_or(0)),
             None => cost(request, prefix, pick.first(), output),
-            Some(_) => cost(request, prefix, pick.first(), None),
+            Some(Stage::Prefill) => cost(request, prefix, pick.first(), None),
+            Some(_) => pick.cost(),
         });
         Ok(())
     }

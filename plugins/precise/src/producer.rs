@@ -13,7 +13,7 @@ use std::time::Duration;
 use warmlane_plugin::{
     Candidate, DataProducer, Departure, Endpoint, EndpointKey, EndpointMetrics, EndpointWatcher,
     Error, HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Outcome, Pick, Plugin,
-    PostResponse, PreRequest, PrefixMatch, RequestState, Setup, Stage, Worker, async_trait,
+    PostResponse, PreRequest, PrefixMatch, RequestState, Setup, Stage, Usage, Worker, async_trait,
     register,
 };
 use warmlane_prefix_cache::{Certainty, Credit};
@@ -51,7 +51,7 @@ struct Sent {
     expected: Vec<(EndpointKey, Credit)>,
     /// The pick, and the engine's tokens that its events said it held.
     prediction: Option<(EndpointKey, u64)>,
-    /// The picks that must publish new blocks, each with the number of its next batch.
+    /// The picks that seem to lack much of the prompt, each with the number of its next batch.
     owing: Vec<(EndpointKey, u64)>,
 }
 
@@ -225,9 +225,16 @@ impl PostResponse for PreciseProducer {
         {
             self.metrics.count_prediction(predicted, reported);
         }
-        if outcome == Outcome::Completed {
-            for (endpoint, sequence) in sent.owing {
-                self.watch.events.caches.write().expect_batch(endpoint, sequence, self.host.now());
+        let Usage { input_tokens, cached_tokens, .. } = response.usage;
+        let computed =
+            input_tokens.zip(cached_tokens).map(|(all, cached)| all.saturating_sub(cached));
+        for (endpoint, sequence) in sent.owing.into_iter().filter(|_| outcome == Outcome::Completed)
+        {
+            let computed = computed.filter(|_| endpoint == server);
+            if computed.is_none_or(|tokens| tokens >= SURELY_A_BLOCK) {
+                let is_certain = computed.is_some() || sent.prediction.is_some();
+                let mut caches = self.watch.events.caches.write();
+                caches.expect_batch(endpoint, sequence, is_certain, self.host.now());
             }
         }
     }

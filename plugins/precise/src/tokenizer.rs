@@ -55,11 +55,11 @@ pub(crate) struct Tokenizer {
     seconds: Histogram,
 }
 
+/// Each names a pod, or else the server of the settings.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Paused {
-    /// A pod, or else the server of the settings.
     Server(Option<SocketAddr>),
-    Path(&'static str),
+    Path(Option<SocketAddr>, &'static str),
 }
 
 /// The token ids of one sequence, as a prompt of token ids holds them.
@@ -107,7 +107,8 @@ impl Tokenizer {
             Some(_) => None,
             None => Some(self.choose(candidates)?),
         };
-        let paths = paths(request.api).iter().filter(|path| !self.is_paused(Paused::Path(path)));
+        let paths =
+            paths(request.api).iter().filter(|path| !self.is_paused(Paused::Path(pod, path)));
         let paths: Vec<_> = paths.copied().collect();
         if paths.is_empty() || self.is_paused(Paused::Server(pod)) {
             return None;
@@ -163,7 +164,7 @@ impl Tokenizer {
             match self.host.call(call).await? {
                 PodResponse { status: 200, body, .. } => return read(&body).map(Some),
                 response if lacks_path(&response) => {
-                    if self.pause(Paused::Path(path), MEMORY) && number == paths.len() {
+                    if self.pause(Paused::Path(pod, path), MEMORY) && number == paths.len() {
                         let status = response.status;
                         tracing::warn!(
                             path,

@@ -142,6 +142,8 @@ fn a_gap_leaves_doubt_until_the_cache_has_turned_over() {
 
     engine.send(&[removed(&[2, 1]), stored(None, &[1, 2]), removed(&[8])]);
     assert_eq!(engine.state(), ("2".into(), Knowledge::Partial));
+    engine.send(&[removed(&[7, 99]), stored(None, &[7]), stored(None, &[8]), removed(&[8])]);
+    assert_eq!(engine.state().1, Knowledge::Partial, "an unknown block starts the count again");
     engine.send(&[removed(&[7])]);
     assert_eq!(engine.state(), ("2".into(), Knowledge::Exact));
 }
@@ -163,10 +165,13 @@ fn a_broken_or_silent_publisher_is_not_trusted_until_it_speaks() {
     engine.send(&[stored(None, &[1])]);
     engine.caches.disconnect(engine.key);
     assert_eq!(engine.state().1, Knowledge::Unheard);
+    assert!(engine.send_as(0, 0, &[]).is_repeat);
     engine.send(&[]);
 
-    for (sequence, knowledge) in [(1, Knowledge::Exact), (2, Knowledge::Silent)] {
-        engine.caches.expect_batch(engine.key, sequence, engine.now);
+    for (sequence, is_certain, knowledge) in
+        [(1, true, Knowledge::Exact), (2, false, Knowledge::Exact), (2, true, Knowledge::Silent)]
+    {
+        engine.caches.expect_batch(engine.key, sequence, is_certain, engine.now);
         assert_eq!(engine.state().1, Knowledge::Exact);
         engine.now += Duration::from_secs(3);
         assert_eq!(engine.state().1, knowledge);
@@ -181,4 +186,39 @@ fn an_endpoint_that_outgrows_its_memory_starts_over() {
     let tally = engine.send(&[stored(None, &(1..100).collect::<Vec<_>>())]);
     assert_eq!((tally.reset, engine.caches.mirror().blocks()), (Some(Reset::Memory), 0));
     assert_eq!(engine.state().1, Knowledge::Partial);
+}
+
+#[test]
+fn on_a_new_connection_neither_the_next_number_nor_an_earlier_time_hides_a_restart() {
+    for (sequence, time, knowledge) in [(2, 9, Knowledge::Partial), (0, 1, Knowledge::Exact)] {
+        let mut engine = Engine::new();
+        engine.send_as(0, 5, &[stored(None, &[1, 2, 3])]);
+        engine.send_as(1, 6, &[]);
+        engine.caches.disconnect(engine.key);
+        engine.send_as(sequence, time, &[stored(None, &[1])]);
+        assert_eq!(engine.state(), ("1".into(), knowledge));
+    }
+}
+
+#[test]
+fn only_blocks_that_the_gpu_holds_give_the_block_size() {
+    let mut engine = Engine::new();
+    let large = |parent, medium| {
+        with(
+            stored(parent, &[7, 8]),
+            &json!({"block_hashes": [8], "block_size": 2, "medium": medium}),
+        )
+    };
+    engine.send(&[large(Some(99), "GPU"), large(None, "CPU"), stored(None, &[1, 2, 3])]);
+    assert_eq!(engine.state().0, "3");
+}
+
+#[test]
+fn an_unreadable_event_or_a_replay_is_cause_for_doubt() {
+    let mut engine = Engine::new();
+    engine.caches.set_replaying(engine.key, true);
+    engine.send(&[json!(["Unheard of"]), stored(None, &[1])]);
+    assert_eq!(engine.state().1, Knowledge::Unheard);
+    engine.caches.set_replaying(engine.key, false);
+    assert_eq!(engine.state(), ("1".into(), Knowledge::Partial));
 }

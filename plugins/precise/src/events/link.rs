@@ -55,10 +55,11 @@ impl<'a> Link<'a> {
     /// Asks for the batches from `start` on, if `publisher` replays them.
     pub(super) async fn catch_up(&mut self, publisher: &Publisher, start: u64) {
         self.heard.insert(publisher.key);
-        let Events { host, replays, metrics, .. } = self.events;
+        let Events { caches, host, replays, metrics, .. } = self.events;
         let Some(address) = publisher.replay.filter(|_| host.now() >= self.no_replay_before) else {
             return;
         };
+        caches.write().set_replaying(publisher.key, true);
         let _turn = replays.acquire().await;
         let replay = async {
             if !self.events.replay(publisher, address, start).await? {
@@ -68,6 +69,7 @@ impl<'a> Link<'a> {
         };
         let result =
             host.timeout(REPLAY_LIMIT, replay).await.unwrap_or_else(|late| Err(late.into()));
+        caches.write().set_replaying(publisher.key, false);
         metrics.replays.with([if result.is_ok() { "ok" } else { "failed" }]).increment();
         if let Err(error) = result {
             tracing::warn!(endpoint = %publisher.id, %address, %error, "cannot replay KV events");

@@ -160,6 +160,8 @@ async fn a_pod_that_serves_new_text_in_silence_is_no_longer_believed() {
     let mut fleet = Fleet::start("", Arc::default()).await;
     fleet.engines.publish(0, stored(1..3));
     fleet.wait(0).await;
+    let all_cached = Reply::whole("Hi").usage(600, 1).cached(598);
+    fleet.producer.serve(prompt(600), &fleet.pods[1..], &all_cached);
     fleet.producer.serve(prompt(600), &fleet.pods, &Reply::whole("Hi").usage(600, 1).cached(6));
     assert_eq!(fleet.count("warmlane_kv_mispredicted_tokens_total", "plugin_name", TYPE), "4");
 
