@@ -25,6 +25,10 @@ impl Bench {
             Ok(envoy) => _ = bench.arg("--envoy").arg(envoy),
             Err(error) => eprintln!("warning: the run through Envoy will fail: {error:#}"),
         }
+        match tools::valkey() {
+            Ok(valkey) => _ = bench.arg("--valkey").arg(valkey),
+            Err(error) => eprintln!("warning: the runs of several replicas will fail: {error:#}"),
+        }
         for flag in self.flags {
             if flag == "--smg" {
                 bench.arg(format!("--smg={}", tools::smg()?.display()));

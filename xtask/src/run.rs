@@ -2,8 +2,10 @@
 
 mod plan;
 
+use std::hash::{BuildHasher, RandomState};
+use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
 
@@ -14,13 +16,14 @@ use crate::supervisor::{End, Supervisor};
 use crate::{custom_binary, process, tools, workspace};
 
 pub(crate) const USAGE: &str = "\
-cargo xtask run [--plugin PATH]... [--debug] [--profile FILE] [--endpoints LIST] [--envoy] [FLAGS]...
+cargo xtask run [--plugin PATH]... [--debug] [--profile FILE] [--endpoints LIST] [--envoy | --replicas N] [FLAGS]...
        cargo xtask run [--plugin PATH]... [--debug] COMMAND [ARGS]...";
 
 /// Written out because clap cannot pick known options from among unknown ones.
 pub(crate) const OPTIONS: &str = "      --profile FILE    The profile to route by
       --endpoints LIST  The pods, as host:port,host:port
       --envoy           Put a real Envoy in front
+      --replicas N      Run the demo on N replicas that share state through a real Valkey
       --plugin PATH     Link the plugin crate in this folder; repeat it for more
       --debug           Build without optimisation, which is much quicker
 
@@ -39,6 +42,9 @@ impl Run {
         let plan = Plan::new(self.flags)?;
         if plan.envoy {
             return run_behind_envoy(&plan);
+        }
+        if plan.needs_store {
+            return run_with_store(&plan);
         }
         process::hand_over(Command::new(build(&plan)?).args(plan.arguments()))
     }
@@ -61,7 +67,33 @@ fn run_behind_envoy(plan: &Plan) -> Result<ExitCode> {
     let mut supervisor = Supervisor::new()?;
     envoy::start(&mut supervisor, &envoy, ports)?;
     eprintln!("Envoy listens on http://127.0.0.1:{}", ports.listener);
-    match supervisor.run("Warmlane", Command::new(warmlane).args(plan.arguments_behind(ports)))? {
+    run_supervised(supervisor, Command::new(warmlane).args(plan.arguments_behind(ports)))
+}
+
+fn run_with_store(plan: &Plan) -> Result<ExitCode> {
+    let valkey = tools::valkey()?;
+    let warmlane = build(plan)?;
+    let (port, folder) = (Ports::default().any()?, tempfile::tempdir()?);
+
+    let mut supervisor = Supervisor::new()?;
+    let mut store = Command::new(valkey);
+    store.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+    supervisor.start("Valkey", store.current_dir(&folder).stdout(Stdio::null()))?;
+    supervisor.wait_until(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok())?;
+    eprintln!("The replicas' store listens on redis://127.0.0.1:{port}");
+
+    // The store is this run's alone, and the standard hasher has random keys.
+    let secret = [0, 1].map(|part| format!("{:016x}", RandomState::new().hash_one(part))).concat();
+    let mut warmlane = Command::new(warmlane);
+    warmlane.args(plan.arguments()).arg(format!("--state-url=redis://127.0.0.1:{port}"));
+    run_supervised(
+        supervisor,
+        warmlane.env("WARMLANE_STATE_SECRET", secret).env_remove("WARMLANE_STATE_PASSWORD"),
+    )
+}
+
+fn run_supervised(supervisor: Supervisor, warmlane: &mut Command) -> Result<ExitCode> {
+    match supervisor.run("Warmlane", warmlane)? {
         End::Exited(code) => Ok(code),
         End::Interrupted => Ok(ExitCode::SUCCESS),
     }

@@ -10,13 +10,14 @@ use anyhow::Result;
 use crate::{process, tools, workspace};
 
 /// Each tool's name, the variable that tells the tests where it is, and how to get it.
-const TOOLS: [(&str, &str, Fetch); 8] = [
+const TOOLS: [(&str, &str, Fetch); 9] = [
     ("Envoy", "WARMLANE_ENVOY", tools::envoy),
     ("Chromium", "WARMLANE_CHROMIUM", tools::chromium),
     ("kube-apiserver", "WARMLANE_KUBE_APISERVER", || tools::kubernetes("kube-apiserver")),
     ("etcd", "WARMLANE_ETCD", || tools::kubernetes("etcd")),
     ("kubectl", "WARMLANE_KUBECTL", || tools::kubernetes("kubectl")),
     ("Helm", "WARMLANE_HELM", || tools::kubernetes("helm")),
+    ("Valkey", "WARMLANE_VALKEY", tools::valkey),
     ("promtool", "WARMLANE_PROMTOOL", tools::promtool),
     ("iproute2", "WARMLANE_IP", tools::ip),
 ];

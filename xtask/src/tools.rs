@@ -13,7 +13,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 
 pub(crate) use self::chromium::chromium;
-pub(crate) use self::conda::{kubernetes, llama_server};
+pub(crate) use self::conda::{kubernetes, llama_server, valkey};
 pub(crate) use self::iproute2::ip;
 use crate::{process, workspace};
 

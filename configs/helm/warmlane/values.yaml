@@ -24,10 +24,22 @@ pool:
 # A change is reloaded without a restart.
 profile:
 
-# More than one needs leaderElection.
+# More than one needs sharedState or leaderElection.
 replicas: 1
 # Only the holder of a Lease is ready. The others stand by.
 leaderElection: false
+
+# Has all replicas serve at once, sharing the prefix index and the load through Valkey or Redis.
+sharedState:
+  # Such as redis://valkey:6379, or rediss://USER@valkey:6379 for TLS. Sharing is off if it is empty.
+  url: ""
+  # A Secret with the key `secret`: 16 or more random bytes, which all that is stored is encrypted with.
+  secretName: ""
+  # That Secret's keys for the store's password and for the certificates to trust, if it has them.
+  passwordKey: ""
+  caKey: ""
+  # The most that the replicas keep in the store together.
+  maxSize: 128Mi
 
 # How long open answers may go on after SIGTERM. A pod exits once it has none, but takes new
 # requests for the first 5 s, or 35 s with Envoy.

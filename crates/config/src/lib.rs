@@ -110,6 +110,7 @@ fn assemble(
             watchers: instances.in_role(),
             workers: instances.in_role(),
         },
+        replicated: instances.in_role(),
         plugins: instances.all().iter().map(Instance::listing).collect(),
         ..Pipeline::new(handler?, profiles)
     };

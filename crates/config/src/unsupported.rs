@@ -21,13 +21,20 @@ pub(crate) fn replica_syncing(
     report: &mut Report,
 ) {
     if let Some(node) = peer_discovery {
-        report.error(node, "peer discovery is not supported");
+        report.error(
+            node,
+            "peer discovery is not supported; replicas find each other through --state-url",
+        );
     }
     if let Some(name) = optional_name(syncer, report) {
-        report.error(name.node, "syncing across replicas is not supported");
+        report.error(
+            name.node,
+            "there are no syncer plugins; replicas share their state through --state-url",
+        );
     }
     if let Some(node) = interval {
         report.ok(node.deserialize::<GoDuration>());
-        report.warn(node, "this has no effect, since syncing across replicas is not supported");
+        report
+            .warn(node, "this has no effect, since replicas that have --state-url sync every 25ms");
     }
 }

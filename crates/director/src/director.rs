@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 use warmlane_flow_control::Gate;
 use warmlane_plugin::runtime::{Capacity, Named, Pipeline};
-use warmlane_plugin::{Host, PostResponse};
+use warmlane_plugin::{Host, PostResponse, Replicated};
 use warmlane_policy::Policies;
 use warmlane_pool::Pool;
 use warmlane_types::Headers;
@@ -40,7 +40,7 @@ pub(crate) struct Shared {
     pub(crate) gate: Gate,
     pub(crate) memory: Budget,
     pub(crate) streams: Budget,
-    pub(crate) stored: StoredResponses,
+    pub(crate) stored: Arc<StoredResponses>,
     pub(crate) is_stopping: AtomicBool,
     /// Those of the cluster, which come before the profile's.
     pub(crate) policies: ArcSwap<Policies>,
@@ -96,7 +96,7 @@ impl Director {
             gate: Gate::new(host, &pool, room, pipeline.flow_control.clone()),
             memory,
             streams,
-            stored: StoredResponses::default(),
+            stored: Arc::default(),
             pool,
             settings,
             metrics: RequestMetrics::new(host.metrics()),
@@ -131,6 +131,15 @@ impl Director {
     /// The pipeline that a request would begin on now.
     pub fn pipeline(&self) -> Arc<Pipeline> {
         self.0.plan.load().pipeline.clone()
+    }
+
+    /// All state that replicas share but their load, in an order that does not depend on the profile's.
+    pub fn replicated(&self) -> Vec<Named<dyn Replicated>> {
+        let mut all = self.0.plan.load().pipeline.replicated.clone();
+        all.sort_by_key(|plugin| plugin.name.clone());
+        let plugin = self.0.stored.clone();
+        all.push(Named { name: "director".into(), type_name: "director", plugin });
+        all
     }
 
     /// The endpoints that it routes to.

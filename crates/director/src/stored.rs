@@ -2,26 +2,40 @@
 
 use std::mem;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
+use warmlane_plugin::runtime::{Changes, Outbox};
+use warmlane_plugin::{Error, Replicated};
 use warmlane_types::{EndpointKey, InferenceRequest};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// At least this many of the latest responses are remembered, and at most twice as many.
 const GENERATION: usize = 200_000;
 
-/// The younger and the older generation, by the hash of the id.
+/// What replicas tell each other of a response: the hash of its id and its endpoint's key, little-endian.
+type Record = [[u8; 8]; 2];
+
 #[derive(Debug, Default)]
-pub(crate) struct StoredResponses(Mutex<[HashMap<u64, EndpointKey>; 2]>);
+pub(crate) struct StoredResponses {
+    /// The younger and the older generation, by the hash of the id.
+    generations: Mutex<[HashMap<u64, EndpointKey>; 2]>,
+    outbox: Outbox<Record>,
+}
 
 impl StoredResponses {
     pub(crate) fn insert(&self, id: &[u8], endpoint: EndpointKey) {
-        let [young, old] = &mut *self.0.lock();
+        let hash = xxh3_64(id);
+        self.remember(hash, endpoint);
+        self.outbox.push(record(hash, endpoint), 0);
+    }
+
+    fn remember(&self, hash: u64, endpoint: EndpointKey) {
+        let [young, old] = &mut *self.generations.lock();
         if young.len() >= GENERATION {
             mem::swap(young, old);
             young.clear();
         }
-        young.insert(xxh3_64(id), endpoint);
+        young.insert(hash, endpoint);
     }
 
     /// The endpoint of the response that `request` continues, fetches or cancels.
@@ -31,8 +45,42 @@ impl StoredResponses {
         };
         let id = Some(request.previous_response_id.as_str()).filter(|id| !id.is_empty());
         let hash = xxh3_64(id.or_else(in_path)?.as_bytes());
-        self.0.lock().iter().find_map(|generation| generation.get(&hash).copied())
+        self.generations.lock().iter().find_map(|generation| generation.get(&hash).copied())
     }
+}
+
+impl Replicated for StoredResponses {
+    fn layout(&self) -> String {
+        "stored responses".to_owned()
+    }
+
+    fn take_changes(&self, max_bytes: usize) -> Changes {
+        let mut bytes = Vec::new();
+        let dropped = self.outbox.drain(|record| {
+            bytes.extend_from_slice(record.as_flattened());
+            bytes.len() < max_bytes
+        });
+        Changes { bytes, dropped }
+    }
+
+    fn snapshot(&self, endpoints: &[EndpointKey], max_bytes: usize) -> Vec<u8> {
+        let (wanted, generations) = (HashSet::from_iter(endpoints), self.generations.lock());
+        let homes = generations.iter().flatten().filter(|(_, endpoint)| wanted.contains(endpoint));
+        let records = homes.map(|(&hash, &endpoint)| record(hash, endpoint));
+        records.take(max_bytes / size_of::<Record>()).flatten().flatten().collect()
+    }
+
+    fn apply(&self, changes: &[u8]) -> Result<(), Error> {
+        for &[hash, endpoint] in changes.as_chunks().0.as_chunks().0 {
+            let endpoint = EndpointKey::from_bits(u64::from_le_bytes(endpoint));
+            self.remember(u64::from_le_bytes(hash), endpoint);
+        }
+        Ok(())
+    }
+}
+
+fn record(hash: u64, endpoint: EndpointKey) -> Record {
+    [hash, endpoint.to_bits()].map(u64::to_le_bytes)
 }
 
 #[cfg(test)]
@@ -54,5 +102,26 @@ mod tests {
             }
             assert_eq!(stored.home_of(&next), home);
         }
+    }
+
+    #[test]
+    fn another_replica_learns_of_a_response_from_changes_or_a_snapshot() {
+        let (stored, pod) = (StoredResponses::default(), EndpointKey::from_bits(7));
+        stored.take_changes(99);
+        stored.insert(b"resp_1", pod);
+        let changes = stored.take_changes(99).bytes;
+        assert_eq!(
+            changes,
+            [xxh3_64(b"resp_1"), 7].map(u64::to_le_bytes).concat(),
+            "the format is fixed"
+        );
+        assert_eq!(
+            (stored.snapshot(&[pod], 99), stored.snapshot(&[], 99)),
+            (changes.clone(), vec![])
+        );
+
+        let other = StoredResponses::default();
+        other.apply(&changes).unwrap();
+        assert_eq!(other.home_of(&post("/v1/responses/resp_1", "")), Some(pod));
     }
 }

@@ -33,6 +33,7 @@ pub struct Candidate<'a> {
     gauges: Gauges,
     load: Load,
     unreported: u32,
+    peer_requests: u32,
 }
 
 /// The engine's fast-moving numbers, copied out so that scoring touches no shared memory.
@@ -55,13 +56,19 @@ impl<'a> Candidate<'a> {
         gauges: Gauges,
         load: Load,
     ) -> Self {
-        Self { index, endpoint, metrics, gauges, load, unreported: 0 }
+        Self { index, endpoint, metrics, gauges, load, unreported: 0, peer_requests: 0 }
     }
 
     #[doc(hidden)]
     #[must_use]
     pub fn with_unreported(self, unreported: u32) -> Self {
         Self { unreported, ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_peer_requests(self, peer_requests: u32) -> Self {
+        Self { peer_requests, ..self }
     }
 
     /// Its position among the candidates that producers saw. Filters do not change it, so data
@@ -75,9 +82,15 @@ impl<'a> Candidate<'a> {
         self.endpoint
     }
 
-    /// What Warmlane has in flight there, every earlier pick included.
+    /// What Warmlane has in flight there: every earlier pick of this replica, and those that the replicas
+    /// that it shares state with have told of.
     pub fn load(&self) -> Load {
         self.load
+    }
+
+    /// How many of the requests in [`Candidate::load`] are other replicas', and so meet no hook here.
+    pub fn peer_requests(&self) -> u32 {
+        self.peer_requests
     }
 
     /// Requests queued in the engine. If it was queueing when scraped, later picks are added.

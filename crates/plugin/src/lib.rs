@@ -65,6 +65,7 @@ mod placement;
 mod plugin;
 mod queueing;
 mod registry;
+mod replication;
 mod roles;
 mod setup;
 mod state;
@@ -124,6 +125,8 @@ pub use data::{CacheState, PrefixMatch, RequestCost, StageAdvice};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles, Stage};
 pub use plugin::{Error, InvalidParameter, Plugin};
+#[doc(hidden)]
+pub use replication::Replicated;
 pub use roles::admission::{
     Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedBand, QueuedFlow,
     SaturationDetector, UsageLimitPolicy,
@@ -147,6 +150,7 @@ pub mod runtime {
     pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
     pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
+    pub use crate::replication::{Changes, Outbox};
     pub use crate::setup::{Assembly, Datum, Declarations, Need, PLUGIN_NAME_LABEL, Slots};
     pub use crate::task::Task;
     pub use crate::zmq::{Messages, Zmq};

@@ -7,7 +7,8 @@ use crate::queueing::FlowControl;
 use crate::registry::{Named, Registration};
 use crate::{
     Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Identifier,
-    Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch, ProfileHandler, Scorer, Worker,
+    Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch, ProfileHandler, Replicated, Scorer,
+    Worker,
 };
 
 /// Built and checked plugins, in the order that they run.
@@ -35,6 +36,8 @@ pub struct Pipeline {
     pub post_response: Vec<Named<dyn PostResponse>>,
     /// The plugins that work on the pool.
     pub data_layer: DataLayer,
+    /// The plugins whose state replicas share.
+    pub replicated: Vec<Named<dyn Replicated>>,
     /// Where the prefix match that routing goes by is kept, if any plugin produces one.
     pub prefix_match: Option<Key<PrefixMatch>>,
     /// Every plugin, in the order declared, implied plugins last.
@@ -58,6 +61,7 @@ impl Pipeline {
             pre_request: Vec::new(),
             post_response: Vec::new(),
             data_layer: DataLayer::default(),
+            replicated: Vec::new(),
             prefix_match: None,
             plugins: Vec::new(),
             lasting: LastingState::default(),

@@ -10,7 +10,8 @@ use crate::setup::{Assembly, Declarations};
 use crate::{
     Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor,
     FairnessPolicy, Filter, Identifier, OrderingPolicy, Parser, Picker, Plugin, PostResponse,
-    PreRequest, ProfileHandler, SaturationDetector, Scorer, Setup, UsageLimitPolicy, Worker,
+    PreRequest, ProfileHandler, Replicated, SaturationDetector, Scorer, Setup, UsageLimitPolicy,
+    Worker,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -233,6 +234,7 @@ roles! {
     extractor: Extractor,
     endpoint_watcher: EndpointWatcher,
     worker: Worker,
+    replicated: Replicated,
 }
 
 impl Roles {

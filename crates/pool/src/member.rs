@@ -29,9 +29,21 @@ impl Member {
         &self.endpoint
     }
 
-    /// What is in flight on it.
+    /// What this replica has in flight on it.
     pub fn load(&self) -> Load {
         Load::new(self.status.requests.load(Relaxed), self.status.tokens.load(Relaxed))
+    }
+
+    /// Says what the other replicas have in flight on it.
+    pub fn set_peer_load(&self, load: Load) {
+        let requests = self.status.peer_requests.swap(load.requests, Relaxed);
+        let tokens = self.status.peer_tokens.swap(load.tokens, Relaxed);
+        if requests == 0 && load.requests > 0 {
+            self.status.became_busy.notify_one();
+        }
+        if load.requests < requests || load.tokens < tokens {
+            self.status.changes.notify_one();
+        }
     }
 
     /// Counts that it was picked for a request to `model`. The count leaves the pool with it.
@@ -48,7 +60,7 @@ impl Member {
     /// Its state at this moment, as the candidate numbered `index`.
     #[inline]
     pub fn candidate(&self, index: usize) -> Candidate<'_> {
-        let load = self.load();
+        let (load, peer_requests) = self.status.fleet_load();
         let mut gauges = self.status.gauges();
         // The engine has not reported the requests sent since the scrape. It serves in order, so they
         // are waiting if others were.
@@ -60,6 +72,7 @@ impl Member {
         }
         Candidate::new(index, &self.endpoint, &self.status.metrics, gauges, load)
             .with_unreported(unreported)
+            .with_peer_requests(peer_requests)
     }
 }
 
@@ -68,6 +81,8 @@ impl Member {
 pub(crate) struct Status {
     pub(crate) requests: AtomicU32,
     pub(crate) tokens: AtomicU64,
+    peer_requests: AtomicU32,
+    peer_tokens: AtomicU64,
     /// Told when the first request arrives, to end an idle scraper's long sleep.
     pub(crate) became_busy: Notify,
     /// The pool's [`Pool::changes`](crate::Pool::changes).
@@ -100,6 +115,8 @@ impl Status {
             is_doubted: AtomicBool::new(false),
             requests: AtomicU32::new(0),
             tokens: AtomicU64::new(0),
+            peer_requests: AtomicU32::new(0),
+            peer_tokens: AtomicU64::new(0),
             became_busy: Notify::new(),
             metrics: ArcSwap::default(),
             updating: Mutex::new(()),
@@ -110,6 +127,15 @@ impl Status {
             running: AtomicU32::new(UNKNOWN_COUNT),
             kv_usage: AtomicU64::new(f64::NAN.to_bits()),
         }
+    }
+
+    /// What all replicas have in flight, and how many of those requests are the others'.
+    #[inline]
+    pub(crate) fn fleet_load(&self) -> (Load, u32) {
+        let peer_requests = self.peer_requests.load(Relaxed);
+        let requests = self.requests.load(Relaxed).saturating_add(peer_requests);
+        let tokens = self.tokens.load(Relaxed).saturating_add(self.peer_tokens.load(Relaxed));
+        (Load::new(requests, tokens), peer_requests)
     }
 
     /// Shows picks the result of a scrape that began with `requests` in flight.
@@ -138,6 +164,6 @@ impl Status {
     /// Whether neither we nor anyone else has work on the engine.
     pub(crate) fn is_idle(&self) -> bool {
         let Gauges { waiting, running, .. } = self.gauges();
-        self.requests.load(Relaxed) == 0 && waiting.unwrap_or(0) == 0 && running.unwrap_or(0) == 0
+        self.fleet_load().0.requests == 0 && waiting.unwrap_or(0) == 0 && running.unwrap_or(0) == 0
     }
 }

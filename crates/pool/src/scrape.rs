@@ -64,7 +64,7 @@ impl Scraper {
     async fn scrape(&self, Source { source, extractors, settings }: Source) -> Result<(), Error> {
         let (host, endpoint, status) =
             (self.pool.host(), self.member.endpoint(), &self.member.status);
-        let requests = self.member.load().requests;
+        let requests = status.fleet_load().0.requests;
         let fetch =
             catch_panic(async { host.timeout(FETCH_LIMIT, source.plugin.fetch(endpoint)).await? });
         let page = fetch.await.inspect_err(|_| {

@@ -3,7 +3,7 @@ use std::num::NonZeroUsize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The version of the hashes. It rises with any change to them or to the canonical form of prompts.
-const FORMAT_VERSION: u64 = 1;
+pub const FORMAT_VERSION: u64 = 1;
 
 /// Stands for one block of a prompt and everything before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,6 +13,12 @@ impl BlockHash {
     /// The hash of the block of `content` that follows this one.
     pub(crate) fn then(self, content: &[u8]) -> Self {
         Self(link(self.0, content))
+    }
+}
+
+impl From<u64> for BlockHash {
+    fn from(bits: u64) -> Self {
+        Self(bits)
     }
 }
 

@@ -1,10 +1,12 @@
 //! What each endpoint must hold, given what it was sent and how engines evict.
 
+mod contents;
 mod holding;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use warmlane_types::EndpointKey;
@@ -167,6 +169,7 @@ impl Index {
         let credit = Credit { endpoint, stamps: start..self.clock };
         let Some(slot) = self.caches.find(endpoint) else { return credit };
         let mut rest = &chain[..chain.len().min(self.caches[slot].capacity)];
+        let mut origin = None;
         while let [key, ..] = *rest {
             let mut shared = self.runs.get(key).map_or(0, |run| shared_length(&run.hashes, rest));
             let goes_on_elsewhere =
@@ -176,6 +179,9 @@ impl Index {
                 run.hashes.extend_from_slice(&rest[shared..]);
                 shared = rest.len();
             }
+
+            run.origin =
+                origin.replace((key, NonZeroUsize::new(shared).unwrap_or(NonZeroUsize::MIN)));
 
             let (holding, cache) = (run.join(slot), &mut self.caches[slot]);
             // Stamps fall along the chain, so that its tail is older than its head.

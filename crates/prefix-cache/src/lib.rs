@@ -10,6 +10,7 @@ mod mirror;
 mod runs;
 mod slots;
 
-pub use chain::{BlockHash, Chain, Seed};
+pub use chain::{BlockHash, Chain, FORMAT_VERSION, Seed};
 pub use index::{Certainty, Credit, Index, Match, Matches};
 pub use mirror::{BlockId, Mirror, Parent, TIERS, Tier, UnknownBlock};
+pub use runs::shared_length;

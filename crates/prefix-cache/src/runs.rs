@@ -5,6 +5,8 @@
 //! found by binary search. So a look-up costs a step for each place where the prompt branches off, not
 //! for each block, and a block costs little more than its hash.
 
+use std::num::NonZeroUsize;
+
 use foldhash::HashMap;
 
 use crate::BlockHash;
@@ -30,6 +32,8 @@ pub(crate) struct Runs<S>(HashMap<BlockHash, Run<S>>);
 #[derive(Debug)]
 pub(crate) struct Run<S> {
     pub(crate) hashes: Vec<BlockHash>,
+    /// The run that leads to it, and after how many blocks, where its owner keeps track of that.
+    pub(crate) origin: Option<(BlockHash, NonZeroUsize)>,
     /// Sorted by slot.
     shares: Vec<S>,
 }
@@ -49,7 +53,7 @@ impl<S: Share> Runs<S> {
 
     /// The run that starts with `first`. A new one has no hashes yet.
     pub(crate) fn get_or_add(&mut self, first: BlockHash) -> &mut Run<S> {
-        let run = || Run { hashes: Vec::new(), shares: Vec::with_capacity(1) };
+        let run = || Run { hashes: Vec::new(), origin: None, shares: Vec::with_capacity(1) };
         self.0.entry(first).or_insert_with(run)
     }
 
@@ -132,7 +136,7 @@ impl<S: Share> Run<S> {
 }
 
 /// How many leading hashes two chains share. Once they differ they never agree again.
-pub(crate) fn shared_length(first: &[BlockHash], second: &[BlockHash]) -> usize {
+pub fn shared_length(first: &[BlockHash], second: &[BlockHash]) -> usize {
     let (mut low, mut high) = (0, first.len().min(second.len()));
     if first[..high].last() == second[..high].last() {
         return high;

@@ -21,24 +21,30 @@ use client::Client;
 /// How long the server may take to become ready, and then to answer each turn.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Plays three chats of three turns through the OpenAI API at `address`, once it is ready.
+/// Plays three chats of three turns through the OpenAI API at `addresses`, once they are ready.
 ///
 /// The chats run side by side, and each turn sends the earlier answers back. Each gets a row in
-/// `out` as it ends, with `-` for whatever the server did not report.
+/// `out` as it ends, with `-` for whatever the server did not report. If there are several addresses, each
+/// turn goes to the next, and its row says to which.
 pub async fn play_chat(
-    address: SocketAddr,
+    addresses: &[SocketAddr],
     model: &str,
     out: &mut impl io::Write,
 ) -> Result<(), DemoError> {
-    let client = Client::new(address);
-    client.wait_until_ready(PATIENCE).await?;
-    write_row(out, [&"chat", &"turn", &"pod", &"prompt tokens", &"cached tokens", &"first token"])?;
+    let clients: Vec<_> = addresses.iter().copied().map(Client::new).collect();
+    for client in &clients {
+        client.wait_until_ready(PATIENCE).await?;
+    }
+    let replica =
+        |cell: &dyn Display| if clients.len() > 1 { format!("  {cell:>7}") } else { String::new() };
+    let head: [&dyn Display; 6] =
+        [&"chat", &"turn", &"pod", &"prompt tokens", &"cached tokens", &"first token"];
+    write_row(out, head, &replica(&"replica"))?;
 
     let mut histories = CHATS.map(|_| Vec::new());
-    for turn in 0..TURNS {
+    for (turn, (number, client)) in (0..TURNS).zip((1..).zip(&clients).cycle()) {
         let mut round = FuturesOrdered::new();
         for (chat, history) in CHATS.iter().zip(&mut histories) {
-            let client = &client;
             round.push_back(async move {
                 history.push(json!({"role": "user", "content": chat.message(turn)}));
                 let reply = tokio::time::timeout(PATIENCE, client.chat(model, history)).await;
@@ -52,7 +58,7 @@ pub async fn play_chat(
             let pod = cell(reply.pod);
             let (prompt, cached) = (cell(reply.prompt_tokens), cell(reply.cached_tokens));
             let wait = cell(reply.first_token.map(|wait| format!("{} ms", wait.as_millis())));
-            write_row(out, [&chat, &(turn + 1), &pod, &prompt, &cached, &wait])?;
+            write_row(out, [&chat, &(turn + 1), &pod, &prompt, &cached, &wait], &replica(&number))?;
         }
     }
     Ok(())
@@ -101,8 +107,8 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-fn write_row(out: &mut impl io::Write, cells: [&dyn Display; 6]) -> io::Result<()> {
+fn write_row(out: &mut impl io::Write, cells: [&dyn Display; 6], more: &str) -> io::Result<()> {
     let [chat, turn, pod, prompt, cached, wait] = cells;
-    writeln!(out, "{chat:<6}  {turn:>4}  {pod:<10}  {prompt:>13}  {cached:>13}  {wait:>11}")?;
+    writeln!(out, "{chat:<6}  {turn:>4}  {pod:<10}  {prompt:>13}  {cached:>13}  {wait:>11}{more}")?;
     out.flush()
 }

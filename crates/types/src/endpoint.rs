@@ -121,6 +121,17 @@ impl fmt::Display for EndpointId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointKey(u64);
 
+#[doc(hidden)]
+impl EndpointKey {
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+}
+
 /// An endpoint as discovery reports it. The pool resolves a host name to an address.
 ///
 /// ```

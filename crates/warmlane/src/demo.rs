@@ -5,12 +5,14 @@ use std::num::NonZeroU16;
 use std::{env, io};
 
 use anyhow::{Context, ensure};
+use futures_util::future::try_join_all;
 use tracing::level_filters::LevelFilter;
 use warmlane_admin::Journal;
 use warmlane_plugin::{EndpointId, EndpointSpec};
 use warmlane_sim::{EventsConfig, PodConfig, SimPod};
 
-use crate::flags::DemoFlags;
+use crate::admin_port::AdminAddress;
+use crate::flags::{DemoFlags, ServerFlags};
 use crate::logging;
 use crate::server::Server;
 use crate::signals::Signals;
@@ -18,7 +20,7 @@ use crate::signals::Signals;
 const USUAL_HTTP_PORT: u16 = 8080;
 
 pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Result<()> {
-    let DemoFlags { pods: pod_count, prefill_pods, via, server: mut flags } = flags;
+    let DemoFlags { pods: pod_count, prefill_pods, replicas, via, server: mut flags } = flags;
     ensure!(
         flags.pool.endpoints.is_empty(),
         "the demo has pods of its own; to use --endpoints, leave out `demo`"
@@ -31,6 +33,7 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         prefill_pods < pod_count,
         "--prefill-pods must be below --pods, or no pod would decode"
     );
+    ensure!(replicas == 1 || via.is_none(), "--via takes one replica: leave out --replicas");
     // A profile of the user's may have plugins that log.
     let has_own_profile = flags.config_file.is_some() || flags.config_text.is_some();
     let usual_level = if has_own_profile { LevelFilter::INFO } else { LevelFilter::WARN };
@@ -71,32 +74,70 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
     ] {
         port.get_or_insert(0);
     }
-    let Some(server) = signals.unless_stopped(Server::start(flags)).await.transpose()? else {
+    let Some(servers) = signals.unless_stopped(start(&flags, replicas)).await.transpose()? else {
         return Ok(());
     };
-    let (front, metrics) =
-        (via.or(server.http_address).context("there is no HTTP listener")?, server.metrics_address);
-    let admin = server.admin.clone();
+    let fronts: Option<Vec<_>> = servers.iter().map(|server| via.or(server.http_address)).collect();
+    let fronts = fronts.context("there is no HTTP listener")?;
+    let (front, metrics, admin) = (fronts[0], servers[0].metrics_address, servers[0].admin.clone());
 
+    let opening = match (replicas, flags.state.url()) {
+        (1, _) => "Warmlane is routing".to_owned(),
+        (_, Some(_)) => {
+            format!("{replicas} replicas of Warmlane that share state take turns at routing")
+        }
+        (_, None) => {
+            format!("{replicas} replicas of Warmlane that share nothing take turns at routing")
+        }
+    };
+    let hope = if replicas == 1 || flags.state.url().is_some() { "should" } else { "may not" };
     println!(
-        "Warmlane is routing to {pod_count} simulated pods. Each later turn should find its chat cached.\n"
+        "{opening} to {pod_count} simulated pods. Each later turn {hope} find its chat cached.\n"
     );
     let show = async {
         // A profile may well refuse the chat, and its author will want to see why with requests of their own.
-        if let Err(error) = warmlane_sim::demo::play_chat(front, &model, &mut io::stdout()).await {
+        if let Err(error) = warmlane_sim::demo::play_chat(&fronts, &model, &mut io::stdout()).await
+        {
             eprintln!("error: the chat stopped: {:#}", anyhow::Error::from(error));
         }
         print_curl_line(front, &model);
+        for (number, front) in (1..).zip(&fronts).skip(1) {
+            println!("\nReplica {number} is at http://{front}.");
+        }
         if let Some((address, journal)) = &admin {
             print_admin_lines(*address, journal);
         }
         println!("\nMetrics are at http://{metrics}/metrics. Ctrl-C stops the demo.");
         std::future::pending().await
     };
+    let mut signals = Some(signals);
+    let run = |server: Server| {
+        let signals = signals.take().map_or_else(Signals::listen, Ok);
+        async { server.run(signals?).await }
+    };
     tokio::select! {
-        result = server.run(signals) => result,
+        result = try_join_all(servers.into_iter().map(run)) => result.map(drop),
         never = show => never,
     }
+}
+
+/// The first replica gets the ports that `flags` name, and the others get free ones.
+async fn start(flags: &ServerFlags, replicas: u16) -> anyhow::Result<Vec<Server>> {
+    let (mut servers, mut flags) = (Vec::new(), flags.clone());
+    for _ in 0..replicas {
+        servers.push(Server::start(flags.clone()).await?);
+        let ports = &mut flags.ports;
+        for port in [
+            &mut ports.http_port,
+            &mut ports.grpc_port,
+            &mut ports.grpc_health_port,
+            &mut ports.metrics_port,
+        ] {
+            *port = Some(0);
+        }
+        ports.admin_addr = Some(AdminAddress::Off);
+    }
+    Ok(servers)
 }
 
 fn print_curl_line(front: SocketAddr, model: &str) {

@@ -8,6 +8,7 @@ mod pool;
 mod ports;
 mod quantity;
 mod scraping;
+mod state;
 mod tls;
 
 use std::ffi::OsString;
@@ -75,6 +76,9 @@ pub(crate) struct DemoFlags {
     /// How many of them have the role `prefill`. The others then have the role `decode`
     #[arg(long, default_value_t = 0, value_name = "PODS")]
     pub(crate) prefill_pods: u16,
+    /// How many replicas take the turns of the chat in turn. They share state if --state-url is given
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=16), conflicts_with = "record_trace")]
+    pub(crate) replicas: u16,
     /// Plays the chat through the proxy at this address instead of the HTTP listener
     #[arg(long, value_name = "IP:PORT")]
     pub(crate) via: Option<SocketAddr>,
@@ -82,7 +86,7 @@ pub(crate) struct DemoFlags {
     pub(crate) server: ServerFlags,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(mut_args(go_syntax::boolean))]
 pub(crate) struct ServerFlags {
     /// The profile: an `EndpointPickerConfig` in YAML or JSON. It is reloaded when it changes, and on SIGHUP [default: the built-in one]
@@ -111,6 +115,8 @@ pub(crate) struct ServerFlags {
     pub(crate) pool: PoolFlags,
     #[command(flatten, next_help_heading = "Limits")]
     pub(crate) limits: LimitFlags,
+    #[command(flatten, next_help_heading = "Shared state")]
+    pub(crate) state: state::StateFlags,
     #[command(flatten, next_help_heading = "Scraping")]
     pub(crate) scraping: ScrapeFlags,
     #[command(flatten, next_help_heading = "Ports")]

@@ -32,10 +32,7 @@ impl Kubernetes {
                 Membership::InferencePool { name: flags.name(), group: flags.pool_group.clone() }
             }
         };
-        // The variable `NAMESPACE` may be set and empty.
-        let namespace =
-            Some(&*flags.pool_namespace).filter(|it| !it.is_empty()).unwrap_or("default");
-        Ok(Self { cluster: Cluster::connect(namespace).await?, membership })
+        Ok(Self { cluster: Cluster::connect(flags.namespace()).await?, membership })
     }
 
     /// Has `tasks` keep `director` up to date, and adds to `readiness` what that waits for.

@@ -30,6 +30,8 @@ mod readiness;
 mod reload;
 mod routing;
 mod server;
+#[cfg_attr(not(feature = "shared-state"), path = "sharing/absent.rs")]
+mod sharing;
 mod signals;
 mod tls;
 #[cfg(not(feature = "otlp"))]

@@ -24,7 +24,6 @@ impl Readiness {
     }
 
     /// Ends once all the conditions that have been required so far hold.
-    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code, reason = "for Kubernetes"))]
     pub(crate) fn reached(&self) -> impl Future<Output = ()> + use<> {
         let so_far = self.clone();
         async move {

@@ -26,6 +26,7 @@ use crate::kubernetes::Kubernetes;
 use crate::listen::listen;
 use crate::readiness::Readiness;
 use crate::routing::Routing;
+use crate::sharing::Sharing;
 use crate::signals::{Signals, Stop};
 use crate::tls::Tls;
 #[cfg(not(feature = "otlp"))]
@@ -35,7 +36,7 @@ use crate::{grpc, metrics_port};
 /// Time for a cluster's proxies to learn that this pod is going.
 const KUBERNETES_DRAIN: Duration = Duration::from_secs(5);
 
-/// How long the exit may wait for the lease to be released and the traces to be sent.
+/// How long the exit may wait for the lease to be released, and the traces and the last state to be sent.
 const FAREWELL_LIMIT: Duration = Duration::from_secs(5);
 
 /// A running Warmlane.
@@ -50,6 +51,8 @@ pub(crate) struct Server {
     is_staying: watch::Sender<bool>,
     /// The task that stands for election, and what makes it release the lease.
     candidacy: Option<(JoinHandle<()>, CancellationToken)>,
+    /// The task that shares state, and what makes it say its last word.
+    sharing: Option<(JoinHandle<()>, CancellationToken)>,
     /// Tells the request ports to take no more.
     closing: CancellationToken,
     /// The ports that take requests. Each task ends once it is closed and its requests have ended.
@@ -59,7 +62,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Returns once every port is open. The endpoints are then known, unless they are from Kubernetes.
+    /// Returns once every port is open. It is then ready, unless its endpoints are from Kubernetes.
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
         flags.inert.warn();
         let host = warmlane_system::host();
@@ -76,6 +79,7 @@ impl Server {
         };
         let Routing { director, profile_status, kubernetes } =
             Routing::start(&flags, &host, settings).await?;
+        let sharing = Sharing::new(&flags, &director, &host).await?;
         let metrics = metrics_routes(&flags, &host, kubernetes.clone()).await?;
 
         let listeners = Listeners::open(&flags.ports)?;
@@ -89,6 +93,7 @@ impl Server {
             drain_timeout: flags.ports.drain_timeout.map_or(usual_drain, Duration::from),
             is_staying: watch::Sender::new(true),
             candidacy: None,
+            sharing: None,
             closing: CancellationToken::new(),
             request_ports: JoinSet::new(),
             background: JoinSet::new(),
@@ -99,14 +104,25 @@ impl Server {
             let admin = admin.serve(listener);
             server.background.spawn(async { admin.await.context("the admin port failed") });
         }
-        let health = server.readiness(&flags, kubernetes.as_ref()).publish().await;
+        let readiness = server.readiness(&flags, kubernetes.as_ref(), sharing);
+        let ready = readiness.reached();
+        let health = readiness.publish().await;
+        let probes = tonic::transport::Server::builder()
+            .serve_with_incoming(HealthServer::new(health.clone()), incoming(listeners.health));
+        server.background.spawn(async { probes.await.context("the health port failed") });
+        let metrics = metrics_port::serve(listeners.metrics, tls.metrics, metrics);
+        server.background.spawn(async { metrics.await.context("the metrics port failed") });
+        if kubernetes.is_none() {
+            // Elsewhere a proxy may not ask, so its connections wait to be accepted.
+            ready.await;
+        }
 
         let ext_proc = grpc::serve(
             listeners.grpc,
             tls.grpc,
             grpc::ext_proc(&flags, director.clone(), &host),
             (flags.ports.health_checking == Some(true))
-                .then(|| health.clone().until(server.closing.clone())),
+                .then(|| health.until(server.closing.clone())),
             server.closing.clone(),
         );
         server.request_ports.spawn(async { ext_proc.await.context("the gRPC port failed") });
@@ -117,11 +133,6 @@ impl Server {
                 Ok(())
             });
         }
-        let health = tonic::transport::Server::builder()
-            .serve_with_incoming(HealthServer::new(health), incoming(listeners.health));
-        server.background.spawn(async { health.await.context("the health port failed") });
-        let metrics = metrics_port::serve(listeners.metrics, tls.metrics, metrics);
-        server.background.spawn(async { metrics.await.context("the metrics port failed") });
         Ok(server)
     }
 
@@ -144,17 +155,28 @@ impl Server {
         stop.map(drop)
     }
 
-    /// Starts following any cluster, and returns all that readiness depends on.
-    fn readiness(&mut self, flags: &ServerFlags, kubernetes: Option<&Kubernetes>) -> Readiness {
+    /// Starts following any cluster and any other replicas, and returns all that readiness depends on.
+    fn readiness(
+        &mut self,
+        flags: &ServerFlags,
+        kubernetes: Option<&Kubernetes>,
+        sharing: Option<Sharing>,
+    ) -> Readiness {
         let mut readiness = Readiness::default();
         readiness.require(self.is_staying.subscribe(), "it is stopping");
         if let Some(kubernetes) = kubernetes {
             kubernetes.follow(&self.director, &mut readiness, &mut self.background);
-            if flags.pool.ha_enable_leader_election == Some(true) {
-                let resign = CancellationToken::new();
-                let task = kubernetes.lead(&flags.pool, &mut readiness, resign.clone());
-                self.candidacy = Some((task, resign));
-            }
+        }
+        self.sharing = sharing.map(|sharing| {
+            let leave = CancellationToken::new();
+            (sharing.start(&mut readiness, leave.clone()), leave)
+        });
+        if let Some(kubernetes) =
+            kubernetes.filter(|_| flags.pool.ha_enable_leader_election == Some(true))
+        {
+            let resign = CancellationToken::new();
+            let task = kubernetes.lead(&flags.pool, &mut readiness, resign.clone());
+            self.candidacy = Some((task, resign));
         }
         readiness
     }
@@ -171,7 +193,11 @@ impl Server {
     async fn take_leave(&mut self) {
         let released = OptionFuture::from(self.candidacy.take().map(|(task, _)| task));
         let flushed = OptionFuture::from(self.telemetry.take().map(Telemetry::shutdown));
-        _ = tokio::join!(released, flushed);
+        let shared = OptionFuture::from(self.sharing.take().map(|(task, leave)| {
+            leave.cancel();
+            task
+        }));
+        _ = tokio::join!(released, flushed, shared);
     }
 }
 

@@ -76,10 +76,12 @@ impl Outlook {
         // An endpoint that has just left may still be a candidate.
         static UNKNOWN: LazyLock<Pod> = LazyLock::new(Pod::default);
         let pod = fleet.pods.get(&candidate.endpoint().key()).unwrap_or_else(|| &UNKNOWN);
-        let (slowdown, own) = (fleet.slowdown(pod, now), candidate.load().requests);
-        // What the engine reports beyond our own count came by another way, and is taken to be typical.
+        let (slowdown, peers) = (fleet.slowdown(pod, now), candidate.peer_requests());
+        let own = candidate.load().requests.saturating_sub(peers);
+        // What is there beyond our own count came by another way, and is taken to be typical.
         let waiting = candidate.waiting().unwrap_or(0);
-        let foreign = waiting.saturating_add(candidate.running().unwrap_or(0)).saturating_sub(own);
+        let reported = waiting.saturating_add(candidate.running().unwrap_or(0));
+        let foreign = reported.saturating_sub(own).max(peers);
         let foreign_prefill = f64::from(foreign.min(waiting))
             * engine_model::prefill(0.0, fleet.typical.prompt_tokens);
         let requests = f64::from(own) + f64::from(foreign);

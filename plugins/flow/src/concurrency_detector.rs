@@ -8,7 +8,8 @@ use crate::stages::{MAX_LEVEL, fullest_stage};
 
 register!("concurrency-detector", ConcurrencyDetector: SaturationDetector + Filter);
 
-/// Measures saturation by what this replica has in flight, so it needs no metrics and never lags.
+/// Measures saturation by what Warmlane has in flight, so it needs no metrics. With `--state-url` that
+/// is the load of all replicas.
 ///
 /// Saturation is what is in flight or has just been let in, over endpoints × the limit. In `hybrid`
 /// mode it is the larger of that for requests and for tokens, and at least the mean of each

@@ -35,7 +35,7 @@ struct Config {
     /// The producer of the prefix match. If unset, `approx-prefix-cache-producer` is read if the
     /// profile has it, and is never added.
     prefix_match_info_producer_name: Option<String>,
-    /// Ignored: each replica counts its own requests.
+    /// Ignored: replicas share their counts if they have `--state-url`.
     sync_cross_replica_state: Option<bool>,
 }
 
@@ -46,7 +46,7 @@ impl Plugin for InflightLoadProducer {
         let is_ratio = (0.0..f64::INFINITY).contains(&config.output_ratio);
         InvalidParameter::check("outputRatio", is_ratio, "must be a finite number, 0 or more")?;
         if config.sync_cross_replica_state == Some(true) {
-            setup.warn("syncCrossReplicaState is ignored: each replica counts its own requests");
+            setup.warn("syncCrossReplicaState is ignored: --state-url decides");
         }
         let producer = config.prefix_match_info_producer_name.as_deref();
         Ok(Self { prefix_match: setup.reads_if_present(producer), cost: setup.produces(), config })
@@ -194,7 +194,7 @@ mod tests {
         assert_eq!(refusal, "outputRatio: must be a finite number, 0 or more");
         assert_eq!(
             Harness::new(TYPE, "syncCrossReplicaState: true").warnings(),
-            ["syncCrossReplicaState is ignored: each replica counts its own requests"]
+            ["syncCrossReplicaState is ignored: --state-url decides"]
         );
         assert_eq!(Harness::new(TYPE, "syncCrossReplicaState: false").warnings(), [""; 0]);
     }

@@ -3,24 +3,28 @@
 
 mod calibration;
 mod config;
+mod shared_index;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use warmlane_parser::AnswerRenderer;
+use warmlane_plugin::runtime::Changes;
 use warmlane_plugin::{
     BYTES_PER_TOKEN, CacheState, Candidate, DataProducer, Delta, DeltaKind, Departure, Endpoint,
-    EndpointKey, EndpointMetrics, EndpointWatcher, Error, ErrorCode, Gauge, HeaderEdits, Histogram,
+    EndpointKey, EndpointMetrics, EndpointWatcher, Error, ErrorCode, HeaderEdits, Histogram, Host,
     InferenceRequest, InferenceResponse, Key, Outcome, Plugin, PostResponse, PreRequest,
-    PrefixMatch, Rejection, RequestState, Setup, async_trait, register,
+    PrefixMatch, Rejection, Replicated, RequestState, Setup, async_trait, register,
 };
-use warmlane_prefix_cache::{Certainty, Chain, Credit, Index, Match, Seed};
+use warmlane_prefix_cache::{Chain, FORMAT_VERSION, Index, Match, Seed};
 
 use self::calibration::Calibration;
 use self::config::{Config, Settings};
+use self::shared_index::{Expectation, SharedIndex};
 
 const RATIO_BOUNDS: &[f64] = &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0];
 const BYTES_BOUNDS: &[f64] = &[
@@ -30,11 +34,11 @@ const BYTES_BOUNDS: &[f64] = &[
 
 struct ApproxProducer {
     settings: Settings,
-    index: Arc<RwLock<Index>>,
+    host: Host,
+    index: Arc<SharedIndex>,
     calibrations: Arc<Mutex<BTreeMap<EndpointKey, Calibration>>>,
     output: Key<PrefixMatch>,
     tracked: Key<Tracked>,
-    size: Gauge,
     hit_ratio: Histogram,
     hit_bytes: Histogram,
 }
@@ -46,7 +50,7 @@ struct Tracked {
     /// The endpoint that prefills for the primary, if another does.
     prefiller: Option<EndpointKey>,
     /// What was credited at the pick, until it is known who served.
-    expected: Vec<Credit>,
+    expected: Vec<Expectation>,
     /// The pick, and the tokens that it was believed to hold.
     prediction: Option<(EndpointKey, u64)>,
     /// The answers under way, by choice.
@@ -58,19 +62,20 @@ impl Plugin for ApproxProducer {
 
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         let settings = config.check(setup)?;
+        let size = setup.gauge(
+            "llm_d_epp_prefix_indexer_size",
+            "Blocks in the prefix index, over all endpoints.",
+        );
         Ok(Self {
+            host: setup.host().clone(),
             // Blocks of another size have other hashes.
             index: setup.lasting_state_for(settings.block_tokens, || {
-                RwLock::new(Index::new(settings.budget_bytes))
+                SharedIndex::new(settings.budget_bytes, size)
             }),
             calibrations: setup.lasting_state(Mutex::default),
             settings,
             output: setup.produces(),
             tracked: setup.request_state(),
-            size: setup.gauge(
-                "llm_d_epp_prefix_indexer_size",
-                "Blocks in the prefix index, over all endpoints.",
-            ),
             hit_ratio: setup.histogram(
                 "llm_d_epp_prefix_indexer_hit_ratio",
                 "The share of a prompt that the picked endpoint was believed to hold.",
@@ -171,9 +176,9 @@ impl PreRequest for ApproxProducer {
         tracked.prefiller = prefiller.stage().map(|_| prefiller.first().endpoint().key());
         // A decode pod reports what it was handed as cached, which says nothing of its capacity.
         tracked.prediction = tracked.prefiller.is_none().then(|| (picked.endpoint().key(), tokens));
-        self.update(|index| {
-            tracked.expected = tracked.credit(index, picked.endpoint().key(), Certainty::Expected);
-        });
+        let holdings = tracked.holdings(picked.endpoint().key());
+        tracked.expected =
+            holdings.map(|(pod, chain)| self.index.expect(pod, chain.hashes())).collect();
         Ok(())
     }
 }
@@ -243,7 +248,7 @@ impl EndpointWatcher for ApproxProducer {
         }
         let capacity =
             self.reported_capacity(endpoint, metrics).unwrap_or(self.settings.capacity_blocks);
-        self.update(|index| {
+        self.index.update(|index| {
             // A reload may have changed the budget. Building must not, since it may yet be refused.
             index.set_budget(self.settings.budget_bytes);
             index.set_capacity(endpoint.key(), capacity);
@@ -259,7 +264,7 @@ impl EndpointWatcher for ApproxProducer {
                 .is_some_and(|known| known.abs_diff(capacity) > known / 100)
         };
         if has_changed(&self.index.read()) {
-            self.update(|index| {
+            self.index.update(|index| {
                 if has_changed(index) {
                     index.set_capacity(endpoint.key(), capacity);
                 }
@@ -268,12 +273,12 @@ impl EndpointWatcher for ApproxProducer {
     }
 
     fn on_restarted(&self, endpoint: &Endpoint) {
-        self.update(|index| index.clear(endpoint.key()));
+        self.index.clear(endpoint.key());
     }
 
     fn on_removed(&self, endpoint: &Endpoint) {
         self.calibrations.lock().remove(&endpoint.key());
-        self.update(|index| index.remove(endpoint.key()));
+        self.index.update(|index| index.remove(endpoint.key()));
     }
 }
 
@@ -294,14 +299,12 @@ impl ApproxProducer {
         if expected.is_empty() {
             return;
         }
-        self.update(|index| {
-            if let Some(server) = server {
-                tracked.credit(index, server, Certainty::Confirmed);
-            }
-            for credit in expected {
-                index.retract(credit);
-            }
-        });
+        for (pod, chain) in server.into_iter().flat_map(|server| tracked.holdings(server)) {
+            self.index.confirm(pod, chain.hashes());
+        }
+        for expectation in expected {
+            self.index.retract(expectation);
+        }
     }
 
     /// Extends a choice's chain by `delta`, and credits `server` with it once the choice has finished.
@@ -317,25 +320,38 @@ impl ApproxProducer {
         renderer.push(delta, |bytes| answer.extend(bytes));
         if delta.kind == DeltaKind::Finish {
             let chain = [prompt.hashes(), answer.hashes()].concat();
-            self.update(|index| _ = index.insert(server.key(), &chain, Certainty::Confirmed));
+            self.index.confirm(server.key(), &chain);
             tracked.answers.remove(&delta.choice);
         }
     }
+}
 
-    fn update(&self, change: impl FnOnce(&mut Index)) {
-        let mut index = self.index.write();
-        change(&mut index);
-        self.size.set(index.blocks() as f64);
+impl Replicated for ApproxProducer {
+    fn layout(&self) -> String {
+        format!(
+            "blocks of {} tokens, hashed by version {FORMAT_VERSION}",
+            self.settings.block_tokens
+        )
+    }
+
+    fn take_changes(&self, max_bytes: usize) -> Changes {
+        self.index.take_changes(max_bytes, &self.host)
+    }
+
+    fn snapshot(&self, endpoints: &[EndpointKey], max_bytes: usize) -> Vec<u8> {
+        self.index.snapshot(endpoints, max_bytes)
+    }
+
+    fn apply(&self, changes: &[u8]) -> Result<(), Error> {
+        self.index.apply(changes)
     }
 }
 
 impl Tracked {
-    /// Credits `server` and the prefiller with the prompt.
-    fn credit(&self, index: &mut Index, server: EndpointKey, certainty: Certainty) -> Vec<Credit> {
+    /// Each sequence of the prompt, on `server` and on the prefiller.
+    fn holdings(&self, server: EndpointKey) -> impl Iterator<Item = (EndpointKey, &Chain)> {
         let endpoints = [server].into_iter().chain(self.prefiller);
-        let pairs =
-            endpoints.flat_map(|endpoint| self.chains.iter().map(move |chain| (endpoint, chain)));
-        pairs.map(|(endpoint, chain)| index.insert(endpoint, chain.hashes(), certainty)).collect()
+        endpoints.flat_map(|endpoint| self.chains.iter().map(move |chain| (endpoint, chain)))
     }
 }
 
@@ -347,6 +363,6 @@ fn wants_cached_only(request: &InferenceRequest) -> bool {
 
 register!(
     "approx-prefix-cache-producer",
-    ApproxProducer: DataProducer + PreRequest + PostResponse + EndpointWatcher,
+    ApproxProducer: DataProducer + PreRequest + PostResponse + EndpointWatcher + Replicated,
     default for PrefixMatch
 );

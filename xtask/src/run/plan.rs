@@ -19,6 +19,8 @@ pub(super) struct Plan {
     pub(super) envoy: bool,
     /// The port that the user wants Envoy to reach Warmlane on.
     pub(super) grpc_port: Option<u16>,
+    /// Whether the demo has several replicas, and no store for them.
+    pub(super) needs_store: bool,
     demo: bool,
     flags: Vec<String>,
 }
@@ -36,7 +38,15 @@ impl Plan {
         if let Some(command) = command.as_ref().filter(|command| *command != "demo") {
             ensure!(!envoy, "`{command}` serves nothing: leave out --envoy");
             words.insert(0, command.clone());
-            return Ok(Self { plugins, build, envoy, grpc_port: None, demo: false, flags: words });
+            return Ok(Self {
+                plugins,
+                build,
+                envoy,
+                grpc_port: None,
+                needs_store: false,
+                demo: false,
+                flags: words,
+            });
         }
 
         let config_file = take(&mut words, "--config-file")?;
@@ -53,9 +63,24 @@ impl Plan {
             && peek(&words, "--config-text")?.is_none_or(|text| lacks_discovery(text.as_bytes()));
         let demo = lacks_pods || command.is_some();
 
+        let has_replicas = peek(&words, "--replicas")?.is_some_and(|count| count != "1");
+        ensure!(
+            !has_replicas || (demo && !envoy),
+            "--replicas is for the demo, without --envoy; docs/scaling.md shows how to run replicas on real pods"
+        );
+        let needs_store = has_replicas && peek(&words, "--state-url")?.is_none();
+
         let ours = [("--config-file", profile), ("--endpoints", endpoints)];
         let ours = ours.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?)));
-        Ok(Self { plugins, build, envoy, grpc_port, demo, flags: ours.chain(words).collect() })
+        Ok(Self {
+            plugins,
+            build,
+            envoy,
+            grpc_port,
+            needs_store,
+            demo,
+            flags: ours.chain(words).collect(),
+        })
     }
 
     /// The arguments of a Warmlane that runs alone.
@@ -182,6 +207,16 @@ mod tests {
     fn with_endpoints_it_runs_the_server() {
         check("--endpoints a:1,b:2 --grpc-port 5", "--endpoints=a:1,b:2 --grpc-port 5");
         check("--endpoints a:1 --envoy", "--endpoints=a:1 --secure-serving=false --grpc-port=2");
+    }
+
+    #[test]
+    fn several_replicas_of_the_demo_get_a_store_unless_they_have_one() {
+        let lines = ["--replicas 2", "--replicas=1", "--replicas 2 --state-url redis://a"];
+        assert_eq!(lines.map(|line| plan(line).unwrap().needs_store), [true, false, false]);
+        check("--replicas 2", "demo --replicas 2");
+        assert!(
+            plan("--replicas 2 --endpoints a:1").is_err() && plan("--replicas 2 --envoy").is_err()
+        );
     }
 
     #[test]

@@ -14,6 +14,7 @@ const KUBERNETES: [&str; 4] = [
     "etcd=3.4.16",
     "kubernetes-helm=4.2.0",
 ];
+const VALKEY: &str = "valkey-server=9.1.0";
 const LLAMA_CPP: &str = "llama.cpp=*=cpu*";
 
 /// `program`, which is `kube-apiserver`, `etcd`, `kubectl` or `helm`.
@@ -24,6 +25,12 @@ pub(crate) fn kubernetes(program: &str) -> Result<PathBuf> {
 /// The `llama-server` program of llama.cpp.
 pub(crate) fn llama_server() -> Result<PathBuf> {
     fetch("llama-server", "llama.cpp", &[LLAMA_CPP])
+}
+
+/// The `valkey-server` program, or a `redis-server` that is on `PATH`.
+pub(crate) fn valkey() -> Result<PathBuf> {
+    let installed = ["valkey-server", "redis-server"].into_iter().find_map(on_path);
+    installed.map_or_else(|| fetch("valkey-server", "valkey", &[VALKEY]), Ok)
 }
 
 /// `program` from `PATH`, or else from an `environment` of `packages`.

@@ -16,6 +16,7 @@ profile:
         - pluginRef: time-cost-scorer
 replicas: 2
 leaderElection: true
+sharedState: {url: "rediss://picker@valkey:6379/2", secretName: state, passwordKey: password, caKey: ca.crt}
 tls: {secretName: warmlane-tls}
 envoy:
   enabled: true

@@ -71,6 +71,17 @@ capabilities:
 {{- if .Values.leaderElection }}
 - --ha-enable-leader-election
 {{- end }}
+{{- if .Values.sharedState.url }}
+- {{ printf "--state-url=%s" .Values.sharedState.url | quote }}
+- --state-max-size={{ .Values.sharedState.maxSize }}
+- --state-secret-file=/state/secret
+{{- with .Values.sharedState.passwordKey }}
+- --state-password-file=/state/{{ . }}
+{{- end }}
+{{- with .Values.sharedState.caKey }}
+- --state-ca-file=/state/{{ . }}
+{{- end }}
+{{- end }}
 {{- if .Values.envoy.enabled }}
 {{- /* The longest life of a connection to Envoy, and 10 s for the Service to drop the pod. */}}
 - --drain-timeout=35s

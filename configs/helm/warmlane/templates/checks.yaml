@@ -1,8 +1,20 @@
 {{- /* Refuses values that fit the schema but cannot work together. It renders nothing. */ -}}
 {{- $values := .Values -}}
 
-{{- if and (gt (int $values.replicas) 1) (not $values.leaderElection) -}}
-{{- fail "replicas above 1 need leaderElection=true: each replica would see only its own share of the load and the prefixes" -}}
+{{- if and (gt (int $values.replicas) 1) (not $values.leaderElection) (not $values.sharedState.url) -}}
+{{- fail "replicas above 1 need sharedState.url or leaderElection=true: each replica would see only its own share of the load and the prefixes" -}}
+{{- end -}}
+
+{{- with $values.sharedState -}}
+{{- if and .url (not .secretName) -}}
+{{- fail "sharedState.url needs sharedState.secretName, a Secret with the key `secret`" -}}
+{{- else if and (not .url) (or .secretName .passwordKey .caKey) -}}
+{{- fail "sharedState has no effect without sharedState.url" -}}
+{{- else if regexMatch "^[^/]*//[^/@]*:[^/]*@" .url -}}
+{{- fail "sharedState.url would show its password to all who can see the pod: set sharedState.passwordKey" -}}
+{{- else if and .caKey (not (hasPrefix "rediss:" .url)) -}}
+{{- fail "sharedState.caKey needs a rediss:// URL" -}}
+{{- end -}}
 {{- end -}}
 
 {{- if eq $values.pool.mode "existing" -}}
@@ -64,6 +76,7 @@
   "secure-serving" "set tls.enabled"
   "cert-path" "set tls.secretName"
   "ha-enable-leader-election" "set leaderElection"
+  "state-url" "set sharedState.url"
   "metrics-endpoint-auth" "set metrics.auth"
   "bind" $fixed "grpc-port" $fixed "grpc-health-port" $fixed "metrics-port" $fixed
 -}}

@@ -97,6 +97,9 @@ spec:
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+            {{- if .Values.sharedState.url }}
+            - {name: state, mountPath: /state, readOnly: true}
+            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ quote $name }}}
@@ -104,9 +107,13 @@ spec:
         - name: tls
           secret: {secretName: {{ quote . }}}
         {{- end }}
+        {{- with .Values.sharedState.secretName }}
+        - name: state
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
       {{- if .Values.affinity }}
       affinity: {{- toYaml .Values.affinity | nindent 8 }}
-      {{- else if .Values.leaderElection }}
+      {{- else if gt (int .Values.replicas) 1 }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

@@ -210,8 +210,8 @@ fn missing_features_are_refused_by_name() {
         &[
             "p.yaml:1:16: featureGates[0]: unknown gate `flowContrl`; did you mean `flowControl`?",
             "p.yaml:1:28: featureGates[1]: expected `dataLayer=true` or `dataLayer=false`",
-            "p.yaml:3:3: dataLayer.peerDiscovery: peer discovery is not supported",
-            "p.yaml:4:32: dataLayer.crossReplicaSyncerPluginRef: syncing across replicas is not supported",
+            "p.yaml:3:3: dataLayer.peerDiscovery: peer discovery is not supported; replicas find each other through --state-url",
+            "p.yaml:4:32: dataLayer.crossReplicaSyncerPluginRef: there are no syncer plugins; replicas share their state through --state-url",
             "p.yaml:5:31: flowControl.enableEviction: evicting running requests is not supported; remove `enableEviction`",
         ],
     );

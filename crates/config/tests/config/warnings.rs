@@ -107,7 +107,7 @@ fn settings_of_missing_features() {
             "p.yaml:1:37: featureGates[1]: the gate `dataLayer` has no effect",
             "p.yaml:2:25: flowControl.maxBytes: this has no effect without `featureGates: [flowControl]`",
             "p.yaml:3:1: saturationDetector: this has no effect, since there is no default detector",
-            "p.yaml:4:39: dataLayer.crossReplicaSyncInterval: this has no effect, since syncing across replicas is not supported",
+            "p.yaml:4:39: dataLayer.crossReplicaSyncInterval: this has no effect, since replicas that have --state-url sync every 25ms",
         ],
     );
 }

@@ -49,6 +49,12 @@ impl Holding {
         self.uses.get(1).map_or(0, |next| next.length)
     }
 
+    /// The confirmed blocks that the use at `stamp` covers.
+    pub(super) fn confirmed_by(&self, stamp: Stamp) -> usize {
+        let used = self.uses.binary_search_by_key(&stamp, |used| used.stamp);
+        used.map_or(0, |position| self.uses[position].length.min(self.confirmed))
+    }
+
     pub(super) fn is_oldest_use(&self, stamp: Stamp) -> bool {
         self.uses.first().is_some_and(|oldest| oldest.stamp == stamp)
     }

@@ -113,6 +113,19 @@ fn the_budget_binds_before_the_capacity() {
     assert_eq!(index.blocks(), 0);
 }
 
+#[test]
+fn contents_leave_out_what_is_only_expected_and_then_the_oldest() {
+    let mut index = index(&[99]);
+    for (text, certainty) in [("old", Confirmed), ("new", Confirmed), ("newer", Expected)] {
+        index.insert(pod(0), &chain(text), certainty);
+    }
+    for (most_blocks, expected) in [(6, &["old", "new"][..]), (5, &["new"])] {
+        let mut chains = Vec::new();
+        index.contents(pod(0), most_blocks, |chain| chains.push(chain.to_vec()));
+        assert_eq!(chains, expected.iter().map(|text| chain(text)).collect::<Vec<_>>());
+    }
+}
+
 /// An engine's cache, block by block: the most recently used last.
 #[derive(Clone, Default)]
 struct Model(Vec<BlockHash>);
@@ -154,6 +167,29 @@ proptest! {
                     prop_assert_eq!(matches.blocks(pod(number)), model.held(chain));
                 }
             }
+        }
+    }
+
+    #[test]
+    fn its_contents_make_another_index_that_goes_on_alike(
+        steps in prop::collection::vec((0..2_usize, "a{0,5}[ab]{0,7}"), 1..50),
+        copied_after in 0..50_usize,
+    ) {
+        let (before, after) = steps.split_at(copied_after.min(steps.len()));
+        let (mut original, mut copy) = (index(&[20, 20]), index(&[20, 20]));
+        for (number, text) in before {
+            original.insert(pod(*number), &chain(text), Confirmed);
+        }
+        for key in [pod(1), pod(0)] {
+            original.contents(key, usize::MAX, |chain| _ = copy.insert(key, chain, Confirmed));
+        }
+        for (number, text) in after {
+            for index in [&mut original, &mut copy] {
+                index.insert(pod(*number), &chain(text), Confirmed);
+            }
+        }
+        for (number, text) in &steps {
+            prop_assert_eq!(held(&copy, *number, text), held(&original, *number, text));
         }
     }
 

@@ -6,7 +6,7 @@ use crate::client::{fast, start};
 async fn table(config: PodConfig) -> Vec<Vec<String>> {
     let pod = start(config).await;
     let mut out = Vec::new();
-    play_chat(pod.address(), "sim", &mut out).await.unwrap();
+    play_chat(&[pod.address()], "sim", &mut out).await.unwrap();
     let table = String::from_utf8(out).unwrap();
     let (header, rows) = table.split_once('\n').unwrap();
     assert_eq!(header, "chat    turn  pod         prompt tokens  cached tokens  first token");
@@ -36,6 +36,6 @@ async fn what_is_not_reported_is_not_shown() {
 #[tokio::test]
 async fn a_refusal_is_passed_on() {
     let pod = start(fast()).await;
-    let error = play_chat(pod.address(), "nope", &mut Vec::new()).await.unwrap_err().to_string();
+    let error = play_chat(&[pod.address()], "nope", &mut Vec::new()).await.unwrap_err().to_string();
     assert!(error.starts_with("the server answered 404") && error.contains("`nope`"), "{error}");
 }

@@ -31,7 +31,7 @@ const VARIABLES: [&str; 7] = [
 ];
 
 /// Those of the flags that were given, each with its reason.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct InertFlags(Vec<(&'static str, &'static str)>);
 
 impl InertFlags {

@@ -5,7 +5,7 @@ use warmlane_plugin::GoDuration;
 
 use super::quantity::parse_bytes;
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub(crate) struct LimitFlags {
     /// A larger request body gets 413 [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]

@@ -4,7 +4,7 @@ use tracing::level_filters::LevelFilter;
 use super::BOOLEAN;
 use crate::logging::Format;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(crate) struct LogFlags {
     /// How much to log: 0 for warnings, 2 for events, 4 for each refusal. `RUST_LOG` overrides it [default: 2]
     #[arg(short = 'v', long = "v", value_name = "LEVEL", value_parser = parse_verbosity)]

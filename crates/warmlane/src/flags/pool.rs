@@ -11,12 +11,12 @@ use super::BOOLEAN;
 /// As many as an `InferencePool` may have.
 const MAX_TARGET_PORTS: usize = 8;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(crate) struct PoolFlags {
     /// The model servers, in place of the profile's discovery and of Kubernetes
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_endpoint)]
     pub(crate) endpoints: Vec<EndpointSpec>,
-    /// The `InferencePool` to serve. With endpoints from elsewhere, only the pool's name in metrics
+    /// The `InferencePool` to serve. With endpoints from elsewhere, only the pool's name in metrics and shared state
     #[arg(long, value_name = "NAME")]
     pub(crate) pool_name: Option<String>,
     /// The only namespace that is watched
@@ -42,11 +42,20 @@ pub(crate) struct PoolFlags {
 }
 
 impl PoolFlags {
-    /// The pool's name in metrics and in its Lease.
+    /// The pool's name in metrics, in its Lease and in shared state.
     pub(crate) fn name(&self) -> String {
         let pod = self.endpoint_selector.as_ref().and_then(|_| env::var("POD_NAME").ok());
         let deployment = pod.as_deref().and_then(deployment_of);
         self.pool_name.as_deref().or(deployment).unwrap_or("epp").to_owned()
+    }
+
+    /// The variable `NAMESPACE` may be set and empty.
+    #[cfg_attr(
+        not(any(feature = "kubernetes", feature = "shared-state")),
+        expect(dead_code, reason = "for those two")
+    )]
+    pub(crate) fn namespace(&self) -> &str {
+        Some(&*self.pool_namespace).filter(|it| !it.is_empty()).unwrap_or("default")
     }
 
     /// The distinct ports, in the order given.

@@ -7,7 +7,7 @@ use super::BOOLEAN;
 use super::quantity::parse_bytes;
 use crate::admin_port::AdminAddress;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(crate) struct PortFlags {
     /// The address that every port but the admin port listens on [default: all interfaces]
     #[arg(long, value_name = "IP")]

@@ -4,7 +4,7 @@ use warmlane_plugin::GoDuration;
 use super::BOOLEAN;
 
 // The hidden ones are those of upstream's older releases. A profile is now the place for them.
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(crate) struct ScrapeFlags {
     /// The time between scrapes of a busy endpoint; at least 50ms
     #[arg(long, value_name = "DURATION", default_value = "50ms")]

@@ -4,7 +4,7 @@ use clap::{Args, ValueEnum};
 
 use super::BOOLEAN;
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(crate) struct TlsFlags {
     /// Whether the gRPC port uses TLS [default: true]
     #[arg(long, value_name = BOOLEAN)]

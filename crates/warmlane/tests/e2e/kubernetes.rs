@@ -4,6 +4,7 @@ mod access;
 mod leading;
 mod policies;
 mod pool;
+mod sharing;
 
 use std::fs;
 use std::net::Ipv4Addr;

@@ -27,6 +27,7 @@ mod protocol;
 mod recording;
 mod reference;
 mod reloading;
+mod replicas;
 mod rewriting;
 mod shutdown;
 mod sick_pods;

@@ -13,6 +13,8 @@ pub(crate) mod network;
 pub(crate) mod pods;
 pub(crate) mod process;
 pub(crate) mod profile;
+#[cfg(feature = "shared-state")]
+pub(crate) mod store;
 pub(crate) mod tool;
 pub(crate) mod wait;
 pub(crate) mod warmlane;

@@ -258,3 +258,25 @@ fn the_index_outlives_a_reload_unless_the_block_size_changes() {
         assert!((blocks - kept_blocks).abs() < 0.5, "{parameters}: {blocks}");
     }
 }
+
+#[test]
+fn another_replica_follows_a_pick_its_failure_its_success_and_a_restart() {
+    let (mut here, mut there) = (Scene::new(""), Scene::new(""));
+    let mut seen_there = |here: &Scene, letters| {
+        let changes = here.harness.role::<dyn Replicated>().take_changes(usize::MAX).bytes;
+        there.harness.role::<dyn Replicated>().apply(&changes).unwrap();
+        there.held(&prompt(letters))
+    };
+    assert_eq!(seen_there(&here, "ab"), [0, 0]);
+    here.send(prompt("ab"), 0);
+    assert_eq!(seen_there(&here, "ab"), [2, 0]);
+    here.respond(0, 500, &[]);
+    assert_eq!(seen_there(&here, "ab"), [0, 0]);
+
+    here.send(prompt("ab"), 0);
+    here.respond(1, 200, &[(0, DeltaKind::Text, "c"), (0, DeltaKind::Finish, "")]);
+    assert_eq!(seen_there(&here, "abc"), [0, 3]);
+    here.harness.role::<dyn EndpointWatcher>().on_restarted(here.pods[1].endpoint());
+    assert_eq!(seen_there(&here, "abc"), [0, 0]);
+    assert_eq!(there.harness.role::<dyn Replicated>().take_changes(usize::MAX).bytes, [0; 0]);
+}

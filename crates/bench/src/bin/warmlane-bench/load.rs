@@ -73,31 +73,47 @@ impl Contender {
         length: Duration,
         record: &mut Record,
     ) -> Result<()> {
-        let (start, cpu_before) = (Instant::now(), self.server.process.cpu_time()?);
-        let keep_busy = || async move {
-            let mut latencies = Latencies::default();
-            while start.elapsed() < length {
-                self.client.play(workload, &mut latencies).await?;
-            }
-            anyhow::Ok(latencies)
-        };
-        let streams: FuturesUnordered<_> =
-            (0..workload.shape().streams).map(|_| keep_busy()).collect();
-        let results = tokio::time::timeout(length + PATIENCE, streams.collect::<Vec<_>>()).await;
+        let cpu_before = self.server.process.cpu_time()?;
+        let play = async |_, latencies: &mut Latencies| self.client.play(workload, latencies).await;
+        let latencies = keep_busy(workload, length, play).await;
         let cpu = self.server.process.cpu_time()?.saturating_sub(cpu_before);
 
-        let failed =
-            || format!("{} failed on the {} shape", self.server.name, workload.shape().name);
-        let requests_before = record.latencies.requests.len();
-        for result in results.with_context(failed)? {
-            let mut latencies = result.with_context(failed)?;
-            record.latencies.requests.append(&mut latencies.requests);
-            record.latencies.events.append(&mut latencies.events);
-        }
-        record.cpu.push(
-            cpu.as_secs_f64() * 1e3 / (record.latencies.requests.len() - requests_before) as f64,
-        );
+        let latencies = latencies.with_context(|| {
+            format!("{} failed on the {} shape", self.server.name, workload.shape().name)
+        })?;
+        record.cpu.push(cpu.as_secs_f64() * 1e3 / latencies.requests.len() as f64);
+        record.latencies.append(latencies);
         Ok(())
+    }
+}
+
+/// Has each of the shape's streams `play` one request after another for `length`. They are numbered.
+pub(crate) async fn keep_busy(
+    workload: &Workload,
+    length: Duration,
+    play: impl AsyncFn(usize, &mut Latencies) -> Result<()>,
+) -> Result<Latencies> {
+    let (start, play) = (Instant::now(), &play);
+    let stream = |mut number| async move {
+        let mut latencies = Latencies::default();
+        while start.elapsed() < length {
+            play(number, &mut latencies).await?;
+            number += 1;
+        }
+        anyhow::Ok(latencies)
+    };
+    let streams: FuturesUnordered<_> = (0..workload.shape().streams).map(stream).collect();
+    let mut all = Latencies::default();
+    for result in tokio::time::timeout(length + PATIENCE, streams.collect::<Vec<_>>()).await? {
+        all.append(result?);
+    }
+    Ok(all)
+}
+
+impl Latencies {
+    fn append(&mut self, mut more: Self) {
+        self.requests.append(&mut more.requests);
+        self.events.append(&mut more.events);
     }
 }
 

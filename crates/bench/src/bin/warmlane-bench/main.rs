@@ -58,6 +58,8 @@ struct Options {
     warmlane: PathBuf,
     #[arg(long, hide = true, default_value = "envoy")]
     envoy: PathBuf,
+    #[arg(long, hide = true, default_value = "valkey-server")]
+    valkey: PathBuf,
     /// Makes this process the echo server
     #[arg(long, hide = true)]
     echo_on: Option<SocketAddr>,
@@ -69,6 +71,8 @@ enum Part {
     Shapes,
     /// The same through a real Envoy
     Envoy,
+    /// CPU of three replicas that share state through a real Valkey, beside three that do not
+    Sharing,
     /// The cost and the rate of scraping 100 pods
     Scraping,
     /// Memory with thousands of open streams, and under endless unique prompts
@@ -83,6 +87,8 @@ enum Part {
     Listener,
     /// Simulated pods in real time behind a real Envoy, beside the same in virtual time; it runs only if named
     Live,
+    /// The hit rate of replicas behind a real Envoy, as they are killed, restarted and lose their store; it runs only if named
+    Replicas,
 }
 
 impl Options {
@@ -93,7 +99,7 @@ impl Options {
     fn runs(&self, part: Part) -> bool {
         match (self.only.as_slice(), part) {
             ([], Part::Listener) => self.smg.is_some(),
-            ([], Part::Live) => false,
+            ([], Part::Live | Part::Replicas) => false,
             ([], _) => self.target.is_none() || part == Part::Shapes,
             (only, _) => only.contains(&part),
         }
@@ -121,9 +127,12 @@ fn main() -> Result<()> {
         micro::run();
     }
     runtime.block_on(async {
-        // It keeps real time, which processes that wait for one core could not.
+        // These keep real time, which processes that wait for one core could not.
         if options.runs(Part::Live) {
             scenarios::live::run(&launcher).await?;
+        }
+        if options.runs(Part::Replicas) {
+            scenarios::replicas::run(&launcher).await?;
         }
         launcher.pin()?;
         if options.runs(Part::Shapes) {
@@ -131,6 +140,9 @@ fn main() -> Result<()> {
         }
         if options.runs(Part::Envoy) {
             scenarios::proxies::through_envoy(&options, &launcher).await?;
+        }
+        if options.runs(Part::Sharing) {
+            scenarios::sharing::run(&options, &launcher).await?;
         }
         if options.runs(Part::Listener) {
             scenarios::proxies::beside_smg(&options, &launcher).await?;

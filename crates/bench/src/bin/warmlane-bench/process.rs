@@ -23,10 +23,9 @@ impl Process {
         self.child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
     }
 
-    /// Asks it to finish its requests and end.
-    pub(crate) fn terminate(&self) -> Result<()> {
-        let child = self.child.as_ref().context("the process is not ours to end")?;
-        Ok(kill_process(Pid::from_child(child), Signal::TERM)?)
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        let child = self.child.as_ref().context("the process is not ours to signal")?;
+        Ok(kill_process(Pid::from_child(child), signal)?)
     }
 
     /// The time that all its threads have run, in user and kernel mode.

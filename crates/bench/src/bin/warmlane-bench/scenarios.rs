@@ -5,6 +5,8 @@ pub(crate) mod kv_events;
 pub(crate) mod live;
 pub(crate) mod memory;
 pub(crate) mod proxies;
+pub(crate) mod replicas;
 pub(crate) mod scraping;
 pub(crate) mod shapes;
+pub(crate) mod sharing;
 pub(crate) mod soak;

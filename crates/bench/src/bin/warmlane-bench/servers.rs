@@ -80,7 +80,21 @@ impl<'a> Launcher<'a> {
         flags: &[&str],
         log: Stdio,
     ) -> Result<Server> {
-        let (address, mut command) = (free_address()?, Command::new(&self.options.warmlane));
+        self.warmlane_at(free_address()?, name, front, flags, log).await
+    }
+
+    async fn warmlane_at(
+        &self,
+        address: SocketAddr,
+        name: &str,
+        front: Front,
+        flags: &[&str],
+        log: Stdio,
+    ) -> Result<Server> {
+        let mut command = Command::new(&self.options.warmlane);
+        command
+            .env("WARMLANE_STATE_SECRET", "the secret of the benchmark")
+            .env_remove("WARMLANE_STATE_PASSWORD");
         command.args(["--bind=127.0.0.1", "--admin-addr=127.0.0.1:0", "--secure-serving=false"]);
         command.args(["--grpc-port=0", "--grpc-health-port=0", "--metrics-port=0"]);
         let port = if front == Front::Http { "http" } else { "grpc" };
@@ -88,12 +102,45 @@ impl<'a> Launcher<'a> {
         start(name, &mut command, address).await
     }
 
+    /// A Warmlane with the default profile, which shares its state if there is a `store`.
+    pub(crate) async fn replica(
+        &self,
+        address: SocketAddr,
+        pods: impl Iterator<Item = SocketAddr>,
+        store: Option<&Server>,
+        flags: &[&str],
+    ) -> Result<Server> {
+        let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
+        let mut own = vec!["-v=0".to_owned(), format!("--endpoints={}", endpoints.join(","))];
+        own.extend(store.map(|store| format!("--state-url=redis://{}", store.address)));
+        let flags: Vec<_> = own.iter().map(String::as_str).chain(flags.iter().copied()).collect();
+        self.warmlane_at(address, "replica", Front::ExtProc, &flags, Stdio::null()).await
+    }
+
+    pub(crate) async fn valkey(&self) -> Result<Server> {
+        let (address, mut command) = (free_address()?, Command::new(&self.options.valkey));
+        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);
+        start("Valkey", &mut command, address).await
+    }
+
     /// An Envoy that asks `picker`.
     pub(crate) async fn envoy(&self, picker: &Server) -> Result<Server> {
+        let port = format!("port_value: {}", picker.address.port());
+        self.envoy_with(&[("port_value: 9002", &port)]).await
+    }
+
+    /// An Envoy of the shipped configuration, with each of `edits` made to its text.
+    pub(crate) async fn envoy_with(&self, edits: &[(&str, &str)]) -> Result<Server> {
         let address = free_address()?;
-        let config = ENVOY_CONFIG
-            .replace("port_value: 8081", &format!("port_value: {}", address.port()))
-            .replace("port_value: 9002", &format!("port_value: {}", picker.address.port()));
+        let mut config =
+            ENVOY_CONFIG.replace("port_value: 8081", &format!("port_value: {}", address.port()));
+        for (old, new) in edits {
+            ensure!(
+                config.matches(old).count() == 1,
+                "Envoy's configuration must say {old:?} once"
+            );
+            config = config.replace(old, new);
+        }
         let mut command = Command::new(&self.options.envoy);
         command.args([
             "--concurrency",

@@ -1,6 +1,6 @@
 //! One workload twice: in real time behind a real Envoy, and in the replay that `simulate` runs.
 
-mod client;
+pub(super) mod client;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
@@ -106,7 +106,7 @@ async fn play(
     })
 }
 
-fn value(page: &str, name: &str) -> Result<f64> {
+pub(super) fn value(page: &str, name: &str) -> Result<f64> {
     let sample = page.lines().find_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
     Ok(sample.with_context(|| format!("a pod does not report {name}"))?.1.parse()?)
 }

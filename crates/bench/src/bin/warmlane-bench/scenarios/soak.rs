@@ -61,7 +61,7 @@ pub(crate) async fn run(launcher: &Launcher<'_>, length: Duration) -> Result<()>
     let last_streams = join_all((0..CLIENTS / 4).map(|seed| ledger.send(Fault::None, seed)));
     let stop = async {
         while sum(&client::get(metrics, "/metrics").await?, GAUGES[0]) < Some(1.0) {}
-        warmlane.process.terminate()
+        warmlane.process.signal(rustix::process::Signal::TERM)
     };
     tokio::join!(last_streams, stop).1?;
     sleep(Duration::from_secs(3)).await;

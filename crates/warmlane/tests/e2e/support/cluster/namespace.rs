@@ -19,7 +19,7 @@ pub(crate) struct Namespace {
 pub(crate) struct Release {
     pub(crate) service_account: String,
     pub(crate) arguments: Vec<String>,
-    /// The text of each file in `/config`.
+    /// The text of each file in `/config` and `/state`.
     pub(crate) files: Value,
 }
 
@@ -117,7 +117,10 @@ impl Namespace {
         for (file, text) in release.files.as_object().unwrap() {
             fs::write(config.join(file), text.as_str().unwrap()).unwrap();
         }
-        let mounted = |argument: &String| argument.replace("/config/", config.to_str().unwrap());
+        let folder = config.to_str().unwrap();
+        let mounted = |argument: &String| {
+            argument.replace("/config/", folder).replace("=/state/", &format!("={folder}"))
+        };
         let token = self.token(&release.service_account).await;
         let mut command = command(&[]);
         command.args(release.arguments.iter().map(mounted)).env("POD_NAME", pod);

@@ -17,14 +17,14 @@ use warmlane_workload::{Conversation, Segment, Turn};
 use crate::servers::DISCOVERY_LIMIT;
 
 /// Plays conversations as legacy completions.
-pub(super) struct Client {
+pub(crate) struct Client {
     http: legacy::Client<HttpConnector, Full<Bytes>>,
     proxy: SocketAddr,
 }
 
 impl Client {
     /// A client of `proxy`, once a request that leaves nothing cached has come through it.
-    pub(super) async fn connect(proxy: SocketAddr) -> Result<Self> {
+    pub(crate) async fn connect(proxy: SocketAddr) -> Result<Self> {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let http = legacy::Client::builder(TokioExecutor::new()).build(connector);
@@ -37,7 +37,7 @@ impl Client {
     }
 
     /// Waits for the conversation's start, and plays it with the answers that it really gets.
-    pub(super) async fn converse(&self, conversation: &Conversation, speed: f64) -> Result<()> {
+    pub(crate) async fn converse(&self, conversation: &Conversation, speed: f64) -> Result<()> {
         sleep(conversation.start.div_f64(speed)).await;
         let mut answers: HashMap<Segment, String> = HashMap::new();
         for turn in &conversation.turns {
@@ -54,7 +54,7 @@ impl Client {
         Ok(())
     }
 
-    pub(super) async fn get(&self, server: SocketAddr, path: &str) -> Result<String> {
+    pub(crate) async fn get(&self, server: SocketAddr, path: &str) -> Result<String> {
         self.send(Request::get(format!("http://{server}{path}")).body(Full::default())?).await
     }
 

@@ -1,0 +1,21 @@
+//! Shares the prefix index and the load among replicas, through Valkey or Redis.
+//!
+//! One task trades with the store every 25 ms, in one round trip: it appends what has changed here to two
+//! streams, and reads what the others have appended. No request waits for it. Now and then it also writes
+//! a snapshot of some endpoints, for replicas that start later.
+
+#![expect(clippy::disallowed_methods, reason = "it talks to a real store, in real time")]
+
+mod loads;
+mod message;
+mod metrics;
+mod replica;
+mod seal;
+mod settings;
+mod snapshots;
+mod state;
+mod store;
+mod stream;
+
+pub use replica::Replica;
+pub use settings::{Password, Settings, SettingsError};

@@ -1,0 +1,138 @@
+//! The commands that are sent to Valkey or Redis.
+
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::streams::StreamReadReply;
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Pipeline,
+    TlsCertificates, Value,
+};
+use warmlane_plugin::Error;
+
+use crate::stream::{EntryId, Stream};
+use crate::{Password, Settings, SettingsError};
+
+/// A store that takes longer to answer counts as down.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// How long a key outlives its last write, so that a pool that is gone leaves nothing.
+const KEY_LIFETIME_SECONDS: u64 = 3600;
+
+/// The most entries that one read takes from a stream.
+pub(crate) const READ_COUNT: usize = 64;
+
+const FIELD: &str = "m";
+
+pub(crate) struct Store {
+    info: ConnectionInfo,
+    password: Option<Password>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Connection(MultiplexedConnection);
+
+/// Writes that go out together, with the next read.
+#[derive(Default)]
+pub(crate) struct Writes {
+    commands: Pipeline,
+    pub(crate) bytes: usize,
+}
+
+impl Store {
+    pub(crate) async fn new(settings: Settings) -> Result<Self, SettingsError> {
+        let mut info = settings.url.into_connection_info().map_err(|_| SettingsError::Url)?;
+        if let Some(pem) = settings.authorities {
+            let has_certificate = String::from_utf8_lossy(&pem).contains("BEGIN CERTIFICATE");
+            let certificates = TlsCertificates { client_tls: None, root_cert: Some(pem) };
+            let client =
+                Client::build_with_tls(info, certificates).ok().filter(|_| has_certificate);
+            info = client.ok_or(SettingsError::Authorities)?.get_connection_info().clone();
+        }
+        if let Some(password) = &settings.password {
+            password.read().await?;
+        }
+        Ok(Self { info, password: settings.password })
+    }
+
+    /// Where it is, without any password.
+    pub(crate) fn address(&self) -> &ConnectionAddr {
+        self.info.addr()
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Connection, Error> {
+        let mut info = self.info.clone();
+        if let Some(password) = &self.password {
+            let settings = info.redis_settings().clone().set_password(password.read().await?);
+            info = info.set_redis_settings(settings);
+        }
+        let tcp = info.tcp_settings().clone().set_nodelay(true);
+        let patience = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(PATIENCE))
+            .set_response_timeout(Some(PATIENCE));
+        let client = Client::open(info.set_tcp_settings(tcp))?;
+        Ok(Connection(client.get_multiplexed_async_connection_with_config(&patience).await?))
+    }
+}
+
+impl Connection {
+    /// The store's clock, in the milliseconds that its streams' ids start with.
+    pub(crate) async fn time(&mut self) -> Result<u64, Error> {
+        let (seconds, microseconds): (u64, u64) =
+            redis::cmd("TIME").query_async(&mut self.0).await?;
+        Ok(seconds.saturating_mul(1000).saturating_add(microseconds / 1000))
+    }
+
+    pub(crate) async fn get(&mut self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        Ok(redis::cmd("GET").arg(key).query_async(&mut self.0).await?)
+    }
+
+    /// Sends `writes`, and returns the next entries of each of `streams`, all in one round trip.
+    pub(crate) async fn trade<const N: usize>(
+        &mut self,
+        Writes { mut commands, .. }: Writes,
+        streams: [&mut Stream; N],
+    ) -> Result<[Vec<Vec<u8>>; N], Error> {
+        commands.cmd("XREAD").arg("COUNT").arg(READ_COUNT).arg("STREAMS");
+        commands.arg(&streams.each_ref().map(|stream| stream.key.as_str())[..]);
+        commands.arg(&streams.each_ref().map(|stream| stream.cursor.to_string())[..]);
+        let (reply,): (Option<StreamReadReply>,) = commands.query_async(&mut self.0).await?;
+
+        let mut entries = [const { Vec::new() }; N];
+        for read in reply.unwrap_or_default().keys {
+            let Some(position) = streams.iter().position(|it| it.key == read.key) else { continue };
+            for mut entry in read.ids {
+                let bytes = match entry.map.remove(FIELD) {
+                    Some(Value::BulkString(bytes)) => bytes,
+                    _ => Vec::new(),
+                };
+                streams[position].note_read(entry.id.parse::<EntryId>()?, bytes.len());
+                entries[position].push(bytes);
+            }
+        }
+        Ok(entries)
+    }
+}
+
+impl Writes {
+    /// Adds `entry` to `stream`, and drops what no longer fits it.
+    pub(crate) fn append(&mut self, stream: &Stream, entry: &[u8]) {
+        let oldest = stream.oldest_to_keep().to_string();
+        self.commands
+            .cmd("XADD")
+            .arg(&stream.key)
+            .arg(&["MINID", "~", &oldest, "*", FIELD][..])
+            .arg(entry)
+            .ignore();
+        self.bytes += entry.len();
+    }
+
+    pub(crate) fn keep_alive(&mut self, stream: &Stream) {
+        self.commands.cmd("EXPIRE").arg(&stream.key).arg(KEY_LIFETIME_SECONDS).ignore();
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: &[u8]) {
+        self.commands.cmd("SET").arg(key).arg(value).arg("EX").arg(KEY_LIFETIME_SECONDS).ignore();
+        self.bytes += value.len();
+    }
+}
