@@ -7,7 +7,10 @@ use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
 use warmlane_admin::Journal;
 use warmlane_director::{Director, DirectorSettings, Flight, Refusal};
-use warmlane_plugin::{DataSource, Endpoint, EndpointId, Error, Headers, Labels, async_trait};
+use warmlane_plugin::runtime::Named;
+use warmlane_plugin::{
+    DataSource, Endpoint, EndpointId, Error, Headers, Labels, Replicated, async_trait,
+};
 use warmlane_pool::{Pool, PoolSettings};
 use {
     warmlane_cost as _, warmlane_load as _, warmlane_pickers as _, warmlane_prefix as _,
@@ -82,6 +85,11 @@ impl Rig {
             .context("a producer waited")?
             .map_err(refused)?
             .flight)
+    }
+
+    /// The state that it would share with other replicas.
+    pub fn replicated(&self) -> Vec<Named<dyn Replicated>> {
+        self.director.replicated()
     }
 
     /// Shows `flight` the headers of a stream.

@@ -79,6 +79,8 @@ enum Part {
     Memory,
     /// The time of a pick, and how the director scales
     Director,
+    /// What a request costs the replica that routes it and each of the others, with 5,000 pods
+    LargePool,
     /// How fast one core applies KV events
     KvEvents,
     /// The request scan, the SSE decoder and the index
@@ -119,6 +121,9 @@ fn main() -> Result<()> {
     }
     if options.runs(Part::Director) {
         scenarios::director::run(&options)?;
+    }
+    if options.runs(Part::LargePool) {
+        scenarios::large_pool::run(&options)?;
     }
     if options.runs(Part::KvEvents) {
         scenarios::kv_events::run(&options)?;

@@ -2,6 +2,7 @@
 
 pub(crate) mod director;
 pub(crate) mod kv_events;
+pub(crate) mod large_pool;
 pub(crate) mod live;
 pub(crate) mod memory;
 pub(crate) mod proxies;
