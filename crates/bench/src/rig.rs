@@ -7,7 +7,6 @@ use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
 use warmlane_admin::Journal;
 use warmlane_director::{Director, DirectorSettings, Flight, Refusal};
-use warmlane_plugin::runtime::Named;
 use warmlane_plugin::{
     DataSource, Endpoint, EndpointId, Error, Headers, Labels, Replicated, async_trait,
 };
@@ -88,7 +87,7 @@ impl Rig {
     }
 
     /// The state that it would share with other replicas.
-    pub fn replicated(&self) -> Vec<Named<dyn Replicated>> {
+    pub fn replicated(&self) -> Vec<Arc<dyn Replicated>> {
         self.director.replicated()
     }
 

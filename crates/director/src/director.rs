@@ -133,13 +133,11 @@ impl Director {
         self.0.plan.load().pipeline.clone()
     }
 
-    /// All state that replicas share but their load, in an order that does not depend on the profile's.
-    pub fn replicated(&self) -> Vec<Named<dyn Replicated>> {
-        let mut all = self.0.plan.load().pipeline.replicated.clone();
-        all.sort_by_key(|plugin| plugin.name.clone());
-        let plugin = self.0.stored.clone();
-        all.push(Named { name: "director".into(), type_name: "director", plugin });
-        all
+    /// All state that replicas share but their load.
+    pub fn replicated(&self) -> Vec<Arc<dyn Replicated>> {
+        let plan = self.0.plan.load();
+        let of_plugins = plan.pipeline.replicated.iter().map(|named| named.plugin.clone());
+        of_plugins.chain([self.0.stored.clone() as _]).collect()
     }
 
     /// The endpoints that it routes to.

@@ -2,7 +2,9 @@
 
 use std::mem;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 use warmlane_plugin::runtime::{Changes, Outbox};
 use warmlane_plugin::{Error, Replicated};
@@ -12,13 +14,16 @@ use xxhash_rust::xxh3::xxh3_64;
 /// At least this many of the latest responses are remembered, and at most twice as many.
 const GENERATION: usize = 200_000;
 
+/// How many a snapshot looks at before it lets requests in.
+const SCAN: usize = 4096;
+
 /// What replicas tell each other of a response: the hash of its id and its endpoint's key, little-endian.
 type Record = [[u8; 8]; 2];
 
 #[derive(Debug, Default)]
 pub(crate) struct StoredResponses {
     /// The younger and the older generation, by the hash of the id.
-    generations: Mutex<[HashMap<u64, EndpointKey>; 2]>,
+    generations: Mutex<[IndexMap<u64, EndpointKey, RandomState>; 2]>,
     outbox: Outbox<Record>,
 }
 
@@ -50,8 +55,12 @@ impl StoredResponses {
 }
 
 impl Replicated for StoredResponses {
-    fn layout(&self) -> String {
-        "stored responses".to_owned()
+    fn kind(&self) -> String {
+        "stored-responses:hash=1".to_owned()
+    }
+
+    fn weight(&self) -> usize {
+        1
     }
 
     fn take_changes(&self, max_bytes: usize) -> Changes {
@@ -64,10 +73,17 @@ impl Replicated for StoredResponses {
     }
 
     fn snapshot(&self, endpoints: &[EndpointKey], max_bytes: usize) -> Vec<u8> {
-        let (wanted, generations) = (HashSet::from_iter(endpoints), self.generations.lock());
-        let homes = generations.iter().flatten().filter(|(_, endpoint)| wanted.contains(endpoint));
-        let records = homes.map(|(&hash, &endpoint)| record(hash, endpoint));
-        records.take(max_bytes / size_of::<Record>()).flatten().flatten().collect()
+        let (wanted, mut records) = (HashSet::from_iter(endpoints), Vec::new());
+        for generation in [1, 0] {
+            for start in (0..GENERATION).step_by(SCAN) {
+                let generations = self.generations.lock();
+                let Some(rest) = generations[generation].get_range(start..) else { break };
+                let homes = rest.iter().take(SCAN).filter(|(_, it)| wanted.contains(it));
+                records.extend(homes.map(|(&hash, &endpoint)| record(hash, endpoint)));
+            }
+        }
+        let too_many = records.len().saturating_sub(max_bytes / size_of::<Record>());
+        records[too_many..].as_flattened().concat()
     }
 
     fn apply(&self, changes: &[u8]) -> Result<(), Error> {
@@ -102,6 +118,9 @@ mod tests {
             }
             assert_eq!(stored.home_of(&next), home);
         }
+        let latest = record(xxh3_64(&(2 * GENERATION - 1).to_le_bytes()), pod);
+        assert_eq!(stored.snapshot(&[pod], 16), latest.concat());
+        assert_eq!(stored.snapshot(&[pod], usize::MAX).len(), 16 * (GENERATION + 1));
     }
 
     #[test]
@@ -119,6 +138,8 @@ mod tests {
             (stored.snapshot(&[pod], 99), stored.snapshot(&[], 99)),
             (changes.clone(), vec![])
         );
+
+        assert_eq!(stored.kind(), "stored-responses:hash=1");
 
         let other = StoredResponses::default();
         other.apply(&changes).unwrap();

@@ -11,8 +11,12 @@ const OUTBOX_BYTES: usize = 16 << 20;
 
 /// Keeps state that replicas share. It is for Warmlane's own plugins, and may change in any release.
 pub trait Replicated: Send + Sync {
-    /// What another replica's must equal for its bytes to mean the same, in words for an operator.
-    fn layout(&self) -> String;
+    /// A name that is the same wherever the bytes mean the same, as `FAMILY:SETTING=VALUE`. It is a stored
+    /// format, and so must not depend on what a profile calls the plugin.
+    fn kind(&self) -> String;
+
+    /// Its share of the room for snapshots, against that of the other kinds.
+    fn weight(&self) -> usize;
 
     /// The oldest changes that are not yet taken, in not much more than `max_bytes`. None are kept
     /// before the first call.

@@ -6,6 +6,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "it talks to a real store, in real time")]
 
+mod kinds;
 mod loads;
 mod message;
 mod metrics;
@@ -14,6 +15,7 @@ mod seal;
 mod settings;
 mod snapshots;
 mod state;
+mod status;
 mod store;
 mod stream;
 

@@ -42,7 +42,7 @@ impl Reporter {
             tokens: load.tokens,
         };
         let loads: Vec<_> = changed.map(entry).collect();
-        (is_whole || !loads.is_empty()).then_some(Report { loads, is_whole, is_leaving: false })
+        (is_whole || !loads.is_empty()).then_some(Report { loads, is_whole, ..Report::default() })
     }
 }
 
@@ -57,6 +57,7 @@ pub(crate) struct Peers {
 struct Peer {
     heard: Instant,
     loads: BTreeMap<EndpointKey, Load>,
+    kept_kinds: Vec<String>,
 }
 
 impl Peers {
@@ -67,8 +68,11 @@ impl Peers {
         if report.is_leaving {
             return;
         }
-        let peer =
-            self.peers.entry(id).or_insert_with(|| Peer { heard: now, loads: BTreeMap::new() });
+        let peer = self.peers.entry(id).or_insert_with(|| Peer {
+            heard: now,
+            loads: BTreeMap::new(),
+            kept_kinds: report.kept_kinds.clone(),
+        });
         peer.heard = now;
         for &EndpointLoad { endpoint, requests, tokens } in &report.loads {
             let (key, load) = (EndpointKey::from_bits(endpoint), Load::new(requests, tokens));
@@ -93,9 +97,10 @@ impl Peers {
         self.peers.len()
     }
 
-    /// How many of them come before `id`.
-    pub(crate) fn rank_of(&self, id: ReplicaId) -> usize {
-        self.peers.range(..id).count()
+    /// Those that write snapshots of `kind`, in order.
+    pub(crate) fn keepers_of(&self, kind: &str) -> Vec<ReplicaId> {
+        let keepers = self.peers.iter().filter(|(_, it)| it.kept_kinds.iter().any(|it| it == kind));
+        keepers.map(|(&id, _)| id).collect()
     }
 
     fn forget(&mut self, id: ReplicaId) {
@@ -152,9 +157,10 @@ mod tests {
         let (mut first, later) = (Reporter::default(), start + Duration::from_secs(3));
         peers.hear([1; 16], &first.report(loads(&[1, 2]), start).unwrap(), start);
         peers.hear([1; 16], &first.report(loads(&[3, 2]), start).unwrap(), start);
-        peers.hear([2; 16], &Reporter::default().report(loads(&[0, 4]), later).unwrap(), later);
+        let report = Reporter::default().report(loads(&[0, 4]), later).unwrap();
+        peers.hear([2; 16], &Report { kept_kinds: vec!["blocks".into()], ..report }, later);
         assert_eq!((seen(&peers), peers.load_on(EndpointKey::from_bits(1)).tokens), ([3, 6], 60));
-        assert_eq!([0, 2, 3].map(|id| peers.rank_of([id; 16])), [0, 1, 2]);
+        assert_eq!(["blocks", "other"].map(|it| peers.keepers_of(it)), [vec![[2; 16]], vec![]]);
 
         peers.forget_the_silent(start + Duration::from_secs(6));
         assert_eq!((seen(&peers), peers.count()), ([0, 4], 1));

@@ -2,14 +2,19 @@
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Message {
-    /// What the sender shares, and in what form. A replica heeds only its own kind.
-    #[prost(string, tag = "1")]
-    pub(crate) layout: String,
-    /// A batch of changes for each kind of state, in the order of the layout.
-    #[prost(bytes = "vec", repeated, tag = "2")]
-    pub(crate) parts: Vec<Vec<u8>>,
-    #[prost(message, optional, tag = "3")]
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) parts: Vec<Part>,
+    #[prost(message, optional, tag = "2")]
     pub(crate) report: Option<Report>,
+}
+
+/// A batch of changes to one kind of state. A replica that lacks the kind skips it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Part {
+    #[prost(string, tag = "1")]
+    pub(crate) kind: String,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(crate) changes: Vec<u8>,
 }
 
 /// What the sender has in flight.
@@ -23,6 +28,9 @@ pub(crate) struct Report {
     /// Whether this is the sender's last word.
     #[prost(bool, tag = "3")]
     pub(crate) is_leaving: bool,
+    /// In a whole report, the kinds of state whose snapshots the sender helps to write.
+    #[prost(string, repeated, tag = "4")]
+    pub(crate) kept_kinds: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]

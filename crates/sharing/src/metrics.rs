@@ -34,7 +34,7 @@ impl Metrics {
             ),
             errors: counter(
                 "warmlane_state_errors",
-                "Connections to the store that failed or could not be made.",
+                "Times that the store could not be reached, or refused a write.",
             ),
             sent_bytes: counter("warmlane_state_sent_bytes", "Bytes written to the store."),
             received_bytes: counter("warmlane_state_received_bytes", "Bytes read from the store."),

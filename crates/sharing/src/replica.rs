@@ -1,5 +1,7 @@
 //! The task that trades with the store.
 
+mod tending;
+
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 use std::{fmt, iter};
@@ -14,9 +16,10 @@ use crate::loads::{HEARTBEAT, Reporter};
 use crate::message::Report;
 use crate::metrics::Metrics;
 use crate::seal::Seal;
-use crate::snapshots::{SHARDS, Schedule};
+use crate::snapshots::Schedule;
 use crate::state::State;
-use crate::store::{Connection, READ_COUNT, Store, Writes};
+use crate::status::Status;
+use crate::store::{Connection, MAX_READ_COUNT, Reply, Store, Writes};
 use crate::stream::{EntryId, Stream};
 use crate::{Settings, SettingsError};
 
@@ -40,13 +43,25 @@ pub struct Replica {
     /// Entries of changes that the store may not have got.
     unsent: Vec<Vec<u8>>,
     reporter: Reporter,
-    /// `None` until the snapshots have been read, so that a cold replica overwrites none.
-    schedule: Option<Schedule>,
-    shard_bytes: usize,
-    /// Whether the last read left changes unread.
+    /// What all snapshots may hold together.
+    snapshot_bytes: usize,
+    /// It halves with each failure, in case the store's answers are too long for its link.
+    read_count: usize,
+    /// Whether there may be changes that it has not read.
     is_behind: bool,
+    /// Whether the store last refused a write for lack of memory.
+    is_full: bool,
+    status: Status,
     is_warm: watch::Sender<bool>,
     metrics: Metrics,
+}
+
+/// How a trade went, if the store answered.
+enum Trade {
+    CaughtUp,
+    /// There is more to send or to read at once.
+    Unfinished,
+    Refused(Error),
 }
 
 impl Replica {
@@ -61,8 +76,10 @@ impl Replica {
             (format!("warmlane:{}", settings.pool), Metrics::new(host.metrics()));
         let mut state = State::new(director, seal, metrics.clone());
         state.follow_reloads();
+        let store = Store::new(settings).await?;
         Ok(Self {
-            store: Store::new(settings).await?,
+            status: Status::new(store.address().to_string(), metrics.clone()),
+            store,
             connection: None,
             unsent: Vec::from_iter(state.take_changes()),
             state,
@@ -70,10 +87,11 @@ impl Replica {
             changes: Stream::new(format!("{prefix}:changes"), budget.changes),
             prefix,
             reporter: Reporter::default(),
-            schedule: None,
             // The store's allocator rounds a size up by as much as a quarter.
-            shard_bytes: budget.snapshots / SHARDS * 4 / 5,
+            snapshot_bytes: budget.snapshots / 5 * 4,
+            read_count: MAX_READ_COUNT,
             is_behind: true,
+            is_full: false,
             is_warm: watch::Sender::new(false),
             metrics,
         })
@@ -94,30 +112,45 @@ impl Replica {
         }
         if let Some(connection) = &mut self.connection {
             // Failing this, its load expires by itself.
-            _ = connection.trade(writes, [&mut self.loads]).await;
+            _ = connection.trade(writes, [&mut self.loads], 1).await;
         }
     }
 
     async fn keep_sharing(&mut self) {
-        let mut has_warned = false;
         loop {
-            let Err(error) = self.share(&mut has_warned).await;
+            let Err(error) = self.share().await;
             self.connection = None;
-            self.metrics.connected.set(0.0);
-            self.metrics.errors.increment();
-            if !std::mem::replace(&mut has_warned, true) {
-                let store = self.store.address();
-                tracing::warn!(%store, %error, "cannot share state; going on alone until that works again");
-            }
-            self.state.show_peers(Instant::now());
-            sleep(RETRY_PAUSE).await;
+            self.read_count = self.read_count.div_ceil(2);
+            self.pause_after(error).await;
         }
     }
 
+    async fn pause_after(&mut self, error: Error) {
+        self.status.note_failure(&error);
+        // The last report may not have arrived.
+        self.reporter = Reporter::default();
+        self.state.show_peers(Instant::now());
+        sleep(RETRY_PAUSE).await;
+    }
+
     /// Connects, and trades until that fails.
-    async fn share(&mut self, has_warned: &mut bool) -> Result<Infallible, Error> {
+    async fn share(&mut self) -> Result<Infallible, Error> {
         let mut connection = self.store.connect().await?;
-        let now = connection.time().await?;
+        self.read_untried_snapshots(&mut connection).await?;
+        self.find_place_in_streams(connection.time().await?);
+        self.connection = Some(connection.clone());
+        let mut schedule = Schedule::new(Instant::now());
+        loop {
+            match self.trade(&mut connection, &mut schedule).await? {
+                Trade::CaughtUp => sleep(TICK).await,
+                Trade::Unfinished => {}
+                Trade::Refused(error) => self.pause_after(error).await,
+            }
+        }
+    }
+
+    /// `now` is by the store's clock.
+    fn find_place_in_streams(&mut self, now: u64) {
         // Older reports may be of the dead, and each living replica has told all since.
         let recent = (HEARTBEAT * 3 / 2).as_millis().try_into().unwrap_or(0);
         self.loads.seek(EntryId(now.saturating_sub(recent), 0));
@@ -125,62 +158,66 @@ impl Replica {
             // This is another store, with an earlier clock.
             self.changes.seek(EntryId::default());
         }
-        self.reporter = Reporter::default();
-        if self.schedule.is_none() {
-            self.read_snapshots(&mut connection).await?;
-        }
-        self.connection = Some(connection.clone());
-
-        self.trade(&mut connection).await?;
-        self.metrics.connected.set(1.0);
-        *has_warned = false;
-        tracing::info!(store = %self.store.address(), "sharing state");
-        loop {
-            if !self.trade(&mut connection).await? {
-                self.is_warm.send_if_modified(|is_warm| !std::mem::replace(is_warm, true));
-                sleep(TICK).await;
-            }
-        }
+        self.is_behind = true;
     }
 
-    async fn read_snapshots(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        self.state.follow_reloads();
-        for shard in 0..SHARDS {
-            if let Some(entry) = connection.get(&self.snapshot_key(shard)).await? {
-                self.state.absorb(entry, Instant::now());
-            }
-        }
-        self.schedule = Some(Schedule::new(Instant::now()));
-        Ok(())
-    }
-
-    /// Makes one round trip, and returns whether there is more to send or to read at once.
-    async fn trade(&mut self, connection: &mut Connection) -> Result<bool, Error> {
+    /// Makes one round trip, after any that a missing snapshot needs.
+    async fn trade(
+        &mut self,
+        connection: &mut Connection,
+        schedule: &mut Schedule,
+    ) -> Result<Trade, Error> {
         let (mut writes, start) = (Writes::default(), Instant::now());
         self.state.follow_reloads();
         // Only a replica that has read the whole log can trim it, so one that is behind adds nothing.
-        if !self.is_behind {
+        let may_add = !self.is_behind;
+        if may_add {
             self.add_changes(&mut writes);
-            self.add_snapshot(&mut writes, start);
+            if let Some(shard) = schedule.next(start) {
+                schedule.note_moved(self.tend_snapshots(shard, connection, &mut writes).await?);
+            }
+            if self.is_full {
+                self.changes.halve();
+                writes.trim(&self.changes);
+                self.loads.halve();
+                writes.trim(&self.loads);
+            }
         }
         self.add_report(&mut writes, start);
 
-        let (bytes, sent) = (writes.bytes, Instant::now());
-        let [loads, changes] =
-            connection.trade(writes, [&mut self.loads, &mut self.changes]).await?;
+        let (bytes, sent, count) = (writes.bytes, Instant::now(), self.read_count);
+        let Reply { refusals, entries: [loads, changes] } =
+            connection.trade(writes, [&mut self.loads, &mut self.changes], count).await?;
         let now = Instant::now();
         self.metrics.round_trip.observe((now - sent).as_secs_f64());
         self.metrics.sent_bytes.add(bytes as u64);
-        let has_more_to_send =
-            self.is_behind || std::mem::take(&mut self.unsent).len() == MAX_BATCHES;
-        let has_more_to_read = [&loads, &changes].map(|entries| entries.len() == READ_COUNT);
-        self.is_behind = has_more_to_read[1];
+        self.read_count = MAX_READ_COUNT.min(count * 2);
+        self.is_behind = changes.len() == count;
+        let has_more =
+            !may_add || self.unsent.len() == MAX_BATCHES || self.is_behind || loads.len() == count;
+        if may_add {
+            // They were the first of the writes.
+            let mut refusals = refusals.iter();
+            self.unsent.retain(|_| refusals.next().is_some_and(Option::is_some));
+        }
         for entry in loads.into_iter().chain(changes) {
             self.state.absorb(entry, now);
             tokio::task::consume_budget().await;
         }
         self.state.show_peers(now);
-        Ok(has_more_to_send || has_more_to_read.contains(&true))
+        if !self.is_behind {
+            self.is_warm.send_if_modified(|is_warm| !std::mem::replace(is_warm, true));
+        }
+
+        let refusal = refusals.into_iter().flatten().next();
+        self.is_full = refusal.as_ref().is_some_and(|error| error.code() == Some("OOM"));
+        if let Some(error) = refusal.filter(|_| !self.is_behind) {
+            return Ok(Trade::Refused(error.into()));
+        }
+        if !self.is_behind {
+            self.status.note_success();
+        }
+        Ok(if has_more { Trade::Unfinished } else { Trade::CaughtUp })
     }
 
     fn add_changes(&mut self, writes: &mut Writes) {
@@ -203,23 +240,6 @@ impl Replica {
             writes.keep_alive(&self.loads);
             writes.keep_alive(&self.changes);
         }
-    }
-
-    fn add_snapshot(&mut self, writes: &mut Writes, now: Instant) {
-        let members = self.state.director.pool().snapshot();
-        let endpoints = members.iter().map(|member| member.endpoint().key());
-        if let Some(schedule) = &mut self.schedule
-            && let Some((shard, endpoints)) = schedule.next(&endpoints, self.state.rank(), now)
-            && let Some(entry) = self.state.snapshot(&endpoints, self.shard_bytes)
-        {
-            schedule.note_written(entry.len(), now);
-            writes.set(&self.snapshot_key(shard), &entry);
-        }
-    }
-
-    /// Replicas that cannot read each other's snapshots must not overwrite them.
-    fn snapshot_key(&self, shard: usize) -> String {
-        format!("{}:snapshot:{}:{shard}", self.prefix, self.state.fingerprint())
     }
 }
 

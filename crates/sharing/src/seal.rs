@@ -37,9 +37,9 @@ pub(crate) enum Unusable {
     Version(u8),
     #[error("it has another secret")]
     Secret,
-    #[error("it shares {theirs:?}, and this replica shares {ours:?}")]
-    Layout { theirs: String, ours: String },
-    #[error("what it wrote cannot be read")]
+    #[error("it holds {theirs:?}, and this replica has only {ours:?}")]
+    Kind { theirs: String, ours: Vec<String> },
+    #[error("it cannot be read")]
     Malformed,
 }
 
@@ -48,7 +48,7 @@ impl Unusable {
         match self {
             Self::Version(_) => "version",
             Self::Secret => "secret",
-            Self::Layout { .. } => "layout",
+            Self::Kind { .. } => "kind",
             Self::Malformed => "malformed",
         }
     }
@@ -100,13 +100,13 @@ impl Seal {
         Message::decode(&*bytes.map_err(|_| Unusable::Secret)?).map_err(|_| Unusable::Malformed)
     }
 
-    /// A short name that only replicas of this version, secret and `layout` arrive at.
-    pub(crate) fn fingerprint(&self, layout: &str) -> String {
+    /// A short name that only replicas of this version, secret and `kind` arrive at.
+    pub(crate) fn fingerprint(&self, kind: &str) -> String {
         let Ok(key) = self.root.expand(&[b"fingerprint", &[FORMAT_VERSION]], hmac::HMAC_SHA256)
         else {
             return String::new();
         };
-        let tag = hmac::sign(&key.into(), layout.as_bytes());
+        let tag = hmac::sign(&key.into(), kind.as_bytes());
         format!("{:016x}", tag.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes))
     }
 
@@ -125,7 +125,7 @@ fn nonce(counter: [u8; 8]) -> Nonce {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::{EndpointLoad, Report};
+    use crate::message::{EndpointLoad, Part, Report};
 
     const SECRET: &[u8] = b"sixteen or more bytes";
 
@@ -134,8 +134,10 @@ mod tests {
 
     fn message() -> Message {
         let loads = vec![EndpointLoad { endpoint: 7, requests: 2, tokens: 900 }];
-        let report = Some(Report { loads, is_whole: true, is_leaving: true });
-        Message { layout: "blocks".into(), parts: vec![b"hashes".into(), Vec::new()], report }
+        let report =
+            Report { loads, is_whole: true, is_leaving: true, kept_kinds: vec!["blocks".into()] };
+        let parts = vec![Part { kind: "blocks".into(), changes: b"hashes".into() }];
+        Message { parts, report: Some(report) }
     }
 
     #[test]

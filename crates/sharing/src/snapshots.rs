@@ -1,4 +1,4 @@
-//! Which snapshot to write next.
+//! When to tend which snapshot.
 //!
 //! The log of changes reaches back only so far. So the endpoints are split into shards, the live replicas
 //! split the shards among them, and each writes its shards out again and again. A fixed number of keys
@@ -10,10 +10,10 @@ use warmlane_plugin::EndpointKey;
 
 pub(crate) const SHARDS: usize = 64;
 
-/// The rest between two rounds over the shards.
+/// The rest between two rounds over the shards. It is time enough to hear of every replica that lives.
 const ROUND_PAUSE: Duration = Duration::from_secs(5);
 
-/// The most that one replica writes of snapshots.
+/// The most that one replica moves of snapshots, once it is warm.
 const BYTES_A_SECOND: f64 = 2e6;
 
 pub(crate) struct Schedule {
@@ -26,31 +26,22 @@ impl Schedule {
         Self { next_shard: 0, due: now + ROUND_PAUSE }
     }
 
-    /// The shard to write now, with its part of `endpoints`, for the replica at `rank` among `replicas`.
-    pub(crate) fn next(
-        &mut self,
-        endpoints: &(impl Iterator<Item = EndpointKey> + Clone),
-        (rank, replicas): (usize, usize),
-        now: Instant,
-    ) -> Option<(usize, Vec<EndpointKey>)> {
-        if now < self.due {
-            return None;
-        }
-        let is_left = |&shard: &usize| shard >= self.next_shard && shard % replicas == rank;
-        let Some(shard) = endpoints.clone().map(shard_of).filter(is_left).min() else {
+    /// The shard whose turn it is now, if any.
+    pub(crate) fn next(&mut self, now: Instant) -> Option<usize> {
+        let shard = Some(self.next_shard).filter(|_| now >= self.due)?;
+        (self.next_shard, self.due) = (shard + 1, now);
+        if self.next_shard == SHARDS {
             *self = Self::new(now);
-            return None;
-        };
-        self.next_shard = shard + 1;
-        Some((shard, endpoints.clone().filter(|&key| shard_of(key) == shard).collect()))
+        }
+        Some(shard)
     }
 
-    pub(crate) fn note_written(&mut self, bytes: usize, now: Instant) {
-        self.due = now + Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND);
+    pub(crate) fn note_moved(&mut self, bytes: usize) {
+        self.due += Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND);
     }
 }
 
-fn shard_of(endpoint: EndpointKey) -> usize {
+pub(crate) fn shard_of(endpoint: EndpointKey) -> usize {
     usize::from(endpoint.to_bits().to_le_bytes()[0]) % SHARDS
 }
 
@@ -59,19 +50,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_replica_writes_its_own_shards_at_a_bounded_rate_and_then_rests() {
-        let (start, endpoints) =
-            (Instant::now(), [1, 2, 3, 65].map(EndpointKey::from_bits).into_iter());
-        let mut schedule = Schedule::new(start);
-        let written = [4, 5, 6, 7, 8, 9, 13, 14].map(|seconds| {
-            let now = start + Duration::from_secs(seconds);
-            let (shard, members) = schedule.next(&endpoints, (1, 2), now)?;
-            schedule.note_written(3_000_000, now);
-            Some((shard, members.len()))
-        });
-        assert_eq!(
-            written,
-            [None, Some((1, 2)), None, Some((3, 1)), None, None, None, Some((1, 2))]
-        );
+    fn the_shards_take_turns_at_a_bounded_rate_with_a_rest_after_each_round() {
+        let start = Instant::now();
+        let (mut schedule, at) = (Schedule::new(start), |it| start + Duration::from_secs(it));
+        assert_eq!([4, 5].map(|seconds| schedule.next(at(seconds))), [None, Some(0)]);
+        schedule.note_moved(3_000_000);
+        assert_eq!(schedule.next(at(6)), None);
+        assert!(std::iter::from_fn(|| schedule.next(at(7))).eq(1..SHARDS));
+        assert_eq!([11, 12].map(|seconds| schedule.next(at(seconds))), [None, Some(0)]);
     }
 }

@@ -6,7 +6,7 @@ use redis::aio::MultiplexedConnection;
 use redis::streams::StreamReadReply;
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Pipeline,
-    TlsCertificates, Value,
+    RedisError, RedisResult, TlsCertificates, Value,
 };
 use warmlane_plugin::Error;
 
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const KEY_LIFETIME_SECONDS: u64 = 3600;
 
 /// The most entries that one read takes from a stream.
-pub(crate) const READ_COUNT: usize = 64;
+pub(crate) const MAX_READ_COUNT: usize = 64;
 
 const FIELD: &str = "m";
 
@@ -37,6 +37,14 @@ pub(crate) struct Connection(MultiplexedConnection);
 pub(crate) struct Writes {
     commands: Pipeline,
     pub(crate) bytes: usize,
+}
+
+/// What came of a round trip. A store that is full refuses writes, and can still be read.
+pub(crate) struct Reply<const N: usize> {
+    /// For each of the writes, in their order, why it was refused if it was.
+    pub(crate) refusals: Vec<Option<RedisError>>,
+    /// For each of the streams.
+    pub(crate) entries: [Vec<Vec<u8>>; N],
 }
 
 impl Store {
@@ -87,16 +95,19 @@ impl Connection {
         Ok(redis::cmd("GET").arg(key).query_async(&mut self.0).await?)
     }
 
-    /// Sends `writes`, and returns the next entries of each of `streams`, all in one round trip.
+    /// Sends `writes`, and reads up to `count` entries of each of `streams`, all in one round trip.
     pub(crate) async fn trade<const N: usize>(
         &mut self,
         Writes { mut commands, .. }: Writes,
         streams: [&mut Stream; N],
-    ) -> Result<[Vec<Vec<u8>>; N], Error> {
-        commands.cmd("XREAD").arg("COUNT").arg(READ_COUNT).arg("STREAMS");
+        count: usize,
+    ) -> Result<Reply<N>, Error> {
+        commands.ignore_errors().cmd("XREAD").arg("COUNT").arg(count).arg("STREAMS");
         commands.arg(&streams.each_ref().map(|stream| stream.key.as_str())[..]);
         commands.arg(&streams.each_ref().map(|stream| stream.cursor.to_string())[..]);
-        let (reply,): (Option<StreamReadReply>,) = commands.query_async(&mut self.0).await?;
+        let mut results: Vec<RedisResult<Value>> = commands.query_async(&mut self.0).await?;
+        let reply: Option<StreamReadReply> =
+            redis::from_redis_value(results.pop().ok_or("the store did not answer a read")??)?;
 
         let mut entries = [const { Vec::new() }; N];
         for read in reply.unwrap_or_default().keys {
@@ -110,7 +121,7 @@ impl Connection {
                 entries[position].push(bytes);
             }
         }
-        Ok(entries)
+        Ok(Reply { refusals: results.into_iter().map(Result::err).collect(), entries })
     }
 }
 
@@ -122,17 +133,26 @@ impl Writes {
             .cmd("XADD")
             .arg(&stream.key)
             .arg(&["MINID", "~", &oldest, "*", FIELD][..])
-            .arg(entry)
-            .ignore();
+            .arg(entry);
         self.bytes += entry.len();
     }
 
+    /// Drops what no longer fits `stream`. A store that is full allows this.
+    pub(crate) fn trim(&mut self, stream: &Stream) {
+        let oldest = stream.oldest_to_keep().to_string();
+        self.commands.cmd("XTRIM").arg(&stream.key).arg("MINID").arg(oldest);
+    }
+
+    pub(crate) fn delete(&mut self, key: &str) {
+        self.commands.cmd("EXPIRE").arg(key).arg(0);
+    }
+
     pub(crate) fn keep_alive(&mut self, stream: &Stream) {
-        self.commands.cmd("EXPIRE").arg(&stream.key).arg(KEY_LIFETIME_SECONDS).ignore();
+        self.commands.cmd("EXPIRE").arg(&stream.key).arg(KEY_LIFETIME_SECONDS);
     }
 
     pub(crate) fn set(&mut self, key: &str, value: &[u8]) {
-        self.commands.cmd("SET").arg(key).arg(value).arg("EX").arg(KEY_LIFETIME_SECONDS).ignore();
+        self.commands.cmd("SET").arg(key).arg(value).arg("EX").arg(KEY_LIFETIME_SECONDS);
         self.bytes += value.len();
     }
 }

@@ -41,9 +41,16 @@ impl Stream {
         self.cursor = id;
         self.kept.push_back((id, bytes));
         self.kept_bytes += bytes;
-        while let Some((_, oldest)) =
-            self.kept.pop_front_if(|_| self.kept_bytes > self.budget_bytes)
-        {
+        self.keep_at_most(self.budget_bytes);
+    }
+
+    /// Gives up the older half of what is kept.
+    pub(crate) fn halve(&mut self) {
+        self.keep_at_most(self.kept_bytes / 2);
+    }
+
+    fn keep_at_most(&mut self, bytes: usize) {
+        while let Some((_, oldest)) = self.kept.pop_front_if(|_| self.kept_bytes > bytes) {
             self.kept_bytes -= oldest;
         }
     }

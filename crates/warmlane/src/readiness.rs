@@ -24,6 +24,7 @@ impl Readiness {
     }
 
     /// Ends once all the conditions that have been required so far hold.
+    #[cfg(any(feature = "kubernetes", feature = "shared-state"))]
     pub(crate) fn reached(&self) -> impl Future<Output = ()> + use<> {
         let so_far = self.clone();
         async move {

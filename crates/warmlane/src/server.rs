@@ -62,7 +62,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Returns once every port is open. It is then ready, unless its endpoints are from Kubernetes.
+    /// Returns once every port is open. It is then ready, unless it waits for Kubernetes or a store.
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
         flags.inert.warn();
         let host = warmlane_system::host();
@@ -104,18 +104,12 @@ impl Server {
             let admin = admin.serve(listener);
             server.background.spawn(async { admin.await.context("the admin port failed") });
         }
-        let readiness = server.readiness(&flags, kubernetes.as_ref(), sharing);
-        let ready = readiness.reached();
-        let health = readiness.publish().await;
+        let health = server.readiness(&flags, kubernetes.as_ref(), sharing).publish().await;
         let probes = tonic::transport::Server::builder()
             .serve_with_incoming(HealthServer::new(health.clone()), incoming(listeners.health));
         server.background.spawn(async { probes.await.context("the health port failed") });
         let metrics = metrics_port::serve(listeners.metrics, tls.metrics, metrics);
         server.background.spawn(async { metrics.await.context("the metrics port failed") });
-        if kubernetes.is_none() {
-            // Elsewhere a proxy may not ask, so its connections wait to be accepted.
-            ready.await;
-        }
 
         let ext_proc = grpc::serve(
             listeners.grpc,

@@ -327,11 +327,12 @@ impl ApproxProducer {
 }
 
 impl Replicated for ApproxProducer {
-    fn layout(&self) -> String {
-        format!(
-            "blocks of {} tokens, hashed by version {FORMAT_VERSION}",
-            self.settings.block_tokens
-        )
+    fn kind(&self) -> String {
+        format!("prefix-index:hash={FORMAT_VERSION}:block-tokens={}", self.settings.block_tokens)
+    }
+
+    fn weight(&self) -> usize {
+        10
     }
 
     fn take_changes(&self, max_bytes: usize) -> Changes {

@@ -29,6 +29,12 @@ async fn await_metric(warmlane: &Warmlane, name: &str, value: u64) {
     eventually_eq(value, async || warmlane.metrics().await.sum(name)).await;
 }
 
+/// Waits until each shard of that many kinds is in the store.
+async fn await_snapshots(store: &Store, kinds: usize) {
+    let count = async || store.ask::<Vec<String>>(&["KEYS", "*:snapshot:*"]).len();
+    eventually_eq(64 * kinds, count).await;
+}
+
 fn by_prefix_alone() -> String {
     profile_flag("[type: prefix-cache-scorer]", "[pluginRef: prefix-cache-scorer]")
 }
@@ -146,8 +152,7 @@ async fn a_new_replica_is_warm_when_it_is_ready_from_the_log_or_from_snapshots()
 
     let second = stack(&store, &pods, &[]).await;
     go_on(&second, &mut pods, "First").await;
-    eventually("a snapshot", async || store.ask::<Vec<String>>(&["KEYS", "*:snapshot:*"]).pop())
-        .await;
+    await_snapshots(&store, 2).await;
     drop(second);
     for key in store.ask::<Vec<String>>(&["KEYS", "*"]) {
         assert!(
@@ -199,7 +204,7 @@ async fn replicas_go_on_alone_while_the_store_hangs_is_full_or_is_gone_and_then_
 }
 
 #[tokio::test]
-async fn a_replica_of_another_kind_is_ignored_with_a_warning() {
+async fn what_a_replica_cannot_use_is_ignored_with_a_warning() {
     if VALKEY.is_missing() {
         return;
     }
@@ -227,7 +232,7 @@ async fn a_replica_of_another_kind_is_ignored_with_a_warning() {
     ]);
 
     for cause in [
-        "it shares \"approx-prefix-cache-producer: blocks of 32 tokens",
+        "it holds \"prefix-index:hash=1:block-tokens=32\", and this replica has only",
         "it has another secret",
         "it has the format version 2, and this replica has 1",
     ] {
@@ -235,11 +240,27 @@ async fn a_replica_of_another_kind_is_ignored_with_a_warning() {
     }
     let metrics = usual.metrics().await;
     assert_eq!(metrics.above_zero("warmlane_state_ignored_total", "reason").len(), 3);
-    assert_eq!([BLOCKS, "warmlane_state_peers"].map(|name| metrics.sum(name)), [0, 0]);
+    assert_eq!([BLOCKS, "warmlane_state_peers"].map(|name| metrics.sum(name)), [0, 1]);
 }
 
 #[tokio::test]
-async fn the_log_keeps_to_its_share_of_the_stores_memory() {
+async fn one_that_starts_on_an_emptied_store_learns_from_the_others_and_overwrites_nothing() {
+    if VALKEY.is_missing() {
+        return;
+    }
+    let (store, mut pods) = (Store::start().await, MockPods::start(1).await);
+    let warm = stack(&store, &pods, &[]).await;
+    converse(&warm, &mut pods, "First").await;
+    await_snapshots(&store, 2).await;
+    store.ask::<()>(&["FLUSHALL"]);
+
+    let cold = stack(&store, &pods, &[]).await;
+    await_metric(&cold.warmlane, BLOCKS, 4).await;
+    go_on(&cold, &mut pods, "First").await;
+}
+
+#[tokio::test]
+async fn the_log_keeps_to_its_share_of_the_stores_memory_and_shrinks_if_that_is_not_there() {
     const LOG_BYTES: u64 = 4 << 20;
     if VALKEY.is_missing() {
         return;
@@ -259,6 +280,13 @@ async fn the_log_keeps_to_its_share_of_the_stores_memory() {
     }
     let used: u64 = store.ask(&["MEMORY", "USAGE", "warmlane:default/epp:changes", "SAMPLES", "0"]);
     assert!((LOG_BYTES / 2..LOG_BYTES + (1 << 20)).contains(&used), "{used}");
+
+    let memory: String = store.ask(&["INFO", "memory"]);
+    let total = memory.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap();
+    let less = total.parse::<u64>().unwrap() - used / 2;
+    store.ask::<()>(&["CONFIG", "SET", "maxmemory", &less.to_string()]);
+    stack.warmlane.process.line_with("maxmemory").await;
+    await_metric(&stack.warmlane, CONNECTED, 1).await;
 }
 
 #[tokio::test]

@@ -280,3 +280,9 @@ fn another_replica_follows_a_pick_its_failure_its_success_and_a_restart() {
     assert_eq!(seen_there(&here, "abc"), [0, 0]);
     assert_eq!(there.harness.role::<dyn Replicated>().take_changes(usize::MAX).bytes, [0; 0]);
 }
+
+#[test]
+fn the_name_under_which_the_index_is_stored_is_fixed() {
+    let kind = Scene::new("").harness.role::<dyn Replicated>().kind();
+    assert_eq!(kind, "prefix-index:hash=1:block-tokens=64");
+}

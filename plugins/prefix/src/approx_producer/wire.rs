@@ -100,12 +100,11 @@ pub(super) fn decode(
             chain.truncate(kept);
             chain.extend(added.iter().copied().map(BlockHash::from));
         }
-        let change = Change {
-            action: action.try_into()?,
-            endpoint: EndpointKey::from_bits(endpoint),
-            ticket,
-        };
-        apply(change, &chain[..kept + added.len()]);
+        // A later release may have more actions.
+        if let Ok(action) = action.try_into() {
+            let endpoint = EndpointKey::from_bits(endpoint);
+            apply(Change { action, endpoint, ticket }, &chain[..kept + added.len()]);
+        }
     }
     Ok(())
 }
@@ -144,7 +143,9 @@ mod tests {
             encoder.write(*change, chain);
         }
         assert_eq!(encoder.bytes, BATCH);
-        decode(BATCH, |change, chain| read.push((change, chain.to_vec()))).unwrap();
+        let after_an_unknown_action = [b"\x02\x08\x63", BATCH].concat();
+        decode(&after_an_unknown_action, |change, chain| read.push((change, chain.to_vec())))
+            .unwrap();
         assert_eq!(read, changes);
 
         let without_the_first = &BATCH[usize::from(BATCH[0]) + 1..];

@@ -34,7 +34,8 @@ async fn a_store_is_reached_over_tls_with_a_password_that_may_change_and_is_neve
         "no",
     ];
     // These are all the rights that a replica needs.
-    let user = "--user picker on >right-password ~warmlane:* +time +get +set +expire +xadd +xread";
+    let user =
+        "--user picker on >right-password ~warmlane:* +time +get +set +expire +xadd +xread +xtrim";
     let flags =
         [&tls[..], &["--requirepass", "not ours"], &user.split(' ').collect::<Vec<_>>()].concat();
     let store = Store::start_with("--tls-port", &flags).await;

@@ -25,7 +25,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for prompt_bytes in [4000, 40_000] {
         let workload = Workload::new(Shape { prompt_bytes, ..Shape::CHAT });
         let (here, there) = (Rig::new(PROFILES[0].1, PODS)?, Rig::new(PROFILES[0].1, PODS)?);
-        let (sender, receiver) = (&here.replicated()[0].plugin, &there.replicated()[0].plugin);
+        let (sender, receiver) = (&here.replicated()[0], &there.replicated()[0]);
         sender.take_changes(0);
         let serve = |pod| {
             let (body, start) = (workload.next_request(), Instant::now());
