@@ -58,7 +58,7 @@ pub struct ProfileStatus {
     /// Where it came from.
     pub name: String,
     /// When it took effect.
-    pub loaded_at: SystemTime,
+    pub(crate) loaded_at: SystemTime,
     /// Why the latest reload failed, if it did.
     pub error: Option<String>,
 }

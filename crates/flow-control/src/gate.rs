@@ -102,7 +102,8 @@ impl Shared {
 
 impl Ticket {
     /// Whether it has to wait.
-    pub fn is_queued(&self) -> bool {
+    #[cfg(test)]
+    pub(crate) fn is_queued(&self) -> bool {
         self.verdict.is_some()
     }
 

@@ -15,5 +15,4 @@ mod tests;
 mod turnaway;
 
 pub use gate::{Gate, Ticket};
-pub use queue::MAX_FLOWS;
 pub use turnaway::{Reason, Turnaway};

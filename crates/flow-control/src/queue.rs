@@ -11,7 +11,7 @@ use warmlane_plugin::{QueuedBand, QueuedFlow};
 use crate::Turnaway;
 
 /// How many fairness ids may have requests waiting at one priority.
-pub const MAX_FLOWS: usize = 10_000;
+pub(crate) const MAX_FLOWS: usize = 10_000;
 
 /// Tickets are numbered in the order that they were asked for.
 pub(crate) type Number = u64;

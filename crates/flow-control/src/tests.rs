@@ -8,7 +8,8 @@ use warmlane_plugin::*;
 use warmlane_pool::{Booking, Pool, PoolSettings};
 use warmlane_testkit::{Pod, TestWorld, request};
 
-use crate::{Gate, MAX_FLOWS, Ticket};
+use crate::queue::MAX_FLOWS;
+use crate::{Gate, Ticket};
 
 const SECOND: Duration = Duration::from_secs(1);
 const UNLIMITED: Capacity = Capacity { requests: u64::MAX, bytes: u64::MAX };

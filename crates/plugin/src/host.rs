@@ -277,8 +277,10 @@ impl PodRequest {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Tls {
-    /// A PEM file of the authorities to trust. Without one, any certificate is accepted.
+    /// A PEM file of the authorities to trust. A call fails without one, unless it accepts any certificate.
     pub authorities: Option<PathBuf>,
+    /// Leaves the pod's certificate unchecked.
+    pub accepts_any_certificate: bool,
     /// PEM files of a client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }

@@ -118,7 +118,7 @@ pub use tracing;
 pub use warmlane_macros::config;
 pub use warmlane_metrics::{Counter, Family, Gauge, Histogram};
 pub use warmlane_types::*;
-pub use warmlane_yaml::GoDuration;
+pub use warmlane_yaml::{GoDuration, InvalidDuration};
 
 pub use candidate::Candidate;
 pub use data::{CacheState, PrefixMatch, RequestCost, StageAdvice};

@@ -1,5 +1,6 @@
 use std::num::NonZeroUsize;
 
+use warmlane_types::InferenceRequest;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The version of the hashes. It rises with any change to them or to the canonical form of prompts.
@@ -33,9 +34,14 @@ impl From<BlockHash> for u64 {
 pub struct Seed(u64);
 
 impl Seed {
-    /// The seed of the cache that `scope` names, such as a secret, a model and a salt.
+    /// The seed of the cache that `scope` names, such as a model and a salt.
     pub fn new(scope: &[&[u8]]) -> Self {
         Self(scope.iter().fold(FORMAT_VERSION, |seed, part| link(seed, part)))
+    }
+
+    /// The seed of the cache that `request` can hit.
+    pub fn of(request: &InferenceRequest) -> Self {
+        Self::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()])
     }
 
     /// What stands before the first block.

@@ -47,7 +47,7 @@ impl PreRequest for Recorder {
         if request.api == Api::Other {
             return Ok(());
         }
-        let seed = Seed::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()]);
+        let seed = Seed::of(request);
         let mut exchanges: Vec<_> =
             request.prompt.sequences().map(|prompt| Exchange::new(seed, prompt)).collect();
         if exchanges.is_empty() {

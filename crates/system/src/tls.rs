@@ -24,8 +24,11 @@ pub(crate) async fn client_config(tls: &Tls) -> io::Result<ClientConfig> {
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?;
     let builder = match &tls.authorities {
+        _ if tls.accepts_any_certificate => {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(any_certificate))
+        }
         Some(path) => builder.with_root_certificates(authorities(path).await?),
-        None => builder.dangerous().with_custom_certificate_verifier(Arc::new(any_certificate)),
+        None => return Err(io::Error::other("TLS needs authorities to trust")),
     };
     match &tls.identity {
         Some((chain, key)) => builder
@@ -122,6 +125,7 @@ mod tests {
 
     fn tls(authorities: Option<PathBuf>, identity: Option<(PathBuf, PathBuf)>) -> Tls {
         let mut tls = Tls::default();
+        tls.accepts_any_certificate = authorities.is_none();
         (tls.authorities, tls.identity) = (authorities, identity);
         tls
     }
@@ -138,6 +142,7 @@ mod tests {
         let (own, other) = (Certificate::new(), Certificate::new());
         let pod = TestPod::start(Some(own.server(None))).await;
         assert_eq!(status(&pod, tls(None, None)).await, Ok(202));
+        assert!(status(&pod, Tls::default()).await.unwrap_err().contains("needs authorities"));
         assert_eq!(status(&pod, tls(Some(own.path()), None)).await, Ok(202));
         let error = status(&pod, tls(Some(other.path()), None)).await.unwrap_err();
         assert!(error.contains("invalid peer certificate"), "{error}");

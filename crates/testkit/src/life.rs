@@ -1,10 +1,11 @@
 //! A request's whole life, through every role that one plugin has.
 
+use futures_util::FutureExt;
 use warmlane_parser::ResponseReader;
 use warmlane_plugin::{
-    Answer, Api, Bytes, Candidate, DataProducer, Departure, Endpoint, EndpointWatcher, ErrorCode,
-    Filter, HeaderEdits, InferenceRequest, InferenceResponse, Outcome, Pick, Picker, Placement,
-    PostResponse, PreRequest, Rejection, RequestState, Scorer, TokenCost,
+    Admitter, Answer, Api, Bytes, Candidate, DataProducer, Departure, Endpoint, EndpointWatcher,
+    ErrorCode, Filter, HeaderEdits, Identifier, InferenceRequest, InferenceResponse, Outcome, Pick,
+    Picker, Placement, PostResponse, PreRequest, Rejection, RequestState, Scorer, TokenCost,
 };
 
 use crate::{Harness, Pod, Reply, candidates};
@@ -58,9 +59,11 @@ pub struct Served {
 }
 
 impl Harness {
-    /// Takes `request` through each role that the plugin has, in Warmlane's order, up to `on_end`.
+    /// Takes `request` through the plugin's roles in Warmlane's order, from `fairness_id` up to `on_end`.
     ///
-    /// A watcher first hears of the pods that are new to it.
+    /// A watcher first hears of the pods that are new to it. A parser, a profile handler and the roles
+    /// of the queue are not run, and a producer or an admitter must not wait: call those through
+    /// [`Harness::role`].
     ///
     /// Unless the plugin is a picker, the first of the highest scores wins. That pod sends `reply`. The
     /// request's state is then cleared, so [`Harness::plant`] is for one request. A panic is not caught.
@@ -71,37 +74,33 @@ impl Harness {
                 watcher.on_added(pod.endpoint(), &pod.candidate(0).metrics());
             }
         }
+        if let Some(identifier) = self.roles.get::<dyn Identifier>()
+            && request.fairness_id.is_empty()
+        {
+            request.fairness_id = identifier.fairness_id(&request).unwrap_or_default();
+        }
         let mut served = Served::default();
-        if let Some(pick) = self.schedule(&request, pods) {
-            served.pod = Some(pick.index());
-            self.depart(&request, pick, &mut served);
-            request.body = Bytes::new();
-            request.prompt.release_text();
-            if let Some(hook) = self.roles.get::<dyn PostResponse>() {
-                let (state, endpoint) = (&mut self.state, pick.endpoint());
-                if served.rejection.is_none() {
-                    served.response_headers = respond(&*hook, &request, state, endpoint, reply);
-                } else {
-                    let response = InferenceResponse::pending(&request.id, endpoint);
-                    hook.on_end(&request, state, &response, Outcome::Rejected);
-                }
-            }
-        } else {
-            served.rejection = Some(Rejection::new(ErrorCode::ResourceExhausted, "no pod is left"));
+        let left_out = || Rejection::new(ErrorCode::ResourceExhausted, "no pod is left");
+        let admitted = self.admit(&request, pods);
+        match admitted.and_then(|()| self.schedule(&request, pods).ok_or_else(left_out)) {
+            Ok(pick) => self.forward(request, pick, reply, &mut served),
+            Err(rejection) => served.rejection = Some(rejection),
         }
         self.state = RequestState::default();
         served
     }
 
     #[track_caller]
-    fn schedule<'a>(
-        &mut self,
-        request: &InferenceRequest,
-        pods: &'a [Pod],
-    ) -> Option<Candidate<'a>> {
+    fn admit(&mut self, request: &InferenceRequest, pods: &[Pod]) -> Result<(), Rejection> {
         if self.roles.get::<dyn DataProducer>().is_some() {
             self.produce(request, pods);
         }
+        let Some(admitter) = self.roles.get::<dyn Admitter>() else { return Ok(()) };
+        let verdict = admitter.admit(request, &self.state, &candidates(pods)).now_or_never();
+        verdict.expect("an admitter that waits should be awaited through `role`")
+    }
+
+    fn schedule<'a>(&self, request: &InferenceRequest, pods: &'a [Pod]) -> Option<Candidate<'a>> {
         let mut candidates = candidates(pods);
         if let Some(filter) = self.roles.get::<dyn Filter>() {
             filter.filter(request, &self.state, &mut candidates);
@@ -119,6 +118,27 @@ impl Harness {
             None => (0..scores.len()).min_by(|&a, &b| scores[b].total_cmp(&scores[a]))?,
         };
         Some(candidates[position])
+    }
+
+    fn forward(
+        &mut self,
+        mut request: InferenceRequest,
+        pick: Candidate<'_>,
+        reply: &Reply,
+        served: &mut Served,
+    ) {
+        served.pod = Some(pick.index());
+        self.depart(&request, pick, served);
+        request.body = Bytes::new();
+        request.prompt.release_text();
+        let Some(hook) = self.roles.get::<dyn PostResponse>() else { return };
+        let (state, endpoint) = (&mut self.state, pick.endpoint());
+        if served.rejection.is_none() {
+            served.response_headers = respond(&*hook, &request, state, endpoint, reply);
+        } else {
+            let response = InferenceResponse::pending(&request.id, endpoint);
+            hook.on_end(&request, state, &response, Outcome::Rejected);
+        }
     }
 
     fn depart(&mut self, request: &InferenceRequest, pick: Candidate<'_>, served: &mut Served) {
@@ -181,7 +201,7 @@ mod tests {
     use super::*;
     use crate::{RequestBuilder, chat};
 
-    register!("witness", Witness: PreRequest + PostResponse);
+    register!("witness", Witness: Identifier + Admitter + PreRequest + PostResponse);
 
     /// Counts each hook call under what it saw.
     struct Witness(Family<Counter, 1>);
@@ -194,6 +214,25 @@ mod tests {
 
         fn build(_: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
             Ok(Self(setup.counters("calls", "Calls.", ["saw"])))
+        }
+    }
+
+    impl Identifier for Witness {
+        fn fairness_id(&self, request: &InferenceRequest) -> Option<String> {
+            request.headers.get("team").map(str::to_owned)
+        }
+    }
+
+    #[warmlane_plugin::async_trait]
+    impl Admitter for Witness {
+        async fn admit(
+            &self,
+            request: &InferenceRequest,
+            _: &RequestState,
+            _: &[Candidate<'_>],
+        ) -> Result<(), Rejection> {
+            let refusal = Rejection::new(ErrorCode::Forbidden, "not red");
+            if request.fairness_id == "red" { Err(refusal) } else { Ok(()) }
         }
     }
 
@@ -247,5 +286,17 @@ mod tests {
             let calls = [&[][..], &[("saw", saw)]].map(|only| witness.metric("calls_total", only));
             assert_eq!(calls.to_vec(), [1.0, 1.0], "{saw}");
         }
+    }
+
+    #[test]
+    fn a_request_that_is_not_admitted_gets_no_pod_and_no_hook() {
+        let mut witness = Harness::new("witness", "");
+        let served =
+            witness.serve(chat("?").with_header("team", "red"), &Pod::many(2), &Reply::whole("Hi"));
+        assert_eq!(
+            (served.pod, served.rejection),
+            (None, Some(Rejection::new(ErrorCode::Forbidden, "not red")))
+        );
+        assert_eq!(witness.metric("calls_total", &[]).to_string(), "0");
     }
 }

@@ -75,6 +75,7 @@ impl Answer {
     pub const MAX_BYTES: usize = 16 << 20;
 
     /// Adds the next delta.
+    #[doc(hidden)]
     pub fn push(&mut self, delta: Delta<'_>) {
         self.bytes = self.bytes.saturating_add(delta.text.len());
         if self.is_truncated() {

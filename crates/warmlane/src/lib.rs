@@ -61,6 +61,7 @@ use crate::signals::Signals;
 /// How long the exit waits for a thread that is stuck, as in reading a pipe or looking up a name.
 const BLOCKED_THREAD_LIMIT: Duration = Duration::from_secs(3);
 
+#[cfg(feature = "mimalloc")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -31,6 +31,11 @@ const MAX_FRACTION_DIGITS: usize = 18;
 pub struct GoDuration(pub Duration);
 
 /// Why a text is not a [`GoDuration`].
+///
+/// ```
+/// # use warmlane_yaml::{GoDuration, InvalidDuration};
+/// assert_eq!("-1s".parse::<GoDuration>(), Err(InvalidDuration::Negative));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidDuration {

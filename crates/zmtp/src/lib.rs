@@ -13,7 +13,7 @@ use bytes::{BufMut, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 /// The most that the frames of one message may hold together.
-pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
+const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 const MAX_FRAMES: usize = 16;
 
 /// The room that is set aside for a frame before its bytes have come.

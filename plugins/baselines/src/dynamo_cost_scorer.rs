@@ -66,7 +66,7 @@ impl DataProducer for DynamoCostScorer {
         state: &mut RequestState,
         _: &[Candidate<'_>],
     ) -> Result<(), Error> {
-        let seed = Seed::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()]);
+        let seed = Seed::of(request);
         let chains = request.prompt.sequences().map(|sequence| {
             let mut chain = Chain::new(seed, BLOCK_BYTES, MAX_BLOCKS);
             chain.extend(sequence);

@@ -98,7 +98,7 @@ impl DataProducer for ApproxProducer {
         state: &mut RequestState,
         candidates: &[Candidate<'_>],
     ) -> Result<(), Error> {
-        let seed = Seed::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()]);
+        let seed = Seed::of(request);
         let hash = |sequence| {
             let mut chain = Chain::new(seed, self.settings.block_bytes, self.settings.max_blocks);
             chain.extend(sequence);

@@ -58,6 +58,7 @@ impl Config {
 
         let [authorities, certificate, key] = files;
         let mut tls = Tls::default();
+        tls.accepts_any_certificate = self.insecure_skip_verify;
         match (self.insecure_skip_verify, authorities) {
             (true, None) => {}
             (true, Some(_)) => {
@@ -162,11 +163,12 @@ mod tests {
 
     #[tokio::test]
     async fn verifies_and_presents_certificates_when_asked() {
-        assert_eq!(request("{scheme: https, caCertPath: ca}").await.tls, Some(Tls::default()));
+        let tls = request("{scheme: https, caCertPath: ca}").await.tls.unwrap();
+        assert_eq!((tls.accepts_any_certificate, tls.authorities), (true, None));
         let parameters = "{scheme: https, insecureSkipVerify: false, caCertPath: ca, \
                           clientCertPath: crt, clientKeyPath: key}";
         let tls = request(parameters).await.tls.unwrap();
-        assert_eq!(tls.authorities, Some("ca".into()));
+        assert_eq!((tls.accepts_any_certificate, tls.authorities), (false, Some("ca".into())));
         assert_eq!(tls.identity, Some(("crt".into(), "key".into())));
     }
 

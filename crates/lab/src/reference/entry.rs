@@ -42,7 +42,9 @@ pub(super) struct Parameter {
 
 impl Entry {
     pub(super) fn of(registration: &Registration) -> Self {
-        let (schema, roles) = (registration.schema().to_value(), registration.roles());
+        let (schema, mut roles) = (registration.schema().to_value(), registration.roles().to_vec());
+        // It is not a role that others' plugins can have.
+        roles.retain(|&role| role != "Replicated");
         let has_role =
             |(_, section): &(_, &[&str])| roles.first().is_some_and(|it| section.contains(it));
         let section = SECTIONS.iter().position(has_role);
