@@ -43,6 +43,12 @@ static_resources:
                       grpc_service:
                         envoy_grpc:
                           cluster_name: warmlane
+                        # With several replicas, a request that meets a dead one goes to the next.
+                        # Envoy ignores this if it is put under envoy_grpc.
+                        retry_policy:
+                          retry_on: connect-failure
+                          num_retries: 3
+                          retry_back_off: {base_interval: 0.01s}
                       # Keep this off. A request that skipped Warmlane would go wherever the client's
                       # own x-gateway-destination-endpoint header says.
                       failure_mode_allow: false

@@ -167,57 +167,66 @@ impl Replica {
         connection: &mut Connection,
         schedule: &mut Schedule,
     ) -> Result<Trade, Error> {
-        let (mut writes, start) = (Writes::default(), Instant::now());
         self.state.follow_reloads();
         // Only a replica that has read the whole log can trim it, so one that is behind adds nothing.
-        let may_add = !self.is_behind;
+        let (mut writes, may_add) = (Writes::default(), !self.is_behind);
         if may_add {
             self.add_changes(&mut writes);
-            if let Some(shard) = schedule.next(start) {
+            if let Some(shard) = schedule.next(Instant::now()) {
                 schedule.note_moved(self.tend_snapshots(shard, connection, &mut writes).await?);
             }
             if self.is_full {
-                self.changes.halve();
-                writes.trim(&self.changes);
-                self.loads.halve();
-                writes.trim(&self.loads);
+                self.make_room(&mut writes);
             }
         }
-        self.add_report(&mut writes, start);
+        self.add_report(&mut writes, Instant::now());
+        let has_more_to_send = !may_add || self.unsent.len() == MAX_BATCHES;
 
-        let (bytes, sent, count) = (writes.bytes, Instant::now(), self.read_count);
-        let Reply { refusals, entries: [loads, changes] } =
-            connection.trade(writes, [&mut self.loads, &mut self.changes], count).await?;
-        let now = Instant::now();
-        self.metrics.round_trip.observe((now - sent).as_secs_f64());
+        let (bytes, sent) = (writes.bytes, Instant::now());
+        let streams = [&mut self.loads, &mut self.changes];
+        let Reply { refusals, entries } =
+            connection.trade(writes, streams, self.read_count).await?;
+        self.metrics.round_trip.observe(sent.elapsed().as_secs_f64());
         self.metrics.sent_bytes.add(bytes as u64);
-        self.read_count = MAX_READ_COUNT.min(count * 2);
-        self.is_behind = changes.len() == count;
-        let has_more =
-            !may_add || self.unsent.len() == MAX_BATCHES || self.is_behind || loads.len() == count;
         if may_add {
             // They were the first of the writes.
             let mut refusals = refusals.iter();
             self.unsent.retain(|_| refusals.next().is_some_and(Option::is_some));
         }
+        let has_more_to_read = self.take_in(entries).await;
+
+        let refusal = refusals.into_iter().flatten().next();
+        self.is_full = refusal.as_ref().is_some_and(|error| error.code() == Some("OOM"));
+        if self.is_behind {
+            return Ok(Trade::Unfinished);
+        }
+        self.is_warm.send_if_modified(|is_warm| !std::mem::replace(is_warm, true));
+        if let Some(error) = refusal {
+            return Ok(Trade::Refused(error.into()));
+        }
+        self.status.note_success();
+        Ok(if has_more_to_send || has_more_to_read { Trade::Unfinished } else { Trade::CaughtUp })
+    }
+
+    /// Applies what has been read, and returns whether there may be more.
+    async fn take_in(&mut self, [loads, changes]: [Vec<Vec<u8>>; 2]) -> bool {
+        self.is_behind = changes.len() == self.read_count;
+        let has_more = self.is_behind || loads.len() == self.read_count;
+        self.read_count = MAX_READ_COUNT.min(self.read_count * 2);
+        let now = Instant::now();
         for entry in loads.into_iter().chain(changes) {
             self.state.absorb(entry, now);
             tokio::task::consume_budget().await;
         }
         self.state.show_peers(now);
-        if !self.is_behind {
-            self.is_warm.send_if_modified(|is_warm| !std::mem::replace(is_warm, true));
-        }
+        has_more
+    }
 
-        let refusal = refusals.into_iter().flatten().next();
-        self.is_full = refusal.as_ref().is_some_and(|error| error.code() == Some("OOM"));
-        if let Some(error) = refusal.filter(|_| !self.is_behind) {
-            return Ok(Trade::Refused(error.into()));
+    fn make_room(&mut self, writes: &mut Writes) {
+        for stream in [&mut self.loads, &mut self.changes] {
+            stream.halve();
+            writes.trim(stream);
         }
-        if !self.is_behind {
-            self.status.note_success();
-        }
-        Ok(if has_more { Trade::Unfinished } else { Trade::CaughtUp })
     }
 
     fn add_changes(&mut self, writes: &mut Writes) {

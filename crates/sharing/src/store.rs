@@ -57,6 +57,9 @@ impl Store {
                 Client::build_with_tls(info, certificates).ok().filter(|_| has_certificate);
             info = client.ok_or(SettingsError::Authorities)?.get_connection_info().clone();
         }
+        // A user with only the rights that we need would be denied `CLIENT SETINFO`, in the store's log.
+        let nameless = info.redis_settings().clone().set_skip_set_lib_name();
+        info = info.set_redis_settings(nameless);
         if let Some(password) = &settings.password {
             password.read().await?;
         }

@@ -109,6 +109,6 @@ fn cell(value: Option<impl ToString>) -> String {
 
 fn write_row(out: &mut impl io::Write, cells: [&dyn Display; 6], more: &str) -> io::Result<()> {
     let [chat, turn, pod, prompt, cached, wait] = cells;
-    writeln!(out, "{chat:<6}  {turn:>4}  {pod:<10}  {prompt:>13}  {cached:>13}  {wait:>11}{more}")?;
+    writeln!(out, "{chat:<6}  {turn:>4}  {pod:<11}  {prompt:>13}  {cached:>13}  {wait:>11}{more}")?;
     out.flush()
 }

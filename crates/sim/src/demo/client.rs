@@ -12,7 +12,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
 use super::DemoError;
-use crate::pod::POD_HEADER;
+use crate::pod::{POD_HEADER, PREFILLER_HEADER};
 
 /// Enough for two blocks of a router's index, and about a second of a simulated pod's time.
 const ANSWER_TOKENS: usize = 144;
@@ -29,6 +29,7 @@ pub(super) struct Client {
 #[derive(Debug, Default)]
 pub(super) struct Reply {
     pub(super) text: String,
+    /// `PREFILLER>POD` if one pod handed the prompt to another.
     pub(super) pod: Option<String>,
     pub(super) prompt_tokens: Option<u64>,
     pub(super) cached_tokens: Option<u64>,
@@ -65,8 +66,9 @@ impl Client {
         let sent = Instant::now();
         let request = request.to_string().into();
         let mut response = self.send(Method::POST, "/v1/chat/completions", request).await?;
-        let pod = response.headers().get(POD_HEADER);
-        let pod = pod.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned());
+        let pods = [PREFILLER_HEADER, POD_HEADER].map(|name| response.headers().get(name));
+        let pods = pods.iter().flatten().map(|name| String::from_utf8_lossy(name.as_bytes()));
+        let pod = pods.map(String::from).reduce(|prefiller, pod| format!("{prefiller}>{pod}"));
 
         let mut reply = Reply { pod, ..Reply::default() };
         let mut unread = Vec::new();

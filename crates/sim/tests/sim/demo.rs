@@ -9,7 +9,7 @@ async fn table(config: PodConfig) -> Vec<Vec<String>> {
     play_chat(&[pod.address()], "sim", &mut out).await.unwrap();
     let table = String::from_utf8(out).unwrap();
     let (header, rows) = table.split_once('\n').unwrap();
-    assert_eq!(header, "chat    turn  pod         prompt tokens  cached tokens  first token");
+    assert_eq!(header, "chat    turn  pod          prompt tokens  cached tokens  first token");
     assert!(rows.lines().all(|row| row.len() == header.len()), "{table}");
     rows.lines().map(|row| row.split_whitespace().map(String::from).collect()).collect()
 }

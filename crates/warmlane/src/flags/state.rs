@@ -21,7 +21,7 @@ pub(crate) struct StateFlags {
     /// The certificates that the store's is checked against [default: the system's]
     #[arg(long, value_name = "FILE", requires = "state_url")]
     pub(crate) state_ca_file: Option<PathBuf>,
-    /// The most that the pool's replicas keep in the store together [default: 128MiB]
+    /// The most that the pool's replicas keep in the store together, from 16MiB [default: 128MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, requires = "state_url")]
     pub(crate) state_max_size: Option<usize>,
     /// How long readiness may wait for the state in the store [default: 10s]

@@ -43,6 +43,25 @@ async fn later_turns_are_cached_and_the_lines_to_try_work() {
     assert!(demo.exit_status().await.success());
 }
 
+#[tokio::test]
+async fn a_hand_over_from_a_prefill_pod_is_shown() {
+    let profile = include_str!("../../profiles/prefill-decode.yaml");
+    let demo = warmlane::spawn(command(&[
+        "demo",
+        "--pods=2",
+        "--prefill-pods=1",
+        "--config-text",
+        profile,
+    ]));
+    demo.line_with("curl ").await;
+    let lines = demo.lines();
+    let turns = lines.iter().filter(|line| line.starts_with("baking"));
+    assert_eq!(
+        turns.map(|line| row(line).pod).collect::<Vec<_>>(),
+        ["pod-1>pod-2", "pod-2", "pod-2"]
+    );
+}
+
 struct Row<'a> {
     turn: u32,
     pod: &'a str,

@@ -25,6 +25,15 @@ async fn stack(store: &Store, pods: &MockPods, flags: &[&str]) -> Stack {
     Stack::without_envoy(store.replica(&pods.addresses, flags).await)
 }
 
+async fn envoy_before(replicas: &[Warmlane]) -> Envoy {
+    let mut endpoints = vec!["- lb_endpoints:".to_owned()];
+    endpoints.extend(replicas[1..].iter().map(|it| {
+        json!({"endpoint": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": it.grpc.port()}}}}).to_string()
+    }));
+    Envoy::start(replicas[0].grpc, &[("- lb_endpoints:", &endpoints.join("\n              - "))])
+        .await
+}
+
 async fn await_metric(warmlane: &Warmlane, name: &str, value: u64) {
     eventually_eq(value, async || warmlane.metrics().await.sum(name)).await;
 }
@@ -73,13 +82,7 @@ async fn each_turn_finds_its_chat_cached_whichever_replica_envoy_asks() {
     for _ in 0..3 {
         replicas.push(store.replica(&addresses, &[&profile]).await);
     }
-    let endpoint = |it: &Warmlane| json!({"endpoint": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": it.grpc.port()}}}});
-    let more = format!(
-        "- lb_endpoints:\n              - {}\n              - {}",
-        endpoint(&replicas[1]),
-        endpoint(&replicas[2])
-    );
-    let envoy = Envoy::start(replicas[0].grpc, &[("- lb_endpoints:", &more)]).await;
+    let envoy = envoy_before(&replicas).await;
 
     for topic in 0..5 {
         let (mut messages, mut known_tokens) = (Vec::new(), 0);
@@ -107,6 +110,26 @@ async fn each_turn_finds_its_chat_cached_whichever_replica_envoy_asks() {
     }
     for replica in &replicas {
         assert!(replica.metrics().await.sum("llm_d_epp_request_total") >= 5);
+    }
+}
+
+#[tokio::test]
+async fn envoy_takes_new_requests_past_a_dead_replica() {
+    if Envoy::is_missing() {
+        return;
+    }
+    let mut pods = MockPods::start(1).await;
+    let start = async || Warmlane::start(&pods.addresses, &[]).await;
+    let mut replicas = [start().await, start().await];
+    let envoy = envoy_before(&replicas).await;
+    replicas[1].process.signal(Signal::KILL);
+    replicas[1].process.exit_status().await;
+
+    // Envoy takes turns, so the dead one comes up at least every other time.
+    for _ in 0..6 {
+        let pending = client::send(envoy.address, chat::request(&["Hello"])).await;
+        pods.next_call().await.answer(ANSWER);
+        assert_eq!(pending.reply().await.status, 200);
     }
 }
 

@@ -66,6 +66,9 @@ async fn a_store_is_reached_over_tls_with_a_password_that_may_change_and_is_neve
     file("password", "right-password\n");
     await_metric(&from_file, CONNECTED, 1).await;
     await_metric(&from_variable, "warmlane_state_peers", 1).await;
+    drop(store);
+    // A new cause is told at once, though another has just been.
+    from_file.process.line_with("Connection refused").await;
     assert!(
         from_file
             .process

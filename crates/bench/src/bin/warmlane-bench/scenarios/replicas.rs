@@ -26,9 +26,6 @@ const AFTER_RESTART: Duration = Duration::from_secs(5);
 const LONGEST_STALE_LOAD: Duration = Duration::from_secs(10);
 
 /// What docs/scaling.md adds to Envoy's configuration.
-const RETRY: &str = "cluster_name: warmlane
-                          retry_policy: {retry_on: connect-failure, num_retries: 3, retry_back_off: {base_interval: 0.01s}}
-                      #";
 const HEALTH_CHECKS: &str = "health_checks:
         - {grpc_health_check: {}, interval: 1s, no_traffic_interval: 1s, timeout: 1s, unhealthy_threshold: 1, healthy_threshold: 1}
       type: STATIC";
@@ -105,7 +102,6 @@ async fn deploy<T>(
     let edits = [
         ("port_value: 9002", &*format!("port_value: {}", ports[0])),
         ("- lb_endpoints:", &endpoints.join("\n              - ")),
-        ("cluster_name: warmlane\n                      #", RETRY),
         ("type: STATIC", HEALTH_CHECKS),
     ];
     let envoy = launcher.envoy_with(&edits).await?;
