@@ -26,7 +26,7 @@ fuzz_target!(|input: &[u8]| {
             assert_eq!(tally.unreadable > 0, batch.fault().is_some());
         }
         let held = pods.map(|pod| caches.mirror().blocks_on(pod));
-        assert_eq!(caches.mirror().blocks(), held.iter().sum());
+        assert_eq!(caches.mirror().blocks(), held.iter().sum::<usize>());
         assert!(pods.iter().all(|&pod| caches.mirror().bytes_on(pod) <= BUDGET_BYTES / 2));
         rest = rest.get(end + 2..).unwrap_or_default();
     }

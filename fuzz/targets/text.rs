@@ -16,8 +16,8 @@ use warmlane_yaml::{GoDuration, Node};
 use {
     warmlane_baselines as _, warmlane_compat as _, warmlane_cost as _, warmlane_discovery as _,
     warmlane_labels as _, warmlane_load as _, warmlane_logging as _, warmlane_parsers as _,
-    warmlane_pickers as _, warmlane_precise as _, warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
-    warmlane_sessions as _,
+    warmlane_pickers as _, warmlane_precise as _, warmlane_prefix as _, warmlane_profiles as _,
+    warmlane_scraping as _, warmlane_sessions as _,
 };
 
 use self::selector::Selector;
