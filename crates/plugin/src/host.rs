@@ -277,7 +277,8 @@ impl PodRequest {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Tls {
-    /// A PEM file of the authorities to trust. A call fails without one, unless it accepts any certificate.
+    /// A PEM file of the authorities to trust. Without one they are the system's, or those of
+    /// `$SSL_CERT_FILE` and `$SSL_CERT_DIR`.
     pub authorities: Option<PathBuf>,
     /// Leaves the pod's certificate unchecked.
     pub accepts_any_certificate: bool,

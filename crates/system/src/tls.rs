@@ -28,7 +28,7 @@ pub(crate) async fn client_config(tls: &Tls) -> io::Result<ClientConfig> {
             builder.dangerous().with_custom_certificate_verifier(Arc::new(any_certificate))
         }
         Some(path) => builder.with_root_certificates(authorities(path).await?),
-        None => return Err(io::Error::other("TLS needs authorities to trust")),
+        None => builder.with_root_certificates(system_authorities().await?),
     };
     match &tls.identity {
         Some((chain, key)) => builder
@@ -49,6 +49,18 @@ async fn authorities(path: &Path) -> io::Result<RootCertStore> {
     store.add_parsable_certificates(certificates(path).await?);
     if store.is_empty() {
         return Err(unusable(path, "none of its certificates is valid"));
+    }
+    Ok(store)
+}
+
+/// Those of `$SSL_CERT_FILE` and `$SSL_CERT_DIR`, or else the platform's.
+async fn system_authorities() -> io::Result<RootCertStore> {
+    let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(found.certs);
+    if store.is_empty() {
+        let cause = found.errors.first().map(|error| format!(": {error}")).unwrap_or_default();
+        return Err(io::Error::other(format!("the system has no authorities to trust{cause}")));
     }
     Ok(store)
 }
@@ -142,7 +154,7 @@ mod tests {
         let (own, other) = (Certificate::new(), Certificate::new());
         let pod = TestPod::start(Some(own.server(None))).await;
         assert_eq!(status(&pod, tls(None, None)).await, Ok(202));
-        assert!(status(&pod, Tls::default()).await.unwrap_err().contains("needs authorities"));
+        assert!(status(&pod, Tls::default()).await.is_err());
         assert_eq!(status(&pod, tls(Some(own.path()), None)).await, Ok(202));
         let error = status(&pod, tls(Some(other.path()), None)).await.unwrap_err();
         assert!(error.contains("invalid peer certificate"), "{error}");

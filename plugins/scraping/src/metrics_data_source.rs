@@ -24,10 +24,11 @@ struct Config {
     /// The time between fetches from a busy endpoint. It is `--refresh-metrics-interval` if unset,
     /// and never less than that.
     interval: Option<GoDuration>,
-    /// Accepts any certificate. Turning it off takes `caCertPath`.
+    /// Accepts any certificate.
     #[default(true)]
     insecure_skip_verify: bool,
-    /// A PEM file of the authorities to trust. A certificate must name its endpoint's IP address.
+    /// A PEM file of the authorities to trust, in place of the system's, or of `$SSL_CERT_FILE` and
+    /// `$SSL_CERT_DIR`. A certificate must name its endpoint's IP address.
     #[default]
     ca_cert_path: String,
     /// A PEM file of the certificate to present.
@@ -64,11 +65,7 @@ impl Config {
             (true, Some(_)) => {
                 setup.warn("caCertPath is not used unless insecureSkipVerify is false");
             }
-            (false, Some(path)) => tls.authorities = Some(path),
-            (false, None) => {
-                let problem = "false needs caCertPath, which may be the system's own bundle";
-                return Err(InvalidParameter::new("insecureSkipVerify", problem));
-            }
+            (false, path) => tls.authorities = path,
         }
         tls.identity = match (certificate, key) {
             (Some(_), None) => Err(InvalidParameter::new("clientCertPath", "needs clientKeyPath")),
@@ -206,7 +203,6 @@ mod tests {
         for (parameters, problem) in [
             ("scheme: ftp", "unknown value `ftp`"),
             ("path: http://pod/metrics", "path: must be the path of a URL"),
-            ("{scheme: https, insecureSkipVerify: false}", "false needs caCertPath"),
             ("{scheme: https, clientCertPath: crt}", "clientCertPath: needs clientKeyPath"),
             ("{scheme: https, clientKeyPath: key}", "clientKeyPath: needs clientCertPath"),
         ] {

@@ -1,13 +1,9 @@
 //! Upstream's old scraping flags, as parameters that a profile's plugins have unless it says otherwise.
 
-use std::env;
-
 use anyhow::Context;
 use serde_json::{Map, Value, json};
 
 use crate::flags::ScrapeFlags;
-
-const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 type Parameters = Map<String, Value>;
 
@@ -60,16 +56,12 @@ where
 }
 
 fn source(flags: &ScrapeFlags) -> Parameters {
-    let skips_verification = flags.model_server_metrics_https_insecure_skip_verify;
-    let authorities = (skips_verification == Some(false))
-        .then(|| env::var("SSL_CERT_FILE").unwrap_or_else(|_| SYSTEM_AUTHORITIES.into()));
     let parameters = [
         // Port 0 stands for the one that serves inference.
         ("port", json!(flags.model_server_metrics_port.filter(|&port| port != 0))),
         ("path", json!(flags.model_server_metrics_path)),
         ("scheme", json!(flags.model_server_metrics_scheme)),
-        ("insecureSkipVerify", json!(skips_verification)),
-        ("caCertPath", json!(authorities)),
+        ("insecureSkipVerify", json!(flags.model_server_metrics_https_insecure_skip_verify)),
     ];
     let given = parameters.into_iter().filter(|(_, value)| !value.is_null());
     given.map(|(name, value)| (name.into(), value)).collect()
