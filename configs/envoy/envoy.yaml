@@ -43,6 +43,10 @@ static_resources:
                       grpc_service:
                         envoy_grpc:
                           cluster_name: warmlane
+                        # Clients call this Envoy directly, so Warmlane removes their claims to a
+                        # priority, a tenant or a model rewrite. --trust-front-hop overrides it.
+                        initial_metadata:
+                          - {key: x-warmlane-untrusted-clients, value: "true"}
                         # With several replicas, a request that meets a dead one goes to the next.
                         # Envoy ignores this if it is put under envoy_grpc.
                         retry_policy:

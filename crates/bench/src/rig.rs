@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
 use warmlane_admin::Journal;
-use warmlane_director::{Director, DirectorSettings, Flight, Refusal};
+use warmlane_director::{Director, DirectorSettings, Flight, Refusal, Trust};
 use warmlane_plugin::{
     DataSource, Endpoint, EndpointId, Error, Headers, Labels, Replicated, async_trait,
 };
@@ -73,7 +73,8 @@ impl Rig {
     pub fn route(&self, body: Bytes, only: Option<u16>) -> Result<Flight> {
         let headers =
             Headers::from_iter([("content-type", "application/json"), ("x-request-id", "bench")]);
-        let mut intake = self.director.begin("/v1/chat/completions".to_owned(), headers);
+        let mut intake =
+            self.director.begin("/v1/chat/completions".to_owned(), headers, Trust::Trusted);
         let subset = only.map(|port| [format!("127.0.0.1:{port}").as_str()].into_iter().collect());
         let refused =
             |refusal: Refusal| anyhow!("refused: {}", String::from_utf8_lossy(&refusal.body));

@@ -9,10 +9,11 @@ use warmlane_policy::Policies;
 use warmlane_pool::Pool;
 use warmlane_types::Headers;
 
+use crate::identity::UnknownObjectives;
 use crate::metrics::RequestMetrics;
 use crate::stored::StoredResponses;
 use crate::timers::Timers;
-use crate::{Budget, DecisionLog, DryRun, Intake, Limits, Tracer};
+use crate::{Budget, DecisionLog, DryRun, Intake, Limits, Tracer, Trust};
 
 /// Routes requests through a pipeline to one pool. Clones share both.
 #[derive(Clone, Debug)]
@@ -29,6 +30,8 @@ pub struct DirectorSettings {
     pub tracer: Option<Arc<dyn Tracer>>,
     /// Whether to fill in [`Dispatch::scores`](crate::Dispatch::scores).
     pub reports_scores: bool,
+    /// Whether every request is [trusted](Trust::Trusted), whatever its driver says.
+    pub trusts_front_hop: bool,
 }
 
 #[derive(Debug)]
@@ -37,6 +40,7 @@ pub(crate) struct Shared {
     pub(crate) pool: Pool,
     pub(crate) settings: DirectorSettings,
     pub(crate) metrics: RequestMetrics,
+    pub(crate) unknown_objectives: UnknownObjectives,
     pub(crate) gate: Gate,
     pub(crate) memory: Budget,
     pub(crate) streams: Budget,
@@ -100,6 +104,7 @@ impl Director {
             pool,
             settings,
             metrics: RequestMetrics::new(host.metrics()),
+            unknown_objectives: UnknownObjectives::new(host.metrics()),
             is_stopping: AtomicBool::new(false),
             policies: ArcSwap::default(),
             plan: ArcSwap::from_pointee(Plan::new(host, pipeline)),
@@ -107,13 +112,21 @@ impl Director {
     }
 
     /// Starts a request for `path`, which includes the query.
-    pub fn begin(&self, path: String, headers: Headers) -> Intake {
-        Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers, false)
+    pub fn begin(&self, path: String, headers: Headers, trust: Trust) -> Intake {
+        let trust = if self.0.settings.trusts_front_hop { Trust::Trusted } else { trust };
+        Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers, trust, false)
     }
 
-    /// Starts a request for `path` that only asks where it would go.
+    /// Starts a request for `path` that only asks where it would go. Only an operator can ask.
     pub fn begin_dry_run(&self, path: String, headers: Headers) -> DryRun {
-        DryRun(Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers, true))
+        DryRun(Intake::new(
+            self.0.clone(),
+            self.0.plan.load_full(),
+            path,
+            headers,
+            Trust::Trusted,
+            true,
+        ))
     }
 
     /// Has the pool and all later requests use `pipeline`.

@@ -8,9 +8,7 @@ use bytes::Bytes;
 use warmlane_parser::{NameRestorer, Progress, ResponseReader};
 use warmlane_plugin::{Departure, RequestState};
 use warmlane_pool::{Booking, Pool};
-use warmlane_types::{
-    Answer, ErrorCode, HeaderEdits, Headers, InferenceRequest, Outcome, Rejection,
-};
+use warmlane_types::{Answer, ErrorCode, HeaderEdits, Headers, Outcome, Rejection};
 
 use crate::intake::Arrival;
 use crate::metrics::{Chunk, Meter};
@@ -81,10 +79,6 @@ impl Flight {
             state,
             stages,
         }))
-    }
-
-    pub(crate) fn request(&self) -> &InferenceRequest {
-        &self.0.arrival.request
     }
 
     /// Runs every `PreRequest` hook, and gives up the body to be forwarded.

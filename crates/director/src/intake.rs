@@ -6,7 +6,7 @@ use warmlane_types::{HeaderEdits, Headers, InferenceRequest, Rejection};
 
 use crate::decision::Notes;
 use crate::director::{Plan, Shared};
-use crate::{Decision, Dispatch, Lease, Refusal, Subset, Trace, reading, routing};
+use crate::{Decision, Dispatch, Lease, Refusal, Subset, Trace, Trust, identity, reading, routing};
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
 
@@ -44,6 +44,11 @@ pub(crate) struct Arrival {
     pub(crate) memory: Lease,
     /// Whether the driver will try other endpoints if the picks cannot be reached.
     pub(crate) wants_spares: bool,
+    pub(crate) trust: Trust,
+    /// The headers that were not believed, which must not reach the pod either.
+    pub(crate) removed_claims: Vec<String>,
+    /// Whether the body to forward differs from the one that came.
+    pub(crate) is_body_edited: bool,
     /// Its place among the open requests, if there was one.
     stream: Option<Lease>,
     /// The memory of its headers, if there was room.
@@ -57,10 +62,12 @@ impl Intake {
         plan: Arc<Plan>,
         path: String,
         mut headers: Headers,
+        trust: Trust,
         is_dry_run: bool,
     ) -> Self {
         let mut request = InferenceRequest::default();
         request.is_dry_run = is_dry_run;
+        let removed_claims = trust.remove_claims(&mut headers);
         let given_id =
             headers.get(REQUEST_ID_HEADER).filter(|id| !id.is_empty()).map(str::to_owned);
         let has_generated_id = given_id.is_none();
@@ -85,6 +92,9 @@ impl Intake {
             header_memory: has_room.then_some(header_memory),
             memory: shared.memory.lease(),
             wants_spares: false,
+            trust,
+            removed_claims,
+            is_body_edited: false,
             time: shared.host.now(),
             shared,
             plan,
@@ -92,7 +102,7 @@ impl Intake {
             trace: None,
             has_generated_id,
         };
-        reading::identify(&mut arrival);
+        identity::identify(&mut arrival);
         Self {
             arrival,
             declared_bytes,

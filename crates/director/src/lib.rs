@@ -14,6 +14,7 @@ mod director;
 mod dry_run;
 mod flight;
 mod flows;
+mod identity;
 mod intake;
 mod limits;
 mod metrics;
@@ -30,6 +31,7 @@ mod subset;
 mod tests;
 mod timers;
 mod tracer;
+mod trust;
 
 pub use budget::{Budget, Lease};
 pub use decision::{
@@ -45,3 +47,4 @@ pub use routing::Dispatch;
 pub use steering::DESTINATION_HEADER;
 pub use subset::Subset;
 pub use tracer::{Trace, Tracer};
+pub use trust::Trust;

@@ -78,7 +78,8 @@ pub(crate) async fn route(
     let scores = reported.map(|decision| decision.scores(placement.primary().profile()));
     let kept = decision.as_ref().map(Arc::downgrade).unwrap_or_default();
     let Course { address, fallbacks, destinations, headers } =
-        Course::of(&placement, &spares, &arrival.request.headers);
+        Course::of(&placement, &spares, &arrival);
+    let is_rewritten = arrival.is_body_edited;
     let mut flight = Flight::new(arrival, state, bookings, forecast, kept);
 
     let mut departure = Departure::new(placement);
@@ -86,7 +87,6 @@ pub(crate) async fn route(
     let body = flight.depart(&mut departure, address)?;
     let mut headers = std::mem::take(departure.headers_mut());
     headers.set(DESTINATION_HEADER, destinations.as_str());
-    let is_rewritten = flight.request().rewritten_from.is_some();
     if is_rewritten {
         headers.set("content-length", body.len().to_string());
     }

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 
 use warmlane_plugin::{Candidate, Placement, Stage};
-use warmlane_types::{HeaderEdits, Headers};
+use warmlane_types::HeaderEdits;
+
+use crate::intake::Arrival;
 
 /// The header, and the metadata key, that tells the proxy where to send a request.
 pub const DESTINATION_HEADER: &str = "x-gateway-destination-endpoint";
@@ -34,9 +36,17 @@ pub(crate) struct Course {
 }
 
 impl Course {
-    pub(crate) fn of(placement: &Placement<'_>, spares: &[Candidate<'_>], sent: &Headers) -> Self {
+    pub(crate) fn of(
+        placement: &Placement<'_>,
+        spares: &[Candidate<'_>],
+        arrival: &Arrival,
+    ) -> Self {
+        let sent = &arrival.request.headers;
         let mut headers = HeaderEdits::default();
         for name in RESERVED_HEADERS.into_iter().filter(|name| sent.get(name).is_some()) {
+            headers.remove(name);
+        }
+        for name in &arrival.removed_claims {
             headers.remove(name);
         }
         for (stage, name) in [(Stage::Prefill, PREFILLER_HEADER), (Stage::Encode, ENCODERS_HEADER)]

@@ -247,7 +247,8 @@ async fn refused_requests_do_not_use_up_the_series_of_served_ones() {
 async fn a_request_ends_on_the_pipeline_that_it_began_on() {
     let (stage, successor) = (Stage::new(), Arc::<Actor>::default());
     let flying = stage.chat(&[]).await;
-    let arriving = stage.director.begin("/v1/models".to_owned(), Headers::default());
+    let arriving =
+        stage.director.begin("/v1/models".to_owned(), Headers::default(), crate::Trust::Trusted);
     stage.director.replace_pipeline(pipeline(&Arc::default(), &successor));
 
     let later = [arriving.route(None).await.unwrap(), stage.chat(&[]).await];

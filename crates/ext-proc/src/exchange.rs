@@ -11,7 +11,7 @@ use prost::Message;
 use tokio::time::Sleep;
 use tonic::body::Body;
 use tonic::{Code, Status};
-use warmlane_director::Director;
+use warmlane_director::{Director, Trust};
 use warmlane_proto::ProcessingRequest;
 use warmlane_types::{ErrorCode, Rejection};
 
@@ -41,10 +41,15 @@ enum Phase {
 }
 
 impl Exchange {
-    pub(crate) fn new(requests: Body, director: Director, settings: &ExtProcSettings) -> Self {
+    pub(crate) fn new(
+        requests: Body,
+        trust: Trust,
+        director: Director,
+        settings: &ExtProcSettings,
+    ) -> Self {
         Self {
             inbox: Inbox::new(requests, director.memory().clone(), settings.max_message_bytes),
-            session: Session::new(director, settings.honours_subset),
+            session: Session::new(director, settings.honours_subset, trust),
             phase: Phase::Open,
             receive_deadline: None,
             meter: settings.metrics.clone().map(StreamMetrics::start),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
-use warmlane_director::{Director, Dispatch, Flight, Intake, Refusal, Subset};
+use warmlane_director::{Director, Dispatch, Flight, Intake, Refusal, Subset, Trust};
 use warmlane_proto::processing_request::Request;
 use warmlane_proto::processing_response::Response;
 use warmlane_proto::{
@@ -28,6 +28,7 @@ const UNANNOUNCED_MODE_PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) struct Session {
     pub(crate) director: Director,
     honours_subset: bool,
+    trust: Trust,
     modes: Modes,
     subset: Option<Subset>,
     pub(crate) state: State,
@@ -59,9 +60,9 @@ pub(crate) enum RequestEnd {
 }
 
 impl Session {
-    pub(crate) fn new(director: Director, honours_subset: bool) -> Self {
+    pub(crate) fn new(director: Director, honours_subset: bool, trust: Trust) -> Self {
         let (modes, outbox) = (Modes::default(), Outbox::default());
-        Self { director, honours_subset, modes, subset: None, state: State::Opened, outbox }
+        Self { director, honours_subset, trust, modes, subset: None, state: State::Opened, outbox }
     }
 
     pub(crate) fn on_message(&mut self, message: ProcessingRequest) {
@@ -121,14 +122,16 @@ impl Session {
     pub(crate) fn reject(&mut self, rejection: &Rejection) {
         let refusal = match &self.state {
             State::Receiving { intake, .. } => intake.refuse(rejection),
-            _ => self.director.begin(String::new(), Headers::default()).refuse(rejection),
+            _ => {
+                self.director.begin(String::new(), Headers::default(), self.trust).refuse(rejection)
+            }
         };
         self.send_refusal(refusal);
     }
 
     fn on_request_headers(&mut self, message: &HttpHeaders) -> Result<(), Refusal> {
         let headers = messages::headers(message.headers.as_ref());
-        let intake = self.director.begin(messages::path(&headers), headers);
+        let intake = self.director.begin(messages::path(&headers), headers, self.trust);
         self.modes.check().map_err(|rejection| intake.refuse(&rejection))?;
         intake.check_limits()?;
         if message.end_of_stream {

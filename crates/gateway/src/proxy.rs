@@ -15,7 +15,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustix::io::Errno;
-use warmlane_director::{Director, Dispatch, Refusal};
+use warmlane_director::{Director, Dispatch, Refusal, Trust};
 use warmlane_types::{ErrorCode, Rejection};
 
 use crate::body::ObservedBody;
@@ -75,8 +75,11 @@ impl Proxy {
         let path =
             head.uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"));
         let pseudo_headers = [(":method", head.method.as_str()), (":path", path.as_str())];
-        let mut intake =
-            self.director.begin(path.to_string(), headers::copy(&pseudo_headers, &head.headers));
+        let mut intake = self.director.begin(
+            path.to_string(),
+            headers::copy(&pseudo_headers, &head.headers),
+            Trust::Untrusted,
+        );
         if let Err(refusal) = upload::receive(&mut body, &mut intake, self.director.limits()).await
         {
             if !head.headers.contains_key(EXPECT) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use warmlane_config::Problems;
-use warmlane_director::{Director, DirectorSettings, Dispatch, Limits};
+use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Trust};
 use warmlane_plugin::{Endpoint, EndpointId, Host};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::Engine;
@@ -252,7 +252,8 @@ impl<'a> Run<'a> {
             return self.submit(id, rng.usize(..self.pods.len()), self.world.time(), None);
         }
         let class = self.class(id).map(|position| &self.settings.workload.classes()[position]);
-        let mut intake = self.director.begin(wire::PATH.to_owned(), wire::headers(class));
+        let mut intake =
+            self.director.begin(wire::PATH.to_owned(), wire::headers(class), Trust::Trusted);
         let body = wire::request(self.turn(id), self.settings.fleet.bytes_per_token.into());
         let (routed, arrival) = (self.routed.0.clone(), self.world.time());
         self.host.spawn(async move {

@@ -98,6 +98,9 @@ pub(crate) struct ServerFlags {
     /// Records the traffic to this new file, as hashes, lengths and times that `simulate` can replay
     #[arg(long, value_name = "FILE")]
     pub(crate) record_trace: Option<PathBuf>,
+    /// Believes a request's objective, fairness id, latency goals, model rewrite and engine priority, because a hop in front sets or removes them
+    #[arg(long, value_name = BOOLEAN)]
+    pub(crate) trust_front_hop: Option<bool>,
     /// Ignores the proxy's subset hint
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) disable_endpoint_subset_filter: Option<bool>,

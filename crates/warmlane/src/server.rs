@@ -76,6 +76,7 @@ impl Server {
             log: journal.clone().map(|journal| journal as _),
             tracer: telemetry.as_ref().map(Telemetry::tracer),
             reports_scores: flags.emit_endpoint_scores == Some(true),
+            trusts_front_hop: flags.trust_front_hop == Some(true),
         };
         let Routing { director, profile_status, kubernetes } =
             Routing::start(&flags, &host, settings).await?;

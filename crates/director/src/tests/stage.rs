@@ -66,9 +66,11 @@ impl Stage {
         headers: &[(&str, &str)],
         subset: Option<Subset>,
     ) -> Result<Dispatch, Refusal> {
-        let mut intake = self
-            .director
-            .begin("/v1/chat/completions".to_owned(), headers.iter().copied().collect());
+        let mut intake = self.director.begin(
+            "/v1/chat/completions".to_owned(),
+            headers.iter().copied().collect(),
+            crate::Trust::Trusted,
+        );
         intake.check_limits()?;
         for chunk in body.as_bytes().chunks(50) {
             intake.push(Bytes::copy_from_slice(chunk))?;

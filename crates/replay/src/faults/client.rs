@@ -4,7 +4,7 @@ use std::mem;
 use std::net::SocketAddr;
 
 use futures_util::FutureExt;
-use warmlane_director::{Flight, Intake};
+use warmlane_director::{Flight, Intake, Trust};
 use warmlane_plugin::{Bytes, Headers, Outcome, TokenCost};
 
 use super::episode::{Episode, Happening};
@@ -102,7 +102,7 @@ impl Episode {
             headers.append(wire::FAIRNESS_HEADER, &applicant.flow.to_string());
         }
 
-        let mut intake = self.director.begin(wire::PATH.to_owned(), headers);
+        let mut intake = self.director.begin(wire::PATH.to_owned(), headers, Trust::Trusted);
         intake.ask_for_spares();
         let limits = self.director.limits();
         let obstacle = if self.ledger.streams() == limits.max_streams {

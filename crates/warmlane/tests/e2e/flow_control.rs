@@ -13,7 +13,7 @@ use crate::support::client::{Pending, Reply, with_headers};
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::{Call, MockPods};
 use crate::support::wait::eventually_eq;
-use crate::support::warmlane::GAUGES;
+use crate::support::warmlane::{GAUGES, TRUST_FRONT_HOP};
 
 through_both_fronts!(
     higher_priorities_go_first,
@@ -65,7 +65,7 @@ impl Saturated {
 
     async fn with_flag(front: Front, flag: &str) -> Self {
         let mut pods = MockPods::start(1).await;
-        let stack = Stack::start(front, &pods.addresses, &[flag]).await;
+        let stack = Stack::start(front, &pods.addresses, &[flag, TRUST_FRONT_HOP]).await;
         let running = (stack.send(request("low")).await, pods.next_call().await);
         Self { stack, pods, running }
     }
@@ -181,7 +181,8 @@ async fn a_request_waits_for_the_first_pod(front: Front) {
         json!({"type": "file-discovery", "parameters": {"path": file, "watchFile": true}});
     profile["plugins"].as_array_mut().unwrap().push(discovery);
     profile["dataLayer"] = json!({"discovery": {"pluginRef": "file-discovery"}});
-    let stack = Stack::start(front, &[], &[&format!("--config-text={profile}")]).await;
+    let stack =
+        Stack::start(front, &[], &[&format!("--config-text={profile}"), TRUST_FRONT_HOP]).await;
 
     let pending = enqueue(&stack, request("first")).await;
     assert_eq!(refusal(&stack.fetch(request("second")).await), (503, "rejected-no-endpoints"));
@@ -219,7 +220,7 @@ async fn a_burst_never_has_more_than_the_limit_at_the_pods() {
     const BURST: u64 = 60;
     let mut pods = MockPods::start(PODS).await;
     let flag = format!("--config-text={}", profile(json!({})));
-    let stack = Stack::start(Front::HttpPort, &pods.addresses, &[&flag]).await;
+    let stack = Stack::start(Front::HttpPort, &pods.addresses, &[&flag, TRUST_FRONT_HOP]).await;
     let mut clients = Vec::new();
     for _ in 0..BURST {
         clients.push(stack.send(request("plain")).await);

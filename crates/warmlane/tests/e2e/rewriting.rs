@@ -8,7 +8,7 @@ use crate::support::client::{post, with_headers};
 use crate::support::envoy::Envoy;
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
-use crate::support::warmlane::Warmlane;
+use crate::support::warmlane::{TRUST_FRONT_HOP, Warmlane};
 
 through_both_fronts!(one_value_changes_each_way, a_stream_is_restored_wherever_it_is_cut);
 
@@ -45,7 +45,7 @@ async fn exchange(
 
 async fn one_value_changes_each_way(front: Front) {
     let mut pods = MockPods::start(1).await;
-    let stack = Stack::start(front, &pods.addresses, &[&profile()]).await;
+    let stack = Stack::start(front, &pods.addresses, &[&profile(), TRUST_FRONT_HOP]).await;
     let headers = [("x-gateway-model-name-rewrite", "b"), ("x-llm-d-inference-objective", "batch")];
     exchange(&stack, &mut pods, &headers, ["sim", TARGET]).await;
     exchange(&stack, &mut pods, &headers[..1], ["other", "b"]).await;

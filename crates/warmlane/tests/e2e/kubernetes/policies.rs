@@ -6,7 +6,7 @@ use crate::support::body;
 use crate::support::chat;
 use crate::support::client::{send, with_headers};
 use crate::support::cluster::{Cluster, Namespace, OLD_GROUP};
-use crate::support::envoy::Envoy;
+use crate::support::envoy::{AS_A_GATEWAY, Envoy};
 use crate::support::metrics::Metrics;
 use crate::support::pods::MockPods;
 use crate::support::wait::eventually_eq;
@@ -63,7 +63,7 @@ async fn objectives_set_priorities_and_a_rewrite_splits_traffic() {
     picker.await_passing("readiness").await;
     picker.process.line_with("skipping broken").await;
     picker.process.line_with(&format!("has no inferencemodelrewrites.{OLD_GROUP}")).await;
-    let envoy = Envoy::start(picker.grpc, &[]).await;
+    let envoy = Envoy::start(picker.grpc, &[AS_A_GATEWAY]).await;
 
     let mut models = Vec::new();
     for objective in ["both", "old", "foreign"].repeat(100) {

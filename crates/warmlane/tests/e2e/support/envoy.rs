@@ -12,6 +12,9 @@ const ENVOY: Tool = Tool { program: "envoy", variable: "WARMLANE_ENVOY" };
 
 const CONFIG: &str = include_str!("../../envoy.yaml");
 
+/// The edit that has Envoy vouch for its requests, as a Gateway does.
+pub(crate) const AS_A_GATEWAY: (&str, &str) = ("x-warmlane-untrusted-clients", "x-unrelated");
+
 /// The admin port is the only way to learn which port the listener was given.
 const ADMIN: &str = "\nadmin: {address: {socket_address: {address: 127.0.0.1, port_value: 0}}}\n";
 

@@ -14,6 +14,8 @@ pub(crate) const LOG_USAGE: &str =
 
 pub(crate) const PLAINTEXT: &str = "--secure-serving=false";
 
+pub(crate) const TRUST_FRONT_HOP: &str = "--trust-front-hop";
+
 /// A Warmlane that is ready for requests.
 pub(crate) struct Warmlane {
     pub(crate) process: Process,

@@ -42,7 +42,13 @@ pub(crate) async fn run(launcher: &Launcher<'_>, length: Duration) -> Result<()>
     let pods = Pods::start().await?;
     let (mut operator, metrics) = (Operator::new(&pods)?, free_address()?);
     let flags = [operator.profile_flag(), format!("--metrics-port={}", metrics.port())];
-    let flags = [&flags[0], &flags[1], "--max-body-size=1MiB", "--zap-log-level=error"];
+    let flags = [
+        &flags[0],
+        &flags[1],
+        "--max-body-size=1MiB",
+        "--trust-front-hop",
+        "--zap-log-level=error",
+    ];
     // What it says of the faults would bury the tables.
     let (log, log_path) = tempfile::NamedTempFile::with_prefix("warmlane-soak-")?.keep()?;
     println!("Warmlane's log is {}", log_path.display());

@@ -1,0 +1,1 @@
+//! HTTP connections as clients, balancers and engines use them.

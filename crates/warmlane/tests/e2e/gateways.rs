@@ -1,0 +1,1 @@
+//! Calls made the way each gateway makes them.

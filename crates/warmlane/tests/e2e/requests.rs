@@ -1,0 +1,1 @@
+//! Requests and answers of shapes that no list names.
