@@ -5,16 +5,16 @@ use std::sync::{Once, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use warmlane_parser::{NameRestorer, Progress, ResponseReader};
+use warmlane_parser::{NameRestorer, Output, Progress, ResponseReader};
 use warmlane_plugin::{Departure, RequestState};
 use warmlane_pool::{Booking, Pool};
 use warmlane_types::{Answer, ErrorCode, HeaderEdits, Headers, Outcome, Rejection};
 
 use crate::intake::Arrival;
-use crate::metrics::{Chunk, Meter};
+use crate::metrics::Meter;
 use crate::response::{Head, Response};
 use crate::timers::Point;
-use crate::{Decision, Ending, Forecast, Refusal};
+use crate::{Decision, Ending, Forecast, Refusal, reading};
 
 /// An engine opens a stream long before this. A client that gave up later has waited on one that hangs.
 const HANGING: Duration = Duration::from_secs(10);
@@ -65,13 +65,14 @@ impl Flight {
         let (shared, request) = (&arrival.shared, &arrival.request);
         let answer = arrival.plan.assembles_answers.then(Answer::default);
         let sequences = request.prompt.sequences().len().max(1);
+        let meter = Meter::start(&shared.metrics, request, booking.member(), arrival.time);
         Self(Box::new(Underway {
             destination: booking.endpoint().address(),
             response: Response::new(booking, answer),
             sent: shared.host.now(),
             fallbacks: Vec::new(),
             expected_choices: sequences.saturating_mul(request.choices as usize),
-            meter: Meter::start(shared.metrics.series(request), arrival.time, request.body.len()),
+            meter,
             cause: None,
             forecast,
             decision,
@@ -163,17 +164,23 @@ impl Flight {
         served_by: Option<SocketAddr>,
     ) -> HeaderEdits {
         let mut edits = HeaderEdits::default();
-        // An informational response is not the answer, and nothing comes after the answer.
-        if status < 200 || self.0.response.head.is_some() {
+        // No informational response but an upgrade is the answer, and nothing comes after the answer.
+        if (status < 200 && status != 101) || self.0.response.head.is_some() {
             return edits;
         }
         if let Some(address) = served_by {
             // A proxy may also choose an endpoint of its own, which says nothing of the pick.
             self.move_to(address, self.0.fallbacks.contains(&address));
         }
-        let Underway { arrival, state, response, expected_choices, .. } = &mut *self.0;
+        let Underway { arrival, state, response, expected_choices, meter, .. } = &mut *self.0;
         let (shared, request) = (&arrival.shared, &arrival.request);
-        let reader = ResponseReader::new(request.api, *expected_choices, status, &headers);
+        // A pod answers a request without a body, such as for its health, whatever model that names.
+        let has_served = (200..300).contains(&status) && request.prompt.tokens() > 0;
+        meter.on_headers(&shared.metrics, request, has_served);
+        let mut reader = ResponseReader::new(request.api, *expected_choices, status, &headers);
+        if !reading::is_response_read(arrival) {
+            reader.give_up();
+        }
         let client_model = request.rewritten_from.as_deref();
         let restorer = client_model.and_then(|name| NameRestorer::new(name, status, &headers));
         if restorer.is_some() {
@@ -202,16 +209,25 @@ impl Flight {
         response.end_of_stream = end_of_stream;
         let now = shared.host.now();
         response.elapsed = now - arrival.time;
-        if !chunk.is_empty() && meter.on_chunk(now, chunk.len()) == Chunk::First {
+        if !chunk.is_empty() && !stages.is_empty() {
+            release_stages(stages, &shared.pool, response.status(), *sent);
+        }
+        let output = match &mut response.head {
+            Some(head) => {
+                head.reader.read(chunk, end_of_stream);
+                head.reader.output()
+            }
+            None if chunk.is_empty() => Output::Nothing,
+            None => Output::Tokens,
+        };
+        if meter.on_chunk(now, chunk.len(), output) {
             response.first_chunk = Some(response.elapsed);
             response.booking.end_prefill();
-            release_stages(stages, &shared.pool, response.status(), *sent);
         }
         let Some(head) = &mut response.head else {
             warn_of_missing_headers();
             return None;
         };
-        head.reader.read(chunk, end_of_stream);
         if let Some(id) = head.reader.take_id() {
             shared.stored.insert(&id, response.booking.endpoint().key());
         }
@@ -325,7 +341,7 @@ impl Drop for Underway {
             outcome,
             status: view.status,
             served_by: view.endpoint.key(),
-            first_chunk: view.first_chunk.filter(|_| view.is_success()),
+            first_chunk: view.first_chunk.filter(|_| view.is_success() && view.is_streaming),
             duration: view.elapsed,
             forecast: self.forecast,
             usage: view.usage,

@@ -1,12 +1,15 @@
 //! The request metrics, under upstream's names.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use warmlane_metrics::{Counter, Family, Gauge, Histogram, Labels, Registry, Tally};
+use warmlane_parser::Output;
+use warmlane_pool::Member;
 use warmlane_types::{InferenceRequest, InferenceResponse, Outcome};
 
-use crate::flows::{Flow, Flows};
+use crate::flows::{Evidence, Flow, FlowLabels, Flows};
 use crate::{Forecast, admission, bounds};
 
 const REWRITES: &str = "llm_d_epp_model_rewrite_decisions";
@@ -15,8 +18,7 @@ const REWRITES: &str = "llm_d_epp_model_rewrite_decisions";
 pub(crate) struct RequestMetrics {
     registry: Registry,
     series: Flows<Arc<Series>>,
-    /// Apart from the series, so that junk that is refused cannot crowd out real traffic.
-    refused: Flows<Flow>,
+    labels: Arc<FlowLabels>,
     pub(crate) queues: Flows<Arc<admission::Series>>,
     pub(crate) scheduling: Histogram,
     /// By the rewrite's name, the client's model and the target.
@@ -35,11 +37,12 @@ impl RequestMetrics {
             bounds::SCHEDULING_SECONDS,
             &[],
         );
+        let labels = Arc::new(FlowLabels::new(registry));
         Self {
             registry: registry.clone(),
-            series: Flows::default(),
-            refused: Flows::default(),
-            queues: Flows::default(),
+            series: Flows::new(&labels),
+            queues: Flows::new(&labels),
+            labels,
             scheduling,
             rewrites: registry.family(
                 REWRITES,
@@ -68,7 +71,7 @@ impl RequestMetrics {
     }
 
     /// The series that `request` counts in.
-    pub(crate) fn series(&self, request: &InferenceRequest) -> Arc<Series> {
+    fn series(&self, request: &InferenceRequest) -> Arc<Series> {
         self.series.get(request, |flow| {
             Arc::new(
                 flow.with_labels(&[], |labels| Series::new(&self.registry, flow.clone(), labels)),
@@ -77,7 +80,7 @@ impl RequestMetrics {
     }
 
     pub(crate) fn count_refusal(&self, request: &InferenceRequest, code: &str) {
-        count_error(&self.registry, &self.refused.get(request, Flow::clone), code);
+        count_error(&self.registry, &self.labels.flow(request, Evidence::Refused), code);
     }
 }
 
@@ -94,6 +97,8 @@ fn count_error(registry: &Registry, flow: &Flow, code: &str) {
 pub(crate) struct Series {
     registry: Registry,
     flow: Flow,
+    /// Whether its model has a label that all its tenants can fall back on.
+    is_proven: AtomicBool,
     total: Counter,
     running: Gauge,
     completed: Counter,
@@ -120,7 +125,7 @@ impl Series {
         let histogram = |name, help, bounds| registry.histogram(name, help, bounds, common);
         let first_token_time = |streaming| {
             let (labels, help) =
-                ([common, &[("streaming", streaming)]].concat(), "Time to the first chunk.");
+                ([common, &[("streaming", streaming)]].concat(), "Time to the first output.");
             registry.histogram(
                 "llm_d_epp_request_ttft_seconds",
                 help,
@@ -130,6 +135,7 @@ impl Series {
         };
         Self {
             registry: registry.clone(),
+            is_proven: AtomicBool::new(false),
             total: registry.counter(
                 "llm_d_epp_request",
                 "Requests that were given an endpoint.",
@@ -180,7 +186,7 @@ impl Series {
             ),
             chunk_gap: histogram(
                 "llm_d_epp_request_streaming_itl_seconds",
-                "Time between the chunks of a stream.",
+                "Time between the chunks of a stream that carry output.",
                 bounds::TOKEN_SECONDS,
             ),
             flow,
@@ -193,47 +199,97 @@ impl Series {
 pub(crate) struct Meter {
     series: Arc<Series>,
     start: Instant,
-    /// When the first and the latest chunk came.
-    chunks: Option<(Instant, Instant)>,
+    /// The size of the body, until the request has been counted.
+    uncounted_bytes: Option<usize>,
+    outputs: Option<Outputs>,
     chunk_gaps: Tally,
     response_bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Chunk {
-    First,
-    Later,
+/// When a response's output came.
+#[derive(Clone, Copy, Debug)]
+struct Outputs {
+    first: Instant,
+    latest_tokens: Instant,
+    /// That may be a finish reason, since engines count the token that ends an answer.
+    latest: Instant,
 }
 
 impl Meter {
-    pub(crate) fn start(series: Arc<Series>, start: Instant, request_bytes: usize) -> Self {
-        series.total.increment();
+    /// Starts on `request`, which has been given to `member`.
+    pub(crate) fn start(
+        metrics: &RequestMetrics,
+        request: &InferenceRequest,
+        member: &Member,
+        start: Instant,
+    ) -> Self {
+        let mut series = metrics.series(request);
+        if !series.is_proven.load(Relaxed) && reports_model(member, request.requested_model()) {
+            series = prove(metrics, request, &series, Evidence::Reported);
+        }
         series.running.add(1.0);
-        series.request_size.observe(request_bytes as f64);
-        Self {
+        let mut meter = Self {
             chunk_gaps: series.chunk_gap.tally(),
             series,
             start,
-            chunks: None,
+            uncounted_bytes: Some(request.body.len()),
+            outputs: None,
             response_bytes: 0,
+        };
+        // A request without labels of its own may yet earn them by its answer.
+        if !meter.series.flow.is_shared() {
+            meter.count_request();
+        }
+        meter
+    }
+
+    /// Notes whether the pod `has_served` the request, and so shown that its names are real.
+    pub(crate) fn on_headers(
+        &mut self,
+        metrics: &RequestMetrics,
+        request: &InferenceRequest,
+        has_served: bool,
+    ) {
+        if has_served && (self.series.flow.is_shared() || !self.series.is_proven.load(Relaxed)) {
+            let series = prove(metrics, request, &self.series, Evidence::Served);
+            self.series.running.add(-1.0);
+            series.running.add(1.0);
+            self.series = series;
+        }
+        self.count_request();
+    }
+
+    fn count_request(&mut self) {
+        if let Some(bytes) = self.uncounted_bytes.take() {
+            self.series.total.increment();
+            self.series.request_size.observe(bytes as f64);
         }
     }
 
-    pub(crate) fn on_chunk(&mut self, now: Instant, bytes: usize) -> Chunk {
+    /// Notes a chunk, and returns whether it has the response's first output.
+    pub(crate) fn on_chunk(&mut self, now: Instant, bytes: usize, output: Output) -> bool {
         self.response_bytes = self.response_bytes.saturating_add(bytes);
-        let Some((_, latest)) = &mut self.chunks else {
-            self.chunks = Some((now, now));
-            return Chunk::First;
+        if output == Output::Nothing {
+            return false;
+        }
+        let Some(outputs) = &mut self.outputs else {
+            self.outputs = Some(Outputs { first: now, latest_tokens: now, latest: now });
+            return true;
         };
-        self.chunk_gaps.observe((now - std::mem::replace(latest, now)).as_secs_f64());
-        Chunk::Later
+        outputs.latest = now;
+        if output == Output::Tokens {
+            let gap = now - std::mem::replace(&mut outputs.latest_tokens, now);
+            self.chunk_gaps.observe(gap.as_secs_f64());
+        }
+        false
     }
 
     pub(crate) fn count_error(&self, code: &str) {
         count_error(&self.series.registry, &self.series.flow, code);
     }
 
-    pub(crate) fn end(&self, now: Instant, response: &InferenceResponse<'_>, outcome: Outcome) {
+    pub(crate) fn end(&mut self, now: Instant, response: &InferenceResponse<'_>, outcome: Outcome) {
+        self.count_request();
         let (series, usage) = (&self.series, response.usage);
         for (histogram, tokens) in [
             (&series.input_tokens, usage.input_tokens),
@@ -244,7 +300,8 @@ impl Meter {
                 histogram.observe(tokens as f64);
             }
         }
-        if let Some((first, latest)) = self.chunks.filter(|_| response.is_success()) {
+        if let Some(Outputs { first, latest, .. }) = self.outputs.filter(|_| response.is_success())
+        {
             series.first_token_time[usize::from(response.is_streaming)]
                 .observe((first - self.start).as_secs_f64());
             if response.is_streaming {
@@ -266,5 +323,68 @@ impl Meter {
             ended(&series.registry, outcome).increment();
         }
         series.running.add(-1.0);
+    }
+}
+
+/// The series of `request` once there is `evidence` for it. It was in `series` before.
+fn prove(
+    metrics: &RequestMetrics,
+    request: &InferenceRequest,
+    series: &Series,
+    evidence: Evidence,
+) -> Arc<Series> {
+    if metrics.labels.prove(request, evidence) && !series.flow.is_shared() {
+        series.is_proven.store(true, Relaxed);
+    }
+    metrics.series(request)
+}
+
+/// Whether `member`'s own metrics name `model`.
+fn reports_model(member: &Member, model: &str) -> bool {
+    let metrics = member.candidate(0).metrics();
+    let adapters = metrics.adapters.iter().flat_map(|it| it.running.iter().chain(&it.waiting));
+    metrics.model.iter().chain(adapters).any(|name| name == model)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use warmlane_testkit::TestWorld;
+    use warmlane_types::{Endpoint, EndpointId};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_output_is_timed() {
+        let host = TestWorld::new().host();
+        let pool = warmlane_pool::Pool::new(&host, &<_>::default(), <_>::default());
+        let address = ([127, 0, 0, 1], 1).into();
+        pool.set_endpoints([Endpoint::new(EndpointId::new("test", "a"), address, <_>::default())]);
+        let (member, start) = (pool.snapshot()[0].clone(), host.now());
+        let metrics = RequestMetrics::new(host.metrics());
+        let mut meter = Meter::start(&metrics, &InferenceRequest::default(), &member, start);
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let firsts = [
+            (0, Output::Nothing),
+            (1, Output::Tokens),
+            (2, Output::Nothing),
+            (3, Output::Tokens),
+            (7, Output::Finish),
+            (9, Output::Nothing),
+        ]
+        .map(|(seconds, output)| meter.on_chunk(at(seconds), 1, output));
+        assert_eq!(firsts, [false, true, false, false, false, false]);
+
+        let mut response = InferenceResponse::pending("id", member.endpoint());
+        (response.status, response.is_streaming) = (Some(200), true);
+        response.usage.output_tokens = Some(3);
+        meter.end(at(9), &response, Outcome::Completed);
+        let page = host.metrics().render();
+        let sums = ["ttft", "streaming_itl", "streaming_tpot"].map(|name| {
+            let name = format!("llm_d_epp_request_{name}_seconds_sum");
+            page.lines().find(|line| line.starts_with(&name))?.rsplit(' ').next()
+        });
+        assert_eq!(sums, ["1.0", "2.0", "3.0"].map(Some));
     }
 }

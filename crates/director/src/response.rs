@@ -15,7 +15,7 @@ pub(crate) struct Response {
     pub(crate) head: Option<Head>,
     pub(crate) answer: Option<Answer>,
     pub(crate) end_of_stream: bool,
-    /// The time from the request's start to its latest event, and to its first chunk.
+    /// The time from the request's start to its latest event, and to its first output.
     pub(crate) elapsed: Duration,
     pub(crate) first_chunk: Option<Duration>,
 }

@@ -227,8 +227,8 @@ async fn clients_cannot_make_series_without_end() {
     let page = stage.host.metrics().render();
     let series: Vec<_> =
         page.lines().filter(|line| line.starts_with("llm_d_epp_request_total")).collect();
-    assert_eq!(series.len(), 1001);
-    assert!(series[1000].ends_with(r#"fairness_id="other",priority="0"} 100"#), "{}", series[1000]);
+    assert_eq!(series.len(), 33);
+    assert!(series[32].ends_with(r#"fairness_id="other",priority="0"} 1068"#), "{}", series[32]);
 }
 
 #[tokio::test(start_paused = true)]

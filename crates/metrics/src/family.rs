@@ -19,7 +19,8 @@ pub fn clip(value: &str) -> &str {
 /// A metric with `N` labels of its own, and a series for each combination of their values.
 ///
 /// The values may be a client's text. Each is cut at 256 bytes, and once the metric has 1,000 series,
-/// new combinations share the one whose labels are all `other`.
+/// new combinations share the one whose labels are all `other`. Those that name a model which the pods
+/// serve have room for 1,000 more.
 ///
 /// ```
 /// # let registry = warmlane_metrics::Registry::default();
@@ -90,6 +91,8 @@ mod tests {
         }
         assert_eq!(["0", "new", OVERFLOW].map(|model| family().with([model]).get()), [1, 5, 5]);
         assert_eq!(registry.render().matches("own=\"x\"").count(), MAX_SERIES + 1);
+        registry.vouch_for("real");
+        assert_eq!(family().with(["real"]).get(), 0);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -22,6 +22,7 @@ struct Shared {
     families: Mutex<BTreeMap<&'static str, Metric>>,
     sources: Mutex<Vec<Source>>,
     aliases: Mutex<Vec<Alias>>,
+    vouched: Mutex<BTreeSet<String>>,
 }
 
 type Source = Box<dyn Fn(&Registry) + Send + Sync>;
@@ -98,11 +99,29 @@ impl Registry {
         page::render(families)
     }
 
+    /// Says that `value` is a real name, which made-up ones must not keep out of a full family. The
+    /// caller limits how many there are.
+    pub fn vouch_for(&self, value: &str) {
+        let mut vouched = self.0.vouched.lock();
+        if !value.is_empty() && !vouched.contains(value) {
+            vouched.insert(value.to_owned());
+        }
+    }
+
+    /// Whether [`Registry::vouch_for`] has been given `value`.
+    pub fn is_vouched_for(&self, value: &str) -> bool {
+        self.0.vouched.lock().contains(value)
+    }
+
     /// Whether the metric `name` has the series with `labels`, or may still get it.
     pub(crate) fn has_room(&self, name: &str, labels: Labels<'_>) -> bool {
         let families = self.0.families.lock();
         families.get(name).or_else(|| families.get(stem(name))).is_none_or(|family| {
-            family.series.len() < MAX_SERIES || family.series.contains_key(&owned(labels))
+            let count = family.series.len();
+            let is_real = || labels.iter().any(|(_, value)| self.is_vouched_for(value));
+            count < MAX_SERIES
+                || family.series.contains_key(&owned(labels))
+                || (count < 2 * MAX_SERIES && is_real())
         })
     }
 

@@ -29,6 +29,8 @@ pub(crate) enum Mark {
     Setting = 0xf8,
     /// Stands for each quote of canonical JSON, whose strings are not escaped.
     Quote = 0xf7,
+    /// Opens a field that means nothing to us.
+    Field = 0xf6,
 }
 
 /// What a turn is in the middle of, so that pieces of one kind join up however they were cut.

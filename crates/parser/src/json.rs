@@ -22,6 +22,13 @@ pub struct JsonError {
     offset: usize,
 }
 
+impl JsonError {
+    /// Whether the limit on nesting is all that is known to be wrong.
+    pub(crate) fn is_too_deep(self) -> bool {
+        self.problem == Problem::Depth
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 enum Problem {
     #[error("unexpected end")]
@@ -107,6 +114,15 @@ impl<'a> Reader<'a> {
         &mut self,
         mut member: impl FnMut(&mut Self, &[u8]) -> Result<()>,
     ) -> Result<()> {
+        self.members(|reader, key, _| member(reader, key))
+    }
+
+    /// As [`Reader::object`], and also gives each key as it is spelt.
+    #[inline]
+    pub(crate) fn members(
+        &mut self,
+        mut member: impl FnMut(&mut Self, &[u8], Text<'a>) -> Result<()>,
+    ) -> Result<()> {
         self.container(b'{', b'}', |reader| {
             if reader.peek()? != b'"' {
                 return Err(reader.error(Problem::Key));
@@ -116,7 +132,7 @@ impl<'a> Reader<'a> {
                 return Err(reader.error(Problem::Colon));
             }
             reader.at += 1;
-            member(reader, &key.decoded()?)
+            member(reader, &key.decoded()?, key)
         })
     }
 
@@ -155,6 +171,12 @@ impl<'a> Reader<'a> {
     /// The text of any value but null.
     pub(crate) fn present(&mut self) -> Result<Option<&'a [u8]>> {
         self.raw().map(|raw| (raw != b"null").then_some(raw))
+    }
+
+    /// The text of any value but null, an empty array or an empty object.
+    pub(crate) fn filled(&mut self) -> Result<Option<&'a [u8]>> {
+        let is_empty = |json: &[u8]| matches!(json, [b'[' | b'{', inside @ .., _] if inside.trim_ascii_start().is_empty());
+        Ok(self.present()?.filter(|json| !is_empty(json)))
     }
 
     /// The text of any value.

@@ -1,11 +1,11 @@
 //! Request bodies to prompts, and responses to deltas and usage.
 //!
-//! Everything is read by one borrowing scan that builds no document, and nothing here changes the
-//! bytes that are forwarded. The reader is no stricter than the engines: what it does not know, it
-//! passes over.
+//! Everything is read by one borrowing scan that builds no document. The reader is no stricter than the
+//! engines: what it does not know is never an error.
 
 mod canonical;
 mod error_body;
+mod fields;
 mod json;
 mod model_name;
 mod request;
@@ -13,10 +13,11 @@ mod response;
 
 pub use canonical::AnswerRenderer;
 pub use error_body::error_body;
+pub use fields::Fields;
 pub use json::JsonError;
 pub use model_name::{ModelPlace, NameRestorer};
-pub use request::{api_of, bare_path, read_request};
-pub use response::{Progress, ResponseReader, SseDecoder};
+pub use request::{Scan, api_of, bare_path, path_for_body, read_request, scan_request};
+pub use response::{Output, Progress, ResponseReader, SseDecoder};
 
 use warmlane_types::Headers;
 

@@ -5,14 +5,28 @@ use std::ops::Range;
 use bytes::Bytes;
 use warmlane_types::Headers;
 
-/// Where the model's name, with its quotes, stands in a request's body.
+/// Where the model's name stands in a request's body.
 #[derive(Clone, Debug)]
-pub struct ModelPlace(pub(crate) Range<usize>);
+pub enum ModelPlace {
+    /// A JSON string, with its quotes.
+    Json(Range<usize>),
+    /// The value of a field of a multipart form.
+    Form(Range<usize>),
+}
 
 impl ModelPlace {
     /// The `body` that this place was found in, with `model` there instead.
     pub fn splice(&self, body: &[u8], model: &str) -> Bytes {
-        [&body[..self.0.start], quoted(model).as_bytes(), &body[self.0.end..]].concat().into()
+        let (span, text) = self.edit(model);
+        [&body[..span.start], text.as_bytes(), &body[span.end..]].concat().into()
+    }
+
+    /// What to replace, and with what, for the body to name `model`.
+    pub(crate) fn edit(&self, model: &str) -> (Range<usize>, String) {
+        match self {
+            Self::Json(span) => (span.clone(), quoted(model)),
+            Self::Form(span) => (span.clone(), model.to_owned()),
+        }
     }
 }
 

@@ -1,125 +1,135 @@
 //! Reads the fields of a request that routing needs.
 
+mod api;
 mod batch;
+mod claims;
 mod conversation;
+mod form;
+mod json_body;
+mod pieces;
 mod render;
+mod wide;
 
+use std::ops::Range;
+
+use bytes::Bytes;
 use warmlane_types::{Api, InferenceRequest, Prompt};
 
-use self::batch::Batch;
-use self::conversation::Conversation;
+pub use self::api::{api_of, bare_path, path_for_body};
 use crate::ModelPlace;
-use crate::json::{JsonError, Kind, Reader};
+use crate::json::JsonError;
 
-/// `path` without its query and any final slash.
-pub fn bare_path(path: &str) -> &str {
-    path.split_once('?').map_or(path, |(path, _query)| path).trim_end_matches('/')
+/// SGLang inflates a body that has this header.
+const SGLANG_COMPRESSION_HEADER: &str = "x-body-compressed";
+
+/// Where a request's body has the fields that may be changed before it is forwarded.
+#[derive(Debug, Default)]
+pub struct Scan {
+    /// The body that the places are in: the request's own, or its UTF-8 form.
+    body: Bytes,
+    places: Places,
+    obstacle: Option<String>,
 }
 
-/// The API that `path` calls, under whatever prefix a gateway put before it.
-pub fn api_of(path: &str) -> Api {
-    match bare_path(path).rsplit_once('/') {
-        Some((parent, "completions")) if parent.ends_with("/chat") => Api::Chat,
-        Some((_, "completions")) => Api::Completions,
-        Some((_, "responses")) => Api::Responses,
-        Some((_, "embeddings")) => Api::Embeddings,
-        Some((_, "messages")) => Api::Messages,
-        Some((parent, "generate")) if parent.ends_with("/inference/v1") => Api::VllmGenerate,
-        _ => Api::Other,
+#[derive(Debug, Default)]
+struct Places {
+    model: Option<ModelPlace>,
+    /// What to cut out so that no claim is left.
+    claims: Vec<Range<usize>>,
+}
+
+impl Scan {
+    /// Whether the body names a model, which can then be replaced.
+    pub fn has_model(&self) -> bool {
+        self.places.model.is_some()
+    }
+
+    /// Why the body may hold claims that an engine would read and the scan did not find.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.obstacle.as_deref()
+    }
+
+    /// Leaves the claims out of [`Scan::edit`]'s changes.
+    pub fn keep_claims(&mut self) {
+        self.places.claims.clear();
+    }
+
+    /// The body without its claims to a priority, a rank or a pod, and with any new `model`. It is
+    /// `None` if that changes nothing.
+    pub fn edit(self, model: Option<&str>) -> Option<Bytes> {
+        let renaming = self.places.model.zip(model).map(|(place, model)| place.edit(model));
+        let cuts = self.places.claims.into_iter().map(|span| (span, String::new()));
+        let mut edits: Vec<_> = cuts.chain(renaming).collect();
+        if edits.is_empty() {
+            return None;
+        }
+        edits.sort_unstable_by_key(|(span, _)| span.start);
+        let added: usize = edits.iter().map(|(_, text)| text.len()).sum();
+        let (mut edited, mut at) = (Vec::with_capacity(self.body.len() + added), 0);
+        for (span, text) in edits {
+            edited.extend_from_slice(&self.body[at..span.start]);
+            edited.extend_from_slice(text.as_bytes());
+            at = span.end;
+        }
+        edited.extend_from_slice(&self.body[at..]);
+        Some(edited.into())
     }
 }
 
-/// Fills in `request` from its API, headers and body, and returns where the body names a model.
+/// As [`scan_request`] with the request's own API, and returns where its body names a model.
+pub fn read_request(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonError> {
+    let Scan { body, places, .. } = scan_request(request, request.api)?;
+    Ok(places.model.filter(|_| body.as_ptr() == request.body.as_ptr()))
+}
+
+/// Fills in `request` from its path, headers and body, whose prompt is taken to be that of `api`.
 ///
 /// Only broken JSON on a known API is an error. Any other body that cannot be read leaves the prompt
 /// without sequences, so that the request is routed on load alone.
-pub fn read_request(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonError> {
+pub fn scan_request(request: &mut InferenceRequest, api: Api) -> Result<Scan, JsonError> {
     request.choices = 1;
     request.prompt = Prompt::unreadable(request.body.len());
-    // JSON in UTF-16 or UTF-32, which Python reads, has a zero among its first bytes.
-    let is_wide = request.body.iter().take(4).any(|&byte| byte == 0);
-    let is_upload = crate::has_content_type(&request.headers, "multipart/");
-    if request.body.is_empty() || is_wide || is_upload || crate::is_encoded(&request.headers) {
-        return Ok(None);
+    let scan = if request.body.is_empty() { Scan::default() } else { scan_body(request, api)? };
+    if request.model.is_empty()
+        && !scan.has_model()
+        && let Some((_, query)) = request.path.split_once('?')
+        && let Some((_, model)) =
+            form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "model")
+    {
+        request.model = model.into_owned();
     }
-    match read_body(request) {
-        Err(_) if request.api == Api::Other => Ok(None),
-        result => result,
-    }
+    Ok(scan)
 }
 
-fn read_body(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonError> {
-    let body = request.body.clone();
-    let api = request.api;
-    let mut conversation = Conversation::default();
-    let mut batch = Batch::default();
-    let (mut max_tokens, mut newer_max_tokens) = (None, None);
-    let (mut echoes_prompt, mut model_place) = (false, None);
-
-    Reader::document(&body, |reader| {
-        reader.object(|reader, key| {
-            match (key, api) {
-                (b"model", _) => {
-                    let (kind, start) = (reader.kind()?, reader.offset());
-                    request.model = owned_string(reader)?;
-                    model_place =
-                        (kind == Kind::String).then(|| ModelPlace(start..reader.offset()));
-                }
-                (b"cache_salt", _) | (b"extra_key", Api::SglangGenerate) => {
-                    request.cache_salt = owned_string(reader)?;
-                }
-                (b"stream", _) => request.is_streaming = reader.is_true()?,
-                (b"n", _) => request.choices = read_choices(reader)?,
-                (b"sampling_params", Api::VllmGenerate | Api::SglangGenerate) => {
-                    reader.object(|reader, key| {
-                        match key {
-                            b"n" => request.choices = read_choices(reader)?,
-                            b"max_tokens" | b"max_new_tokens" => max_tokens = reader.count()?,
-                            _ => reader.skip()?,
-                        }
-                        Ok(())
-                    })?;
-                }
-                (b"max_tokens", _) => max_tokens = reader.count()?,
-                (b"max_completion_tokens" | b"max_output_tokens", _) => {
-                    newer_max_tokens = reader.count()?;
-                }
-                (b"previous_response_id", Api::Responses) => {
-                    request.previous_response_id = owned_string(reader)?;
-                }
-                (b"echo", _) => echoes_prompt = reader.is_true()?,
-                (b"prompt", Api::Completions) | (b"input", Api::Embeddings) => {
-                    batch = Batch::read(reader)?;
-                }
-                (b"token_ids", Api::VllmGenerate)
-                | (b"input_ids" | b"text", Api::SglangGenerate)
-                    if reader.kind()? != Kind::Scalar =>
-                {
-                    batch = Batch::read(reader)?;
-                }
-                (_, Api::Completions | Api::VllmGenerate | Api::SglangGenerate | Api::Other) => {
-                    reader.skip()?;
-                }
-                _ => conversation.read_field(reader, key)?,
-            }
-            Ok(())
-        })
-    })?;
-
-    request.max_output_tokens = newer_max_tokens.or(max_tokens);
-    let continuable = !matches!(api, Api::Embeddings | Api::SglangGenerate) && !echoes_prompt;
-    let rendered = render::render(&conversation, body.len(), continuable)?;
-    if let Some(prompt) = rendered.or_else(|| batch.into_prompt(continuable)) {
-        request.prompt = prompt;
+/// Tries JSON whatever the headers say, as the engines do.
+fn scan_body(request: &mut InferenceRequest, api: Api) -> Result<Scan, JsonError> {
+    let narrowed = wide::to_utf8(&request.body);
+    let is_wide = narrowed.is_some() || request.body.iter().take(4).any(|&byte| byte == 0);
+    let body = narrowed.map_or_else(|| request.body.clone(), Bytes::from);
+    let error = match json_body::read(request, api, &body) {
+        Ok(places) => return Ok(Scan { body, places, obstacle: None }),
+        Err(error) => error,
+    };
+    let headers = &request.headers;
+    let is_compressed = headers.get(SGLANG_COMPRESSION_HEADER).is_some();
+    let is_form = crate::has_content_type(headers, "multipart/");
+    let should_be_json = !(is_wide || is_compressed || is_form || crate::is_encoded(headers));
+    if should_be_json && request.api != Api::Other {
+        return Err(error);
     }
-    Ok(model_place)
+    let obstacle = if is_compressed {
+        Some(format!("it is compressed ({SGLANG_COMPRESSION_HEADER})"))
+    } else {
+        // Python follows deeper nesting than we do.
+        error.is_too_deep().then(|| error.to_string())
+    };
+    let places = if is_form { form::read(request, &body) } else { Places::default() };
+    Ok(Scan { body, places, obstacle })
 }
 
-fn read_choices(reader: &mut Reader<'_>) -> Result<u32, JsonError> {
-    Ok(reader.count()?.and_then(|n| n.try_into().ok()).unwrap_or(1).max(1))
-}
-
-fn owned_string(reader: &mut Reader<'_>) -> Result<String, JsonError> {
-    let Some(text) = reader.string()? else { return Ok(String::new()) };
-    Ok(String::from_utf8_lossy(&text.decoded()?).into_owned())
+/// A prompt of too many pieces to be matched, which is as large as `text`.
+fn unmatched(text: Bytes) -> Prompt {
+    let mut prompt = Prompt::new(text, Vec::new(), false);
+    prompt.release_text();
+    prompt
 }

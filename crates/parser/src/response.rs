@@ -7,6 +7,7 @@ mod pattern;
 mod responses;
 mod sglang;
 mod sse;
+mod unlisted;
 mod whole;
 
 use warmlane_types::{Api, Deltas, Headers, Usage};
@@ -32,7 +33,7 @@ pub struct ResponseReader {
 enum Framing {
     Events(SseDecoder, Pattern),
     Whole(WholeBody),
-    /// An error, a compressed body, an unknown API, or a body that has ended.
+    /// An error, a body that is compressed or of an unknown format, or one that has ended.
     Unread,
 }
 
@@ -49,12 +50,27 @@ pub enum Progress {
     Failed,
 }
 
+/// What the engine generated for one chunk to be sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Output {
+    /// Nothing: the chunk opens the stream, keeps it alive, reports usage, or holds no whole event.
+    #[default]
+    Nothing,
+    /// The end of a choice.
+    Finish,
+    /// Tokens. Any part of a body that is not read as a stream counts as this.
+    Tokens,
+}
+
 impl ResponseReader {
     /// A reader for the response with `status` and `headers`, to a request of `api` for `choices` answers.
     pub fn new(api: Api, choices: usize, status: u16, headers: &Headers) -> Self {
         // The headers decide, not the request: an engine may answer `"stream": true` with plain JSON.
         let is_streaming = crate::has_content_type(headers, "text/event-stream");
-        let has_answer = api != Api::Other && (200..204).contains(&status);
+        let is_readable = api != Api::Other
+            || is_streaming
+            || crate::has_content_type(headers, "application/json");
+        let has_answer = is_readable && (200..204).contains(&status);
         let framing = if !has_answer || crate::is_encoded(headers) {
             Framing::Unread
         } else if is_streaming {
@@ -70,7 +86,10 @@ impl ResponseReader {
     /// Reads the next chunk, which is the last if `end_of_stream`.
     pub fn read(&mut self, chunk: &[u8], end_of_stream: bool) {
         let (api, findings) = (self.api, &mut self.findings);
-        findings.clear_deltas();
+        findings.start_chunk();
+        if !chunk.is_empty() && !matches!(self.framing, Framing::Events(..)) {
+            findings.note_token();
+        }
         match &mut self.framing {
             Framing::Events(decoder, pattern) => {
                 let mut on_event = |event: &[u8]| read_event(api, event, pattern, findings);
@@ -106,6 +125,11 @@ impl ResponseReader {
         self.findings.deltas()
     }
 
+    /// What the last chunk shows the engine to have generated, even if that made no delta.
+    pub fn output(&self) -> Output {
+        self.findings.output()
+    }
+
     /// The token counts reported so far.
     pub fn usage(&self) -> Usage {
         self.findings.usage()
@@ -133,7 +157,11 @@ impl ResponseReader {
 
     /// How far the answer has come.
     pub fn progress(&self) -> Progress {
-        self.findings.progress()
+        match self.findings.progress() {
+            // We do not know how an unknown API ends, so it cannot be said to have stopped short.
+            Progress::Generating | Progress::Failed if self.api == Api::Other => Progress::Idle,
+            progress => progress,
+        }
     }
 }
 
@@ -148,6 +176,9 @@ fn read_event(api: Api, event: &[u8], pattern: &mut Pattern, findings: &mut Find
 
 /// Parses one event of a stream, or a whole body: each API gives the two much the same shape.
 fn read_object(api: Api, object: &[u8], findings: &mut Findings) -> json::Result<()> {
+    if api == Api::Other {
+        return unlisted::read(object, findings);
+    }
     Reader::document(object, |reader| match api {
         Api::Messages => anthropic::read(reader, findings),
         Api::Responses => responses::read(reader, findings),

@@ -110,7 +110,9 @@ impl PreRequest for TimeCostScorer {
             is_streaming: request.is_streaming,
         };
         let is_handed_over = departure.prefiller().stage().is_some();
-        if let Some(sent) = self.enter(&mut fleet, picked.endpoint().key(), job) {
+        if let Some(mut sent) = self.enter(&mut fleet, picked.endpoint().key(), job) {
+            // The size of a prompt that was not read is a guess, so its time says nothing of speed.
+            sent.entry.is_timed &= request.prompt.sequences().len() > 0;
             state.insert(if is_handed_over { self.handed_over } else { self.sent }, sent);
         }
         if is_handed_over {
@@ -151,10 +153,10 @@ impl PostResponse for TimeCostScorer {
         state: &mut RequestState,
         response: &InferenceResponse<'_>,
     ) {
-        // Some APIs open a stream with events that come before any prefill, so only a delta counts.
-        let Some(sent) = state.get_mut(self.sent).filter(|_| !response.deltas.is_empty()) else {
-            return;
-        };
+        // Some APIs open a stream with events that come before any prefill, so only output counts.
+        let has_output = !response.deltas.is_empty()
+            || (response.is_streaming && response.is_success() && response.first_chunk.is_some());
+        let Some(sent) = state.get_mut(self.sent).filter(|_| has_output) else { return };
         if sent.answer_bytes.is_none() && response.is_streaming {
             let mut fleet = self.fleet.write();
             let now = fleet.seconds(self.host.now());
@@ -181,7 +183,8 @@ impl PostResponse for TimeCostScorer {
         let Some(bytes) = sent.answer_bytes.filter(|_| outcome == Outcome::Completed) else {
             return;
         };
-        let all_tokens = response.usage.output_tokens.unwrap_or((bytes / BYTES_PER_TOKEN) as u64);
+        let estimate = (bytes > 0).then_some((bytes / BYTES_PER_TOKEN) as u64);
+        let Some(all_tokens) = response.usage.output_tokens.or(estimate) else { return };
         let steps = all_tokens.min(u32::MAX.into()) as f64 / f64::from(request.choices.max(1));
         blend(&mut fleet.typical.answer_tokens, steps);
         if !response.is_streaming {

@@ -50,6 +50,11 @@ impl<'a> Text<'a> {
         self.spelling
     }
 
+    /// Where its opening quote is in the document.
+    pub(crate) fn start(self) -> usize {
+        self.offset.saturating_sub(1)
+    }
+
     /// Whether it is `""`.
     pub(crate) fn is_empty(self) -> bool {
         self.spelling.is_empty()

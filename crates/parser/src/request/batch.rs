@@ -29,12 +29,15 @@ impl Batch {
         }
         // A flat list of ids is one sequence that nothing has closed yet.
         if batch.text.len() > batch.ends.last().copied().unwrap_or(0) {
-            batch.ends.push(batch.text.len());
+            batch.end_sequence();
         }
         Ok(batch)
     }
 
     pub(super) fn into_prompt(self, continuable: bool) -> Option<Prompt> {
+        if self.ends.len() > MAX_SEQUENCES && !self.is_unknown_shape {
+            return Some(super::unmatched(self.text.into()));
+        }
         let is_known = !self.is_unknown_shape && !self.ends.is_empty();
         let makeup = if self.has_text { Makeup::Text } else { Makeup::TokenIds };
         let continuable = continuable && !self.has_token_ids;
@@ -50,12 +53,15 @@ impl Batch {
         } else {
             self.is_unknown_shape = true;
         }
-        if self.ends.len() < MAX_SEQUENCES {
-            self.ends.push(self.text.len());
-        } else {
-            self.is_unknown_shape = true;
-        }
+        self.end_sequence();
         Ok(())
+    }
+
+    fn end_sequence(&mut self) {
+        // One more than the limit shows that it was passed.
+        if self.ends.len() <= MAX_SEQUENCES {
+            self.ends.push(self.text.len());
+        }
     }
 
     fn read_token_id(&mut self, reader: &mut Reader<'_>) -> Result<()> {

@@ -1,17 +1,13 @@
 //! Finds what an engine would render in a chat, messages or responses request.
 //!
-//! The three APIs nest the same few things in slightly different objects, so one reader serves them
-//! all. It only notes where each piece lies, because keys come in any order; `render` decodes them.
+//! It only notes where each thing lies, because keys come in any order; `render` decodes them.
 
-use std::borrow::Cow;
-
+use super::pieces::Pieces;
 use crate::json::{Kind, Reader, Result, Text};
 
-/// How many messages and parts are noted. A larger conversation is routed on load alone.
-const MAX_PIECES: usize = 1 << 17;
-
-/// The top-level fields, besides messages, that a template renders, in the order that we do.
-const SETTINGS: [&[u8]; 8] = [
+/// The top-level fields, besides messages, that a template renders, in the order that we do. Each one's
+/// place is in the key, so a new one goes last.
+const SETTINGS: [&[u8]; 10] = [
     b"previous_response_id",
     b"chat_template",
     b"chat_template_kwargs",
@@ -20,46 +16,26 @@ const SETTINGS: [&[u8]; 8] = [
     b"documents",
     b"tools",
     b"functions",
+    b"previous_input_messages",
+    b"task",
 ];
+const REASONING_EFFORT: usize = 3;
 
-pub(super) const ASSISTANT: Text<'static> = Text::plain("assistant");
+/// The top-level fields that change the tokens of images, sound and video.
+const MEDIA_SETTINGS: [&[u8]; 4] =
+    [b"mm_processor_kwargs", b"media_io_kwargs", b"images_config", b"video_config"];
 
 #[derive(Debug, Default)]
 pub(super) struct Conversation<'a> {
     /// The JSON of each of [`SETTINGS`].
-    pub(super) settings: [Option<&'a [u8]>; SETTINGS.len()],
+    settings: [Option<&'a [u8]>; SETTINGS.len()],
+    /// The JSON of each of [`MEDIA_SETTINGS`].
+    pub(super) media_settings: [Option<&'a [u8]>; MEDIA_SETTINGS.len()],
+    /// Anthropic's two ways to give a reasoning effort.
+    output_effort: Option<&'a [u8]>,
+    is_thinking_off: bool,
     pub(super) system: Pieces<'a>,
     pub(super) messages: Pieces<'a>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Piece<'a> {
-    /// What must be rendered before an object's content, though its keys may come after it.
-    Opening(Opening<'a>),
-    Text(Text<'a>),
-    Reasoning(Text<'a>),
-    /// The URL or the data of an image, a sound or a file.
-    Media(Text<'a>),
-    ToolCall {
-        name: Option<Text<'a>>,
-        arguments: Arguments<'a>,
-    },
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Opening<'a> {
-    pub(super) role: Option<Text<'a>>,
-    pub(super) speaker: Option<Text<'a>>,
-    pub(super) reasoning: Option<Text<'a>>,
-    pub(super) is_tool_result: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Arguments<'a> {
-    /// JSON inside a string, as OpenAI has it.
-    Quoted(Text<'a>),
-    /// A JSON value, as Anthropic has it.
-    Json(&'a [u8]),
 }
 
 impl<'a> Conversation<'a> {
@@ -77,143 +53,38 @@ impl<'a> Conversation<'a> {
                     self.system.drop_billing_block();
                 }
             }
-            _ => match SETTINGS.iter().position(|&setting| setting == key) {
-                Some(index) => {
-                    self.settings[index] =
-                        reader.present()?.filter(|&json| !is_empty_container(json));
+            b"output_config" => reader.object(|reader, key| match key {
+                b"effort" => reader.filled().map(|json| self.output_effort = json),
+                _ => reader.skip(),
+            })?,
+            b"thinking" => reader.object(|reader, key| match key {
+                b"type" => reader.word().map(|kind| self.is_thinking_off = *kind == *b"disabled"),
+                _ => reader.skip(),
+            })?,
+            _ => {
+                let place = |names: &[&[u8]]| names.iter().position(|&name| name == key);
+                if let Some(index) = place(&SETTINGS) {
+                    self.settings[index] = reader.filled()?;
+                } else if let Some(index) = place(&MEDIA_SETTINGS) {
+                    self.media_settings[index] = reader.filled()?;
+                } else {
+                    reader.skip()?;
                 }
-                None => reader.skip()?,
-            },
-        }
-        Ok(())
-    }
-}
-
-fn is_empty_container(json: &[u8]) -> bool {
-    matches!(json, [b'[' | b'{', inside @ .., _] if inside.trim_ascii_start().is_empty())
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Pieces<'a>(Vec<Piece<'a>>);
-
-impl<'a> Pieces<'a> {
-    /// The pieces, or `None` if there were too many.
-    pub(super) fn complete(&self) -> Option<&[Piece<'a>]> {
-        (self.0.len() < MAX_PIECES).then_some(&self.0)
-    }
-
-    fn read(reader: &mut Reader<'a>, role: Option<Text<'a>>) -> Result<Self> {
-        let mut pieces = Self(Vec::with_capacity(16));
-        pieces.push(Piece::Opening(Opening { role, ..Opening::default() }));
-        pieces.read_content(reader)?;
-        if pieces.0.len() == 1 {
-            pieces.0.clear();
-        }
-        Ok(pieces)
-    }
-
-    /// Some Anthropic clients put a block that changes on every call first. Engines drop it too.
-    fn drop_billing_block(&mut self) {
-        self.0.retain(
-            |piece| !matches!(piece, Piece::Text(text) if text.starts_with("x-anthropic-billing-header")),
-        );
-    }
-
-    /// Reads a string, an object, or a list of them.
-    fn read_content(&mut self, reader: &mut Reader<'a>) -> Result<()> {
-        match reader.kind()? {
-            Kind::Array => reader.array(|reader| self.read_content(reader)),
-            Kind::Object => self.read_object(reader),
-            Kind::String | Kind::Scalar => self.read_string(reader, Piece::Text),
-        }
-    }
-
-    /// Reads a message, a part of one, a tool call or an item of the responses API.
-    fn read_object(&mut self, reader: &mut Reader<'a>) -> Result<()> {
-        let opening_index = self.0.len();
-        self.push(Piece::Opening(Opening::default()));
-        let mut opening = Opening::default();
-        let (mut kind, mut name, mut text, mut arguments) = (Cow::default(), None, None, None);
-        reader.object(|reader, key| {
-            match key {
-                b"role" => opening.role = reader.string()?,
-                b"type" => kind = reader.word()?,
-                b"name" => name = reader.string()?,
-                b"text" | b"refusal" => text = reader.string()?.or(text),
-                // Engines that send both names send the same text under each.
-                b"reasoning" | b"reasoning_content" | b"thinking" => {
-                    opening.reasoning =
-                        reader.string()?.filter(|text| !text.is_empty()).or(opening.reasoning);
-                }
-                b"arguments" | b"input" if reader.kind()? == Kind::String => {
-                    arguments = reader.string()?.map(Arguments::Quoted);
-                }
-                b"arguments" | b"input" => arguments = reader.present()?.map(Arguments::Json),
-                b"content" | b"output" | b"tool_calls" | b"function" | b"function_call" => {
-                    self.read_content(reader)?;
-                }
-                b"image_url" | b"audio_url" | b"video_url" | b"input_audio" | b"image_embeds"
-                | b"source" | b"file" | b"file_data" | b"file_id" | b"file_url" => {
-                    self.read_media(reader)?;
-                }
-                _ => reader.skip()?,
             }
-            Ok(())
-        })?;
-
-        let kind = &*kind;
-        if let Some(text) = text {
-            self.push(if kind == b"reasoning_text" {
-                Piece::Reasoning(text)
-            } else {
-                Piece::Text(text)
-            });
-        }
-        opening.is_tool_result = kind == b"tool_result";
-        if opening.role.is_some() {
-            opening.speaker = name;
-        } else if kind == b"function_call_output" {
-            opening.role = Some(Text::plain("tool"));
-        } else if name.is_some() || arguments.is_some() {
-            self.push(Piece::ToolCall {
-                name,
-                arguments: arguments.unwrap_or(Arguments::Json(b"")),
-            });
-        }
-        if matches!(kind, b"function_call" | b"reasoning") {
-            opening.role = Some(ASSISTANT);
-        }
-        if let Some(placeholder) = self.0.get_mut(opening_index) {
-            *placeholder = Piece::Opening(opening);
         }
         Ok(())
     }
 
-    fn read_media(&mut self, reader: &mut Reader<'a>) -> Result<()> {
-        if reader.kind()? != Kind::Object {
-            return self.read_string(reader, Piece::Media);
-        }
-        reader.object(|reader, key| match key {
-            b"url" | b"data" | b"file_data" | b"file_id" => self.read_string(reader, Piece::Media),
-            b"content" => self.read_content(reader),
-            _ => reader.skip(),
-        })
+    /// The JSON of each setting, in the order of the key.
+    pub(super) fn settings(&self) -> [Option<&'a [u8]>; SETTINGS.len()] {
+        let mut settings = self.settings;
+        let effort = self.is_thinking_off.then_some(&br#""none""#[..]).or(self.output_effort);
+        settings[REASONING_EFFORT] = settings[REASONING_EFFORT].or(effort);
+        settings
     }
 
-    fn read_string(
-        &mut self,
-        reader: &mut Reader<'a>,
-        piece: fn(Text<'a>) -> Piece<'a>,
-    ) -> Result<()> {
-        if let Some(text) = reader.string()? {
-            self.push(piece(text));
-        }
-        Ok(())
-    }
-
-    fn push(&mut self, piece: Piece<'a>) {
-        if self.0.len() < MAX_PIECES {
-            self.0.push(piece);
-        }
+    /// Whether it has more pieces than are noted.
+    pub(super) fn is_too_long(&self) -> bool {
+        self.system.is_cut() || self.messages.is_cut()
     }
 }

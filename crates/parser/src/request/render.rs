@@ -1,9 +1,10 @@
 //! Writes a conversation in the canonical form.
 
 use warmlane_types::{BYTES_PER_TOKEN, Makeup, Prompt};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::conversation::{ASSISTANT, Arguments, Conversation, Opening, Piece};
+use super::conversation::Conversation;
+use super::pieces::{ASSISTANT, Arguments, BILLING_HEADER, Field, Opening, Piece};
 use crate::canonical::{self, Mark, Section};
 use crate::json::{Reader, Result, Text};
 
@@ -13,23 +14,21 @@ const MEDIA_BYTES: usize = 224 * BYTES_PER_TOKEN;
 /// Media after this many take no more room than their hash, so that a small body stays small.
 const MAX_FULL_SIZE_MEDIA: usize = 1024;
 
-/// The prompt of `conversation`, or `None` if it has no messages or too many pieces.
+/// The prompt of `conversation`, or `None` if it has no messages.
 pub(super) fn render(
     conversation: &Conversation<'_>,
     body_bytes: usize,
     continuable: bool,
 ) -> Result<Option<Prompt>> {
-    let (Some(system), Some(messages @ [_, ..])) =
-        (conversation.system.complete(), conversation.messages.complete())
-    else {
+    let (system, messages) = (conversation.system.list(), conversation.messages.list());
+    if messages.is_empty() {
         return Ok(None);
-    };
+    }
     let mut writer = Writer { out: Vec::with_capacity(body_bytes + 64), ..Writer::default() };
-    for (index, setting) in (0_u8..).zip(conversation.settings) {
-        if let Some(json) = setting {
-            writer.out.extend([Mark::Setting as u8, index]);
-            canonical::write_json(&mut Reader::new(json), &mut writer.out)?;
-        }
+    write_settings(&conversation.settings(), &mut writer.out)?;
+    write_settings(&conversation.media_settings, &mut writer.scratch)?;
+    if !writer.scratch.is_empty() {
+        writer.media_seed = xxh3_64(&writer.scratch);
     }
     for &piece in system.iter().chain(messages) {
         writer.write(piece)?;
@@ -42,14 +41,27 @@ pub(super) fn render(
     Ok(Some(Prompt::new(writer.out.into(), ends, continuable).made_of(makeup)))
 }
 
+fn write_settings(settings: &[Option<&[u8]>], out: &mut Vec<u8>) -> Result<()> {
+    for (index, setting) in (0_u8..).zip(settings) {
+        if let Some(json) = setting {
+            out.extend([Mark::Setting as u8, index]);
+            canonical::write_json(&mut Reader::new(json), out)?;
+        }
+    }
+    Ok(())
+}
+
 #[derive(Default)]
 struct Writer {
     out: Vec<u8>,
     section: Section,
     is_assistant: bool,
+    is_system: bool,
     /// The turn's tool calls, which go after its text wherever they stood.
     tool_calls: Vec<u8>,
     media: usize,
+    /// Stands for the settings that change the tokens of media.
+    media_seed: u64,
     scratch: Vec<u8>,
 }
 
@@ -57,9 +69,18 @@ impl Writer {
     fn write(&mut self, piece: Piece<'_>) -> Result<()> {
         match piece {
             Piece::Opening(opening) => self.open(opening),
+            Piece::Text(text) if self.is_system && text.starts_with(BILLING_HEADER) => {
+                self.write_after_first_line(text)
+            }
             Piece::Text(text) => self.write_text(Mark::Text, text),
             Piece::Reasoning(text) => self.write_text(Mark::Reasoning, text),
-            Piece::Media(source) => self.write_media(source),
+            Piece::Media(source) => {
+                let source = source.decoded_in(&mut self.scratch)?;
+                let identity = xxh3_128_with_seed(source, self.media_seed);
+                self.write_media(identity);
+                Ok(())
+            }
+            Piece::Field(field) => self.write_field(field),
             Piece::ToolCall { name, arguments } => {
                 let name = name.map(Text::decoded).transpose()?.unwrap_or_default();
                 let arguments = match arguments {
@@ -90,7 +111,7 @@ impl Writer {
             return Ok(());
         }
         self.write_tool_calls();
-        self.is_assistant = is_assistant;
+        (self.is_assistant, self.is_system) = (is_assistant, *role == *b"system");
         self.out.push(Mark::Turn as u8);
         self.out.extend_from_slice(&role);
         // The answer was generated without the name that a client may give it afterwards.
@@ -110,16 +131,46 @@ impl Writer {
         text.decode_into(&mut self.out)
     }
 
-    fn write_media(&mut self, source: Text<'_>) -> Result<()> {
-        let identity = xxh3_128(source.decoded_in(&mut self.scratch)?).to_le_bytes();
+    /// vLLM drops the billing line from any system text.
+    fn write_after_first_line(&mut self, text: Text<'_>) -> Result<()> {
+        let text = text.decoded_in(&mut self.scratch)?;
+        if let Some(rest @ [_, ..]) = memchr::memchr(b'\n', text).map(|end| &text[end + 1..]) {
+            self.out.extend(self.section.enter(Mark::Text));
+            self.out.extend_from_slice(rest);
+        }
+        Ok(())
+    }
+
+    fn write_field(&mut self, Field { name, json }: Field<'_>) -> Result<()> {
+        self.section.enter(Mark::Field);
+        self.out.push(Mark::Field as u8);
+        name.decode_into(&mut self.out)?;
+        self.out.push(Mark::Quote as u8);
+        let start = self.out.len();
+        canonical::write_json(&mut Reader::new(json), &mut self.out)?;
+        if is_encoded_data(&self.out[start..]) {
+            let identity = xxh3_128_with_seed(&self.out[start..], self.media_seed);
+            self.out.truncate(start);
+            self.write_media(identity);
+        }
+        Ok(())
+    }
+
+    fn write_media(&mut self, identity: u128) {
+        let identity = identity.to_le_bytes();
         self.media += 1;
         let size = if self.media <= MAX_FULL_SIZE_MEDIA { MEDIA_BYTES } else { identity.len() };
         self.out.push(Mark::Media as u8);
         self.out.extend(identity.iter().cycle().take(size));
-        Ok(())
     }
 
     fn write_tool_calls(&mut self) {
         self.out.append(&mut self.tool_calls);
     }
+}
+
+/// Whether canonical `json` holds Base64 or the like, whose length says nothing of its tokens.
+fn is_encoded_data(json: &[u8]) -> bool {
+    let is_in_code = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=-_".contains(byte);
+    json.split(|byte| !is_in_code(byte)).any(|run| run.len() > MEDIA_BYTES)
 }

@@ -10,6 +10,11 @@ pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<(
     let mut block = Block::default();
     reader.object(|reader, key| {
         match key {
+            b"type" => {
+                if *reader.word()? == *b"content_block_delta" {
+                    findings.note_token();
+                }
+            }
             b"index" => index = read_index(reader, 0)?,
             b"delta" | b"content_block" => block.read(reader)?,
             b"stop_reason" => block.stop_reason = reader.string()?,

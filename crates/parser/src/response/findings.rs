@@ -1,7 +1,7 @@
 use warmlane_types::{DeltaKind, Deltas, Usage};
 
-use super::Progress;
 use super::pattern::Hole;
+use super::{Output, Progress};
 use crate::json::{Reader, Result, Text};
 
 /// Choices and tool calls with an index from here on are not read.
@@ -11,6 +11,7 @@ const MAX_INDEX: u32 = 4096;
 #[derive(Debug, Default)]
 pub(super) struct Findings {
     deltas: Deltas,
+    output: Output,
     scratch: Vec<u8>,
     /// Where the latest delta was spelt.
     latest: Option<Hole>,
@@ -53,8 +54,26 @@ impl Findings {
         &self.deltas
     }
 
-    pub(super) fn clear_deltas(&mut self) {
+    pub(super) fn output(&self) -> Output {
+        self.output
+    }
+
+    pub(super) fn start_chunk(&mut self) {
         self.deltas.clear();
+        self.output = Output::Nothing;
+    }
+
+    /// Notes output, of whatever kind.
+    pub(super) fn note_token(&mut self) {
+        self.output = Output::Tokens;
+    }
+
+    /// Consumes a value that is output of a kind that makes no delta, unless it is empty.
+    pub(super) fn read_other_output(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+        if reader.filled()?.is_some_and(|json| json != b"\"\"") {
+            self.note_token();
+        }
+        Ok(())
     }
 
     /// Has `read` read one event, and returns where its delta was spelt if it had exactly one.
@@ -99,6 +118,9 @@ impl Findings {
             self.choices[choice as usize] = ChoiceState::Finished;
             self.open_choices -= 1;
             self.finished_choices += 1;
+            self.output = self.output.max(Output::Finish);
+        } else {
+            self.note_token();
         }
         match str::from_utf8(text) {
             Ok(text) => self.deltas.push(choice, kind, text),
@@ -167,7 +189,7 @@ impl Findings {
                 b"cached_tokens" => &mut self.usage.cached_tokens,
                 b"cache_read_input_tokens" => &mut self.cache_read_tokens,
                 b"cache_creation_input_tokens" => &mut self.cache_written_tokens,
-                b"prompt_tokens_details" | b"input_tokens_details" => {
+                b"prompt_tokens_details" | b"input_tokens_details" | b"tokens" => {
                     return self.read_usage(reader);
                 }
                 _ => return reader.skip(),

@@ -32,7 +32,8 @@ fn read_choice(reader: &mut Reader<'_>, mut index: u32, findings: &mut Findings)
     reader.object(|reader, key| {
         match key {
             b"index" => index = read_index(reader, index)?,
-            b"delta" | b"message" => read_message(reader, &mut choice)?,
+            b"delta" | b"message" => read_message(reader, &mut choice, findings)?,
+            b"token_ids" => findings.read_other_output(reader)?,
             b"text" => choice.text = reader.string()?.or(choice.text),
             b"finish_reason" => choice.finish_reason = reader.string()?,
             _ => reader.skip()?,
@@ -55,7 +56,11 @@ fn read_choice(reader: &mut Reader<'_>, mut index: u32, findings: &mut Findings)
     findings.emit(index, DeltaKind::Finish, choice.finish_reason)
 }
 
-fn read_message<'a>(reader: &mut Reader<'a>, choice: &mut Choice<'a>) -> Result<()> {
+fn read_message<'a>(
+    reader: &mut Reader<'a>,
+    choice: &mut Choice<'a>,
+    findings: &mut Findings,
+) -> Result<()> {
     reader.object(|reader, key| {
         match key {
             b"content" => choice.text = reader.string()?,
@@ -66,7 +71,8 @@ fn read_message<'a>(reader: &mut Reader<'a>, choice: &mut Choice<'a>) -> Result<
             }
             b"tool_calls" => choice.tool_calls = reader.present()?,
             b"function_call" => choice.function_call = reader.present()?,
-            _ => reader.skip()?,
+            b"role" => reader.skip()?,
+            _ => findings.read_other_output(reader)?,
         }
         Ok(())
     })

@@ -32,7 +32,10 @@ pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<(
             findings.emit(0, DeltaKind::Text, delta)?;
         }
         (b"response.reasoning_text.delta", _) => findings.emit(0, DeltaKind::Reasoning, delta)?,
-        (b"response.function_call_arguments.delta", _) => {
+        (event, _)
+            if event.ends_with(b"_call_arguments.delta")
+                || event.ends_with(b"_call_input.delta") =>
+        {
             let call = output_index.unwrap_or(findings.tool_calls);
             findings.emit(0, DeltaKind::ToolArguments(call), delta)?;
         }
@@ -40,6 +43,9 @@ pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<(
             read_item(&mut Reader::new(item), output_index, findings)?;
         }
         (b"error", _) => findings.fail(),
+        (event, _) if event.ends_with(b".delta") || event.ends_with(b".partial_image") => {
+            findings.note_token();
+        }
         _ => {}
     }
     match status.map(Text::decoded).transpose()?.as_deref() {
@@ -78,7 +84,7 @@ fn read_item(
             b"type" => kind = reader.word()?,
             b"text" | b"refusal" => text = reader.string()?.or(text),
             b"name" => name = reader.string()?,
-            b"arguments" => arguments = reader.string()?,
+            b"arguments" | b"input" => arguments = reader.string()?,
             b"content" => reader.array(|reader| read_item(reader, None, findings))?,
             _ => reader.skip()?,
         }
@@ -86,7 +92,7 @@ fn read_item(
     })?;
 
     match &*kind {
-        b"function_call" => {
+        kind if kind.ends_with(b"_call") => {
             findings.tool_calls = findings.tool_calls.saturating_add(1);
             let call = output_index.unwrap_or(findings.tool_calls);
             findings.emit(0, DeltaKind::ToolName(call), name)?;

@@ -18,6 +18,7 @@ pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<(
     })?;
     let Some(meta_info) = meta_info else { return Ok(()) };
     findings.open(index);
+    findings.note_token();
     findings.read_usage(&mut Reader::new(meta_info))?;
     Reader::new(meta_info).object(|reader, key| match key {
         b"finish_reason" => reader.object(|reader, key| match key {

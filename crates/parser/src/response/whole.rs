@@ -3,6 +3,9 @@ use warmlane_types::{Api, Headers};
 /// The largest answer that is read. Of a larger one only the usage is.
 const MAX_BODY_BYTES: usize = 16 << 20;
 
+/// The same on an unknown path, where a large answer is most likely vectors or an image.
+const MAX_UNKNOWN_BODY_BYTES: usize = 1 << 20;
+
 /// How much of a body's end is searched for usage.
 const TAIL_BYTES: usize = 4096;
 
@@ -34,7 +37,11 @@ impl WholeBody {
 
     pub(super) fn new(api: Api, headers: &Headers) -> Self {
         // Embeddings run to many megabytes, and hold nothing for us but their usage.
-        let limit = if api == Api::Embeddings { TAIL_BYTES } else { MAX_BODY_BYTES };
+        let limit = match api {
+            Api::Embeddings => TAIL_BYTES,
+            Api::Other => MAX_UNKNOWN_BODY_BYTES,
+            _ => MAX_BODY_BYTES,
+        };
         let content_length = headers.get("content-length").and_then(|length| length.parse().ok());
         Self { segments: Vec::new(), kept: Vec::new(), seen: 0, limit, content_length }
     }

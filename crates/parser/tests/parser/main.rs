@@ -3,10 +3,13 @@
 #![expect(clippy::disallowed_methods, reason = "the fixtures are files")]
 #![expect(clippy::unwrap_used, reason = "a test's helpers may panic")]
 
+mod claims;
 mod model_name;
 mod next_turn;
+mod output;
 mod requests;
 mod responses;
+mod shapes;
 
 use proptest::test_runner::{Config, RngSeed};
 use warmlane_parser::{Progress, ResponseReader, read_request};

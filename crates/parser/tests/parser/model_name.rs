@@ -76,3 +76,49 @@ fn errors_and_other_formats_are_left_alone() {
         assert!(NameRestorer::new("mine", status, &headers.into_iter().collect()).is_none());
     }
 }
+
+#[test]
+fn a_forms_model_is_its_last_field_of_that_name() {
+    let part = |disposition: &str, value: &str| {
+        format!("--b;\r\n{disposition}\r\nContent-Type: text/plain\r\n\r\n{value}\r\n")
+            .replace("b;", "b 1")
+    };
+    let form = |model| {
+        [
+            part("Content-Disposition: form-data; name=\"model\"", "first"),
+            part("content-disposition:form-data; NAME=model", model),
+            part("Content-Disposition: form-data; name=\"stream\"", "True"),
+            part("Content-Disposition: form-data; filename=\"a\"; name=\"model\"", "\r\n\r\n--b"),
+            "--b 1--\r\n".to_owned(),
+        ]
+        .concat()
+    };
+    for preamble in ["", "Read me\r\n"] {
+        let body = preamble.to_owned() + &form("alias");
+        let content_type = "Multipart/Form-Data; charset=utf-8; boundary=\"b 1\"";
+        let read = |body: &str| {
+            let mut request = unread(Api::Other, body);
+            request.headers.append("content-type", content_type);
+            (read_request(&mut request).unwrap(), request)
+        };
+        let (place, request) = read(&body);
+        assert_eq!((&*request.model, request.is_streaming), ("alias", true));
+        assert_eq!(
+            place.unwrap().splice(&request.body, "a\"b"),
+            preamble.to_owned() + &form("a\"b")
+        );
+        for length in 0..body.len() {
+            assert!(["", "first", "alias"].contains(&&*read(&body[..length]).1.model));
+        }
+    }
+}
+
+#[test]
+fn the_query_names_the_model_if_the_body_does_not() {
+    for (body, model) in [("", "org/m"), ("{}", "org/m"), (r#"{"model":"own"}"#, "own")] {
+        let mut request = unread(Api::Other, body);
+        request.path = "/v1/realtime?intent=a&model=org%2Fm".into();
+        read_request(&mut request).unwrap();
+        assert_eq!(request.model, model);
+    }
+}

@@ -160,11 +160,9 @@ fn every_shape_of_prompt_is_read() {
 
 #[test]
 fn what_cannot_be_read_still_counts_as_load() {
-    let crowded = format!(r#"{{"messages":[{}{{}}]}}"#, "{},".repeat(200_000));
     for (api, body, header) in [
         (Api::Chat, r#"{"messages":7,"stream":null}"#, ("a", "b")),
         (Api::Chat, "[1,2,3,4]", ("a", "b")),
-        (Api::Chat, &crowded, ("a", "b")),
         (Api::Chat, "{\0}\0", ("a", "b")),
         (Api::Chat, "not json", ("content-encoding", "gzip")),
         (Api::Chat, "not json", ("content-type", "multipart/form-data; boundary=x")),
@@ -177,6 +175,27 @@ fn what_cannot_be_read_still_counts_as_load() {
         assert_eq!(
             (request.prompt.sequences().len(), request.prompt.tokens()),
             (0, (body.len() as u64 / 4).min(4096))
+        );
+    }
+}
+
+#[test]
+fn a_prompt_is_matched_up_to_each_limit_and_counts_at_its_size_beyond() {
+    let list = |item: &str, count| vec![item; count].join(",");
+    let message = r#"{"role":"user","content":"twenty bytes of text"}"#;
+    let chat = |count| request(Api::Chat, format!(r#"{{"messages":[{}]}}"#, list(message, count)));
+    let text = format!(r#""{}""#, "x".repeat(40));
+    let batch =
+        |count| request(Api::Completions, format!(r#"{{"prompt":[{}]}}"#, list(&text, count)));
+    for (request, sequences, tokens) in [
+        (chat(65_536), 1, 65_536 * 26 / 4 + 3),
+        (chat(65_537), 0, 65_537 * 49 / 4 + 4),
+        (batch(4096), 4096, 40_960),
+        (batch(4097), 0, 40_970),
+    ] {
+        assert_eq!(
+            (request.prompt.sequences().len(), request.prompt.tokens()),
+            (sequences, tokens)
         );
     }
 }

@@ -99,6 +99,27 @@ async fn the_quicker_pod_is_learned_from_streams_and_from_whole_responses() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_stream_is_timed_to_its_first_output_even_if_that_is_no_text() {
+    let pods = Pod::many(2);
+    let (mut scorer, mut request) = (scorer(&pods), request_of_tokens(1000));
+    request.is_streaming = true;
+    // The pod that opens its stream sooner gives its first token later.
+    for (pod, [opening, output]) in [(0, [1, 1000]), (1, [90, 10])] {
+        let mut state = send(&mut scorer, &pods, pod, &request, cached([0, 0]));
+        let hook = scorer.role::<dyn PostResponse>();
+        let mut response = InferenceResponse::pending("id", pods[pod].endpoint());
+        (response.status, response.is_streaming) = (Some(200), true);
+        tokio::time::advance(Duration::from_millis(opening)).await;
+        hook.on_chunk(&request, &mut state, &response);
+        tokio::time::advance(Duration::from_millis(output)).await;
+        response.first_chunk = Some(Duration::from_millis(opening + output));
+        hook.on_chunk(&request, &mut state, &response);
+        hook.on_end(&request, &mut state, &response, Outcome::Completed);
+    }
+    assert_eq!(best(&mut scorer, &pods, 1000, cached([0, 0])), Some(1));
+}
+
 #[test]
 fn work_follows_the_fallback_that_serves() {
     let pods = Pod::many(2);

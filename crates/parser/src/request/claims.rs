@@ -1,0 +1,68 @@
+//! Finds the fields by which a client would choose its place in an engine's queue, a rank or a pod.
+
+use std::ops::Range;
+
+use crate::json::{Reader, Result};
+
+/// Whether an engine takes the field `name` as a router's instruction.
+pub(super) fn is_claim(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"priority"
+            // SGLang's ranks. The last is the older name of the first.
+            | b"routed_dp_rank"
+            | b"disagg_prefill_dp_rank"
+            | b"data_parallel_rank"
+            // Where SGLang gets a prefill or an encoding from, and sends its output to.
+            | b"bootstrap_host"
+            | b"bootstrap_port"
+            | b"bootstrap_room"
+            | b"encoder_urls"
+            | b"http_worker_ipc"
+            // Where vLLM gets a prefill or an encoding from.
+            | b"kv_transfer_params"
+            | b"ec_transfer_params"
+    )
+}
+
+/// Whether an engine reads claims inside the field `name` too: SGLang on `/vertex_generate`, and vLLM
+/// on `/inference/v1/generate`.
+pub(super) fn is_wrapper(name: &[u8]) -> bool {
+    matches!(name, b"parameters" | b"sampling_params" | b"extra_args")
+}
+
+/// As [`Reader::object`], but `member` sees no claim. Each goes into `cuts`, with a comma beside it.
+#[inline]
+pub(super) fn read_object<'a>(
+    reader: &mut Reader<'a>,
+    cuts: &mut Vec<Range<usize>>,
+    mut member: impl FnMut(&mut Reader<'a>, &[u8], &mut Vec<Range<usize>>) -> Result<()>,
+) -> Result<()> {
+    let (mut kept_end, mut run) = (None, None::<Range<usize>>);
+    reader.members(|reader, key, spelt| {
+        if is_claim(key) {
+            reader.skip()?;
+            let start = kept_end.or(run.as_ref().map(|run| run.start)).unwrap_or(spelt.start());
+            run = Some(start..reader.offset());
+            return Ok(());
+        }
+        if let Some(run) = run.take() {
+            // Claims that open the object have no comma before them, so they take the one after.
+            cuts.push(if kept_end.is_some() { run } else { run.start..spelt.start() });
+        }
+        member(reader, key, cuts)?;
+        kept_end = Some(reader.offset());
+        Ok(())
+    })?;
+    cuts.extend(run);
+    Ok(())
+}
+
+/// Consumes a wrapper's value, and only notes its claims.
+pub(super) fn skip(reader: &mut Reader<'_>, cuts: &mut Vec<Range<usize>>) -> Result<()> {
+    read_object(
+        reader,
+        cuts,
+        |reader, key, cuts| if is_wrapper(key) { skip(reader, cuts) } else { reader.skip() },
+    )
+}

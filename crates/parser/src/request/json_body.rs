@@ -1,0 +1,123 @@
+//! The one scan of a JSON body.
+
+use std::fmt::Write;
+
+use warmlane_types::{Api, InferenceRequest};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::batch::Batch;
+use super::conversation::Conversation;
+use super::{Places, claims, render};
+use crate::json::{Kind, Reader, Result};
+use crate::{ModelPlace, canonical};
+
+/// Fills in `request` from `body`, whose prompt is that of `api`.
+pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Result<Places> {
+    let mut conversation = Conversation::default();
+    let mut batch = Batch::default();
+    let mut namespace = Namespace::default();
+    let (mut max_tokens, mut newer_max_tokens) = (None, None);
+    let (mut echoes_prompt, mut model, mut cuts) = (false, None, Vec::new());
+
+    Reader::document(body, |reader| {
+        claims::read_object(reader, &mut cuts, |reader, key, cuts| {
+            match (key, api) {
+                (b"model", _) => {
+                    let (kind, start) = (reader.kind()?, reader.offset());
+                    request.model = owned_string(reader)?;
+                    model =
+                        (kind == Kind::String).then(|| ModelPlace::Json(start..reader.offset()));
+                }
+                (b"cache_salt", _) => request.cache_salt = owned_string(reader)?,
+                (b"extra_key", _) => namespace.extra_key = reader.filled()?,
+                (b"lora_path", _) => namespace.lora_path = reader.filled()?,
+                (b"stream", _) => request.is_streaming = reader.is_true()?,
+                (b"n", _) => request.choices = read_choices(reader)?,
+                (b"sampling_params", Api::VllmGenerate | Api::SglangGenerate) => {
+                    claims::read_object(reader, cuts, |reader, key, cuts| {
+                        match key {
+                            b"n" => request.choices = read_choices(reader)?,
+                            b"max_tokens" | b"max_new_tokens" => max_tokens = reader.count()?,
+                            _ if claims::is_wrapper(key) => claims::skip(reader, cuts)?,
+                            _ => reader.skip()?,
+                        }
+                        Ok(())
+                    })?;
+                }
+                (b"max_tokens", _) => max_tokens = reader.count()?,
+                (b"max_completion_tokens" | b"max_output_tokens", _) => {
+                    newer_max_tokens = reader.count()?;
+                }
+                (b"previous_response_id", Api::Responses) => {
+                    request.previous_response_id = owned_string(reader)?;
+                }
+                (b"echo", _) => echoes_prompt = reader.is_true()?,
+                (b"prompt", Api::Completions) | (b"input", Api::Embeddings) => {
+                    batch = Batch::read(reader)?;
+                }
+                (b"token_ids", Api::VllmGenerate)
+                | (b"input_ids", Api::SglangGenerate | Api::Chat)
+                | (b"text", Api::SglangGenerate)
+                    if reader.kind()? != Kind::Scalar =>
+                {
+                    batch = Batch::read(reader)?;
+                }
+                _ if claims::is_wrapper(key) => claims::skip(reader, cuts)?,
+                (_, Api::Completions | Api::VllmGenerate | Api::SglangGenerate | Api::Other) => {
+                    reader.skip()?;
+                }
+                _ => conversation.read_field(reader, key)?,
+            }
+            Ok(())
+        })
+    })?;
+
+    request.max_output_tokens = newer_max_tokens.or(max_tokens);
+    namespace.add_to(&mut request.cache_salt, api)?;
+    let continuable = !matches!(api, Api::Embeddings | Api::SglangGenerate) && !echoes_prompt;
+    if conversation.is_too_long() {
+        request.prompt = super::unmatched(request.body.clone());
+    } else if let Some(prompt) = render::render(&conversation, body.len(), continuable)?
+        .or_else(|| batch.into_prompt(continuable))
+    {
+        request.prompt = prompt;
+    }
+    Ok(Places { model, claims: cuts })
+}
+
+/// The JSON of the fields that keep caches apart in SGLang, besides the model and the salt.
+#[derive(Default)]
+struct Namespace<'a> {
+    extra_key: Option<&'a [u8]>,
+    lora_path: Option<&'a [u8]>,
+}
+
+impl Namespace<'_> {
+    /// They go in as a hash, since a batch may list one for each prompt.
+    fn add_to(&self, salt: &mut String, api: Api) -> Result<()> {
+        match (self.extra_key, self.lora_path) {
+            (None, None) => {}
+            (Some(key @ [b'"', ..]), None) if api == Api::SglangGenerate && salt.is_empty() => {
+                *salt = owned_string(&mut Reader::new(key))?;
+            }
+            (key, adapter) => {
+                let mut text = Vec::new();
+                for json in [key, adapter] {
+                    canonical::write_json(&mut Reader::new(json.unwrap_or(b"null")), &mut text)?;
+                }
+                // Writing to a string cannot fail.
+                let _ = write!(salt, "\0{:032x}", xxh3_128(&text));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_choices(reader: &mut Reader<'_>) -> Result<u32> {
+    Ok(reader.count()?.and_then(|n| n.try_into().ok()).unwrap_or(1).max(1))
+}
+
+fn owned_string(reader: &mut Reader<'_>) -> Result<String> {
+    let Some(text) = reader.string()? else { return Ok(String::new()) };
+    Ok(String::from_utf8_lossy(&text.decoded()?).into_owned())
+}
