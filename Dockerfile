@@ -9,17 +9,15 @@ COPY . .
 ARG WARMLANE_COMMIT=unknown
 RUN cargo build --locked --release --package warmlane --bin warmlane
 
-# The program gets the very libraries that it was linked with, so no glibc can be too old for it.
 RUN set -eu; \
-    install -D --strip target/release/warmlane /image/usr/local/bin/warmlane; \
+    configs/image/assemble.sh target/release/warmlane /image; \
     install -D --mode 644 LICENSE /image/usr/share/doc/warmlane/LICENSE; \
-    for library in $(ldd target/release/warmlane | grep -o '/[^ ]*'); do \
-        install -D "$library" "/image$library"; \
-    done; \
     install -D --mode 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt
 
 FROM scratch
 COPY --from=build /image /
+# Named, so that a pod that sets SSL_CERT_DIR adds to these authorities instead of replacing them.
+ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 # A number, since Kubernetes cannot check runAsNonRoot against a name.
 USER 65532:65532
 # ext_proc, health and metrics.

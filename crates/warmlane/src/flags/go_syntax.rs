@@ -38,7 +38,8 @@ pub(super) fn respell(words: impl IntoIterator<Item = OsString>, root: &Command)
     let mut respelled = Vec::new();
     while let Some(word) = words.next() {
         let Some((flag, spelling)) = word.to_str().and_then(|word| find(word, command)) else {
-            respelled.push((None, word));
+            // A template leaves an empty word for each flag that it omits, and Go passes over it.
+            respelled.extend((!word.is_empty()).then_some((None, word)));
             continue;
         };
         let mut word = OsString::from(format!("--{spelling}"));
@@ -118,6 +119,12 @@ mod tests {
         for line in ["--grpc-port=", "--secure-serving=", "--drain-timeout="] {
             assert!(parse(line).is_err(), "{line}");
         }
+    }
+
+    #[test]
+    fn an_empty_word_between_flags_is_passed_over() {
+        let flags = parse(" --pool-name x   --grpc-port 1 ").unwrap();
+        assert_eq!((&*flags.pool.name(), flags.ports.grpc_port), ("x", Some(1)));
     }
 
     #[test]

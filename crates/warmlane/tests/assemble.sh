@@ -1,0 +1,1 @@
+../../../configs/image/assemble.sh
