@@ -5,7 +5,7 @@
 #   envoy -c configs/envoy/envoy.yaml
 #
 # `cargo xtask run --envoy` does both. It and the tests set the two ports by replacing their text,
-# so keep each on a line of its own.
+# so keep each on a line of its own. It needs Envoy 1.37 or later.
 
 static_resources:
   listeners:
@@ -25,6 +25,7 @@ static_resources:
                 always_set_request_id_in_response: true
                 # An answer that is not streamed is silent until it is whole. The default allows five minutes.
                 stream_idle_timeout: 3600s
+                upgrade_configs: [{upgrade_type: websocket}]
                 route_config:
                   virtual_hosts:
                     - name: inference
@@ -36,6 +37,13 @@ static_resources:
                             cluster: model_servers
                             # No limit. The default would cut every answer off after 15 seconds.
                             timeout: 0s
+                            # No connection means that the server has not begun on the request.
+                            retry_policy:
+                              retry_on: connect-failure
+                              num_retries: 2
+                              retry_back_off: {base_interval: 0.001s}
+                          # Envoy keeps a body up to this size for those retries, until its answer begins.
+                          request_body_buffer_limit: 4194304
                 http_filters:
                   - name: envoy.filters.http.ext_proc
                     typed_config:
@@ -43,11 +51,13 @@ static_resources:
                       grpc_service:
                         envoy_grpc:
                           cluster_name: warmlane
-                        # Clients call this Envoy directly, so Warmlane removes their claims to a
-                        # priority, a tenant or a model rewrite. --trust-front-hop overrides it.
                         initial_metadata:
+                          # Clients call this Envoy directly, so Warmlane removes their claims to a
+                          # priority, a tenant or a model rewrite. --trust-front-hop overrides it.
                           - {key: x-warmlane-untrusted-clients, value: "true"}
-                        # With several replicas, a request that meets a dead one goes to the next.
+                          # Asks for two fallbacks, under the keys that the clusters below read.
+                          - {key: x-warmlane-fallback-keys, value: "true"}
+                        # A request that meets a replica that has only just died goes to the next.
                         # Envoy ignores this if it is put under envoy_grpc.
                         retry_policy:
                           retry_on: connect-failure
@@ -67,13 +77,15 @@ static_resources:
                         response_trailer_mode: SEND
                       # For body modes in which Envoy waits for each reply. The default is 200 ms.
                       message_timeout: 60s
+                      # Tells Warmlane which server answered.
+                      response_attributes: [upstream.address]
                       metadata_options:
-                        # Warmlane names its pick here as well as in the header.
+                        # Warmlane names its pick here as well as in the header, and its fallbacks.
                         receiving_namespaces:
-                          untyped: [envoy.lb]
-                        # If other filters set them: which server answered, and which servers may be picked.
+                          untyped: [envoy.lb, warmlane.fallbacks]
+                        # Which servers may be picked, if another filter says.
                         forwarding_namespaces:
-                          untyped: [envoy.lb, envoy.lb.subset_hint]
+                          untyped: [envoy.lb.subset_hint]
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -82,6 +94,16 @@ static_resources:
     - name: warmlane
       type: STATIC
       connect_timeout: 5s
+      # With several replicas, a dead one is passed over. Retries alone would not do, since Envoy
+      # keeps only 64 KiB of a request for them. If all look dead, all are tried.
+      health_checks:
+        - tcp_health_check: {}
+          interval: 0.25s
+          no_traffic_interval: 0.25s
+          timeout: 1s
+          unhealthy_threshold: 1
+          healthy_threshold: 1
+      common_lb_config: {healthy_panic_threshold: {value: 1}}
       load_assignment:
         cluster_name: warmlane
         endpoints:
@@ -101,23 +123,32 @@ static_resources:
               connection_keepalive:
                 interval: 30s
                 timeout: 10s
-      # Each request holds a stream until its answer ends. The default allows 1,024 at once.
-      circuit_breakers:
+      # Each request holds a stream until its answer ends. The defaults allow 1,024 at once, and 3 retries.
+      circuit_breakers: &limits
         thresholds:
           - max_connections: 50000
             max_pending_requests: 50000
             max_requests: 50000
+            max_retries: 50000
 
-    # Whichever server Warmlane names. This kind of cluster takes one ip:port and no fallback list,
-    # so leave the picker's maxNumOfEndpoints at 1.
+    # Each attempt of a request takes the next of these: Warmlane's pick, and then its two fallbacks.
     - name: model_servers
+      lb_policy: CLUSTER_PROVIDED
+      cluster_type:
+        name: envoy.clusters.composite
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.clusters.composite.v3.ClusterConfig
+          clusters: [{name: first}, {name: second}, {name: third}]
+      circuit_breakers: *limits
+
+    - name: first
       type: ORIGINAL_DST
       lb_policy: CLUSTER_PROVIDED
       original_dst_lb_config:
         use_http_header: true
         http_header_name: x-gateway-destination-endpoint
       connect_timeout: 5s
-      typed_extension_protocol_options:
+      typed_extension_protocol_options: &model_server_http
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config:
@@ -125,11 +156,25 @@ static_resources:
           common_http_protocol_options:
             # vLLM closes an idle connection after five seconds. Closing first avoids racing it.
             idle_timeout: 4s
-      circuit_breakers:
-        thresholds:
-          - max_connections: 50000
-            max_pending_requests: 50000
-            max_requests: 50000
+      circuit_breakers: *limits
+
+    - name: second
+      type: ORIGINAL_DST
+      lb_policy: CLUSTER_PROVIDED
+      original_dst_lb_config:
+        metadata_key: {key: warmlane.fallbacks, path: [{key: second}]}
+      connect_timeout: 5s
+      typed_extension_protocol_options: *model_server_http
+      circuit_breakers: *limits
+
+    - name: third
+      type: ORIGINAL_DST
+      lb_policy: CLUSTER_PROVIDED
+      original_dst_lb_config:
+        metadata_key: {key: warmlane.fallbacks, path: [{key: third}]}
+      connect_timeout: 5s
+      typed_extension_protocol_options: *model_server_http
+      circuit_breakers: *limits
 
 # Bounds the connections that clients can hold open.
 overload_manager:

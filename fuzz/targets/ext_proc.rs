@@ -60,7 +60,12 @@ fuzz_target!(|input: &[u8]| {
 async fn run(wire: &[u8], frame_bytes: usize) -> (Vec<ProcessingResponse>, http::HeaderValue) {
     let host = TestWorld::new().host();
     let director = director(&host);
-    let settings = ExtProcSettings { max_message_bytes: 1024, honours_subset: true, metrics: None };
+    let settings = ExtProcSettings {
+        max_message_bytes: 1024,
+        honours_subset: true,
+        checks_endpoints: false,
+        metrics: None,
+    };
     let frame = |bytes| Ok::<_, Status>(Frame::data(Bytes::copy_from_slice(bytes)));
     let frames: Vec<_> = wire.chunks(frame_bytes).map(frame).collect();
     let request = http::Request::post("/envoy.service.ext_proc.v3.ExternalProcessor/Process")
@@ -68,6 +73,8 @@ async fn run(wire: &[u8], frame_bytes: usize) -> (Vec<ProcessingResponse>, http:
     let Ok(response) = ExtProc::new(director.clone(), settings).call(request.unwrap()).await;
     let response = response.into_body().collect().await.unwrap();
 
+    // A request whose proxy wanted only the pick stays booked for a moment.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     let page = host.metrics().render();
     for gauge in ["warmlane_buffered_bytes", "warmlane_open_streams"] {
         let line = page.lines().find(|line| line.starts_with(gauge)).unwrap();

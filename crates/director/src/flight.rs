@@ -52,6 +52,7 @@ struct Underway {
 enum Cause {
     Rejected(ErrorCode),
     EndpointFailed,
+    Unobserved,
 }
 
 impl Flight {
@@ -259,6 +260,17 @@ impl Flight {
         self.on_chunk(&[], true);
     }
 
+    /// Where the response is coming from, if it has begun and its answer is not complete.
+    pub fn answering(&self) -> Option<SocketAddr> {
+        let is_open = self.0.response.head.is_some() && self.0.outcome() == Outcome::Cancelled;
+        is_open.then_some(self.0.destination)
+    }
+
+    /// Ends a request whose response the driver will not be shown.
+    pub fn end_unobserved(mut self) {
+        self.0.cause = Some(Cause::Unobserved);
+    }
+
     /// Ends a request that the driver cannot forward, through no fault of the endpoint's.
     pub fn refuse(mut self, rejection: &Rejection) -> Refusal {
         self.0.cause = Some(Cause::Rejected(rejection.code));
@@ -279,6 +291,7 @@ impl Underway {
     fn outcome(&self) -> Outcome {
         match (self.cause, self.response.progress()) {
             (Some(Cause::Rejected(_)), _) => Outcome::Rejected,
+            (Some(Cause::Unobserved), _) => Outcome::Unobserved,
             (Some(Cause::EndpointFailed), _) | (_, Progress::Failed) => Outcome::EngineError,
             _ if self.response.status() >= Some(400) => Outcome::EngineError,
             (_, Progress::Finished) => Outcome::Completed,

@@ -18,6 +18,9 @@ const SLO_HEADERS: [&str; 4] =
 /// The engines take a priority or a data-parallel rank from these.
 const ENGINE_HEADERS: [&str; 2] = ["x-vllm-priority", "x-data-parallel-rank"];
 
+/// SGLang lets such headers replace fields of the body, the priority and the prefill peer among them.
+const OVERRIDE_PREFIX: &str = "x-override-";
+
 const CLAIMS: [&[&str]; 5] =
     [&OBJECTIVE_HEADERS, &FAIRNESS_HEADERS, &REWRITE_HEADERS, &SLO_HEADERS, &ENGINE_HEADERS];
 
@@ -54,7 +57,7 @@ impl Trust {
 }
 
 fn is_claim(name: &str) -> bool {
-    CLAIMS.iter().any(|names| names.contains(&name))
+    name.starts_with(OVERRIDE_PREFIX) || CLAIMS.iter().any(|names| names.contains(&name))
 }
 
 /// The value of the first of `names` that has one.

@@ -11,10 +11,11 @@ use prost::Message;
 use tokio::time::Sleep;
 use tonic::body::Body;
 use tonic::{Code, Status};
-use warmlane_director::{Director, Trust};
+use warmlane_director::Director;
 use warmlane_proto::ProcessingRequest;
 use warmlane_types::{ErrorCode, Rejection};
 
+use crate::caller::Caller;
 use crate::inbox::{Awaited, Fault, Inbox};
 use crate::metrics::StreamMeter;
 use crate::session::{Session, State};
@@ -43,13 +44,13 @@ enum Phase {
 impl Exchange {
     pub(crate) fn new(
         requests: Body,
-        trust: Trust,
+        caller: Caller,
         director: Director,
         settings: &ExtProcSettings,
     ) -> Self {
         Self {
             inbox: Inbox::new(requests, director.memory().clone(), settings.max_message_bytes),
-            session: Session::new(director, settings.honours_subset, trust),
+            session: Session::new(director, caller, settings),
             phase: Phase::Open,
             receive_deadline: None,
             meter: settings.metrics.clone().map(StreamMetrics::start),
@@ -61,18 +62,11 @@ impl Exchange {
         match &mut self.session.state {
             State::Refused => return Poll::Ready(ControlFlow::Break(Status::ok(""))),
             State::Routing { routing, end } => {
-                if let Poll::Ready(result) = routing.poll_unpin(context) {
-                    let end = *end;
-                    self.session.on_routed(result, end);
-                    return Poll::Ready(ControlFlow::Continue(()));
-                }
-                // A message waits its turn, but the end of the stream cuts the routing short.
-                return match ready!(self.inbox.poll_readable(context)) {
-                    Ok(true) => Poll::Pending,
-                    ended => Poll::Ready(ControlFlow::Break(
-                        ended.err().unwrap_or_else(|| Status::ok("")),
-                    )),
-                };
+                // Later messages wait their turn, and so does a half-close: a proxy may have said all
+                // that it will. One whose client has left resets the stream, and this is dropped.
+                let (result, end) = (ready!(routing.poll_unpin(context)), *end);
+                self.session.on_routed(result, end);
+                return Poll::Ready(ControlFlow::Continue(()));
             }
             _ => {}
         }
@@ -189,7 +183,7 @@ impl http_body::Body for Exchange {
                 step = next;
             }
             if let ControlFlow::Break(status) = step {
-                this.session.state = State::Passing;
+                this.session.close();
                 if let Some(meter) = &mut this.meter {
                     meter.code = status.code();
                 }

@@ -83,10 +83,7 @@ impl Inbox {
     }
 
     /// Waits until there is something to read, or returns `false` if the stream has ended.
-    pub(crate) fn poll_readable(
-        &mut self,
-        context: &mut Context<'_>,
-    ) -> Poll<Result<bool, Status>> {
+    fn poll_readable(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, Status>> {
         while self.frame.is_empty() {
             match ready!(Pin::new(&mut self.body).poll_frame(context)) {
                 Some(frame) => {

@@ -9,6 +9,10 @@
 
 #![expect(clippy::disallowed_methods, reason = "a transport runs on the real clock")]
 
+mod authority;
+mod caller;
+mod connection;
+mod ending;
 mod exchange;
 mod inbox;
 mod messages;
@@ -19,6 +23,7 @@ mod service;
 mod session;
 mod transport;
 
+pub use connection::Connection;
 pub use metrics::StreamMetrics;
 pub use service::{ExtProc, ExtProcSettings};
 pub use transport::{incoming, transport};

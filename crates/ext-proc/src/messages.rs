@@ -1,5 +1,6 @@
 //! Between Envoy's messages and the director's types.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
@@ -20,6 +21,9 @@ const SUBSET_NAMESPACE: &str = "envoy.lb.subset_hint";
 const SUBSET_KEY: &str = "x-gateway-destination-endpoint-subset";
 const SCORES_KEY: &str = "x-gateway-destination-endpoint-scores";
 const SERVED_KEY: &str = "x-gateway-destination-endpoint-served";
+const SERVED_ATTRIBUTE: &str = "upstream.address";
+const FALLBACK_NAMESPACE: &str = "warmlane.fallbacks";
+const FALLBACK_KEYS: [&str; 2] = ["second", "third"];
 
 pub(crate) fn headers(map: Option<&HeaderMap>) -> Headers {
     let fields = map.map_or(&[][..], |map| &map.headers).iter();
@@ -32,9 +36,18 @@ pub(crate) fn headers(map: Option<&HeaderMap>) -> Headers {
     }))
 }
 
-pub(crate) fn path(headers: &Headers) -> String {
+/// The request's path, which NGINX Gateway Fabric leaves out.
+pub(crate) fn path(headers: &Headers) -> Option<&str> {
     let mut names = [":path", "x-original-path", "x-forwarded-path"].into_iter();
-    names.find_map(|name| headers.get(name)).unwrap_or("/v1/completions").to_owned()
+    names.find_map(|name| headers.get(name))
+}
+
+/// Whether the request opens a tunnel, whose bytes follow only once an endpoint has agreed to it.
+pub(crate) fn is_upgrade(headers: &Headers) -> bool {
+    headers.get("upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"))
+        && headers.get(":method").is_none_or(|method| method == "GET")
+        && headers.get("content-length").is_none_or(|length| length == "0")
+        && headers.get("transfer-encoding").is_none()
 }
 
 pub(crate) fn status(headers: &Headers) -> u16 {
@@ -51,9 +64,15 @@ pub(crate) fn subset(metadata: &Metadata) -> Option<Subset> {
     }
 }
 
-/// The address that the proxy says has answered.
-pub(crate) fn served_by(metadata: &Metadata) -> Option<SocketAddr> {
-    text(look_up(metadata, BALANCER_NAMESPACE, SERVED_KEY)?)?.parse().ok()
+/// The address that the proxy says has answered, in the protocol's metadata or in Envoy's attribute.
+pub(crate) fn served_by(
+    metadata: Option<&Metadata>,
+    attributes: &BTreeMap<String, Struct>,
+) -> Option<SocketAddr> {
+    let stated = metadata.and_then(|it| look_up(it, BALANCER_NAMESPACE, SERVED_KEY));
+    let attribute =
+        || attributes.values().find_map(|it| it.fields.get(SERVED_ATTRIBUTE)?.kind.as_ref());
+    text(stated.or_else(attribute)?)?.parse().ok()
 }
 
 fn look_up<'a>(metadata: &'a Metadata, namespace: &str, key: &str) -> Option<&'a Kind> {
@@ -69,7 +88,13 @@ pub(crate) fn reply(response: Response) -> ProcessingResponse {
 }
 
 /// The reply that sends a request on its way: to its body if that `is_buffered`, else to its headers.
-pub(crate) fn destination(dispatch: &Dispatch, is_buffered: bool) -> ProcessingResponse {
+///
+/// The `fallbacks` are those that go under keys of their own.
+pub(crate) fn destination(
+    dispatch: &Dispatch,
+    fallbacks: &[SocketAddr],
+    is_buffered: bool,
+) -> ProcessingResponse {
     let mut balancer = vec![(DESTINATION_HEADER, Kind::StringValue(dispatch.destinations.clone()))];
     if !dispatch.scores.is_empty() {
         let scores = dispatch.scores.iter().map(|(at, score)| (at, Kind::NumberValue(*score)));
@@ -82,13 +107,17 @@ pub(crate) fn destination(dispatch: &Dispatch, is_buffered: bool) -> ProcessingR
         clear_route_cache: true,
     });
     let namespace = (BALANCER_NAMESPACE, Kind::StructValue(structure(balancer)));
+    let fallbacks = (!fallbacks.is_empty()).then(|| {
+        let addresses = fallbacks.iter().map(|address| Kind::StringValue(address.to_string()));
+        (FALLBACK_NAMESPACE, Kind::StructValue(structure(FALLBACK_KEYS.iter().zip(addresses))))
+    });
     ProcessingResponse {
         response: Some(if is_buffered {
             Response::RequestBody(BodyResponse { response })
         } else {
             Response::RequestHeaders(HeadersResponse { response })
         }),
-        dynamic_metadata: Some(structure([namespace])),
+        dynamic_metadata: Some(structure([namespace].into_iter().chain(fallbacks))),
     }
 }
 

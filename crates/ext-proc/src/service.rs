@@ -8,15 +8,12 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tower_service::Service;
-use warmlane_director::{Director, Trust};
+use warmlane_director::Director;
 use warmlane_proto::external_processor_server::SERVICE_NAME;
 
 use crate::StreamMetrics;
+use crate::caller::Caller;
 use crate::exchange::Exchange;
-
-/// The gRPC metadata by which a proxy says that it passes requests on as its clients sent them. A
-/// Gateway does not send it, and is trusted to police them.
-const UNTRUSTED_CLIENTS: &str = "x-warmlane-untrusted-clients";
 
 /// Envoy's `ExternalProcessor` service, over a director.
 #[derive(Clone, Debug)]
@@ -32,6 +29,8 @@ pub struct ExtProcSettings {
     pub max_message_bytes: usize,
     /// Whether the proxy's subset hint limits the candidates.
     pub honours_subset: bool,
+    /// Whether to connect to an endpoint whose answer is cut off, to learn if it has died.
+    pub checks_endpoints: bool,
     /// Where to count the streams, if anywhere.
     pub metrics: Option<StreamMetrics>,
 }
@@ -62,10 +61,9 @@ impl Service<Request<Body>> for ExtProc {
                 Status::unimplemented("the only method is Process").into_http()
             ));
         }
-        let is_edge = request.headers().contains_key(UNTRUSTED_CLIENTS);
-        let trust = if is_edge { Trust::Untrusted } else { Trust::Trusted };
+        let caller = Caller::of(request.headers());
         let exchange =
-            Exchange::new(request.into_body(), trust, self.director.clone(), &self.settings);
+            Exchange::new(request.into_body(), caller, self.director.clone(), &self.settings);
         let mut response = Response::new(Body::new(exchange));
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         future::ready(Ok(response))

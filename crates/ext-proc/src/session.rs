@@ -1,6 +1,7 @@
 //! The Endpoint Picker Protocol, as the states of one stream.
 
 use std::mem;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -8,29 +9,38 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
-use warmlane_director::{Director, Dispatch, Flight, Intake, Refusal, Subset, Trust};
+use warmlane_director::{DESTINATION_HEADER, Director, Dispatch, Flight, Intake, Refusal, Subset};
 use warmlane_proto::processing_request::Request;
 use warmlane_proto::processing_response::Response;
 use warmlane_proto::{
-    BodySendMode, HeadersResponse, HttpBody, HttpHeaders, HttpTrailers, Metadata,
-    ProcessingRequest, TrailersResponse,
+    BodySendMode, HeadersResponse, HttpBody, HttpHeaders, HttpTrailers, ProcessingRequest,
+    TrailersResponse,
 };
 use warmlane_types::{ErrorCode, HeaderEdits, Headers, Rejection};
 
-use crate::messages;
+use crate::caller::Caller;
 use crate::modes::{self, Modes};
 use crate::outbox::{Direction, Outbox};
+use crate::{ExtProcSettings, ending, messages};
 
 /// How long a proxy that did not announce its mode may take to start sending a body. One that buffers
 /// never will, since it is waiting for our reply to the headers.
 const UNANNOUNCED_MODE_PATIENCE: Duration = Duration::from_secs(5);
 
+const SWITCHING_PROTOCOLS: u16 = 101;
+
 pub(crate) struct Session {
     pub(crate) director: Director,
     honours_subset: bool,
-    trust: Trust,
+    checks_endpoints: bool,
+    caller: Caller,
     modes: Modes,
     subset: Option<Subset>,
+    kind: RequestKind,
+    /// Whether the proxy has sent the request's last byte.
+    has_request_ended: bool,
+    /// Where the proxy was told to go, in this order, if the pick cannot be reached.
+    fallbacks: Vec<SocketAddr>,
     pub(crate) state: State,
     pub(crate) outbox: Outbox,
 }
@@ -50,6 +60,16 @@ pub(crate) enum State {
     Refused,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum RequestKind {
+    /// A request and its response pass through the stream.
+    Exchange,
+    /// A WebSocket, whose bytes pass both ways until either side closes it.
+    Tunnel,
+    /// The proxy asks for a pick on the side, and will show no response. It sends no pseudo-headers.
+    PickOnly,
+}
+
 /// The message that completed the request, which decides how the pick is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RequestEnd {
@@ -60,9 +80,20 @@ pub(crate) enum RequestEnd {
 }
 
 impl Session {
-    pub(crate) fn new(director: Director, honours_subset: bool, trust: Trust) -> Self {
-        let (modes, outbox) = (Modes::default(), Outbox::default());
-        Self { director, honours_subset, trust, modes, subset: None, state: State::Opened, outbox }
+    pub(crate) fn new(director: Director, caller: Caller, settings: &ExtProcSettings) -> Self {
+        Self {
+            director,
+            honours_subset: settings.honours_subset,
+            checks_endpoints: settings.checks_endpoints,
+            caller,
+            modes: Modes::default(),
+            subset: None,
+            kind: RequestKind::Exchange,
+            has_request_ended: false,
+            fallbacks: Vec::new(),
+            state: State::Opened,
+            outbox: Outbox::default(),
+        }
     }
 
     pub(crate) fn on_message(&mut self, message: ProcessingRequest) {
@@ -75,10 +106,18 @@ impl Session {
         }
         let result = match message.request {
             Some(Request::RequestHeaders(headers)) => self.on_request_headers(&headers),
+            // Envoy 1.35 to 1.37 may repeat the last chunk of a large body, and agentgateway ends a body
+            // again after its trailers. Handed back, either would reach the pod.
+            Some(Request::RequestBody(_) | Request::RequestTrailers(_))
+                if self.has_request_ended =>
+            {
+                return;
+            }
             Some(Request::RequestBody(body)) => self.on_request_body(body),
             Some(Request::RequestTrailers(_)) => self.on_request_trailers(),
             Some(Request::ResponseHeaders(headers)) => {
-                return self.on_response_headers(&headers, metadata);
+                let served_by = messages::served_by(metadata, &message.attributes);
+                return self.on_response_headers(&headers, served_by);
             }
             Some(Request::ResponseBody(body)) => return self.on_response_body(body),
             Some(Request::ResponseTrailers(trailers)) => {
@@ -93,11 +132,19 @@ impl Session {
 
     /// Tells the proxy what the director decided.
     pub(crate) fn on_routed(&mut self, result: Result<Dispatch, Refusal>, end: RequestEnd) {
-        let dispatch = match result {
+        let mut dispatch = match result {
             Ok(dispatch) => dispatch,
             Err(refusal) => return self.send_refusal(refusal),
         };
-        self.outbox.send(&messages::destination(&dispatch, end == RequestEnd::BufferedBody));
+        if self.caller.reads_fallback_keys {
+            self.fallbacks = mem::take(&mut dispatch.fallbacks);
+            if dispatch.destinations.contains(',') {
+                dispatch.destinations = dispatch.address.to_string();
+                dispatch.headers.set(DESTINATION_HEADER, dispatch.destinations.as_str());
+            }
+        }
+        let is_buffered = end == RequestEnd::BufferedBody;
+        self.outbox.send(&messages::destination(&dispatch, &self.fallbacks, is_buffered));
         match end {
             RequestEnd::Headers | RequestEnd::BufferedBody => {}
             RequestEnd::StreamedBody => {
@@ -113,6 +160,17 @@ impl Session {
         self.state = State::Observing(dispatch.flight);
     }
 
+    /// Ends the request, if the stream is over before it is.
+    pub(crate) fn close(&mut self) {
+        let Some(flight) = self.take_flight() else { return };
+        match (self.kind, flight.answering()) {
+            (RequestKind::Tunnel, Some(_)) => flight.finish(&Headers::default()),
+            (RequestKind::PickOnly, None) => ending::unobserved(flight),
+            (_, Some(address)) if self.checks_endpoints => ending::interrupted(flight, address),
+            _ => {}
+        }
+    }
+
     /// Whether the request is not yet whole.
     pub(crate) fn is_receiving(&self) -> bool {
         matches!(self.state, State::Opened | State::Receiving { .. })
@@ -122,19 +180,26 @@ impl Session {
     pub(crate) fn reject(&mut self, rejection: &Rejection) {
         let refusal = match &self.state {
             State::Receiving { intake, .. } => intake.refuse(rejection),
-            _ => {
-                self.director.begin(String::new(), Headers::default(), self.trust).refuse(rejection)
-            }
+            _ => self
+                .director
+                .begin(String::new(), Headers::default(), self.caller.trust)
+                .refuse(rejection),
         };
         self.send_refusal(refusal);
     }
 
     fn on_request_headers(&mut self, message: &HttpHeaders) -> Result<(), Refusal> {
         let headers = messages::headers(message.headers.as_ref());
-        let intake = self.director.begin(messages::path(&headers), headers, self.trust);
+        let path = messages::path(&headers).map(str::to_owned);
+        self.kind = match headers.get(":path") {
+            None => RequestKind::PickOnly,
+            Some(_) if messages::is_upgrade(&headers) => RequestKind::Tunnel,
+            Some(_) => RequestKind::Exchange,
+        };
+        let intake = self.director.begin(path.unwrap_or_default(), headers, self.caller.trust);
         self.modes.check().map_err(|rejection| intake.refuse(&rejection))?;
         intake.check_limits()?;
-        if message.end_of_stream {
+        if message.end_of_stream || self.kind == RequestKind::Tunnel {
             self.route(intake, RequestEnd::Headers);
             return Ok(());
         }
@@ -187,15 +252,21 @@ impl Session {
         Ok(())
     }
 
-    fn on_response_headers(&mut self, message: &HttpHeaders, metadata: Option<&Metadata>) {
+    fn on_response_headers(&mut self, message: &HttpHeaders, served_by: Option<SocketAddr>) {
         let mut edits = HeaderEdits::default();
         if let Some(mut flight) = self.take_flight() {
             let headers = messages::headers(message.headers.as_ref());
-            edits = flight.on_headers(
-                messages::status(&headers),
-                headers,
-                metadata.and_then(messages::served_by),
-            );
+            let fallbacks = mem::take(&mut self.fallbacks);
+            if let Some(last) = fallbacks.iter().position(|&it| Some(it) == served_by) {
+                for &address in &fallbacks[..=last] {
+                    flight.fail_over(address);
+                }
+            }
+            let status = messages::status(&headers);
+            if self.kind == RequestKind::Tunnel && status != SWITCHING_PROTOCOLS {
+                self.kind = RequestKind::Exchange;
+            }
+            edits = flight.on_headers(status, headers, served_by);
             if message.end_of_stream || self.modes.response == BodySendMode::None {
                 flight.finish(&Headers::default());
             } else {
@@ -207,11 +278,14 @@ impl Session {
 
     fn on_response_body(&mut self, HttpBody { body, end_of_stream }: HttpBody) {
         let is_last = end_of_stream || self.modes.response == BodySendMode::Buffered;
+        let is_tunnel = self.kind == RequestKind::Tunnel;
         let edited = match &mut self.state {
-            State::Observing(flight) => flight.on_chunk(&body, is_last),
+            State::Observing(flight) if !is_tunnel => flight.on_chunk(&body, is_last),
             _ => None,
         };
-        if is_last {
+        if is_last && is_tunnel {
+            self.close();
+        } else if is_last {
             self.state = State::Passing;
         }
         self.pass_body(Direction::Response, body, edited, end_of_stream);
@@ -243,7 +317,13 @@ impl Session {
         }
     }
 
-    fn route(&mut self, intake: Intake, end: RequestEnd) {
+    fn route(&mut self, mut intake: Intake, end: RequestEnd) {
+        // In buffered mode, trailers may follow the body and await a reply.
+        self.has_request_ended =
+            self.kind != RequestKind::Tunnel && end != RequestEnd::BufferedBody;
+        if self.caller.reads_fallback_keys {
+            intake.ask_for_spares();
+        }
         self.state = State::Routing { routing: intake.route(self.subset.take()).boxed(), end };
     }
 
@@ -263,5 +343,12 @@ impl Session {
     fn send_refusal(&mut self, refusal: Refusal) {
         self.outbox.send(&messages::refusal(refusal));
         self.state = State::Refused;
+    }
+}
+
+/// A reset drops the stream.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close();
     }
 }

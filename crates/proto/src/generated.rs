@@ -6,6 +6,12 @@ pub struct ProcessingRequest {
     /// The metadata namespaces that Envoy is configured to forward.
     #[prost(message, optional, tag = "8")]
     pub metadata_context: ::core::option::Option<Metadata>,
+    /// The attributes that Envoy is configured to send, by the name of its filter. They come with the first message each way.
+    #[prost(btree_map = "string, message", tag = "9")]
+    pub attributes: ::prost::alloc::collections::BTreeMap<
+        ::prost::alloc::string::String,
+        Struct,
+    >,
     /// Set when Envoy only reports events and ignores every reply.
     #[prost(bool, tag = "10")]
     pub observability_mode: bool,

@@ -18,13 +18,15 @@ pub enum Outcome {
     Completed,
     /// The endpoint could not be reached, answered with an error, or cut its answer short.
     EngineError,
-    /// The client or the proxy went away first. Envoy does not say why it ends a stream, so behind
-    /// it this also covers an endpoint whose connection breaks in mid-answer.
+    /// The client or the proxy went away first. A gateway does not say why it ends a stream, so behind
+    /// one this also covers an endpoint that breaks off an answer but still takes connections.
     Cancelled,
     /// A `PreRequest` hook failed, or Warmlane ran out of sockets, so the request was never forwarded.
     Rejected,
     /// Warmlane stopped first.
     Shutdown,
+    /// The proxy asked only for the pick, and showed no response, as NGINX Gateway Fabric does.
+    Unobserved,
 }
 
 impl Outcome {
@@ -36,6 +38,7 @@ impl Outcome {
             Self::Cancelled => "cancelled",
             Self::Rejected => "rejected",
             Self::Shutdown => "shutdown",
+            Self::Unobserved => "unobserved",
         }
     }
 }

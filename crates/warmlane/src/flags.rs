@@ -13,6 +13,7 @@ mod tls;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -107,6 +108,9 @@ pub(crate) struct ServerFlags {
     /// Tells the proxy each candidate's score, in dynamic metadata
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) emit_endpoint_scores: Option<bool>,
+    /// How many connections the ext_proc port takes at once; more wait to be accepted [default: 4096]
+    #[arg(long, value_name = "COUNT")]
+    pub(crate) grpc_max_connections: Option<NonZeroUsize>,
     /// Exports metrics of the ext_proc streams
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) enable_grpc_stream_metrics: Option<bool>,

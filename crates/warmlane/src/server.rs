@@ -22,8 +22,10 @@ use warmlane_telemetry::Telemetry;
 
 use crate::admin_port::AdminAddress;
 use crate::flags::{PortFlags, ServerFlags};
+use crate::grpc::GrpcPort;
 use crate::kubernetes::Kubernetes;
 use crate::listen::listen;
+use crate::metrics_port;
 use crate::readiness::Readiness;
 use crate::routing::Routing;
 use crate::sharing::Sharing;
@@ -31,7 +33,6 @@ use crate::signals::{Signals, Stop};
 use crate::tls::Tls;
 #[cfg(not(feature = "otlp"))]
 use crate::without_otlp::Telemetry;
-use crate::{grpc, metrics_port};
 
 /// Time for a cluster's proxies to learn that this pod is going.
 const KUBERNETES_DRAIN: Duration = Duration::from_secs(5);
@@ -112,12 +113,11 @@ impl Server {
         let metrics = metrics_port::serve(listeners.metrics, tls.metrics, metrics);
         server.background.spawn(async { metrics.await.context("the metrics port failed") });
 
-        let ext_proc = grpc::serve(
+        let health = (flags.ports.health_checking == Some(true))
+            .then(|| health.until(server.closing.clone()));
+        let ext_proc = GrpcPort::new(&flags, tls.grpc, director.clone(), &host).serve(
             listeners.grpc,
-            tls.grpc,
-            grpc::ext_proc(&flags, director.clone(), &host),
-            (flags.ports.health_checking == Some(true))
-                .then(|| health.until(server.closing.clone())),
+            health,
             server.closing.clone(),
         );
         server.request_ports.spawn(async { ext_proc.await.context("the gRPC port failed") });

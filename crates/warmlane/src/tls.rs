@@ -2,21 +2,24 @@
 
 mod listener;
 mod protocols;
+mod stream;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use futures_util::future::select_all;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls_next::crypto::Identity;
+use rustls_next::pki_types::pem::PemObject;
+use rustls_next::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls_next::server::{InvalidSniPolicy, WebPkiClientVerifier};
+use rustls_next::{RootCertStore, ServerConfig};
 use tokio::sync::watch;
 use warmlane_plugin::{FileChanges, Host};
 
-pub(crate) use self::listener::TlsListener;
+pub(crate) use self::listener::{ACCEPT_PAUSE, TlsListener};
 use self::protocols::Protocols;
+pub(crate) use self::stream::TlsStream;
 use crate::flags::TlsFlags;
 
 const MAX_PEM_BYTES: usize = 4 << 20;
@@ -102,14 +105,13 @@ impl Port {
     }
 
     async fn load(&self) -> anyhow::Result<Arc<ServerConfig>> {
-        let builder = self.protocols.builder()?;
+        let builder = ServerConfig::builder(self.protocols.provider());
         let builder = match &self.client_authorities {
             Some(path) => {
                 let store =
                     self.authorities(path).await.context("cannot use --metrics-client-ca-file")?;
-                let provider = builder.crypto_provider().clone();
-                let verifier = WebPkiClientVerifier::builder_with_provider(store.into(), provider);
-                builder.with_client_cert_verifier(verifier.build()?)
+                let verifier = WebPkiClientVerifier::builder(store.into(), builder.provider());
+                builder.with_client_cert_verifier(Arc::new(verifier.build()?))
             }
             None => builder.with_no_client_auth(),
         };
@@ -119,12 +121,14 @@ impl Port {
                 None => self_signed()?,
             };
             // This also refuses a key that is not the certificate's, as in a pair that is half replaced.
-            anyhow::Ok(builder.with_single_cert(chain, key)?)
+            anyhow::Ok(builder.with_single_cert(Identity::from_cert_chain(chain)?.into(), key)?)
         };
         let mut config = config
             .await
             .with_context(|| format!("cannot use the certificate and key ({})", self.flag))?;
-        config.alpn_protocols = vec![self.alpn.into()];
+        config.alpn_protocols = vec![self.alpn.as_bytes().into()];
+        // Istio sends its cluster's name, which is no host name. There is one certificate for all names.
+        config.invalid_sni_policy = InvalidSniPolicy::IgnoreAll;
         Ok(Arc::new(config))
     }
 

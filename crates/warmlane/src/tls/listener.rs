@@ -7,18 +7,16 @@ use futures_util::StreamExt;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 use tonic::transport::server::TcpIncoming;
 
-use super::Settings;
+use super::{Settings, TlsStream};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
 /// The pause after a failed accept, which is most often a lack of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-type Connection = (TlsStream<TcpStream>, SocketAddr);
+type Connection = (TlsStream, SocketAddr);
 
 /// Yields connections as their handshakes end, so that a slow one holds up no other.
 pub(crate) struct TlsListener {
@@ -33,16 +31,16 @@ impl TlsListener {
     }
 
     fn shake_hands(&mut self, socket: TcpStream) {
-        let acceptor = TlsAcceptor::from(self.settings.borrow().clone());
+        let config = self.settings.borrow().clone();
         self.handshakes.spawn(async move {
             let peer = socket.peer_addr()?;
-            Ok((timeout(HANDSHAKE_LIMIT, acceptor.accept(socket)).await??, peer))
+            Ok((timeout(HANDSHAKE_LIMIT, TlsStream::accept(socket, config)).await??, peer))
         });
     }
 }
 
 impl Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
+    type Io = TlsStream;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> Connection {

@@ -26,6 +26,7 @@ through_both_fronts!(
     requests_with_one_id_end_apart,
     a_pod_refuses_the_connection,
     a_pod_fails_its_answer,
+    a_pod_dies_amid_its_answer,
     sigterm_lets_a_stream_finish,
     sigint_ends_a_stream_as_shutdown,
 );
@@ -100,9 +101,17 @@ async fn a_pod_fails_its_answer(front: Front) {
     stack.warmlane.assert_ended(&["engine_error", "engine_error"]).await;
 
     OpenStream::start(&stack, &mut pods, "A broken connection", "Hi").await.cut().await;
-    // Envoy closes the ext_proc stream in the same way whichever side broke off.
+    // Envoy ends the ext_proc stream in the same way whichever side broke off, and this pod lives.
     let outcome = if front == Front::Envoy { "cancelled" } else { "engine_error" };
     stack.warmlane.assert_ended(&["engine_error", "engine_error", outcome]).await;
+}
+
+async fn a_pod_dies_amid_its_answer(front: Front) {
+    let (mut pods, stack) = start(front).await;
+    let stream = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
+    drop(pods);
+    assert!(stream.client.bytes().await.is_err());
+    stack.warmlane.assert_ended(&["engine_error"]).await;
 }
 
 async fn sigterm_lets_a_stream_finish(front: Front) {

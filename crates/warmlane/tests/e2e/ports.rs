@@ -1,8 +1,11 @@
 //! TLS on the ext_proc port, and the health port.
 
 use std::fs;
+use std::io::ErrorKind;
 
 use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tonic::Code;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic_health::pb::HealthCheckRequest;
@@ -17,6 +20,8 @@ use crate::support::front::Stack;
 use crate::support::pods::MockPods;
 use crate::support::wait::{bounded, eventually_eq};
 use crate::support::warmlane::{Warmlane, command, endpoints_flag};
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 const READINESS_NAMES: [&str; 4] =
     ["", "readiness", "inference-extension", "envoy.service.ext_proc.v3.ExternalProcessor"];
@@ -43,6 +48,36 @@ async fn health_is_ready_until_the_drain_and_live_throughout() {
         eventually_eq(Ok(ServingStatus::NotServing), async || check(name).await).await;
     }
     assert_eq!(check("liveness").await, Ok(ServingStatus::Serving));
+}
+
+#[tokio::test]
+async fn a_connection_past_the_limit_waits_until_another_closes() {
+    let pods = MockPods::start(1).await;
+    let warmlane = Warmlane::start(&pods.addresses, &["--grpc-max-connections=1"]).await;
+    let greet = async || {
+        let mut socket = TcpStream::connect(warmlane.grpc).await.unwrap();
+        socket.write_all(PREFACE).await.unwrap();
+        socket
+    };
+    let mut first = Stream::open(&ext_proc::connect(warmlane.grpc).await).await;
+    let mut second = greet().await;
+
+    // The server begins with its settings. They would have come by the end of a whole pick.
+    first.route("Hello", None).await;
+    assert_eq!(second.try_read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    drop(first);
+    bounded("the server's settings", second.read_u8()).await.unwrap();
+}
+
+#[tokio::test]
+async fn half_a_preface_does_not_hold_up_the_exit() {
+    let pods = MockPods::start(1).await;
+    let mut warmlane = Warmlane::start(&pods.addresses, &[]).await;
+    let mut socket = TcpStream::connect(warmlane.grpc).await.unwrap();
+    socket.write_all(&PREFACE[..5]).await.unwrap();
+    Stream::open(&ext_proc::connect(warmlane.grpc).await).await.route("Hello", None).await;
+    warmlane.process.signal(Signal::TERM);
+    assert!(warmlane.process.exit_status().await.success());
 }
 
 #[cfg(feature = "kubernetes")]

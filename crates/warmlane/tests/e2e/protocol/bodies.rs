@@ -49,6 +49,18 @@ async fn any_body_comes_back_whole() {
     }
 }
 
+/// Envoy 1.35 to 1.37 does this with a large body on a route that has retries.
+#[tokio::test]
+async fn a_repeated_last_chunk_is_not_handed_back() {
+    let (_pods, _warmlane, channel) = super::start(1, &[]).await;
+    let (mut stream, request) = (Stream::open(&channel).await, chat::body(&["Hello"]));
+    stream.send_chat("Hello", None);
+    stream.send(Request::RequestBody(body(request[20..].to_owned(), true)));
+    stream.half_close();
+    let pieces = stream.rest().await.into_iter().skip(1).map(piece);
+    assert_eq!(pieces.map(|piece| piece.body).collect::<Vec<_>>(), [request]);
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Direction {
     Request,

@@ -1,4 +1,4 @@
-//! A real Envoy, with the configuration that the project ships.
+//! A real Envoy, as a rule with the configuration that the project ships.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -27,9 +27,18 @@ impl Envoy {
     /// Starts one that asks the Warmlane at `picker`. Each of `edits` replaces text that the
     /// configuration has exactly once.
     pub(crate) async fn start(picker: SocketAddr, edits: &[(&str, &str)]) -> Self {
+        Self::with_config(CONFIG, picker, edits).await
+    }
+
+    /// As [`Envoy::start`], from another `config` with the same two ports and listener name.
+    pub(crate) async fn with_config(
+        config: &str,
+        picker: SocketAddr,
+        edits: &[(&str, &str)],
+    ) -> Self {
         let picker_port = format!("port_value: {}", picker.port());
         let ports = [("port_value: 8081", "port_value: 0"), ("port_value: 9002", &picker_port)];
-        let config = ports.iter().chain(edits).fold(CONFIG.to_owned(), |config, (old, new)| {
+        let config = ports.iter().chain(edits).fold(config.to_owned(), |config, (old, new)| {
             assert_eq!(config.matches(old).count(), 1, "{old:?} in Envoy's configuration");
             config.replace(old, new)
         });

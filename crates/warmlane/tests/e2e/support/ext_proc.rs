@@ -13,8 +13,9 @@ use warmlane_proto::processing_request::Request;
 use warmlane_proto::processing_response::Response;
 use warmlane_proto::value::Kind;
 use warmlane_proto::{
-    BodyResponse, HeaderMap, HeaderMutation, HeaderValue, HttpBody, HttpHeaders, ListValue,
-    Metadata, ProcessingRequest, ProcessingResponse, StreamedBodyResponse, Struct, Value,
+    BodyResponse, BodySendMode, HeaderMap, HeaderMutation, HeaderValue, HttpBody, HttpHeaders,
+    ListValue, Metadata, ProcessingRequest, ProcessingResponse, ProtocolConfiguration,
+    StreamedBodyResponse, Struct, Value,
 };
 
 use super::chat;
@@ -52,6 +53,34 @@ impl Stream {
         self.messages.send(message).unwrap();
     }
 
+    /// Sends a stream's first message, which says that both bodies come in `mode`.
+    pub(crate) fn announce(&self, request: Request, mode: BodySendMode) {
+        let protocol_config = Some(ProtocolConfiguration {
+            request_body_mode: mode.into(),
+            response_body_mode: mode.into(),
+            ..Default::default()
+        });
+        let message =
+            ProcessingRequest { request: Some(request), protocol_config, ..Default::default() };
+        self.messages.send(message).unwrap();
+    }
+
+    /// Says that no message follows, and goes on listening.
+    pub(crate) fn half_close(&mut self) {
+        self.messages = mpsc::unbounded_channel().0;
+    }
+
+    /// The replies up to the end of the stream, which must end well.
+    pub(crate) async fn rest(mut self) -> Vec<Response> {
+        let mut replies = Vec::new();
+        while let Some(reply) =
+            bounded("the end of a stream", self.replies.message()).await.unwrap()
+        {
+            replies.extend(reply.response);
+        }
+        replies
+    }
+
     pub(crate) async fn next_message(&mut self) -> ProcessingResponse {
         let message = bounded("an ext_proc reply", self.replies.message()).await;
         message.unwrap().expect("the stream has ended")
@@ -86,6 +115,15 @@ pub(crate) fn headers(fields: &[(&str, &str)], end_of_stream: bool) -> HttpHeade
     HttpHeaders { headers: Some(HeaderMap { headers }), end_of_stream }
 }
 
+/// `headers`, with the values of the names that `is_moved` in `value` instead of `raw_value`.
+pub(crate) fn in_value_field(mut headers: HttpHeaders, is_moved: fn(&[u8]) -> bool) -> HttpHeaders {
+    let fields = headers.headers.iter_mut().flat_map(|map| &mut map.headers);
+    for field in fields.filter(|field| is_moved(&field.key)) {
+        field.value = std::mem::take(&mut field.raw_value);
+    }
+    headers
+}
+
 pub(crate) fn body(body: impl Into<Bytes>, end_of_stream: bool) -> HttpBody {
     HttpBody { body: body.into(), end_of_stream }
 }
@@ -95,6 +133,12 @@ pub(crate) fn subset(pods: &[SocketAddr]) -> Metadata {
     let values = pods.iter().map(|pod| Value { kind: Some(Kind::StringValue(pod.to_string())) });
     let list = Kind::ListValue(ListValue { values: values.collect() });
     metadata("envoy.lb.subset_hint", "x-gateway-destination-endpoint-subset", list)
+}
+
+/// The proxy's word that `pod` has answered.
+pub(crate) fn served(pod: SocketAddr) -> Metadata {
+    let key = "x-gateway-destination-endpoint-served";
+    metadata("envoy.lb", key, Kind::StringValue(pod.to_string()))
 }
 
 pub(crate) fn metadata(namespace: &str, key: &str, kind: Kind) -> Metadata {

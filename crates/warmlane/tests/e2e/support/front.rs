@@ -60,7 +60,12 @@ impl Stack {
 
     /// Puts an Envoy with these `edits` of its configuration in front of `warmlane`.
     pub(crate) async fn behind_envoy(warmlane: Warmlane, edits: &[(&str, &str)]) -> Self {
-        Self { envoy: Some(Envoy::start(warmlane.grpc, edits).await), warmlane }
+        let envoy = Envoy::start(warmlane.grpc, edits).await;
+        Self::with_envoy(warmlane, envoy)
+    }
+
+    pub(crate) fn with_envoy(warmlane: Warmlane, envoy: Envoy) -> Self {
+        Self { warmlane, envoy: Some(envoy) }
     }
 
     pub(crate) fn address(&self) -> SocketAddr {

@@ -25,11 +25,6 @@ const WINDOW: Duration = Duration::from_secs(30);
 const AFTER_RESTART: Duration = Duration::from_secs(5);
 const LONGEST_STALE_LOAD: Duration = Duration::from_secs(10);
 
-/// What docs/scaling.md adds to Envoy's configuration.
-const HEALTH_CHECKS: &str = "health_checks:
-        - {grpc_health_check: {}, interval: 1s, no_traffic_interval: 1s, timeout: 1s, unhealthy_threshold: 1, healthy_threshold: 1}
-      type: STATIC";
-
 struct Deployment<'a> {
     launcher: &'a Launcher<'a>,
     pods: &'a [SimPod],
@@ -102,7 +97,8 @@ async fn deploy<T>(
     let edits = [
         ("port_value: 9002", &*format!("port_value: {}", ports[0])),
         ("- lb_endpoints:", &endpoints.join("\n              - ")),
-        ("type: STATIC", HEALTH_CHECKS),
+        // As docs/scaling.md advises.
+        ("tcp_health_check", "grpc_health_check"),
     ];
     let envoy = launcher.envoy_with(&edits).await?;
     let traffic = Traffic {

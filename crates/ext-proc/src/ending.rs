@@ -1,0 +1,47 @@
+//! Ends a request whose stream has ended before its response did.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+use warmlane_director::Flight;
+
+/// How long an endpoint may take to accept or refuse a connection. Silence is not held against it.
+const CHECK_LIMIT: Duration = Duration::from_millis(500);
+
+/// Time for the proxy to forward a request, and for a scrape of its endpoint to show it.
+const TIME_TO_SHOW: Duration = Duration::from_millis(250);
+
+/// Ends a request whose proxy wanted only the pick.
+///
+/// It stays booked until scrapes count it. Otherwise a burst would all go to the endpoint that looked idle.
+pub(crate) fn unobserved(flight: Flight) {
+    spawn(async {
+        sleep(TIME_TO_SHOW).await;
+        flight.end_unobserved();
+    });
+}
+
+/// Ends a request whose answer was under way at `address`.
+///
+/// A proxy ends the stream in the same way whether the client left or the endpoint died. Only in the
+/// second case does the endpoint refuse connections.
+pub(crate) fn interrupted(flight: Flight, address: SocketAddr) {
+    spawn(async move {
+        if let Ok(Err(error)) = timeout(CHECK_LIMIT, TcpStream::connect(address)).await
+            && matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::HostUnreachable)
+        {
+            flight.fail(&error.to_string());
+        }
+    });
+}
+
+/// A stream may be dropped with its runtime. The task is then dropped too, which ends its request.
+fn spawn(task: impl Future<Output = ()> + Send + 'static) {
+    if let Ok(runtime) = Handle::try_current() {
+        runtime.spawn(task);
+    }
+}
