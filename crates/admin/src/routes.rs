@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use axum::body::Body;
 use axum::extract::{RawQuery, Request, State};
@@ -22,7 +22,7 @@ use warmlane_types::{ErrorCode, Headers, Rejection};
 
 use crate::Journal;
 use crate::guard::guard;
-use crate::journal::Numbered;
+use crate::journal::{Entry, Numbered};
 use crate::view::{Explanation, Failure, Status, Summary};
 
 pub(crate) const DECISION: &str = "/api/v1/decision";
@@ -117,7 +117,7 @@ impl Admin {
             return failure(StatusCode::BAD_REQUEST, "number must be a whole number");
         };
         let namesakes = self.journal.with_id(&id);
-        match namesakes.iter().find(|(number, _)| wanted.is_none_or(|it| it == *number)) {
+        match namesakes.iter().find(|(number, _)| wanted.is_none() || wanted == *number) {
             Some(found) => {
                 ok(&Explanation::new(self.summary(found), &found.1, namesakes.len() - 1))
             }
@@ -125,13 +125,13 @@ impl Admin {
         }
     }
 
-    fn summary(&self, (number, decision): &Numbered) -> Summary {
-        Summary::new(decision, Some(*number), self.journal.time_since(decision.time))
+    fn summary(&self, (number, entry): &Numbered) -> Summary {
+        Summary::new(entry, *number, self.journal.time_since(entry.time()))
     }
 
     fn why_absent(&self, id: &str) -> String {
         let cause = match self.journal.kept_and_made() {
-            (_, 0) => "no request has come yet".to_owned(),
+            (_, 0) if self.journal.queue().0 == 0 => "no request has come yet".to_owned(),
             (kept, made) if kept as u64 == made => {
                 "this replica has seen no such x-request-id".to_owned()
             }
@@ -166,8 +166,8 @@ async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response 
         let status = StatusCode::from_u16(rejection.code.status());
         return failure(status.unwrap_or(StatusCode::BAD_REQUEST), rejection.message);
     }
-    let decision = run.decide().await;
-    ok(&Explanation::new(Summary::new(&decision, None, Duration::ZERO), &decision, 0))
+    let entry = Entry::Decided(Arc::new(run.decide().await));
+    ok(&Explanation::new(Summary::of_dry_run(&entry), &entry, 0))
 }
 
 async fn receive(mut body: Body, run: &mut DryRun, limits: &Limits) -> Result<(), Rejection> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::decision::{End, Explanation, Summary};
+pub(crate) use self::decision::{End, Explanation, State, Summary};
 pub(crate) use self::ranking::{Ranked, Ranking};
 pub(crate) use self::status::Status;
 

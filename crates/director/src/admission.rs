@@ -11,12 +11,13 @@ use crate::bounds;
 use crate::director::Shared;
 use crate::flows::Flow;
 use crate::intake::Arrival;
+use crate::routing::Unplaced;
 
 const DISPATCHED: &str = "Dispatched";
 
 /// Returns once the request may be placed, with any ticket to keep until it is booked.
-pub(crate) async fn admit(arrival: &Arrival) -> Result<Option<Ticket>, Rejection> {
-    let Arrival { shared, plan, request, .. } = arrival;
+pub(crate) async fn admit(unplaced: &mut Unplaced<'_>) -> Result<Option<Ticket>, Rejection> {
+    let Arrival { shared, plan, request, .. } = unplaced.arrival;
     let is_queueing = plan.pipeline.flow_control.queueing.is_some();
     if request.body.is_empty() || (!is_queueing && request.priority >= 0) {
         return Ok(None);
@@ -32,7 +33,12 @@ pub(crate) async fn admit(arrival: &Arrival) -> Result<Option<Ticket>, Rejection
     let entered = shared.gate.enter(request);
     wait.enqueue_seconds = (shared.host.now() - wait.start).as_secs_f64();
     let admitted = match entered {
-        Ok(mut ticket) => ticket.wait().await.map(|()| Some(ticket)),
+        Ok(mut ticket) => {
+            if ticket.is_queued() {
+                unplaced.begin_wait();
+            }
+            ticket.wait().await.map(|()| Some(ticket))
+        }
         Err(turnaway) => Err(turnaway),
     };
     wait.outcome = admitted.as_ref().map_or_else(Turnaway::outcome, |_| DISPATCHED);

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use warmlane_metrics::clip;
+use warmlane_plugin::runtime::Pipeline;
 use warmlane_plugin::{Candidate, PrefixMatch};
 use warmlane_pool::Snapshot;
 use warmlane_types::{Api, Endpoint, EndpointKey, InferenceRequest, Outcome, Rejection, Usage};
@@ -17,6 +18,15 @@ pub trait DecisionLog: Debug + Send + Sync {
 
     /// A request that was placed has ended. Its decision has the same `ending`, if it is still kept.
     fn on_ended(&self, ending: &Ending);
+
+    /// `request`, which `began` then, has to wait in the queue. Returns a number for its wait.
+    fn on_queued(&self, request: &InferenceRequest, began: Instant) -> u64;
+
+    /// The wait of that `number` is over, for whatever cause.
+    fn on_dequeued(&self, number: u64);
+
+    /// `request` has been given up before any decision, after it had `waited` in the queue, if it did.
+    fn on_abandoned(&self, request: &InferenceRequest, began: Instant, waited: Option<Duration>);
 }
 
 /// All that led to one pick or refusal.
@@ -30,6 +40,10 @@ pub struct Decision {
     pub api: Api,
     /// When the request began.
     pub time: Instant,
+    /// How long it waited in the queue, if it had to.
+    pub waited: Option<Duration>,
+    /// Whether a prefix index was asked. If not, the candidates' cached tokens are unknown, and read 0.
+    pub has_forecast: bool,
     /// The estimated tokens of its prompt.
     pub prompt_tokens: u64,
     /// The endpoints that could have taken it. Every other part names them by their position here.
@@ -109,7 +123,7 @@ pub struct Ending {
     pub status: Option<u16>,
     /// The endpoint that served it: the pick, unless the proxy tried a fallback.
     pub served_by: EndpointKey,
-    /// The time from its start to the first chunk of a successful response.
+    /// The time from its start to the first token of a successful stream.
     pub first_chunk: Option<Duration>,
     /// The time from its start to its end.
     pub duration: Duration,
@@ -132,6 +146,8 @@ impl Decision {
             model: clip(&request.model).to_owned(),
             api: request.api,
             time,
+            waited: notes.waited,
+            has_forecast: notes.has_index && !notes.candidates.is_empty(),
             prompt_tokens: request.prompt.tokens(),
             candidates: notes.candidates,
             runs: notes.runs,
@@ -175,6 +191,14 @@ impl ProfileRun {
 pub(crate) struct Notes {
     pub(crate) candidates: Vec<Considered>,
     pub(crate) runs: Vec<ProfileRun>,
+    pub(crate) waited: Option<Duration>,
+    has_index: bool,
+}
+
+impl Notes {
+    pub(crate) fn new(pipeline: &Pipeline) -> Self {
+        Self { has_index: pipeline.prefix_match.is_some(), ..Self::default() }
+    }
 }
 
 impl Considered {

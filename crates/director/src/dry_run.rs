@@ -21,7 +21,7 @@ impl DryRun {
     pub async fn decide(self) -> Decision {
         let mut arrival = self.0.into_arrival();
         let (plan, snapshot) = (arrival.plan.clone(), arrival.shared.pool.snapshot());
-        let mut notes = Notes::default();
+        let mut notes = Notes::new(&plan.pipeline);
         let placed = async {
             reading::read(&mut arrival)?;
             placing::place(&arrival, &plan, &snapshot, None, Some(&mut notes)).await

@@ -1,5 +1,7 @@
 //! From a whole request to its dispatch.
 
+mod unplaced;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -8,6 +10,7 @@ use warmlane_plugin::{Departure, Pick};
 use warmlane_pool::{Booking, Snapshot};
 use warmlane_types::{HeaderEdits, Rejection};
 
+pub(crate) use self::unplaced::Unplaced;
 use crate::decision::Notes;
 use crate::intake::Arrival;
 use crate::placing::{self, Placed};
@@ -32,6 +35,8 @@ pub struct Dispatch {
     pub is_rewritten: bool,
     /// Each scored candidate's weighted sum, if the settings ask for them.
     pub scores: Vec<(SocketAddr, f64)>,
+    /// Whether other endpoints work on it first, as in prefill/decode disaggregation.
+    pub has_stages: bool,
     /// What the prefix index promised.
     pub forecast: Forecast,
     /// To be shown the response.
@@ -46,14 +51,16 @@ pub(crate) async fn route(
     let DirectorSettings { log, tracer, reports_scores, .. } = &shared.settings;
     let age = shared.host.now() - arrival.time;
     arrival.trace = tracer.as_ref().and_then(|tracer| tracer.begin(&arrival.request, age));
-    let admitted = async {
-        reading::read(&mut arrival)?;
-        admission::admit(&arrival).await
-    }
-    .await;
+    let read = reading::read(&mut arrival);
+    let mut unplaced = Unplaced::new(&arrival);
+    let admitted = match read {
+        Ok(()) => admission::admit(&mut unplaced).await,
+        Err(rejection) => Err(rejection),
+    };
+    unplaced.end_wait();
 
     let snapshot = shared.pool.snapshot();
-    let mut notes = (log.is_some() || *reports_scores).then(Notes::default);
+    let mut notes = (log.is_some() || *reports_scores).then(|| Notes::new(&plan.pipeline));
     let booked: Result<_, Rejection> = async {
         // The ticket holds the request's share of the pool until the bookings do.
         let _ticket = admitted?;
@@ -63,7 +70,10 @@ pub(crate) async fn route(
     }
     .await;
 
-    let decision = notes.map(|notes| {
+    let waited = unplaced.waited;
+    unplaced.decide(booked.as_ref().err());
+    let decision = notes.map(|mut notes| {
+        notes.waited = waited;
         let result = booked.as_ref().map(|(placed, _)| placed.placement.primary().first().index());
         let (request, result) = (&arrival.request, result.map_err(Clone::clone));
         Arc::new(Decision::new(request, arrival.time, snapshot.clone(), notes, result))
@@ -82,6 +92,7 @@ pub(crate) async fn route(
     let is_rewritten = arrival.is_body_edited;
     let mut flight = Flight::new(arrival, state, bookings, forecast, kept);
 
+    let has_stages = !placement.stages().is_empty();
     let mut departure = Departure::new(placement);
     *departure.headers_mut() = headers;
     let body = flight.depart(&mut departure, address)?;
@@ -99,6 +110,7 @@ pub(crate) async fn route(
         body,
         is_rewritten,
         scores,
+        has_stages,
         forecast,
         flight,
     })

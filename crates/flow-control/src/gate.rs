@@ -102,8 +102,7 @@ impl Shared {
 
 impl Ticket {
     /// Whether it has to wait.
-    #[cfg(test)]
-    pub(crate) fn is_queued(&self) -> bool {
+    pub fn is_queued(&self) -> bool {
         self.verdict.is_some()
     }
 

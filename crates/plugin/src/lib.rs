@@ -147,7 +147,7 @@ pub mod runtime {
     pub use crate::isolation::catch_panic;
     pub use crate::lasting::LastingState;
     pub use crate::legacy::{EndpointEvents, Legacy, LegacyTable};
-    pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
+    pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source, Unsent, UnsentLog};
     pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
     pub use crate::replication::{Changes, Outbox};

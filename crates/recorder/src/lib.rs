@@ -40,6 +40,7 @@ impl Recording {
     pub fn attach(&self, pipeline: &mut Pipeline, slots: &mut Slots) {
         let (name, plugin) =
             (Arc::<str>::from(NAME), Arc::new(Recorder::new(self, slots.key(NAME))));
+        pipeline.unsent_log = Some(plugin.clone());
         pipeline.pre_request.push(Named {
             name: name.clone(),
             type_name: NAME,

@@ -6,6 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use tempfile::NamedTempFile;
+use warmlane_plugin::runtime::{Unsent, UnsentLog};
 use warmlane_plugin::{
     Api, DeltaKind, Deltas, Departure, InferenceRequest, InferenceResponse, Outcome, Pick,
     Placement, PostResponse, PreRequest, Prompt, RequestState, TokenCost, Usage,
@@ -163,4 +164,14 @@ fn a_file_is_neither_shared_nor_overwritten() {
     drop(claimed);
     assert!(matches!(claim(file.path()), Err(RecordError::NotEmpty)));
     assert_eq!(fs::read(file).unwrap(), b"kept");
+}
+
+#[test]
+fn a_body_that_was_refused_unread_is_recorded_by_its_size() {
+    let mut unread = request();
+    unread.prompt = Prompt::default();
+    let (outcome, elapsed) = (Outcome::Rejected, Duration::ZERO);
+    let unsent = Unsent { outcome, status: Some(429), elapsed, unread_bytes: 40_000 };
+    let [line] = &lines(|recorder| recorder.on_unsent(&unread, unsent))[..] else { panic!() };
+    assert_eq!((line.prompt_tokens, line.status, line.usage), (10_000, Some(429), false));
 }

@@ -1,10 +1,9 @@
 //! The queue, and the thread that empties it into the file.
 
-use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
+use std::sync::Once;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Once};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -35,7 +34,8 @@ pub(crate) struct Writer {
     // Fields drop in order: the queue closes, and then the thread is awaited.
     queue: SyncSender<Line>,
     _closing: Closing,
-    losses: Arc<Losses>,
+    dropped: Counter,
+    warning: Once,
 }
 
 impl Writer {
@@ -44,14 +44,13 @@ impl Writer {
         let written = counter("warmlane_trace_lines_written_total", "Requests in the recording.");
         let dropped =
             counter("warmlane_trace_lines_dropped_total", "Requests missing from the recording.");
-        let losses = Arc::new(Losses { dropped, warning: Once::new() });
         let scribe = Scribe {
             file,
             header: Some(header()),
             secret: RandomState::new(),
             room: MAX_GIB << 30,
             written,
-            losses: losses.clone(),
+            dropped: dropped.clone(),
         };
         let (queue, lines) = mpsc::sync_channel(QUEUE_LINES);
         let (done, is_done) = mpsc::channel();
@@ -59,12 +58,15 @@ impl Writer {
             scribe.run(&lines);
             drop(done);
         })?;
-        Ok(Self { queue, _closing: Closing(is_done.into()), losses })
+        Ok(Self { queue, _closing: Closing(is_done.into()), dropped, warning: Once::new() })
     }
 
     pub(crate) fn send(&self, line: Line) {
         if self.queue.try_send(line).is_err() {
-            self.losses.count("the file is not keeping up");
+            self.dropped.increment();
+            self.warning.call_once(|| {
+                tracing::warn!("the recording is losing requests: the file is not keeping up");
+            });
         }
     }
 }
@@ -80,18 +82,6 @@ impl Drop for Closing {
     }
 }
 
-struct Losses {
-    dropped: Counter,
-    warning: Once,
-}
-
-impl Losses {
-    fn count(&self, cause: impl Display) {
-        self.dropped.increment();
-        self.warning.call_once(|| tracing::warn!("the recording is losing requests: {cause}"));
-    }
-}
-
 struct Scribe<W> {
     file: W,
     /// It goes out with the first request, so that a server that fails to start leaves the file empty.
@@ -101,7 +91,7 @@ struct Scribe<W> {
     secret: RandomState,
     room: u64,
     written: Counter,
-    losses: Arc<Losses>,
+    dropped: Counter,
 }
 
 impl<W: Write> Scribe<W> {
@@ -109,13 +99,14 @@ impl<W: Write> Scribe<W> {
         while let Ok(line) = lines.recv() {
             if let Err(error) = self.write(line) {
                 // The failed line may be torn, and only the last one can be.
-                self.losses.count(&error);
+                self.dropped.increment();
+                tracing::warn!("the recording has stopped, and serving goes on: {error}");
                 for _ in lines {
-                    self.losses.count(&error);
+                    self.dropped.increment();
                 }
             }
         }
-        let (written, dropped) = (self.written.get(), self.losses.dropped.get());
+        let (written, dropped) = (self.written.get(), self.dropped.get());
         tracing::info!(written, dropped, "the recording has ended");
     }
 

@@ -22,6 +22,8 @@ pub(crate) fn start(level: LevelFilter, format: Format) {
     let subscriber = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
+        // It would report a failed write with `eprintln!`, which panics if that fails too.
+        .log_internal_errors(false)
         .with_writer(io::stderr);
     // A custom binary may have installed a subscriber of its own, which then stays.
     let _ = match format {

@@ -22,6 +22,9 @@ pub(crate) enum Stop {
 impl Signals {
     pub(crate) fn listen() -> anyhow::Result<Self> {
         let listen = |kind| signal(kind).context("cannot listen for signals");
+        // This one would end the process when a trace or a log reaches the limit on file size. With a
+        // handler, which outlasts its listener, the write fails instead.
+        drop(listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,

@@ -10,4 +10,4 @@ mod workload;
 pub use class::Class;
 pub use generators::Generator;
 pub use trace::{TraceError, TraceLimits, read_trace, recorded};
-pub use workload::{Conversation, Segment, Turn, Workload};
+pub use workload::{Conversation, Gaps, Segment, Turn, Workload};

@@ -27,7 +27,7 @@ use self::files::Origin;
 use self::mooncake::Mooncake;
 use self::objects::{Object, Objects};
 use self::recording::Recording;
-use crate::{Conversation, Segment, Workload};
+use crate::{Conversation, Gaps, Segment, Workload};
 
 const UNKNOWN_FORMAT: &str = "this is no known trace: expected `hash_ids` (Mooncake), `requests` \
                               (coding conversations) or the header of a recording";
@@ -39,11 +39,11 @@ const UNKNOWN_FORMAT: &str = "this is no known trace: expected `hash_ids` (Moonc
 pub fn read_trace(path: &Path, limits: &TraceLimits, seed: u64) -> Result<Workload, TraceError> {
     let mut trace = Trace { limits, format: None };
     files::visit(path, &mut |origin, text| trace.read_file(origin, text))?;
-    let mut conversations = match trace.format {
-        Some(Format::Mooncake(format)) => format.finish(),
-        Some(Format::Coding(format)) => format.finish(seed),
+    let (mut conversations, gaps) = match trace.format {
+        Some(Format::Mooncake(format)) => (format.finish(), Gaps::default()),
+        Some(Format::Coding(format)) => (format.finish(seed), Gaps::default()),
         Some(Format::Recording(format)) => format.finish(),
-        None => Vec::new(),
+        None => (Vec::new(), Gaps::default()),
     };
     limits.cut_conversations(&mut conversations);
     let first = conversations.iter().map(|conversation| conversation.start).min();
@@ -51,7 +51,7 @@ pub fn read_trace(path: &Path, limits: &TraceLimits, seed: u64) -> Result<Worklo
     for conversation in &mut conversations {
         conversation.start = conversation.start.saturating_sub(first);
     }
-    Ok(Workload::new(conversations))
+    Ok(Workload::new(conversations).with_gaps(gaps))
 }
 
 /// How a trace is cut down to what a replay can use.

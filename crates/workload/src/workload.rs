@@ -9,6 +9,16 @@ pub struct Workload {
     classes: Vec<Class>,
     /// The position of each conversation's class. It is empty if there are no classes.
     memberships: Vec<usize>,
+    gaps: Gaps,
+}
+
+/// The requests of a recording that cannot be replayed as they were.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gaps {
+    /// Those that were refused for a fault of their own. They are left out.
+    pub invalid: usize,
+    /// Those that ended before their first token. Each is given an answer of the median length.
+    pub unanswered: usize,
 }
 
 /// Requests of which each waits for the answer to the one before. A lone request is a conversation too.
@@ -68,6 +78,23 @@ impl Workload {
         Self { memberships: self.conversations.iter().filter_map(draw).collect(), classes, ..self }
     }
 
+    pub(crate) fn with_gaps(self, gaps: Gaps) -> Self {
+        Self { gaps, ..self }
+    }
+
+    /// The gaps in the whole of the recording that it comes from.
+    pub fn gaps(&self) -> Gaps {
+        self.gaps
+    }
+
+    /// The time from its start to its last request, if every answer came at once.
+    pub fn span(&self) -> Duration {
+        let end = |Conversation { start, turns }: &Conversation| {
+            turns.iter().fold(*start, |time, turn| time.saturating_add(turn.think_time))
+        };
+        self.conversations.iter().map(end).max().unwrap_or_default()
+    }
+
     /// Its classes, if it has been given any.
     pub fn classes(&self) -> &[Class] {
         &self.classes
@@ -96,8 +123,8 @@ impl Workload {
             conversation.start = conversation.start.saturating_sub(start);
         }
         let memberships = self.memberships.split_off(count.min(self.memberships.len()));
-        let classes = self.classes.clone();
-        (self, Self { conversations: rest, classes, memberships })
+        let (classes, gaps) = (self.classes.clone(), self.gaps);
+        (self, Self { conversations: rest, classes, memberships, gaps })
     }
 }
 

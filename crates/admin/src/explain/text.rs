@@ -3,7 +3,7 @@
 use std::iter;
 
 use super::table::{align, printable};
-use crate::view::{End, Explanation, Ranked, Ranking, Summary};
+use crate::view::{End, Explanation, Ranked, Ranking, State, Summary};
 
 const TOP_CANDIDATES: usize = 10;
 
@@ -16,10 +16,9 @@ pub(super) fn render(explanation: &Explanation, lists_all: bool) -> String {
 fn facts(explanation: &Explanation) -> String {
     let Explanation { summary, others_with_id, .. } = explanation;
     let Summary { request_id, model, api, estimated_tokens: tokens, .. } = summary;
-    let is_dry_run = summary.number.is_none();
     let age = duration(summary.age_ms);
     let request = match others_with_id {
-        _ if is_dry_run => {
+        _ if summary.state == State::DryRun => {
             "a dry run, past flow control: nothing was sent, booked or indexed".to_owned()
         }
         0 => format!("{request_id}, {age} ago"),
@@ -27,6 +26,7 @@ fn facts(explanation: &Explanation) -> String {
     };
     let model = if model.is_empty() { "none" } else { model };
     let mut facts = vec![("Request", request), ("Model", format!("{model} ({api} API)"))];
+    facts.extend(summary.queue_ms.map(|time| ("Waited", duration(time))));
     facts.extend(summary.picked.clone().map(|picked| ("Picked", picked)));
     let refusal = summary.refusal.as_ref();
     facts.extend(refusal.map(|it| ("Refused", format!("{}: {}", it.status, it.message))));
@@ -35,15 +35,18 @@ fn facts(explanation: &Explanation) -> String {
         format!(
             "prompt {}, best cached {}, predicted cached {} (tokens of 4 bytes)",
             tokens.prompt,
-            tokens.best_cached,
+            or_dash(tokens.best_cached),
             or_dash(tokens.predicted_cached)
         ),
     ));
-    match &summary.end {
-        Some(end) => facts.extend(ending(end, summary.picked.as_deref())),
-        None if is_dry_run || refusal.is_some() => {}
-        None => facts.push(("Outcome", "still in flight".to_owned())),
-    }
+    facts.extend(summary.end.iter().flat_map(|end| ending(end, summary.picked.as_deref())));
+    let outcome = match summary.state {
+        State::Waiting => Some("still waiting in Warmlane's queue, with no pod yet"),
+        State::Abandoned => Some("the client left before it had a pod"),
+        State::InFlight => Some("still in flight"),
+        State::Refused | State::Ended | State::DryRun => None,
+    };
+    facts.extend(outcome.map(|outcome| ("Outcome", outcome.to_owned())));
     let rows: Vec<_> = facts.into_iter().map(|(name, fact)| vec![name.to_owned(), fact]).collect();
     align(&rows, |_| false)
 }
@@ -105,7 +108,7 @@ fn row(candidate: &Ranked) -> Vec<String> {
         (None, None) => String::new(),
     };
     let mut row = vec![format!("  {}", candidate.endpoint)];
-    row.extend([candidate.in_flight, candidate.estimated_cached_tokens].map(|it| it.to_string()));
+    row.extend([candidate.in_flight.to_string(), or_dash(candidate.estimated_cached_tokens)]);
     row.extend(candidate.scores.iter().chain([&candidate.total]).map(score));
     row.push(verdict);
     row

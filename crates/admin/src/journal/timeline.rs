@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use warmlane_director::Ending;
+use warmlane_types::Outcome;
 
 /// The span of one bucket.
 pub(crate) const BUCKET: Duration = Duration::from_secs(5);
@@ -24,16 +25,23 @@ pub(crate) struct Bucket {
     number: u64,
     pub(crate) requests: u64,
     pub(crate) refused: u64,
+    /// Those that an engine failed.
+    pub(crate) failed: u64,
     pub(crate) best: Share,
     pub(crate) predicted: Share,
+    /// Of the answers that reported it.
     pub(crate) actual: Share,
+    /// Each answer's actual share, or else its predicted one, in estimated tokens.
+    pub(crate) overall: Share,
+    /// The part of those tokens that is of answers with an actual share.
+    pub(crate) reported: Share,
     first_chunks: [u32; BINS],
 }
 
-/// Cached tokens among prompt tokens.
+/// A part of the prompt tokens, such as the cached ones.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Share {
-    cached: f64,
+    part: f64,
     prompt: f64,
 }
 
@@ -72,8 +80,20 @@ fn slot(number: u64) -> usize {
 
 impl Bucket {
     fn new(number: u64) -> Self {
-        let [best, predicted, actual] = [Share::default(); 3];
-        Self { number, requests: 0, refused: 0, best, predicted, actual, first_chunks: [0; BINS] }
+        let [best, predicted, actual, overall, reported] = [Share::default(); 5];
+        let (requests, refused, failed, first_chunks) = (0, 0, 0, [0; BINS]);
+        Self {
+            number,
+            requests,
+            refused,
+            failed,
+            best,
+            predicted,
+            actual,
+            overall,
+            reported,
+            first_chunks,
+        }
     }
 
     pub(crate) fn sum(buckets: &[Self]) -> Self {
@@ -81,6 +101,9 @@ impl Bucket {
         for bucket in buckets {
             sum.requests += bucket.requests;
             sum.refused += bucket.refused;
+            sum.failed += bucket.failed;
+            sum.overall.merge(bucket.overall);
+            sum.reported.merge(bucket.reported);
             sum.best.merge(bucket.best);
             sum.predicted.merge(bucket.predicted);
             sum.actual.merge(bucket.actual);
@@ -97,12 +120,22 @@ impl Bucket {
     }
 
     pub(super) fn count_ending(&mut self, ending: &Ending) {
-        let Ending { forecast, usage, first_chunk, .. } = *ending;
-        self.best.merge(Share::new(forecast.best, forecast.prompt));
-        self.predicted.merge(Share::new(forecast.predicted, forecast.prompt));
-        if let Some((cached, prompt)) = usage.cached_tokens.zip(usage.input_tokens) {
-            self.actual.merge(Share::new(cached, prompt));
+        let Ending { outcome, status, forecast, usage, first_chunk, .. } = *ending;
+        self.refused += u64::from(outcome == Outcome::Rejected);
+        self.failed += u64::from(outcome == Outcome::EngineError);
+        // A prompt that no engine took met no cache.
+        if !matches!(status, Some(200..300)) {
+            return;
         }
+        let predicted = Share::new(forecast.predicted, forecast.prompt);
+        let (cached, prompt) = usage.cached_tokens.zip(usage.input_tokens).unwrap_or_default();
+        let actual = Share::new(cached, prompt);
+        self.best.merge(Share::new(forecast.best, forecast.prompt));
+        self.predicted.merge(predicted);
+        self.actual.merge(actual);
+        let of_prompt = |rate: f64| Share { part: rate * predicted.prompt, ..predicted };
+        self.overall.merge(actual.rate().map_or(predicted, of_prompt));
+        self.reported.merge(of_prompt(actual.rate().map_or(0.0, |_| 1.0)));
         if let Some(time) = first_chunk {
             self.count_first_chunk(time);
         }
@@ -132,17 +165,17 @@ impl Bucket {
 }
 
 impl Share {
-    fn new(cached: u64, prompt: u64) -> Self {
-        Self { cached: cached.min(prompt) as f64, prompt: prompt as f64 }
+    fn new(part: u64, prompt: u64) -> Self {
+        Self { part: part.min(prompt) as f64, prompt: prompt as f64 }
     }
 
     fn merge(&mut self, other: Self) {
-        self.cached += other.cached;
+        self.part += other.part;
         self.prompt += other.prompt;
     }
 
     pub(crate) fn rate(self) -> Option<f64> {
-        (self.prompt > 0.0).then(|| self.cached / self.prompt)
+        (self.prompt > 0.0).then(|| self.part / self.prompt)
     }
 }
 

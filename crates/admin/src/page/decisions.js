@@ -1,6 +1,6 @@
 // The list of decisions, and the one that the address's fragment names.
 
-import { age, badge, byId, clipped, count, duration, empty, fetchJson, html, meter, percent, score, show, table, tile } from "./dom.js";
+import { age, badge, byId, clipped, clock, count, duration, empty, fetchJson, html, meter, percent, score, show, table, tile } from "./dom.js";
 
 const TOP_CANDIDATES = 20;
 const dialog = document.querySelector("dialog");
@@ -46,7 +46,9 @@ function row(decision) {
 
 const share = (part, whole) => percent(part == null || !whole ? null : part / whole);
 
-function outcome({ refusal, end }) {
+function outcome({ state, refusal, end }) {
+  if (state === "waiting") return badge("warm", "waiting in Warmlane's queue");
+  if (state === "abandoned") return badge("plain", "left before it had a pod");
   if (refusal) return badge("bad", `refused ${refusal.status}`);
   if (!end) return badge("cool", "in flight");
   return badge({ completed: "good", engine_error: "bad" }[end.outcome] ?? "plain", end.outcome.replace("_", " "));
@@ -63,7 +65,7 @@ export async function showDetail() {
   if (query === settled) return;
   const decision = await fetchJson(`decision?${query}`).catch((error) => ({ error }));
   if (query !== location.hash.slice(1)) return;
-  if (decision.error?.isAbsent || decision.end || decision.refusal) settled = query;
+  if (decision.error?.isAbsent || ["ended", "refused", "abandoned"].includes(decision.state)) settled = query;
   // A decision that ages out of the journal stays open for whoever is reading it.
   if (decision.error && shown === query && dialog.open) return;
   shown = query;
@@ -75,13 +77,15 @@ function detail(decision) {
   const { estimated_tokens: estimated, end, refusal, others_with_id: others } = decision;
   const engine = end?.engine_tokens;
   const fact = (name, ...value) => [html("dt", name), html("dd", value)];
-  const ofEstimate = (tokens) => [count(tokens), `${share(tokens, estimated.prompt)} of ${count(estimated.prompt)} estimated tokens`];
+  const ofEstimate = (tokens) => [count(tokens), tokens == null ? "no prediction" : `${share(tokens, estimated.prompt)} of ${count(estimated.prompt)} estimated tokens`];
   return [
     html(
       "dl",
-      fact("Request", html("bdi.id", decision.request_id), html("span.muted", `${age(decision.age_ms)} ago`), others > 0 && badge("plain", `${others} more with this id`)),
+      fact("Request", html("bdi.id", decision.request_id), html("span.muted", `came at ${clock(decision.age_ms)}`), others > 0 && badge("plain", `${others} more with this id`)),
       fact("Model", html("bdi", decision.model || "none"), html("span.muted", `${decision.api} API`)),
-      refusal ? fact("Cause", refusal.message) : fact("Picked", html("strong", decision.picked)),
+      decision.queue_ms != null && fact("Waited", duration(decision.queue_ms)),
+      refusal && fact("Cause", refusal.message),
+      decision.picked && fact("Picked", html("strong", decision.picked)),
       end && end.served_by !== decision.picked && fact("Served by", end.served_by ?? "another pod"),
       fact("Outcome", outcome(decision), end && html("span.muted", `status ${end.status ?? "–"} · TTFT ${duration(end.ttft_ms)} · ${duration(end.duration_ms)} in all`)),
     ),
@@ -89,7 +93,7 @@ function detail(decision) {
       "div.tiles",
       tile("Best available cache", ...ofEstimate(estimated.best_cached)),
       tile("Predicted on the pick", ...ofEstimate(estimated.predicted_cached)),
-      tile("Actually cached", count(engine?.cached), engine?.cached == null ? "not reported by the engine" : `${share(engine.cached, engine.prompt)} of ${count(engine.prompt)} engine tokens`),
+      tile("Actually cached", count(engine?.cached), engine?.cached == null ? (end ? "not reported by the engine" : "no answer has ended") : `${share(engine.cached, engine.prompt)} of ${count(engine.prompt)} engine tokens`),
     ),
     html("p.muted", "An estimated token is 4 bytes of the prompt. The engine counts its own, so compare shares, not counts."),
     decision.profiles.map(ranking),

@@ -51,8 +51,14 @@ export function age(ms) {
   return `${Math.floor(ms / size)} ${unit}`;
 }
 
+/** The time of day that was `ms` ago. */
+export const clock = (ms) => new Date(Date.now() - ms).toLocaleTimeString();
+
+/** A process that hangs keeps its connections open, so only a time limit shows it. */
+const PATIENCE_MS = 3000;
+
 export async function fetchJson(route) {
-  const response = await fetch(`api/v1/${route}`);
+  const response = await fetch(`api/v1/${route}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
   const body = await response.json();
   if (!response.ok) throw Object.assign(new Error(body.error), { isAbsent: response.status === 404 });
   return body;

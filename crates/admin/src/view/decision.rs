@@ -5,6 +5,7 @@ use warmlane_director::{Decision, Ending};
 use warmlane_types::Api;
 
 use super::{Ranking, milliseconds};
+use crate::journal::{Entry, Undecided};
 
 /// One decision in full.
 #[derive(Debug, Deserialize, Serialize)]
@@ -19,16 +20,32 @@ pub(crate) struct Explanation {
 /// A decision without its candidates.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Summary {
-    /// A dry run has none.
+    /// A dry run has none, and nor has a request that waits.
     pub(crate) number: Option<u64>,
+    pub(crate) state: State,
     pub(crate) request_id: String,
     pub(crate) model: String,
     pub(crate) api: String,
     pub(crate) age_ms: f64,
+    /// Its time in Warmlane's queue so far, if it had to wait.
+    pub(crate) queue_ms: Option<f64>,
     pub(crate) picked: Option<String>,
     pub(crate) refusal: Option<Refusal>,
     pub(crate) estimated_tokens: EstimatedTokens,
     pub(crate) end: Option<End>,
+}
+
+/// How far a request has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum State {
+    Waiting,
+    /// Its client left before any decision.
+    Abandoned,
+    Refused,
+    InFlight,
+    Ended,
+    DryRun,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -37,11 +54,11 @@ pub(crate) struct Refusal {
     pub(crate) message: String,
 }
 
-/// What the index believed, at 4 bytes to a token.
+/// What the index believed, if one was asked, at 4 bytes to a token.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct EstimatedTokens {
     pub(crate) prompt: u64,
-    pub(crate) best_cached: u64,
+    pub(crate) best_cached: Option<u64>,
     pub(crate) predicted_cached: Option<u64>,
 }
 
@@ -65,22 +82,67 @@ pub(crate) struct EngineTokens {
 }
 
 impl Explanation {
-    pub(crate) fn new(summary: Summary, decision: &Decision, others_with_id: usize) -> Self {
-        let profiles = decision.runs.iter().map(|run| Ranking::new(decision, run)).collect();
+    pub(crate) fn new(summary: Summary, entry: &Entry, others_with_id: usize) -> Self {
+        let profiles = match entry {
+            Entry::Decided(it) => it.runs.iter().map(|run| Ranking::new(it, run)).collect(),
+            Entry::Waiting(..) | Entry::Abandoned(..) => Vec::new(),
+        };
         Self { summary, others_with_id, profiles }
     }
 }
 
 impl Summary {
-    pub(crate) fn new(decision: &Decision, number: Option<u64>, age: Duration) -> Self {
+    pub(crate) fn new(entry: &Entry, number: Option<u64>, age: Duration) -> Self {
+        let summary = match entry {
+            Entry::Waiting(it, waited) => Self::undecided(it, State::Waiting, Some(*waited)),
+            Entry::Abandoned(it, waited) => Self::undecided(it, State::Abandoned, *waited),
+            Entry::Decided(decision) => Self::decided(decision),
+        };
+        Self { number, age_ms: milliseconds(age), ..summary }
+    }
+
+    pub(crate) fn of_dry_run(entry: &Entry) -> Self {
+        Self { state: State::DryRun, ..Self::new(entry, None, Duration::ZERO) }
+    }
+
+    fn undecided(request: &Undecided, state: State, waited: Option<Duration>) -> Self {
+        Self {
+            number: None,
+            state,
+            request_id: request.request_id.clone(),
+            model: request.model.clone(),
+            api: api_name(request.api).to_owned(),
+            age_ms: 0.0,
+            queue_ms: waited.map(milliseconds),
+            picked: None,
+            refusal: None,
+            estimated_tokens: EstimatedTokens {
+                prompt: request.prompt_tokens,
+                best_cached: None,
+                predicted_cached: None,
+            },
+            end: None,
+        }
+    }
+
+    fn decided(decision: &Decision) -> Self {
+        let ending = decision.ending.get();
+        let forecast =
+            |tokens: Option<u32>| tokens.filter(|_| decision.has_forecast).map(u64::from);
         let picked = decision.result.as_ref().ok().and_then(|&at| decision.candidates.get(at));
         let best = decision.candidates.iter().map(|candidate| candidate.cached_tokens).max();
         Self {
-            number,
+            number: None,
+            state: match (&decision.result, ending) {
+                (Err(_), _) => State::Refused,
+                (Ok(_), None) => State::InFlight,
+                (Ok(_), Some(_)) => State::Ended,
+            },
             request_id: decision.request_id.clone(),
             model: decision.model.clone(),
             api: api_name(decision.api).to_owned(),
-            age_ms: milliseconds(age),
+            age_ms: 0.0,
+            queue_ms: decision.waited.map(milliseconds),
             picked: picked.map(|picked| decision.endpoint(picked).id().to_string()),
             refusal: decision.result.as_ref().err().map(|rejection| Refusal {
                 status: rejection.code.status(),
@@ -88,10 +150,10 @@ impl Summary {
             }),
             estimated_tokens: EstimatedTokens {
                 prompt: decision.prompt_tokens,
-                best_cached: best.unwrap_or(0).into(),
-                predicted_cached: picked.map(|picked| picked.cached_tokens.into()),
+                best_cached: forecast(best),
+                predicted_cached: forecast(picked.map(|picked| picked.cached_tokens)),
             },
-            end: decision.ending.get().map(|ending| End::new(decision, ending)),
+            end: ending.map(|ending| End::new(decision, ending)),
         }
     }
 }

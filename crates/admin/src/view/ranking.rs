@@ -31,7 +31,7 @@ pub(crate) struct Ranked {
     pub(crate) endpoint: String,
     pub(crate) address: String,
     pub(crate) in_flight: u32,
-    pub(crate) estimated_cached_tokens: u32,
+    pub(crate) estimated_cached_tokens: Option<u32>,
     pub(crate) removed_by: Option<String>,
     /// One for each scorer, before its weight.
     pub(crate) scores: Vec<Option<f64>>,
@@ -101,7 +101,7 @@ impl Ranked {
             endpoint: endpoint.id().to_string(),
             address: endpoint.address().to_string(),
             in_flight: candidate.in_flight,
-            estimated_cached_tokens: candidate.cached_tokens,
+            estimated_cached_tokens: decision.has_forecast.then_some(candidate.cached_tokens),
             removed_by: None,
             scores: vec![None; scorers],
             total: None,

@@ -20,11 +20,19 @@ pub(crate) struct Status {
     version: &'static str,
     uptime_ms: f64,
     endpoints: Vec<EndpointView>,
+    queue: QueueView,
     pipeline: PipelineView,
     last_minute: Period,
     bucket_ms: f64,
     /// Oldest first. The last is still filling.
     timeline: Vec<Period>,
+}
+
+/// Warmlane's own queue.
+#[derive(Debug, Serialize)]
+struct QueueView {
+    requests: usize,
+    longest_wait_ms: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -33,6 +41,9 @@ struct EndpointView {
     address: String,
     labels: Labels,
     in_flight: u32,
+    /// The part of those that other replicas sent.
+    in_flight_elsewhere: u32,
+    is_demoted: bool,
     metrics: Freshness,
     running: Option<u32>,
     waiting: Option<u32>,
@@ -84,6 +95,11 @@ struct Weighted {
 struct Period {
     requests: u64,
     refused: u64,
+    failed: u64,
+    /// Of every answer: the actual rate where it was reported, and else the predicted one.
+    hit_rate: Option<f64>,
+    /// The share of the prompt tokens that `actual_hit_rate` covers.
+    reported_share: Option<f64>,
     best_hit_rate: Option<f64>,
     predicted_hit_rate: Option<f64>,
     actual_hit_rate: Option<f64>,
@@ -96,14 +112,18 @@ impl Status {
         let uptime = admin.journal.uptime();
         let buckets = admin.journal.timeline().until(uptime);
         let last_minute = &buckets[buckets.len().saturating_sub(MINUTE_OF_BUCKETS)..];
+        let (pipeline, (requests, longest_wait)) =
+            (admin.director.pipeline(), admin.journal.queue());
+        let period = |bucket: &Bucket| Period::new(bucket, &pipeline);
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_ms: milliseconds(uptime),
             endpoints: admin.director.pool().snapshot().iter().map(EndpointView::new).collect(),
-            pipeline: PipelineView::new(&admin.director.pipeline(), admin.profile.borrow().clone()),
-            last_minute: Period::new(&Bucket::sum(last_minute)),
+            queue: QueueView { requests, longest_wait_ms: longest_wait.map(milliseconds) },
+            pipeline: PipelineView::new(&pipeline, admin.profile.borrow().clone()),
+            last_minute: period(&Bucket::sum(last_minute)),
             bucket_ms: milliseconds(BUCKET),
-            timeline: buckets.iter().map(Period::new).collect(),
+            timeline: buckets.iter().map(period).collect(),
         }
     }
 }
@@ -125,6 +145,8 @@ impl EndpointView {
             address: endpoint.address().to_string(),
             labels: endpoint.labels().clone(),
             in_flight: now.load().requests,
+            in_flight_elsewhere: now.peer_requests(),
+            is_demoted: member.is_demoted(),
             metrics,
             running,
             waiting,
@@ -171,12 +193,18 @@ impl ProfileView {
 }
 
 impl Period {
-    fn new(bucket: &Bucket) -> Self {
+    fn new(bucket: &Bucket, pipeline: &Pipeline) -> Self {
+        // Without an index nothing is predicted, which is not a prediction of 0.
+        let has_index = pipeline.prefix_match.is_some();
+        let reported_share = bucket.reported.rate();
         Self {
             requests: bucket.requests,
             refused: bucket.refused,
-            best_hit_rate: bucket.best.rate(),
-            predicted_hit_rate: bucket.predicted.rate(),
+            failed: bucket.failed,
+            hit_rate: bucket.overall.rate().filter(|_| has_index || reported_share >= Some(1.0)),
+            reported_share,
+            best_hit_rate: bucket.best.rate().filter(|_| has_index),
+            predicted_hit_rate: bucket.predicted.rate().filter(|_| has_index),
             actual_hit_rate: bucket.actual.rate(),
             ttft_p50_ms: bucket.first_chunk(50).map(milliseconds),
             ttft_p90_ms: bucket.first_chunk(90).map(milliseconds),

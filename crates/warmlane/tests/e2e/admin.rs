@@ -1,5 +1,7 @@
 //! The admin port: `explain`, the routes and the page.
 
+mod figures;
+
 use std::fs;
 use std::net::SocketAddr;
 

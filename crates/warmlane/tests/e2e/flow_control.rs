@@ -27,7 +27,7 @@ through_both_fronts!(
 const QUEUE_SIZE: &str = "llm_d_epp_flow_control_queue_size";
 
 /// A profile under which one request fills a pod, with this `flowControl` section.
-fn profile(mut section: Value) -> Value {
+pub(crate) fn profile(mut section: Value) -> Value {
     section["saturationDetector"] = json!({"pluginRef": "concurrency-detector"});
     json!({
         "apiVersion": "llm-d.ai/v1alpha1",
@@ -76,7 +76,7 @@ async fn finish((pending, call): (Pending, Call)) {
     assert_eq!(pending.reply().await.text().await, ANSWER);
 }
 
-async fn await_queue(stack: &Stack, length: u64) {
+pub(crate) async fn await_queue(stack: &Stack, length: u64) {
     eventually_eq(length, async || stack.warmlane.metrics().await.sum(QUEUE_SIZE)).await;
 }
 

@@ -1,18 +1,23 @@
 //! `--record-trace` writes what a replay needs, and nothing that was said.
 
 use std::fs;
+use std::net::SocketAddr;
+use std::process::Command;
 
 use rustix::process::Signal;
+use serde_json::json;
+use warmlane_workload::recorded::Request;
 use warmlane_workload::{TraceLimits, read_trace};
 
-use crate::support::chat::{self, FINISH, OpenStream};
-use crate::support::client::with_headers;
+use crate::flow_control::{self, await_queue};
+use crate::support::chat::{self, ANSWER, FINISH, OpenStream};
+use crate::support::client::{send, with_headers};
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
-use crate::support::wait::eventually_eq;
-use crate::support::warmlane::{self, command};
+use crate::support::wait::{eventually, eventually_eq};
+use crate::support::warmlane::{self, LOG_USAGE, PLAINTEXT, Warmlane, command};
 
-through_both_fronts!(a_chat_is_recorded_without_its_text);
+through_both_fronts!(a_chat_is_recorded_without_its_text, a_burst_is_recorded_whole_and_as_it_came);
 
 async fn a_chat_is_recorded_without_its_text(front: Front) {
     let folder = tempfile::tempdir().unwrap();
@@ -54,4 +59,105 @@ async fn a_chat_is_recorded_without_its_text(front: Front) {
     assert!(!again.exit_status().await.success());
     again.line_with("the file is not empty").await;
     assert_eq!(fs::read_to_string(&path).unwrap(), text);
+}
+
+async fn a_burst_is_recorded_whole_and_as_it_came(front: Front) {
+    let (file, mut pods) = (tempfile::NamedTempFile::new().unwrap(), MockPods::start(1).await);
+    let mut profile = flow_control::profile(json!({"maxRequests": 12}));
+    profile["plugins"][0]["parameters"]["maxConcurrency"] = 8.into();
+    let flags =
+        [format!("--record-trace={}", file.path().display()), format!("--config-text={profile}")];
+    let stack = Stack::start(front, &pods.addresses, &[&flags[0], &flags[1]]).await;
+
+    // Of 24, 8 run, 8 wait for those, 4 give up waiting, and 4 find the queue full.
+    let request = || chat::request(&[&"A question. ".repeat(50)]);
+    let (mut clients, mut calls) = (Vec::new(), Vec::new());
+    for _ in 0..8 {
+        clients.push(stack.send(request()).await);
+        calls.push(pods.next_call().await);
+    }
+    for waiting in 1..=12 {
+        clients.push(stack.send(request()).await);
+        await_queue(&stack, waiting).await;
+    }
+    for _ in 0..4 {
+        assert_eq!(stack.fetch(request()).await.status, 429);
+    }
+    clients.truncate(16);
+    await_queue(&stack, 8).await;
+    for call in calls {
+        call.answer(ANSWER);
+    }
+    for _ in 0..8 {
+        pods.next_call().await.answer(ANSWER);
+    }
+    for client in clients {
+        assert_eq!(client.reply().await.text().await, ANSWER);
+    }
+
+    eventually_eq(25, async || fs::read_to_string(&file).unwrap().matches('\n').count()).await;
+    let text = fs::read_to_string(&file).unwrap();
+    let lines: Vec<Request> =
+        text.lines().skip(1).map(|it| serde_json::from_str(it).unwrap()).collect();
+    let ended = |outcome: &'static str| lines.iter().filter(move |line| line.outcome == outcome);
+    assert_eq!(["completed", "cancelled", "rejected"].map(|it| ended(it).count()), [16, 4, 4]);
+    // Those that waited came before the first refusal, though they were released after the last.
+    let arrivals = |outcome| ended(outcome).map(|line| line.arrival_us);
+    assert!(arrivals("completed").max() < arrivals("rejected").min(), "{text}");
+    assert!(lines.iter().all(|line| line.prompt_blocks.len() == 2), "{text}");
+    assert_eq!(read_trace(file.path(), &TraceLimits::default(), 1).unwrap().requests(), 24);
+}
+
+/// The binary with `flags`, whose files cannot grow past a few KiB. The shell applies `redirection`.
+fn with_small_files(pods: &MockPods, flags: &[&str], redirection: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.arg("-c").arg(format!(r#"ulimit -f 8 && exec "$0" "$@" {redirection}"#));
+    shell.arg(command(&[]).get_program());
+    shell.args(flags).arg(PLAINTEXT).arg(warmlane::endpoints_flag(&pods.addresses));
+    shell
+}
+
+/// Has more requests served than the lines of such a file can tell of.
+async fn serve_many(address: SocketAddr, pods: &mut MockPods) {
+    for _ in 0..80 {
+        let pending = send(address, chat::request(&["Hello"])).await;
+        pods.next_call().await.answer(ANSWER);
+        assert_eq!(pending.reply().await.text().await, ANSWER);
+    }
+}
+
+#[tokio::test]
+async fn a_limit_on_file_size_stops_only_the_recording() {
+    let (file, mut pods) = (tempfile::NamedTempFile::new().unwrap(), MockPods::start(1).await);
+    let flag = format!("--record-trace={}", file.path().display());
+    let mut warmlane = Warmlane::launch(with_small_files(&pods, &[&flag], "")).await;
+    serve_many(warmlane.http, &mut pods).await;
+    warmlane
+        .process
+        .line_with("WARN the recording has stopped, and serving goes on: File too large")
+        .await;
+    serve_many(warmlane.http, &mut pods).await;
+    warmlane.process.signal(Signal::INT);
+    assert!(warmlane.process.exit_status().await.success());
+
+    let written = read_trace(file.path(), &TraceLimits::default(), 1).unwrap().requests();
+    assert!((10..80).contains(&written), "{written}");
+}
+
+#[tokio::test]
+async fn a_log_that_cannot_be_written_stops_nothing() {
+    let (file, mut pods) = (tempfile::NamedTempFile::new().unwrap(), MockPods::start(1).await);
+    let redirection = format!("2>'{}'", file.path().display());
+    let mut process = warmlane::spawn(with_small_files(&pods, &[LOG_USAGE], &redirection));
+    let address = eventually("the log to name the port", async || {
+        let log = fs::read_to_string(&file).unwrap();
+        let (_, rest) = log.split_once("INFO ready")?.0.split_once("port=http-port address=")?;
+        rest.split_whitespace().next()?.parse().ok()
+    })
+    .await;
+    serve_many(address, &mut pods).await;
+    process.signal(Signal::INT);
+    assert!(process.exit_status().await.success());
+    let logged = fs::read_to_string(&file).unwrap().matches("request ended").count();
+    assert!((1..70).contains(&logged), "{logged}");
 }

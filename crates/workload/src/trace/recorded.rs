@@ -29,7 +29,7 @@ pub struct Header {
 /// One prompt and its answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
-    /// When it was routed, from the start of the recording.
+    /// When it reached Warmlane, from the start of the recording.
     pub arrival_us: u64,
     /// The time from then to its end.
     pub duration_us: u64,
@@ -39,6 +39,9 @@ pub struct Request {
     pub usage: bool,
     /// How it ended, as in logs and metrics.
     pub outcome: String,
+    /// The status of the engine's response or of Warmlane's refusal, if there was one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
     /// The length of the prompt as reported, or else as estimated.
     pub prompt_tokens: u32,
     /// The length of the answer as reported, or else as estimated.

@@ -15,7 +15,7 @@ use super::error::BadLine;
 use super::objects::Object;
 use super::recorded::{Header, MAX_OUTPUT_TOKENS, Request, VERSION};
 use super::{Texts, TraceLimits};
-use crate::{Conversation, Segment, Turn};
+use crate::{Conversation, Gaps, Segment, Turn};
 
 #[derive(Default)]
 pub(super) struct Recording {
@@ -25,6 +25,11 @@ pub(super) struct Recording {
     /// Where each block ends, by its position and its hash.
     blocks: HashMap<(u64, u64), Place>,
     texts: Texts,
+    /// The lengths of the answers that were completed.
+    answer_tokens: Vec<u32>,
+    /// The conversation and the turn of each request that ended before its first token.
+    unanswered: Vec<(usize, usize)>,
+    invalid: usize,
 }
 
 struct Branch {
@@ -69,7 +74,9 @@ impl Recording {
         let block_bytes = u64::from(header.block_bytes.get());
         let request: Request = object.parse()?;
         check(&request, block_bytes).map_err(|cause| object.bad(cause))?;
-        if matches!(&*request.outcome, "rejected" | "engine_error") {
+        // No fleet would have served these. Any other failure was demand all the same.
+        if request.status.is_some_and(|status| (400..500).contains(&status) && status != 429) {
+            self.invalid += 1;
             return Ok(());
         }
         let start = Duration::from_millis(header.started_unix_ms)
@@ -102,12 +109,23 @@ impl Recording {
             is_streaming: request.stream,
             asks_for_usage: request.usage,
         };
-        self.conversations[conversation].turns.push(turn);
+        let turns = &mut self.conversations[conversation].turns;
+        if request.outcome == "completed" {
+            self.answer_tokens.push(tokens);
+        } else if request.output_tokens == 0 {
+            self.unanswered.push((conversation, turns.len()));
+        }
+        turns.push(turn);
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Vec<Conversation> {
-        self.conversations
+    pub(super) fn finish(mut self) -> (Vec<Conversation>, Gaps) {
+        self.answer_tokens.sort_unstable();
+        let median = self.answer_tokens.get(self.answer_tokens.len() / 2).copied().unwrap_or(1);
+        for &(conversation, turn) in &self.unanswered {
+            self.conversations[conversation].turns[turn].answer.tokens = median;
+        }
+        (self.conversations, Gaps { invalid: self.invalid, unanswered: self.unanswered.len() })
     }
 
     /// How many leading `hashes` have been seen before, and where they end.

@@ -12,6 +12,7 @@ fn request(second: u64, prompt: (u32, &[u64]), answer: (u32, &[u64])) -> Request
         stream: true,
         usage: false,
         outcome: "completed".to_owned(),
+        status: None,
         prompt_tokens: prompt.0 / 5,
         output_tokens: answer.0 / 5,
         prompt_bytes: prompt.0,
@@ -66,11 +67,30 @@ fn shared_text_keeps_the_length_that_it_was_first_given() {
 }
 
 #[test]
-fn only_what_an_engine_served_is_replayed() {
-    let ended =
-        |outcome: &str| Request { outcome: outcome.into(), ..request(0, (9, &[]), (0, &[])) };
-    let outcomes = ["completed", "cancelled", "shutdown", "rejected", "engine_error"];
-    assert_eq!(read(recording(&outcomes.map(ended))).requests(), 3);
+fn all_is_replayed_but_what_was_invalid() {
+    let ended = |second, (outcome, status, answer_bytes): (&str, _, _)| Request {
+        outcome: outcome.into(),
+        status,
+        ..request(second, (9, &[]), (answer_bytes, &[]))
+    };
+    let endings = [
+        ("completed", Some(200), 50),
+        ("completed", None, 100),
+        ("completed", Some(200), 900),
+        ("cancelled", Some(200), 15),
+        ("cancelled", None, 0),
+        ("shutdown", None, 0),
+        ("rejected", Some(429), 0),
+        ("engine_error", Some(500), 0),
+        ("engine_error", None, 0),
+        ("rejected", Some(413), 0),
+        ("engine_error", Some(400), 0),
+    ];
+    let requests: Vec<_> = (0..).zip(endings).map(|(second, it)| ended(second, it)).collect();
+    let workload = read(recording(&requests));
+    let answers: Vec<_> = turns(&workload).iter().map(|turn| turn.answer.tokens).collect();
+    assert_eq!(answers, [10, 20, 180, 3, 20, 20, 20, 20, 20]);
+    assert_eq!(workload.gaps(), Gaps { invalid: 2, unanswered: 5 });
 }
 
 #[test]
