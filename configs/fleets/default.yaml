@@ -5,6 +5,8 @@
 pods: 8
 # How many times slower than `engine` each pod is. The list repeats: [1, 2] slows every second pod.
 slowdowns: [1]
+# Each pod's labels, beside its `zone`. The list repeats: [{track: stable}, {track: canary}] gives half of each.
+labels: []
 # Whether responses report usage at all.
 reportsUsage: true
 # Whether usage has `cached_tokens`, as with vLLM's --enable-prompt-tokens-details.

@@ -10,11 +10,12 @@ use clap::Args;
 use serde::Serialize;
 use warmlane_replay::Summary;
 
-use self::suite::{Source, Suite, Trial};
+use self::suite::{Source, Suite, SuiteFleet, Trial};
 use crate::output;
 use crate::profile::Profile;
 use crate::runs::{Progress, in_parallel};
 use crate::search::{Highest, highest_speed};
+use crate::table::counted;
 
 /// How many times its TTFT at a trickle the reference profile may reach at a workload's highest speed.
 const MAX_SLOWING: f64 = 10.0;
@@ -75,6 +76,9 @@ impl Compare {
     fn compare(&self, suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
         let mut profiles =
             self.profiles.iter().map(|path| Profile::find(path)).collect::<Result<Vec<_>>>()?;
+        for profile in &profiles {
+            profile.check()?;
+        }
         if profiles.len() < 2 && !self.json || profiles.is_empty() {
             let judged = profiles.first().map(|profile| profile.name.clone());
             profiles
@@ -119,11 +123,20 @@ impl Compare {
                 cell.workload
             );
         }
-        Ok(tables::render(
-            &cells,
-            &names,
-            prompts_only.as_ref().map(|profile| profile.name.as_str()),
-        ))
+        let prompts_only = prompts_only.as_ref().map(|profile| profile.name.as_str());
+        Ok(format!("{}\n{}", self.scope(suite), tables::render(&cells, &names, prompts_only)))
+    }
+
+    /// Sentences that say what the tables cover.
+    fn scope(&self, suite: &Suite) -> String {
+        let SuiteFleet { name, seeds, .. } = &suite.fleets[0];
+        let seeds = counted(seeds.len(), "seed");
+        let traces = [("mooncake", &self.mooncake), ("coding", &self.coding)];
+        let missing = traces.map(|(name, path)| match path {
+            Some(_) => String::new(),
+            None => format!(" Every figure leaves out the {name} workload, which needs --{name}."),
+        });
+        format!("The first two tables are of the fleet {name}, over {seeds}.{}\n", missing.concat())
     }
 }
 
@@ -154,4 +167,19 @@ fn calibrate(suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
         Ok(format!("{} {}: {speed}\n", trial.fleet.name, trial.name))
     })?;
     Ok(lines.concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::flags;
+
+    #[test]
+    fn the_tables_say_what_they_cover() {
+        assert_eq!(
+            flags::<Compare>("--coding traces").scope(&Suite::read(None).unwrap()),
+            "The first two tables are of the fleet standard, over 3 seeds. \
+             Every figure leaves out the mooncake workload, which needs --mooncake.\n"
+        );
+    }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use warmlane_plugin::GoDuration;
 use warmlane_replay::Fleet;
-use warmlane_workload::{Generator, TraceLimits, Workload};
+use warmlane_workload::{Gaps, Generator, TraceLimits, Workload};
 
 use crate::runs::Scene;
 use crate::table::counted;
@@ -29,10 +29,10 @@ pub(crate) struct Inputs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     conversations: Option<u32>,
     /// Cuts a trace's prompts to this length
-    #[arg(long, value_name = "TOKENS", default_value_t = TraceLimits::default().max_prompt_tokens)]
+    #[arg(long, value_name = "TOKENS", default_value_t = TraceLimits::default().max_prompt_tokens, conflicts_with = "workload")]
     max_prompt_tokens: u32,
     /// Cuts the pauses within a trace's conversations to this length
-    #[arg(long, value_name = "DURATION", default_value_t = TraceLimits::default().max_pause.into())]
+    #[arg(long, value_name = "DURATION", default_value_t = TraceLimits::default().max_pause.into(), conflicts_with = "workload")]
     max_pause: GoDuration,
     /// How many pods there are [default: 8]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
@@ -71,11 +71,21 @@ impl Inputs {
                 self.max_prompt_tokens, self.max_pause
             )
         });
+        let Gaps { invalid, unanswered } = scene.workload.gaps();
+        let gaps = [
+            (invalid, "refused as invalid, which the replay leaves out"),
+            (unanswered, "without an answer, to which the replay gives one of the median length"),
+        ];
+        let gaps = gaps.map(|(count, fate)| match count {
+            0 => String::new(),
+            _ => format!(" The recording has {} {fate}.", counted(count, "request")),
+        });
         format!(
-            "Simulated: {}, {requests} on {pods}{fleet}, seed {}.{}",
+            "Simulated: {}, {requests} on {pods}{fleet}, seed {}.{}{}",
             self.workload_name(),
             self.seed,
-            caps.unwrap_or_default()
+            caps.unwrap_or_default(),
+            gaps.concat()
         )
     }
 

@@ -18,6 +18,7 @@ mod table;
 #[cfg(test)]
 mod testing;
 mod tune;
+mod unanswered;
 
 pub use check::Check;
 pub use compare::Compare;

@@ -5,6 +5,7 @@ mod classes;
 mod page;
 mod plot;
 mod results;
+mod sweep;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,16 +13,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use warmlane_plugin::GoDuration;
-use warmlane_replay::Report;
+use warmlane_replay::{Fleet, Report};
 use warmlane_workload::Class;
 
 use self::results::{Results, Run};
+use self::sweep::Sweep;
 use crate::inputs::Inputs;
 use crate::output::{self, Destination};
 use crate::profile::Profile;
 use crate::runs::{Progress, Scene, in_parallel};
-use crate::search::{Highest, highest_speed};
+use crate::search::highest_speed;
 use crate::statistic::Statistic;
+use crate::unanswered::ensure_any_answered;
 
 /// About how many replays a sweep takes, for the progress bar.
 const REPLAYS_IN_A_SWEEP: usize = 11;
@@ -64,12 +67,22 @@ impl Simulate {
         let inputs = self.inputs.paths().chain(self.profiles.iter().map(PathBuf::as_path));
         let report =
             self.report.as_deref().map(|path| Destination::new(path, inputs)).transpose()?;
-        let results = self.results()?;
+        let fleet = self.inputs.fleet()?;
+        let results = self.results(&fleet)?;
         output::print(if self.json { results.to_json()? } else { results.to_text() })?;
-        report.map_or(Ok(()), |file| file.write(page::render(&results).as_bytes()))
+        if self.json {
+            for note in results.notes() {
+                output::remark(&format!("note: {note}\n"));
+            }
+        }
+        report.map_or(Ok(()), |file| file.write(page::render(&results).as_bytes()))?;
+        results
+            .runs
+            .iter()
+            .try_for_each(|run| ensure_any_answered(&run.profile, &run.report, &fleet))
     }
 
-    fn results(&self) -> Result<Results> {
+    fn results(&self, fleet: &Fleet) -> Result<Results> {
         classes::check_names(&self.classes)?;
         let profiles =
             self.profiles.iter().map(|path| Profile::find(path)).collect::<Result<Vec<_>>>()?;
@@ -79,17 +92,19 @@ impl Simulate {
                 classes::warn_of_unknown_objectives(&self.classes, &profile.name, &pipeline);
             }
         }
-        let (fleet, workload) = (self.inputs.fleet()?, self.inputs.workload()?);
-        let workload = workload.with_classes(self.classes.clone(), self.inputs.seed);
-        let scene = Scene { workload: &workload, fleet: &fleet, seed: self.inputs.seed };
+        let workload = self.inputs.workload()?.with_classes(self.classes.clone(), self.inputs.seed);
+        let scene = Scene { workload: &workload, fleet, seed: self.inputs.seed };
 
         let replays = profiles.len() * if self.sweep { REPLAYS_IN_A_SWEEP } else { 1 };
         let progress = Progress::new(replays * workload.requests());
         let runs = in_parallel(&profiles, |profile| {
             let replay = |speed| progress.replay(scene, profile, speed);
-            let (report, highest) =
-                if self.sweep { self.sweep(replay)? } else { (replay(self.inputs.speed)?, None) };
-            Ok(Run { profile: profile.name.clone(), report, highest })
+            let (report, sweep) = if self.sweep {
+                self.sweep(workload.span(), replay)?
+            } else {
+                (replay(self.inputs.speed)?, None)
+            };
+            Ok(Run { profile: profile.name.clone(), report, sweep })
         })?;
 
         let load = if self.sweep {
@@ -100,13 +115,9 @@ impl Simulate {
         } else {
             format!("The speed is {}.", self.inputs.speed)
         };
-        let mut caption = format!("{} {load}", self.inputs.describe(scene));
-        if runs.iter().any(|run| run.highest == Some(Highest::Nowhere)) {
-            caption += " Where there is none, the figures are of the lowest speed tried.";
-        }
         Ok(Results {
             workload: self.inputs.workload_name(),
-            caption,
+            caption: format!("{} {load}", self.inputs.describe(scene)),
             pods: fleet.pods.into(),
             classes: self.classes.clone(),
             runs,
@@ -115,7 +126,11 @@ impl Simulate {
     }
 
     /// The report is of the highest speed that met the goal, or else of the lowest tried.
-    fn sweep(&self, replay: impl Fn(f64) -> Result<Report>) -> Result<(Report, Option<Highest>)> {
+    fn sweep(
+        &self,
+        span: Duration,
+        replay: impl Fn(f64) -> Result<Report>,
+    ) -> Result<(Report, Option<Sweep>)> {
         let goal_ms = Duration::from(self.ttft_goal).as_secs_f64() * 1e3;
         let (mut met, mut missed) = (None, None);
         let highest = highest_speed(self.inputs.speed, |speed| {
@@ -124,7 +139,9 @@ impl Simulate {
             *(if is_met { &mut met } else { &mut missed }) = Some(report);
             Ok(is_met)
         })?;
-        Ok((met.or(missed).unwrap_or_default(), Some(highest)))
+        let report = met.or(missed).unwrap_or_default();
+        let sweep = Sweep::new(highest, &report, span, self.ttft_goal.into());
+        Ok((report, Some(sweep)))
     }
 }
 
@@ -139,7 +156,15 @@ mod tests {
         let line = format!(
             "--workload hot-prefix --conversations 20 --pods 2 --profile upstream-default {more}"
         );
-        flags::<Simulate>(&line).results().unwrap()
+        let simulate = flags::<Simulate>(&line);
+        simulate.results(&simulate.inputs.fleet().unwrap()).unwrap()
+    }
+
+    /// The flag for a file of `fleet`, and that file.
+    fn fleet_flag(fleet: &str) -> (String, tempfile::NamedTempFile) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, fleet).unwrap();
+        (format!("--fleet {}", file.path().display()), file)
     }
 
     fn first_of_json(results: &Results) -> Value {
@@ -176,15 +201,19 @@ mod tests {
         assert!(page::render(&classed).contains("<td>100.0%</td>"));
 
         for classes in ["--class a:1 --class a:2", "--class all:1"] {
-            let error = flags::<Simulate>(&format!("--workload chat {classes}")).results().err();
+            let error = flags::<Simulate>(&format!("--workload chat {classes}"))
+                .results(&Fleet::default())
+                .err();
             assert!(error.unwrap().to_string().contains("named a"));
         }
     }
 
     #[test]
     fn a_sweep_reports_the_replay_at_the_speed_that_it_found() {
-        let found =
-            first_of_json(&results("--sweep --speed 16 --ttft-goal 120ms --ttft-statistic mean"));
+        // Twenty requests are enough to fill pods that run two at a time.
+        let (fleet, _file) = fleet_flag("engine: {maxSequences: 2}");
+        let results = |more: &str| results(&format!("{fleet} {more}"));
+        let found = first_of_json(&results("--sweep --ttft-goal 120ms --ttft-statistic mean"));
         let speed = found["sweep"]["speed"].as_f64().unwrap();
         assert_eq!(found["sweep"]["goal"], "met");
         assert!(found["ttft_ms"]["mean"].as_f64().unwrap() <= 120.0);
@@ -200,12 +229,38 @@ mod tests {
 
     #[test]
     fn a_fleet_that_refuses_everything_meets_no_goal() {
-        let fleet = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&fleet, "engine: {kvBlocks: 10}").unwrap();
-        let results = results(&format!("--sweep --fleet {}", fleet.path().display()));
+        let (fleet, _file) = fleet_flag("engine: {kvBlocks: 10}");
+        let results = results(&format!("--sweep {fleet}"));
         let found = first_of_json(&results);
         assert_eq!((&found["refused"], &found["sweep"]["speed"]), (&20.into(), &Value::Null));
         assert_eq!(found["sweep"]["goal"], "never_met");
+        assert!(found["ttft_ms"].is_null() && found["hit_rate"].is_null(), "{found}");
         assert!(!page::render(&results).contains("NaN"));
+    }
+
+    #[test]
+    fn a_burst_gives_neither_a_speed_nor_rates() {
+        let results =
+            results("--sweep --speed 16 --ttft-goal 120ms --ttft-statistic mean --class a:1");
+        let found = first_of_json(&results);
+        assert_eq!(
+            (&found["sweep"]["goal"], &found["sweep"]["speed"]),
+            (&"too_short".into(), &Value::Null)
+        );
+        assert!(found["classes"][0]["tokens_per_second"].is_null(), "{found}");
+        for text in [results.to_text(), page::render(&results)] {
+            assert_eq!(text.matches("too short to fill the pods").count(), 2, "{text}");
+        }
+    }
+
+    #[test]
+    fn what_the_figures_leave_out_is_named() {
+        let (fleet, _file) = fleet_flag("{bypassShare: 0.3, engine: {kvBlocks: 535}}");
+        let text = results(&fleet).to_text();
+        for note in
+            ["that went past the router.", "met a refusal: a prompt and its answer would not fit"]
+        {
+            assert!(text.contains(note), "{text}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! `warmlane tune`: better numbers for a profile, on one workload.
 
+mod check;
 mod climb;
 mod knob;
 mod objective;
@@ -12,14 +13,16 @@ use clap::Args;
 use warmlane_replay::Report;
 use warmlane_workload::Workload;
 
-use self::objective::{Objective, Verdict};
+use self::check::{Check, SEEDS};
+use self::objective::Objective;
 use self::space::Space;
 use crate::inputs::Inputs;
 use crate::output::{self, Destination};
 use crate::profile::Profile;
-use crate::runs::{Progress, Scene, in_parallel};
+use crate::runs::{Progress, Scene};
 use crate::statistic::Statistic;
 use crate::table::{Table, counted};
+use crate::unanswered::ensure_any_answered;
 
 /// Two cores replay about this many requests in a minute. The default budget counts these and not
 /// seconds, so that the result is the same on every machine.
@@ -81,16 +84,19 @@ impl Tune {
 
         let usual_trials = (REQUESTS_IN_A_MINUTE / searched.requests()).clamp(16, 400);
         let trials = self.trials.map_or(usual_trials, usize::from);
-        let progress = Progress::new((trials + 1) * searched.requests() + 2 * held_out.requests());
-        let replay = |workload: &Workload, profile: &Profile| {
-            progress.replay(Scene { workload, ..whole }, profile, self.inputs.speed)
+        let progress = Progress::new(
+            (trials + 1) * searched.requests()
+                + 2 * SEEDS * (held_out.requests() + workload.requests()),
+        );
+        let replay = |workload: &Workload, profile: &Profile, seed| {
+            progress.replay(Scene { workload, seed, ..whole }, profile, self.inputs.speed)
         };
 
-        let first = replay(&searched, &original)?;
-        ensure!(!first.samples.is_empty(), "every request is refused, so there is nothing to tune");
+        let first = replay(&searched, &original, whole.seed)?;
+        ensure_any_answered(&original.name, &first, &fleet)?;
         let objective = Objective::new(self.objective, &first);
         let found = climb::search(&space, &objective, trials, self.inputs.seed, |profile| {
-            replay(&searched, profile)
+            replay(&searched, profile, whole.seed)
         })?;
         let mut account = format!(
             "{} The speed is {}.\nTried {} for the lowest {} on the first half ({}), and held out the rest ({}).\n\n",
@@ -103,47 +109,53 @@ impl Tune {
         );
         let Some((values, best)) = found.winner else {
             account += &space.table(&space.start()).to_text();
-            account += "\nNo candidate beat the original, so the profile is written unchanged.\n";
+            account +=
+                "\nNo candidate beat the original clearly, so the profile is written unchanged.\n";
             return Ok(Tuned { account, yaml: original.text });
         };
 
         let winner = space.profile(&values)?;
-        let checks = in_parallel(&[&original, &winner], |profile| replay(&held_out, profile))?;
-        let verdict = Objective::new(self.objective, &checks[0]).verdict(&checks[1]);
+        let check = |workload| {
+            Check::run(self.objective, [&original, &winner], whole.seed, |profile, seed| {
+                replay(workload, profile, seed)
+            })
+        };
+        let checks = [check(&held_out)?, check(&workload)?];
+        let fault = (checks.iter().zip(["the held-out part", "the whole workload"]))
+            .find_map(|(check, part)| Some((part, check.fault()?)));
+        let conclusion = match &fault {
+            Some((part, fault)) => format!(
+                "The winner is not better on {part}: {fault}. The original values are written.\n"
+            ),
+            None => "The winner is better on both with every seed, so it is written.\n".to_owned(),
+        };
         account += &[
             space.table(&values).to_text(),
-            results([&first, &best, &checks[0], &checks[1]]),
-            self.conclusion(verdict),
+            results([&first, &best], &checks),
+            self.spreads(&checks),
+            conclusion,
         ]
         .join("\n");
-        let yaml =
-            if matches!(verdict, Verdict::Better { .. }) { winner.text } else { original.text };
-        Ok(Tuned { account, yaml })
+        Ok(Tuned { account, yaml: if fault.is_none() { winner.text } else { original.text } })
     }
 
-    fn conclusion(&self, verdict: Verdict) -> String {
-        let fault = match verdict {
-            Verdict::Better { gain } => {
-                return format!(
-                    "On the held-out part the winner's {} is {:.1}% lower, so it is written.\n",
-                    self.objective,
-                    gain * 100.0
-                );
-            }
-            Verdict::NoClearGain => format!("its {} is not clearly lower", self.objective),
-            Verdict::SlowerToFinish => "its mean end-to-end time is too much higher".to_owned(),
-            Verdict::RefusesMore => "it refuses more requests".to_owned(),
-        };
-        format!(
-            "The winner is not better on the held-out part: {fault}. The original values are written.\n"
-        )
+    fn spreads(&self, checks: &[Check; 2]) -> String {
+        let corner = format!("the winner's change, over {SEEDS} seeds");
+        let mut rows = vec![vec![corner, self.objective.to_string(), "end-to-end mean".to_owned()]];
+        for (check, part) in checks.iter().zip(["held out", "whole"]) {
+            rows.push([part.to_owned()].into_iter().chain(check.spreads()).collect());
+        }
+        Table { rows }.to_text()
     }
 }
 
-fn results(reports: [&Report; 4]) -> String {
-    let names =
-        ["searched, original", "searched, winner", "held out, original", "held out, winner"];
-    Table::of_reports("", &names.into_iter().zip(reports).collect::<Vec<_>>()).to_text()
+fn results(searched: [&Report; 2], [held_out, whole]: &[Check; 2]) -> String {
+    let rows = [
+        ["searched, original", "searched, winner"].into_iter().zip(searched),
+        ["held out, original", "held out, winner"].into_iter().zip(held_out.first()),
+        ["whole, original", "whole, winner"].into_iter().zip(whole.first()),
+    ];
+    Table::of_reports("", &rows.into_iter().flatten().collect::<Vec<_>>()).to_text()
 }
 
 #[cfg(test)]
@@ -173,15 +185,13 @@ mod tests {
         let [tuned, again] = [(); 2].map(|()| tune(&format!("{HOT} --trials 12")));
         assert_eq!(tuned.yaml, again.yaml);
 
-        let gain = tuned
-            .account
-            .split_once("winner's mean TTFT is ")
-            .and_then(|(_, rest)| rest.split_once('%'));
-        assert!(
-            gain.is_some_and(|(percent, _)| percent.parse::<f64>().unwrap() > 50.0),
-            "{}",
-            tuned.account
-        );
+        // The least gain that any seed shows.
+        let spread = tuned.account.lines().find(|line| line.starts_with("held out  ")).unwrap();
+        let change = spread.split_whitespace().nth(4).unwrap().trim_end_matches('%');
+        assert!(change.parse::<f64>().unwrap() < -50.0, "{}", tuned.account);
+        // One change is enough, and no other rides along.
+        let numbers = tuned.account.lines().filter(|line| line.contains("-scorer."));
+        assert_eq!(numbers.filter(|line| !line.ends_with("same")).count(), 1, "{}", tuned.account);
         let pipeline = warmlane_replay::inspect("tuned", &tuned.yaml).unwrap().pipeline;
         let [(_, prefix), (_, load)] = pipeline.profiles[0].scorers[..] else { panic!() };
         assert!(prefix < 2.0 * load, "{}", tuned.account);

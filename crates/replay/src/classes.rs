@@ -14,8 +14,8 @@ pub struct ClassReport {
     pub requests: usize,
     /// Those that the router or an engine refused.
     pub refused: usize,
-    /// The times to the first token of the others, with their time in the queue.
-    pub ttft_ms: Summary,
+    /// The times to the first token of the others, if any, with their time in the queue.
+    pub ttft_ms: Option<Summary>,
     /// The requests completed in each second of [`Report::steady`].
     pub requests_per_second: f64,
     /// Their tokens, of prompts and of answers.
@@ -46,7 +46,7 @@ impl Report {
         ClassReport {
             requests: answered().count() + refused,
             refused,
-            ttft_ms: Summary::of(answered().map(|sample| sample.ttft)),
+            ttft_ms: answered().next().map(|_| Summary::of(answered().map(|sample| sample.ttft))),
             requests_per_second: answered().filter(is_steady).count() as f64 / span.as_secs_f64(),
             tokens_per_second: tokens as f64 / span.as_secs_f64(),
             token_share: tokens as f64 / all_tokens.max(1) as f64,

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use warmlane_plugin::Labels;
 use warmlane_sim::EngineConfig;
 
 /// The modelled pods. Read from YAML, every key is optional.
@@ -14,6 +15,8 @@ pub struct Fleet {
     pub engine: EngineConfig,
     /// How many times slower than `engine` each pod is. The list repeats over the pods.
     pub slowdowns: Vec<f64>,
+    /// Each pod's labels, beside its `zone`. The list repeats over the pods.
+    pub labels: Vec<Labels>,
     /// Whether responses report usage at all.
     pub reports_usage: bool,
     /// Whether usage has `cached_tokens`, as with vLLM's `--enable-prompt-tokens-details`.
@@ -34,6 +37,7 @@ impl Default for Fleet {
             pods: 8,
             engine: EngineConfig::default(),
             slowdowns: vec![1.0],
+            labels: Vec::new(),
             reports_usage: true,
             reports_cached_tokens: true,
             bytes_per_token: 4,
@@ -45,6 +49,13 @@ impl Default for Fleet {
 }
 
 impl Fleet {
+    /// The labels of the pod at `position`.
+    pub fn labels_of(&self, position: usize) -> Labels {
+        let mut labels = warmlane_sim::pod_labels(position);
+        labels.extend(self.labels.iter().cycle().nth(position).cloned().unwrap_or_default());
+        labels
+    }
+
     pub(crate) fn tokenize_time(&self, tokens: usize) -> Duration {
         let milliseconds = self.tokenize_ms + self.tokenize_token_ms * tokens as f64;
         Duration::try_from_secs_f64(milliseconds / 1000.0).unwrap_or(Duration::MAX)

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use warmlane_config::Problems;
-use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Trust};
+use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Refusal, Trust};
 use warmlane_plugin::{Endpoint, EndpointId, Host};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::Engine;
@@ -60,6 +60,9 @@ pub enum ReplayError {
         "requests wait for over {LONGEST_STALL:?} while every pod is idle; check `flowControl`"
     )]
     Stalled,
+    /// The profile sends a request through several pods.
+    #[error("the profile has other pods work on a request first, which a replay does not model")]
+    Disaggregated,
 }
 
 impl Replay<'_> {
@@ -98,8 +101,8 @@ enum Happening {
     Arrives(TurnId),
 }
 
-/// A request, when it arrived, and its dispatch unless it was refused.
-type Routed = (TurnId, Duration, Option<Dispatch>);
+/// A request, when it arrived, and the router's answer.
+type Routed = (TurnId, Duration, Result<Dispatch, Refusal>);
 
 struct Run<'a> {
     settings: Replay<'a>,
@@ -148,7 +151,7 @@ impl<'a> Run<'a> {
             warmlane_config::load(settings.profile_name, settings.profile, &host)?.pipeline;
         let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
         let endpoint = |port: u16| {
-            let mut labels = warmlane_sim::pod_labels(usize::from(port - 1));
+            let mut labels = settings.fleet.labels_of(usize::from(port - 1));
             labels.insert(PORT_LABELS[0].to_owned(), port.to_string());
             Endpoint::new(
                 EndpointId::new("sim", format!("pod-{port}")),
@@ -163,7 +166,7 @@ impl<'a> Run<'a> {
             pod.engine.take_cache_events();
         }
 
-        let engine = &settings.fleet.engine;
+        let (engine, has_index) = (&settings.fleet.engine, pipeline.prefix_match.is_some());
         Ok(Self {
             pooled_cache: PooledCache::new(
                 endpoint(1).key(),
@@ -193,6 +196,7 @@ impl<'a> Run<'a> {
             last_happening: Duration::ZERO,
             last_end: Duration::ZERO,
             report: Report {
+                has_index,
                 refused_by_class: vec![0; settings.workload.classes().len()],
                 ..Report::default()
             },
@@ -233,8 +237,9 @@ impl<'a> Run<'a> {
         }
         while let Ok((id, arrival, dispatch)) = self.routed.1.try_recv() {
             match dispatch {
-                Some(it) => self.submit(id, usize::from(it.address.port()) - 1, arrival, Some(it)),
-                None => self.refuse(id),
+                Ok(it) if it.has_stages => return Err(ReplayError::Disaggregated),
+                Ok(it) => self.submit(id, usize::from(it.address.port()) - 1, arrival, Some(it)),
+                Err(refusal) => self.refuse(id, wire::cause(&refusal)),
             }
             // If the engine refused it, its place is free for one that waits.
             self.executor.run();
@@ -257,15 +262,18 @@ impl<'a> Run<'a> {
         let body = wire::request(self.turn(id), self.settings.fleet.bytes_per_token.into());
         let (routed, arrival) = (self.routed.0.clone(), self.world.time());
         self.host.spawn(async move {
-            let dispatch =
-                if intake.push(body.into()).is_ok() { intake.route(None).await.ok() } else { None };
+            let dispatch = match intake.push(body.into()) {
+                Ok(()) => intake.route(None).await,
+                Err(refusal) => Err(refusal),
+            };
             // The receiver outlives every task.
             let _ = routed.send((id, arrival, dispatch));
         });
     }
 
-    fn refuse(&mut self, id: TurnId) {
+    fn refuse(&mut self, id: TurnId, cause: String) {
         self.report.refused += 1;
+        *self.report.refusals.entry(cause).or_default() += 1;
         if let Some(class) = self.class(id) {
             self.report.refused_by_class[class] += 1;
         }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ pub struct Report {
     pub samples: Vec<Sample>,
     /// The requests that the router or an engine refused.
     pub refused: usize,
+    /// How many were refused for each cause.
+    pub refusals: BTreeMap<String, usize>,
     /// The requests that went past the router. They count nowhere else.
     pub bypassed: usize,
     /// The hit rate that one cache of the whole fleet's size would have had.
@@ -18,6 +21,8 @@ pub struct Report {
     /// The last three quarters of the time in which conversations start. Rates are taken over it, so
     /// that they leave out the pods' filling and the queues' draining.
     pub steady: Range<Duration>,
+    /// Whether the profile predicts cached tokens at all.
+    pub(crate) has_index: bool,
     pub(crate) refused_by_class: Vec<usize>,
 }
 
@@ -68,11 +73,12 @@ impl Report {
     }
 
     /// How far the router's belief was from each request's cached tokens, as a share of all of those.
-    /// Errors in opposite directions do not cancel.
-    pub fn prediction_error(&self) -> f64 {
+    /// Errors in opposite directions do not cancel. There is none if nothing was predicted or cached.
+    pub fn prediction_error(&self) -> Option<f64> {
         let total = |tokens: fn(&Sample) -> usize| self.samples.iter().map(tokens).sum::<usize>();
-        total(|sample| sample.predicted_tokens.abs_diff(sample.cached_tokens)) as f64
-            / total(|sample| sample.cached_tokens).max(1) as f64
+        let error = total(|sample| sample.predicted_tokens.abs_diff(sample.cached_tokens));
+        let cached = total(|sample| sample.cached_tokens);
+        (self.has_index && cached > 0).then(|| error as f64 / cached as f64)
     }
 
     /// The times to the first token.

@@ -187,6 +187,6 @@ fn events_predict_a_full_cache_that_others_use_too() {
     let [approximate, precise] =
         ["{type: time-cost-scorer}", precise].map(|plugins| replay(&workload, &fleet, plugins, 1));
     assert!(precise.bypassed > 0 && precise.bypassed == approximate.bypassed);
-    let errors = [approximate.prediction_error(), precise.prediction_error()];
+    let errors = [approximate, precise].map(|report| report.prediction_error().unwrap());
     assert!(errors[0] > 0.1 && errors[1] < 0.02, "{errors:?}");
 }

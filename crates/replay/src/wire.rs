@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::SocketAddr;
 
+use warmlane_director::Refusal;
 use warmlane_plugin::Headers;
 use warmlane_sim::engine::Job;
 use warmlane_workload::{Class, Segment, Turn};
@@ -123,4 +124,10 @@ pub(crate) fn job(turn: &Turn, block_tokens: usize) -> Job {
         position += tokens as usize;
     }
     Job { prompt_tokens, output_tokens, block_hashes, ..Job::default() }
+}
+
+/// The message that a client would read in `refusal`.
+pub(crate) fn cause(refusal: &Refusal) -> String {
+    let body: serde_json::Value = serde_json::from_slice(&refusal.body).unwrap_or_default();
+    body["error"]["message"].as_str().unwrap_or_default().to_owned()
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use warmlane_replay::Fleet;
 use warmlane_workload::{Generator, TraceLimits, Workload};
+use warmlane_yaml::unknown_name;
 
 use crate::inputs::read_yaml;
 use crate::runs::Scene;
@@ -67,6 +68,16 @@ impl Suite {
             has_seeds && !suite.loads.is_empty(),
             "a suite needs a load, a fleet, and a seed for each fleet"
         );
+        let any = Some(Path::new(""));
+        let known: Vec<_> = Source::all(any, any).into_iter().map(Source::name).collect();
+        let speeds = suite.fleets.iter().flat_map(|fleet| fleet.highest_speeds.keys());
+        for name in suite.kv_blocks.keys().chain(speeds) {
+            ensure!(
+                known.contains(&name.as_str()),
+                "in the suite: {}",
+                unknown_name("workload", name, &known)
+            );
+        }
         Ok(suite)
     }
 
@@ -141,6 +152,16 @@ impl Trial<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_misspelt_workload_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, BUILT_IN.replace("agents: 14600", "agent: 14600")).unwrap();
+        assert_eq!(
+            Suite::read(Some(file.path())).unwrap_err().to_string(),
+            "in the suite: unknown workload `agent`; did you mean `agents`?"
+        );
+    }
 
     #[test]
     fn every_fleet_has_a_speed_for_every_workload() {

@@ -26,7 +26,7 @@ pub(super) fn ttft_distribution(runs: &[Run]) -> String {
 pub(super) fn hit_rate_over_time(runs: &[Run]) -> String {
     let lines: Vec<_> = runs.iter().map(|run| hit_rates(&run.report.samples)).collect();
     let x = Axis::linear(lines.iter().flatten().map(|&(sent, _)| sent).fold(0.0, f64::max));
-    draw_lines(&lines, x, "requests sent", "The hit rate over time")
+    draw_lines(&lines, x, "requests answered, in the order sent", "The hit rate over time")
 }
 
 /// For each run, the sum of `load` on each pod, all on one scale. Of many pods, a bar shows the busiest of

@@ -5,10 +5,11 @@ use std::iter;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use warmlane_plugin::runtime::Pipeline;
-use warmlane_replay::{ClassReport, Report};
+use warmlane_replay::{ClassReport, Report, Summary};
 use warmlane_workload::Class;
 
 use super::results::Run;
+use super::sweep::filling_seconds;
 use crate::output;
 use crate::table::Table;
 
@@ -18,8 +19,17 @@ const ALL: &str = "all";
 #[derive(Serialize)]
 pub(super) struct Row<'a> {
     class: &'a str,
-    #[serde(flatten)]
-    figures: ClassReport,
+    requests: usize,
+    refused: usize,
+    ttft_ms: Option<Summary>,
+    requests_per_second: Option<f64>,
+    tokens_per_second: Option<f64>,
+    token_share: Option<f64>,
+}
+
+/// Whether conversations start for long enough that what is completed meanwhile gives a rate.
+pub(super) fn has_rates(report: &Report) -> bool {
+    !report.steady.is_empty() && report.steady.end.as_secs_f64() >= filling_seconds(report)
 }
 
 pub(super) fn check_names(classes: &[Class]) -> Result<()> {
@@ -45,9 +55,19 @@ pub(super) fn warn_of_unknown_objectives(classes: &[Class], profile: &str, pipel
 
 /// A row for each class and one for their sum, or none if there are no classes.
 pub(super) fn rows<'a>(classes: &'a [Class], report: &Report) -> Vec<Row<'a>> {
+    let has_rates = has_rates(report);
+    let row = |class, figures: ClassReport| Row {
+        class,
+        requests: figures.requests,
+        refused: figures.refused,
+        ttft_ms: figures.ttft_ms,
+        requests_per_second: has_rates.then_some(figures.requests_per_second),
+        tokens_per_second: has_rates.then_some(figures.tokens_per_second),
+        token_share: has_rates.then_some(figures.token_share),
+    };
     let each = (classes.iter().enumerate())
-        .map(|(position, class)| Row { class: &class.name, figures: report.of_class(position) });
-    let all = (!classes.is_empty()).then(|| Row { class: ALL, figures: report.of_all_classes() });
+        .map(|(position, class)| row(class.name.as_str(), report.of_class(position)));
+    let all = (!classes.is_empty()).then(|| row(ALL, report.of_all_classes()));
     each.chain(all).collect()
 }
 
@@ -63,20 +83,20 @@ pub(super) fn table(classes: &[Class], run: &Run) -> Table {
         "tokens/s",
         "share",
     ];
-    let cells = |Row { class, figures }| {
-        let is_answered = figures.refused < figures.requests;
-        let time = |time| if is_answered { format!("{time:.1} ms") } else { "-".to_owned() };
-        vec![
-            class.to_owned(),
-            figures.requests.to_string(),
-            figures.refused.to_string(),
-            time(figures.ttft_ms.p50),
-            time(figures.ttft_ms.p90),
-            time(figures.ttft_ms.p99),
-            format!("{:.1}", figures.requests_per_second),
-            format!("{:.0}", figures.tokens_per_second),
-            format!("{:.1}%", figures.token_share * 100.0),
-        ]
+    let cells = |row: Row<'_>| {
+        let time = |of: fn(Summary) -> f64| row.ttft_ms.map(|times| format!("{:.1} ms", of(times)));
+        let cells = [
+            Some(row.class.to_owned()),
+            Some(row.requests.to_string()),
+            Some(row.refused.to_string()),
+            time(|times| times.p50),
+            time(|times| times.p90),
+            time(|times| times.p99),
+            row.requests_per_second.map(|rate| format!("{rate:.1}")),
+            row.tokens_per_second.map(|rate| format!("{rate:.0}")),
+            row.token_share.map(|share| format!("{:.1}%", share * 100.0)),
+        ];
+        cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).to_vec()
     };
     let body = rows(classes, &run.report).into_iter().map(cells);
     Table { rows: iter::once(head.map(str::to_owned).to_vec()).chain(body).collect() }

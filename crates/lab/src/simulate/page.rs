@@ -16,6 +16,12 @@ pub(super) fn render(results: &Results) -> String {
     let (table, hit_rates) = (table(results), each(runs, hit_rate_bar));
     let (ttft, over_time) = (charts::ttft_distribution(runs), charts::hit_rate_over_time(runs));
     let classes: String = results.class_tables().map(|table| class_table(&table)).collect();
+    let notes = results
+        .notes()
+        .iter()
+        .map(|note| format!("<p>{}</p>", escape(note)))
+        .collect::<Vec<_>>()
+        .concat();
     let requests = pod_figures(results, |_| 1);
     let prefill =
         pod_figures(results, |sample| sample.prompt_tokens.saturating_sub(sample.cached_tokens));
@@ -29,7 +35,7 @@ pub(super) fn render(results: &Results) -> String {
 <style>{STYLE}</style>
 <h1>Warmlane simulation of {workload}</h1>
 <p>{caption}</p>
-<div class="scrolls">{table}</div>{classes}
+<div class="scrolls">{table}</div>{classes}{notes}
 <div class="halves">
 <section><h2>TTFT distribution</h2>
 <p>The share of answered requests that had their first token by each time. Further left is better.</p>{ttft}</section>
@@ -120,7 +126,7 @@ mod tests {
     fn page(name: &str, repeats: usize, pods: usize) -> String {
         let mut report = small_report();
         report.samples = report.samples.repeat(repeats);
-        let runs = vec![Run { profile: name.to_owned(), report, highest: None }];
+        let runs = vec![Run { profile: name.to_owned(), report, sweep: None }];
         render(&Results {
             shows_predictions: false,
             workload: name.to_owned(),

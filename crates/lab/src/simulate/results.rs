@@ -1,5 +1,6 @@
 //! What a simulation found, as text and as JSON.
 
+use std::collections::BTreeMap;
 use std::iter;
 
 use anyhow::Result;
@@ -8,8 +9,9 @@ use warmlane_replay::{Report, Summary};
 use warmlane_workload::Class;
 
 use super::classes;
-use crate::search::Highest;
-use crate::table::{Table, rounded};
+use super::sweep::Sweep;
+use crate::table::{Table, counted};
+use crate::unanswered;
 
 pub(super) struct Results {
     pub(super) workload: String,
@@ -26,36 +28,32 @@ pub(super) struct Run {
     pub(super) profile: String,
     pub(super) report: Report,
     /// What the sweep found, if there was one.
-    pub(super) highest: Option<Highest>,
+    pub(super) sweep: Option<Sweep>,
 }
 
 #[derive(Serialize)]
 struct JsonRun<'a> {
     profile: &'a str,
-    hit_rate: f64,
-    ceiling: f64,
-    prediction_error: f64,
-    ttft_ms: Summary,
-    e2e_ms: Summary,
+    hit_rate: Option<f64>,
+    ceiling: Option<f64>,
+    prediction_error: Option<f64>,
+    ttft_ms: Option<Summary>,
+    e2e_ms: Option<Summary>,
     requests: usize,
     refused: usize,
+    refusals: &'a BTreeMap<String, usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sweep: Option<Sweep>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     classes: Vec<classes::Row<'a>>,
 }
 
-#[derive(Serialize)]
-struct Sweep {
-    goal: &'static str,
-    speed: Option<f64>,
-    requests_per_second: Option<f64>,
-}
-
 impl Results {
     pub(super) fn to_text(&self) -> String {
         let tables = iter::once(self.table()).chain(self.class_tables());
-        tables.fold(format!("{}\n", self.caption), |text, table| text + "\n" + &table.to_text())
+        let notes = self.notes().into_iter().map(|note| note + "\n");
+        let parts = tables.map(|table| table.to_text()).chain(notes);
+        parts.fold(format!("{}\n", self.caption), |text, part| text + "\n" + &part)
     }
 
     /// A table for each profile, if there are classes.
@@ -65,17 +63,21 @@ impl Results {
     }
 
     pub(super) fn to_json(&self) -> Result<String> {
-        let runs = self.runs.iter().map(|run @ Run { profile, report, .. }| JsonRun {
-            profile,
-            hit_rate: report.hit_rate(),
-            ceiling: report.ceiling,
-            prediction_error: report.prediction_error(),
-            ttft_ms: report.ttft_ms(),
-            e2e_ms: report.e2e_ms(),
-            requests: report.samples.len() + report.refused,
-            refused: report.refused,
-            sweep: run.sweep(),
-            classes: classes::rows(&self.classes, report),
+        let runs = self.runs.iter().map(|Run { profile, report, sweep }| {
+            let answered = Some(report).filter(|report| !report.samples.is_empty());
+            JsonRun {
+                profile,
+                hit_rate: answered.map(Report::hit_rate),
+                ceiling: answered.map(|report| report.ceiling),
+                prediction_error: report.prediction_error(),
+                ttft_ms: answered.map(Report::ttft_ms),
+                e2e_ms: answered.map(Report::e2e_ms),
+                requests: report.samples.len() + report.refused,
+                refused: report.refused,
+                refusals: &report.refusals,
+                sweep: *sweep,
+                classes: classes::rows(&self.classes, report),
+            }
         });
         Ok(serde_json::to_string_pretty(&runs.collect::<Vec<_>>())? + "\n")
     }
@@ -85,46 +87,43 @@ impl Results {
             self.runs.iter().map(|run| (run.profile.as_str(), &run.report)).collect();
         let mut table = Table::of_reports("profile", &reports);
         if self.shows_predictions {
-            let error = |run: &Run| format!("{:.1}%", 100.0 * run.report.prediction_error());
+            let error = |run: &Run| match run.report.prediction_error() {
+                Some(error) => format!("{:.1}%", 100.0 * error),
+                None => "-".to_owned(),
+            };
             table.insert_column(3, "mispredicted", self.runs.iter().map(error));
         }
-        if let Some(sweeps) = self.runs.iter().map(Run::sweep).collect::<Option<Vec<_>>>() {
-            let cells = |figure: fn(&Sweep) -> Option<f64>| {
-                self.runs.iter().zip(&sweeps).map(move |(run, sweep)| {
-                    match (figure(sweep), run.highest) {
-                        (Some(figure), Some(Highest::Above(_))) => {
-                            format!("over {}", rounded(figure))
-                        }
-                        (Some(figure), _) => rounded(figure).to_string(),
-                        (None, _) => "none".to_owned(),
-                    }
-                })
-            };
-            table.insert_column(1, "speed", cells(|sweep| sweep.speed));
-            table.insert_column(2, "requests/s", cells(|sweep| sweep.requests_per_second));
+        if let Some(sweeps) = self.runs.iter().map(|run| run.sweep).collect::<Option<Vec<_>>>() {
+            for (column, head) in ["speed", "requests/s"].into_iter().enumerate() {
+                let cells = sweeps.iter().map(|sweep| sweep.cells()[column].clone());
+                table.insert_column(1 + column, head, cells);
+            }
         }
         table
     }
-}
 
-impl Run {
-    fn sweep(&self) -> Option<Sweep> {
-        let (goal, speed) = match self.highest? {
-            Highest::At(speed) => ("met", Some(speed)),
-            Highest::Above(speed) => ("always_met", Some(speed)),
-            Highest::Nowhere => ("never_met", None),
-        };
-        Some(Sweep {
-            goal,
-            speed,
-            requests_per_second: speed.and_then(|_| self.requests_per_second()),
-        })
-    }
-
-    /// The answered requests, over the time from the first arrival to the last.
-    fn requests_per_second(&self) -> Option<f64> {
-        let arrivals = || self.report.samples.iter().map(|sample| sample.arrival);
-        let span = arrivals().max()?.saturating_sub(arrivals().min()?);
-        (!span.is_zero()).then(|| self.report.samples.len() as f64 / span.as_secs_f64())
+    /// Sentences that say what the figures leave out.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some(bypassed @ 1..) = self.runs.first().map(|run| run.report.bypassed) {
+            let requests = counted(bypassed, "request");
+            notes.push(format!("The figures leave out {requests} that went past the router."));
+        }
+        for Run { profile, report, sweep } in &self.runs {
+            notes.extend(sweep.and_then(|sweep| sweep.note(profile)));
+            if report.refused > 0 && !report.samples.is_empty() {
+                let (requests, causes) =
+                    (counted(report.refused, "request"), unanswered::causes(report));
+                notes.push(format!(
+                    "The figures of {profile} leave out {requests} that met a refusal: {causes}."
+                ));
+            }
+            if !self.classes.is_empty() && !classes::has_rates(report) {
+                notes.push(format!(
+                    "The workload is too short to fill the pods under {profile}, so its classes have no rates."
+                ));
+            }
+        }
+        notes
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use warmlane_replay::Report;
 
-use super::objective::Objective;
+use super::objective::{MIN_GAIN, Objective};
 use super::space::Space;
 use crate::profile::Profile;
 use crate::runs::in_parallel;
@@ -24,11 +24,11 @@ const MAX_DRAWS: usize = 50 * ROUND;
 pub(super) struct Found {
     /// How many candidates were replayed.
     pub(super) trials: usize,
-    /// The best values and their result, if any beat the original.
+    /// The best values and their result, if any clearly beat the original.
     pub(super) winner: Option<(Vec<f64>, Report)>,
 }
 
-/// Replays at most `budget` candidates.
+/// Replays at most `budget` candidates, and then trims the best.
 pub(super) fn search(
     space: &Space,
     objective: &Objective,
@@ -63,5 +63,67 @@ pub(super) fn search(
             }
         }
     }
+    if let Some(winner) = found.winner {
+        found.winner = trim(space, objective, winner, lowest_cost, replay)?;
+    }
     Ok(found)
+}
+
+/// Takes back each change without which the cost stays about as low, and with the last the winner.
+fn trim(
+    space: &Space,
+    objective: &Objective,
+    mut winner: (Vec<f64>, Report),
+    lowest_cost: f64,
+    replay: impl Fn(&Profile) -> Result<Report>,
+) -> Result<Option<(Vec<f64>, Report)>> {
+    'trimming: loop {
+        let simpler = space.with_one_change_less(&winner.0);
+        if simpler.is_empty() {
+            return Ok(None);
+        }
+        for values in simpler {
+            let Ok(profile) = space.profile(&values) else { continue };
+            let report = replay(&profile)?;
+            if objective.cost(&report).is_some_and(|cost| cost * (1.0 - MIN_GAIN) <= lowest_cost) {
+                // A change that was kept may have mattered only together with this one.
+                winner = (values, report);
+                continue 'trimming;
+            }
+        }
+        return Ok(Some(winner));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::statistic::Statistic;
+    use crate::testing::{profile, small_report};
+
+    #[test]
+    fn a_change_without_effect_is_taken_back() {
+        let original = profile("plugins: [{type: queue-scorer}, {type: active-request-scorer}]");
+        let space = Space::new(&original, &original.check().unwrap(), &[]).unwrap();
+        let base = small_report();
+        let objective = Objective::new(Statistic::Mean, &base);
+        // One change halves the time, one is worth 1%, and no other counts.
+        let replay = |profile: &Profile| {
+            let (text, mut report) = (String::from_utf8_lossy(&profile.text), base.clone());
+            for (change, factor) in [("weight: 0.25", 0.5), ("idleThreshold: 4", 0.99)] {
+                for sample in report.samples.iter_mut().filter(|_| text.contains(change)) {
+                    sample.ttft = sample.ttft.mul_f64(factor);
+                }
+            }
+            Ok(report)
+        };
+        let trimmed = |values: [f64; 4]| {
+            let report = replay(&space.profile(&values).unwrap()).unwrap();
+            let cost = objective.cost(&report).unwrap();
+            let winner = trim(&space, &objective, (values.to_vec(), report), cost, replay);
+            winner.unwrap().map(|(values, _)| values)
+        };
+        assert_eq!(trimmed([0.25, 3.0, 4.0, 0.5]), Some(vec![0.25, 1.0, 0.0, 1.0]));
+        assert_eq!(trimmed([1.0, 3.0, 4.0, 0.5]), None);
+    }
 }

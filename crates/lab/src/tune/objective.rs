@@ -6,7 +6,7 @@ use crate::statistic::Statistic;
 const MAX_E2E_RATIO: f64 = 1.05;
 
 /// Any change to a profile shuffles the picks, so a smaller gain is likely luck.
-const MIN_GAIN: f64 = 0.02;
+pub(super) const MIN_GAIN: f64 = 0.02;
 
 /// A lower TTFT than the original profile's, but not at the price of much else.
 pub(super) struct Objective {

@@ -59,6 +59,18 @@ impl Space {
         values
     }
 
+    /// `values` with one of its turned knobs turned back, for each of those.
+    pub(super) fn with_one_change_less(&self, values: &[f64]) -> Vec<Vec<f64>> {
+        let turned =
+            self.knobs.iter().enumerate().filter(|&(at, knob)| is_turned(knob, values[at]));
+        let turn_back = |(at, knob): (usize, &Knob)| {
+            let mut values = values.to_vec();
+            values[at] = knob.start;
+            values
+        };
+        turned.map(turn_back).collect()
+    }
+
     /// The profile with these `values`, unless a plugin refuses them.
     pub(super) fn profile(&self, values: &[f64]) -> Result<Profile> {
         let mut document = self.document.clone();

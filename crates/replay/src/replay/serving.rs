@@ -50,7 +50,8 @@ impl Run<'_> {
             let Some(mut flight) = flight else { return self.end_bypassed(id) };
             flight.on_headers(400, Headers::default(), None);
             drop(flight);
-            return self.refuse(id);
+            let cause = "a prompt and its answer would not fit in a pod's KV cache";
+            return self.refuse(id, cause.to_owned());
         };
         self.pooled_cache.serve(&job);
         // An engine opens a stream at once, and says nothing of a whole response until it is whole.

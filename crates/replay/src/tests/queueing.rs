@@ -102,5 +102,6 @@ fn at_three_times_capacity_priority_fairness_and_throughput_hold() {
     // The first seconds, in which every free place is taken at once, would outweigh so short a run.
     overloaded.samples.retain(|sample| sample.arrival >= overloaded.steady.start);
     let high = overloaded.of_class(0);
-    assert!(high.refused == 0 && high.ttft_ms.p90 < 2.0 * calm.ttft_ms.p90, "{high:?} {calm:?}");
+    let [p90, calm_p90] = [high, calm].map(|class| class.ttft_ms.unwrap().p90);
+    assert!(high.refused == 0 && p90 < 2.0 * calm_p90, "{high:?} {calm:?}");
 }
