@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{io, iter};
 
 use http::header::{CONTENT_TYPE, HeaderValue};
+use http::response::Parts;
 use http::uri::Scheme;
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use warmlane_plugin::{Bytes, PodRequest, PodResponse, Tls};
 
-use crate::tls;
+use crate::{redirect, tls};
 
 /// vLLM and llama.cpp close a connection after five idle seconds. Letting go first means that no
 /// request is sent into one that is closing.
@@ -25,6 +26,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Certificates are rotated in place, so their files are read again after this long.
 const TLS_CLIENT_LIFETIME: Duration = Duration::from_mins(5);
+
+const MAX_REDIRECTS: usize = 3;
 
 type TlsClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
@@ -40,8 +43,19 @@ impl PodClient {
         Self { plain: pooled(tcp_connector()), secure: Mutex::default() }
     }
 
-    pub(crate) async fn call(&self, request: PodRequest) -> io::Result<PodResponse> {
-        let message = to_http(&request).map_err(|error| with_causes(&error))?;
+    pub(crate) async fn call(&self, mut request: PodRequest) -> io::Result<PodResponse> {
+        for _ in 0..=MAX_REDIRECTS {
+            let (head, body) = self.exchange(&request).await?;
+            match redirect::path(&request, &head) {
+                Some(path) => request.path = path,
+                None => return Ok(PodResponse::new(head.status.as_u16(), body)),
+            }
+        }
+        Err(io::Error::other(format!("there are more redirects than the limit of {MAX_REDIRECTS}")))
+    }
+
+    async fn exchange(&self, request: &PodRequest) -> io::Result<(Parts, Bytes)> {
+        let message = to_http(request).map_err(|error| with_causes(&error))?;
         let response = match &request.tls {
             None => self.plain.request(message),
             Some(tls) => self.tls_client(tls).await?.request(message),
@@ -57,7 +71,7 @@ impl PodClient {
             }
         })?;
         // A body that arrived in one read is not copied, and any other is copied once.
-        Ok(PodResponse::new(head.status.as_u16(), body.to_bytes()))
+        Ok((head, body.to_bytes()))
     }
 
     async fn tls_client(&self, tls: &Tls) -> io::Result<TlsClient> {

@@ -4,6 +4,7 @@
 
 mod client;
 mod file;
+mod redirect;
 #[cfg(test)]
 mod test_pod;
 mod tls;

@@ -53,7 +53,7 @@ pub struct EndpointMetrics {
 pub struct Adapters {
     /// Adapters in the running batch.
     pub running: Vec<String>,
-    /// Adapters that queued requests need.
+    /// Other adapters, which only queued requests need.
     pub waiting: Vec<String>,
     /// How many adapters can run at once.
     pub slots: usize,

@@ -1,3 +1,5 @@
+use std::iter;
+
 use warmlane_plugin::{
     Endpoint, EndpointMetrics, Error, Extractor, InvalidParameter, Plugin, Setup, config, register,
 };
@@ -13,7 +15,9 @@ const DEFAULT: &str = "default";
 
 /// Reads a model server's queue, KV cache and adapters from its Prometheus page.
 ///
-/// Where data-parallel engines share a page, their counts are summed and their usage is averaged.
+/// An endpoint's engine is recognised from its page, unless a label names it. The built-in ones are
+/// `vllm`, `sglang`, `llama.cpp`, `atom`, `tokenspeed`, `trtllm-serve`, `triton-tensorrt-llm` and
+/// `triton`. Where data-parallel engines share a page, their counts are summed and their usage is averaged.
 #[config]
 #[derive(Debug)]
 struct Config {
@@ -21,8 +25,8 @@ struct Config {
     /// `inference.networking.k8s.io/engine-type` does.
     #[default("llm-d.ai/engine-type")]
     engine_label_key: String,
-    /// The engine of an endpoint that has neither label: `vllm`, `sglang`, `llama.cpp`,
-    /// `trtllm-serve`, `triton-tensorrt-llm`, `triton`, or one of `engineConfigs`.
+    /// The engine that is tried first on an endpoint that has neither label. Those of
+    /// `engineConfigs` come next, and then the built-in ones.
     #[default("vllm")]
     default_engine: String,
     /// Further engines. One with the `name` of a built-in engine replaces it entirely. Each spec is
@@ -44,7 +48,7 @@ impl Plugin for CoreMetricsExtractor {
         let engines = engines(config.engine_configs)
             .map_err(|problem| InvalidParameter::new("engineConfigs", problem))?;
         for Engine { name, .. } in engines.iter().filter(|engine| !engine.reads_anything()) {
-            setup.warn(format!("the engine `{name}` has no specs, so its scrapes will all fail"));
+            setup.warn(format!("the engine `{name}` has no specs, so it can read no page"));
         }
         // A Helm template leaves an unset value empty.
         let or = |value: String, default| if value.is_empty() { default } else { value };
@@ -88,13 +92,14 @@ impl CoreMetricsExtractor {
         found.ok_or_else(|| format!("`{name}` is none of the engines ({})", self.engine_names()))
     }
 
-    fn engine_of(&self, endpoint: &Endpoint) -> Result<&Engine, String> {
+    /// The engine that a label of `endpoint` names, if one does.
+    fn labelled_engine(&self, endpoint: &Endpoint) -> Result<Option<&Engine>, String> {
         let label = [self.engine_label.as_str(), OLDER_ENGINE_LABEL]
             .into_iter()
             .find_map(|key| Some((key, endpoint.label(key).filter(|name| !name.is_empty())?)));
         match label {
-            None | Some((_, DEFAULT)) => self.engine(&self.default_engine),
-            Some((key, name)) => self.engine(name).map_err(|problem| {
+            None | Some((_, DEFAULT)) => Ok(None),
+            Some((key, name)) => self.engine(name).map(Some).map_err(|problem| {
                 format!("label {key}: {problem}; correct the label, or add it to engineConfigs")
             }),
         }
@@ -112,12 +117,22 @@ impl Extractor for CoreMetricsExtractor {
         page: &[u8],
         metrics: &mut EndpointMetrics,
     ) -> Result<(), Error> {
-        let engine = self.engine_of(endpoint)?;
-        engine.read(page, metrics).map_err(|ForeignPage| {
-            let (assumed, label, names) = (&engine.name, &self.engine_label, self.engine_names());
+        if let Some(engine) = self.labelled_engine(endpoint)? {
+            return engine.read(page, metrics).map_err(|ForeignPage| {
+                Error::from(format!(
+                    "the page has none of the metrics of `{}`, which the endpoint's label names; \
+                     correct the label, or remove it",
+                    engine.name,
+                ))
+            });
+        }
+        let others = self.engines.iter().filter(|engine| engine.name != self.default_engine);
+        let mut engines = iter::once(self.engine(&self.default_engine)?).chain(others);
+        engines.find_map(|engine| engine.read(page, metrics).ok()).ok_or_else(|| {
             Error::from(format!(
-                "the page has none of the metrics of `{assumed}`; for another engine ({names}), \
-                 set the endpoint's label {label}, or defaultEngine on core-metrics-extractor"
+                "the page has the metrics of none of the engines ({}); add its own to \
+                 engineConfigs on core-metrics-extractor",
+                self.engine_names(),
             ))
         })
     }
@@ -133,7 +148,8 @@ mod tests {
 
     const TYPE: &str = "core-metrics-extractor";
     const LABEL: &str = "llm-d.ai/engine-type";
-    const ENGINES: &str = "vllm, sglang, llama.cpp, trtllm-serve, triton-tensorrt-llm, triton";
+    const ENGINES: &str =
+        "vllm, sglang, llama.cpp, atom, tokenspeed, trtllm-serve, triton-tensorrt-llm, triton";
     const PAGE: &str = "vllm:num_requests_waiting 1\nvllm:num_requests_running 9\n\
         sglang:num_queue_reqs 2\nmine{kind=\"queued\"} 3\nprocess_start_time_seconds 4\n";
 
@@ -173,12 +189,33 @@ mod tests {
             ),
         );
         assert_eq!(
-            waiting("defaultEngine: triton", &[]).unwrap_err(),
-            format!(
-                "the page has none of the metrics of `triton`; for another engine ({ENGINES}), \
-                 set the endpoint's label {LABEL}, or defaultEngine on core-metrics-extractor"
-            ),
+            waiting("", &[(LABEL, "triton")]).unwrap_err(),
+            "the page has none of the metrics of `triton`, which the endpoint's label names; \
+             correct the label, or remove it",
         );
+    }
+
+    #[test]
+    fn recognises_each_page_without_a_label() {
+        let extractor = Harness::new(TYPE, "").role::<dyn Extractor>();
+        let waiting = |page: &str| {
+            let mut metrics = EndpointMetrics::default();
+            let result = extractor.extract(Pod::new("a").endpoint(), page.as_bytes(), &mut metrics);
+            result.map(|()| metrics.waiting.unwrap()).map_err(|error| error.to_string())
+        };
+        for name in [
+            "vllm:num_requests_waiting",
+            "vllm_num_requests_waiting",
+            "sglang:num_queue_reqs",
+            "sglang_num_queue_reqs",
+            "llamacpp:requests_deferred",
+            "tokenspeed:num_requests_waiting",
+            "trtllm_num_requests_waiting",
+        ] {
+            assert_eq!(waiting(&format!("process_start_time_seconds 4\n{name} 7\n")), Ok(7));
+        }
+        let error = waiting("process_start_time_seconds 4\ntgi_queue_size 7\n").unwrap_err();
+        assert!(error.contains(ENGINES) && error.contains("engineConfigs"), "{error}");
     }
 
     #[test]
@@ -197,7 +234,7 @@ mod tests {
                 customMetrics:
                   - {attributeKey: new, metricSpec: mine}
                   - {attributeKey: changed, metricSpec: 'sglang:num_queue_reqs'}
-                  - {attributeKey: gone, metricSpec: absent}";
+                  - {attributeKey: gone, metricSpec: absent, optional: true}";
         let custom = |pairs: [(&str, f64); 3]| pairs.map(|(key, value)| (key.into(), value)).into();
         let mut metrics = EndpointMetrics::default();
         (metrics.waiting, metrics.start_time) = (Some(7), Some(8.0));
@@ -228,7 +265,7 @@ mod tests {
     fn warns_of_an_engine_without_specs() {
         assert_eq!(
             Harness::new(TYPE, "engineConfigs: [{name: vllm}]").warnings(),
-            ["the engine `vllm` has no specs, so its scrapes will all fail"],
+            ["the engine `vllm` has no specs, so it can read no page"],
         );
     }
 }

@@ -7,17 +7,23 @@ use warmlane_plugin::{Adapters, EndpointMetrics};
 use crate::combine::{mean, sum};
 use crate::engine_config::EngineConfig;
 use crate::sample::Sample;
-use crate::selector::Selector;
+use crate::selector::{CommonPrefix, Selector};
+
+/// The label of the cache's info gauge that has one engine's capacity.
+const TOKENS_LABEL: &str = "kv_cache_size_tokens";
 
 /// An [`EngineConfig`] that is ready to use. A metric without a selector is turned off.
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub(crate) name: String,
+    prefix: CommonPrefix,
     waiting: Option<Selector>,
+    earlier_queues: Vec<Selector>,
     running: Option<Selector>,
     kv_usage: Option<Selector>,
     older_kv_usage: Option<Selector>,
     lora: Option<Selector>,
+    cache_tokens: Option<Selector>,
     cache_info: Option<Selector>,
     block_size_label: String,
     block_count_label: String,
@@ -47,13 +53,17 @@ impl Engine {
             }
             custom.insert(key, parse(&metric.metric_spec)?);
         }
-        Ok(Self {
+        let earlier_queues = config.earlier_queue_specs.iter().map(|spec| parse(spec));
+        let engine = Self {
             name: config.name,
+            prefix: CommonPrefix::default(),
             waiting: optional(&config.queued_requests_spec)?,
+            earlier_queues: earlier_queues.collect::<Result<_, _>>()?,
             running: optional(&config.running_requests_spec)?,
             kv_usage: optional(&config.kv_usage_spec)?,
             older_kv_usage: optional(&config.older_kv_usage_spec)?,
             lora: optional(&config.lora_spec)?,
+            cache_tokens: optional(&config.cache_tokens_spec)?,
             cache_info: optional(&config.cache_info_spec)?,
             block_size_label: label(config.cache_block_size_label_name, "block_size"),
             block_count_label: label(config.cache_num_blocks_label_name, "num_gpu_blocks"),
@@ -62,7 +72,9 @@ impl Engine {
             prompt_tokens: optional(&config.prompt_tokens_spec)?,
             start_time: optional("process_start_time_seconds")?,
             custom,
-        })
+        };
+        let prefix = CommonPrefix::of(engine.own_selectors().chain(engine.custom.values()));
+        Ok(Self { prefix, ..engine })
     }
 
     /// Whether any of its metrics is turned on.
@@ -70,12 +82,16 @@ impl Engine {
         self.own_selectors().chain(self.custom.values()).next().is_some()
     }
 
-    /// Updates `metrics` from `page`. What is turned off is left to other extractors.
+    /// Updates `metrics` from `page`, unless it is foreign. What is turned off is left to other
+    /// extractors.
     pub(crate) fn read(
         &self,
         page: &[u8],
         metrics: &mut EndpointMetrics,
     ) -> Result<(), ForeignPage> {
+        if !self.prefix.is_on(page) {
+            return Err(ForeignPage);
+        }
         let first_of = |selector: &Selector| selector.samples(page).next();
         // Custom metrics alone may be a sidecar's, whose start says nothing of the engine's cache.
         match self.own_selectors().find_map(first_of) {
@@ -89,8 +105,8 @@ impl Engine {
 
     fn own_selectors(&self) -> impl Iterator<Item = &Selector> {
         let load = [&self.waiting, &self.running, &self.kv_usage, &self.older_kv_usage, &self.lora];
-        let rest = [&self.cache_info, &self.block_size, &self.block_count, &self.prompt_tokens];
-        load.into_iter().chain(rest).flatten()
+        let cache = [&self.cache_tokens, &self.cache_info, &self.block_size, &self.block_count];
+        load.into_iter().chain(cache).chain([&self.prompt_tokens]).flatten()
     }
 
     fn read_process(&self, page: &[u8], own_sample: Sample<'_>, metrics: &mut EndpointMetrics) {
@@ -104,7 +120,9 @@ impl Engine {
     fn read_load(&self, page: &[u8], metrics: &mut EndpointMetrics) {
         let amounts = |selector| amounts(selector, page);
         if let Some(waiting) = &self.waiting {
-            metrics.waiting = sum(amounts(Some(waiting))).map(to_count);
+            let earlier = self.earlier_queues.iter().filter_map(|queue| sum(amounts(Some(queue))));
+            let total = |last: f64| to_count(last + earlier.sum::<f64>());
+            metrics.waiting = sum(amounts(Some(waiting))).map(total);
         }
         if let Some(running) = &self.running {
             metrics.running = sum(amounts(Some(running))).map(to_count);
@@ -117,8 +135,8 @@ impl Engine {
         if let Some(prompt_tokens) = &self.prompt_tokens {
             metrics.work_done = sum(amounts(Some(prompt_tokens)));
         }
-        if self.cache_info.is_some() || self.block_count.is_some() {
-            metrics.cache_tokens = self.cache_tokens(page);
+        if self.cache_tokens.is_some() || self.cache_info.is_some() || self.block_count.is_some() {
+            metrics.cache_tokens = self.stated_tokens(page).or_else(|| self.tokens_in_blocks(page));
         }
         if let Some(lora) = &self.lora {
             // vLLM keeps a series for each state that it has been in, and its value is the time.
@@ -129,7 +147,22 @@ impl Engine {
         }
     }
 
-    fn cache_tokens(&self, page: &[u8]) -> Option<u64> {
+    /// The engine's own figure. With hybrid attention a token takes room in several blocks.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "the cast saturates"
+    )]
+    fn stated_tokens(&self, page: &[u8]) -> Option<u64> {
+        let labelled = amounts(self.cache_info.as_ref(), page).filter_map(|mut info| {
+            info.value = info.label(TOKENS_LABEL)?.parse().ok()?;
+            Some(info)
+        });
+        let tokens = sum(amounts(self.cache_tokens.as_ref(), page)).or_else(|| sum(labelled))?;
+        Some(tokens as u64).filter(|&tokens| tokens > 0)
+    }
+
+    fn tokens_in_blocks(&self, page: &[u8]) -> Option<u64> {
         // Each of vLLM's data-parallel engines states the blocks of them all, so one series will do.
         let info = self.cache_info.as_ref().and_then(|info| info.samples(page).next());
         let label = |name| info?.label(name)?.parse().ok();
@@ -163,15 +196,17 @@ fn to_count(value: f64) -> u32 {
 }
 
 fn read_adapters(sample: Sample<'_>, adapters: &mut Adapters) {
-    let read_list = |label, kept: &mut Vec<String>| {
+    let read_list = |label, kept: &mut Vec<String>, except: &[String]| {
         let list = sample.label(label).unwrap_or_default();
-        let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let is_wanted = |name: &&str| !name.is_empty() && !except.iter().any(|it| it == name);
+        let names = list.split(',').map(str::trim).filter(is_wanted);
         if !names.clone().eq(kept.iter()) {
             *kept = names.map(String::from).collect();
         }
     };
-    read_list("running_lora_adapters", &mut adapters.running);
-    read_list("waiting_lora_adapters", &mut adapters.waiting);
+    read_list("running_lora_adapters", &mut adapters.running, &[]);
+    // vLLM has each adapter in both lists, and it takes one slot.
+    read_list("waiting_lora_adapters", &mut adapters.waiting, &adapters.running);
     adapters.slots = sample.label("max_lora").and_then(|slots| slots.parse().ok()).unwrap_or(0);
 }
 
@@ -185,6 +220,7 @@ mod tests {
     use crate::engine_config::built_in;
 
     const VLLM: &str = include_str!("../fixtures/vllm.metrics");
+    const SGLANG: &str = include_str!("../fixtures/sglang.metrics");
     const LLAMA_CPP: &str = include_str!("../fixtures/llama.cpp.metrics");
 
     fn engine(name: &str) -> Engine {
@@ -240,7 +276,10 @@ nv_trt_llm_request_metrics{model="m",request_type="waiting"} 1
 nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="fraction"} 0.5
 nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="tokens_per"} 4
 nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="max"} 8"#;
+        let atom = "atom:requests_waiting 1\natom:requests_running 2\natom:kv_cache_usage_ratio 0.5\n\
+            atom:cache_config_info{block_size=\"4\",num_gpu_blocks=\"8\"} 1";
         for (name, page) in [
+            ("atom", atom),
             ("sglang", older.as_str()),
             ("sglang", &newer),
             ("trtllm-serve", serve),
@@ -249,7 +288,37 @@ nv_trt_llm_kv_cache_block_metrics{kv_cache_block_type="max"} 8"#;
             assert_eq!(load(&read(name, page)), (Some(1), Some(2), Some(0.5), Some(32)), "{page}");
         }
         let plain = "nv_inference_pending_request_count 1\nnv_inference_exec_count 2";
-        assert_eq!(load(&read("triton", plain)), (Some(1), Some(2), None, None));
+        assert_eq!(load(&read("triton", plain)), (Some(1), None, None, None));
+    }
+
+    #[test]
+    fn reads_sglangs_ranks_priorities_and_queues_in_either_spelling() {
+        for page in [SGLANG, &SGLANG.replace("sglang:", "sglang_")] {
+            let metrics = read("sglang", page);
+            assert_eq!(load(&metrics), (Some(200), Some(48), Some(0.75), Some(131_072)));
+            assert_eq!((metrics.work_done, metrics.model), (Some(9000.0), Some("smol".into())));
+        }
+    }
+
+    #[test]
+    fn the_stated_capacity_of_each_engine_goes_before_the_blocks_of_all() {
+        let info = |engine, tokens| {
+            format!(
+                "vllm:cache_config_info{{block_size=\"16\",engine=\"{engine}\",\
+                 kv_cache_size_tokens=\"{tokens}\",num_gpu_blocks=\"6000\"}} 1.0\n"
+            )
+        };
+        let capacity = |page: String| read("vllm", &page).cache_tokens;
+        assert_eq!(capacity(info(0, "24000")), Some(24_000));
+        assert_eq!(capacity(info(0, "24000") + &info(1, "24000")), Some(48_000));
+        assert_eq!(capacity(info(0, "None")), Some(96_000));
+    }
+
+    #[test]
+    fn an_adapter_that_runs_and_waits_takes_one_slot() {
+        let page = r#"vllm:lora_requests_info{max_lora="2",running_lora_adapters="a",waiting_lora_adapters="a"} 1"#;
+        let Adapters { running, waiting, slots, .. } = read("vllm", page).adapters.unwrap();
+        assert_eq!((running, waiting, slots), (vec!["a".to_owned()], Vec::new(), 2));
     }
 
     #[test]

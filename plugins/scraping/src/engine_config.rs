@@ -15,6 +15,10 @@ pub(crate) struct EngineConfig {
     /// The gauge of requests that are queued.
     #[default]
     pub(crate) queued_requests_spec: String,
+    /// The gauges of a built-in engine's other queues, in which a request waits before that one.
+    #[serde(skip)]
+    #[default]
+    pub(crate) earlier_queue_specs: Vec<String>,
     /// The gauge of requests that are running.
     #[default]
     pub(crate) running_requests_spec: String,
@@ -28,7 +32,11 @@ pub(crate) struct EngineConfig {
     /// The gauge whose labels list the LoRA adapters, as vLLM's `lora_requests_info` does.
     #[default]
     pub(crate) lora_spec: String,
-    /// The gauge whose labels give the size and the number of the KV cache's blocks.
+    /// A gauge of the tokens that the KV cache holds, which is preferred to counting its blocks.
+    #[default]
+    pub(crate) cache_tokens_spec: String,
+    /// The gauge whose labels give those tokens, as `kv_cache_size_tokens`, or else the size and the
+    /// number of the KV cache's blocks.
     #[default]
     pub(crate) cache_info_spec: String,
     /// Its label for the tokens in a block, if not `block_size`.
@@ -59,10 +67,12 @@ pub(crate) struct CustomMetric {
     pub(crate) attribute_key: String,
     /// Its metric. Several series that match are averaged.
     pub(crate) metric_spec: String,
+    /// Ignored: a page may always lack the metric.
+    optional: Option<bool>,
 }
 
-/// The engines that need no configuration.
-pub(crate) fn built_in() -> [EngineConfig; 6] {
+/// The engines that need no configuration, in the order that a page is tried against them.
+pub(crate) fn built_in() -> [EngineConfig; 8] {
     let triton_cache =
         |kind| format!("nv_trt_llm_kv_cache_block_metrics{{kv_cache_block_type={kind}}}");
     [
@@ -80,8 +90,14 @@ pub(crate) fn built_in() -> [EngineConfig; 6] {
         EngineConfig {
             name: "sglang".into(),
             queued_requests_spec: "sglang:num_queue_reqs".into(),
+            earlier_queue_specs: vec![
+                "sglang:num_grammar_queue_reqs".into(),
+                "sglang:num_prefill_bootstrap_queue_reqs".into(),
+                "sglang:num_decode_prealloc_queue_reqs".into(),
+            ],
             running_requests_spec: "sglang:num_running_reqs".into(),
             kv_usage_spec: "sglang:token_usage".into(),
+            cache_tokens_spec: "sglang:max_total_num_tokens".into(),
             // Older versions have the labels, and newer ones the gauges.
             cache_info_spec: "sglang:cache_config_info".into(),
             cache_block_size_label_name: "page_size".into(),
@@ -96,6 +112,21 @@ pub(crate) fn built_in() -> [EngineConfig; 6] {
             queued_requests_spec: "llamacpp:requests_deferred".into(),
             running_requests_spec: "llamacpp:requests_processing".into(),
             prompt_tokens_spec: "llamacpp:prompt_tokens_total".into(),
+            ..EngineConfig::default()
+        },
+        EngineConfig {
+            name: "atom".into(),
+            queued_requests_spec: "atom:requests_waiting".into(),
+            running_requests_spec: "atom:requests_running".into(),
+            kv_usage_spec: "atom:kv_cache_usage_ratio".into(),
+            cache_info_spec: "atom:cache_config_info".into(),
+            ..EngineConfig::default()
+        },
+        EngineConfig {
+            name: "tokenspeed".into(),
+            queued_requests_spec: "tokenspeed:num_requests_waiting".into(),
+            running_requests_spec: "tokenspeed:num_requests_running".into(),
+            kv_usage_spec: "tokenspeed:kv_cache_usage_perc".into(),
             ..EngineConfig::default()
         },
         EngineConfig {
@@ -119,7 +150,8 @@ pub(crate) fn built_in() -> [EngineConfig; 6] {
         EngineConfig {
             name: "triton".into(),
             queued_requests_spec: "nv_inference_pending_request_count".into(),
-            running_requests_spec: "nv_inference_exec_count".into(),
+            // This counts all executions since the start. No gauge has those that are running.
+            prompt_tokens_spec: "nv_inference_exec_count".into(),
             ..EngineConfig::default()
         },
     ]

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use warmlane_plugin::{
     Bytes, DataSource, Endpoint, Error, GoDuration, Host, InvalidParameter, Plugin, PodRequest,
-    Setup, Tls, async_trait, config, register,
+    PodResponse, Setup, Tls, async_trait, config, register,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Fetches each endpoint's Prometheus page, which must come with status 200 within a second.
+///
+/// A redirect is followed if it stays on the same address and port.
 #[config]
 #[derive(Debug)]
 struct Config {
@@ -37,6 +39,8 @@ struct Config {
     /// A PEM file of that certificate's key.
     #[default]
     client_key_path: String,
+    /// Ignored: only the metrics that an extractor asks for are ever parsed.
+    families: Option<Vec<String>>,
 }
 
 #[config]
@@ -113,7 +117,9 @@ impl DataSource for MetricsDataSource {
 
         let problem = match self.host.timeout(TIMEOUT, self.host.call(request)).await {
             Ok(Ok(response)) if response.status == 200 => return Ok(response.body),
-            Ok(Ok(response)) => format!("the status is {}, not 200", response.status),
+            Ok(Ok(PodResponse { status, .. })) => {
+                format!("the status is {status}, not 200{}", advice(status))
+            }
             Ok(Err(error)) => error.to_string(),
             Err(timed_out) => timed_out.to_string(),
         };
@@ -126,11 +132,19 @@ impl DataSource for MetricsDataSource {
     }
 }
 
+fn advice(status: u16) -> &'static str {
+    match status {
+        300..400 => "; a redirect is followed only on the same address and port",
+        404 | 501 => "; SGLang needs --enable-metrics, and llama.cpp --metrics",
+        _ => "",
+    }
+}
+
 register!("metrics-data-source", MetricsDataSource: DataSource, default for dyn DataSource);
 
 #[cfg(test)]
 mod tests {
-    use warmlane_plugin::{EndpointId, Labels, PodResponse};
+    use warmlane_plugin::{EndpointId, Labels};
     use warmlane_testkit::{Harness, TestWorld};
 
     use super::*;

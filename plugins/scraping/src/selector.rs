@@ -11,41 +11,63 @@ use crate::sample::{Sample, split_quoted, unescape};
 /// The series that a spec such as `name` or `name{label=value,...}` asks for.
 #[derive(Clone, Debug)]
 pub(crate) struct Selector {
-    /// Searches for a newline and the name.
-    line_start: Finder<'static>,
+    /// Each searches for a newline and a spelling of the name. Some exporters write `_` for `:`.
+    spellings: Vec<Finder<'static>>,
     labels: Vec<(String, String)>,
 }
 
 impl Selector {
     /// Its series on `page`, in the order written.
     pub(crate) fn samples<'a>(&self, page: &'a [u8]) -> impl Iterator<Item = Sample<'a>> {
-        self.family(page).filter(|sample| {
+        let mut families = self.spellings.iter().map(|it| family(it, page).peekable());
+        let found = families.find_map(|mut family| family.peek().is_some().then_some(family));
+        found.into_iter().flatten().filter(|sample| {
             // To Prometheus, a label that is absent is empty.
             self.labels.iter().all(|(name, value)| sample.label(name).unwrap_or_default() == *value)
         })
     }
+}
 
-    /// Every series of the name. The search is vectorised, and stops where the next family starts.
-    fn family<'a>(&self, page: &'a [u8]) -> impl Iterator<Item = Sample<'a>> {
-        let needle = self.line_start.needle();
-        let mut first_line = page.strip_prefix(&needle[1..]);
-        let mut unread = page;
-        iter::from_fn(move || {
-            loop {
-                let after_name = first_line
-                    .take()
-                    .or_else(|| Some(&unread[self.line_start.find(unread)? + needle.len()..]))?;
-                let line;
-                (line, unread) =
-                    after_name.split_at(memchr(b'\n', after_name).unwrap_or(after_name.len()));
-                if let Some(sample) = Sample::parse(line) {
-                    if unread.starts_with(b"\n# HELP ") || unread.starts_with(b"\n# TYPE ") {
-                        unread = &[];
-                    }
-                    return Some(sample);
+/// Every series of a name. The search is vectorised, and stops where the next family starts.
+fn family<'a>(line_start: &Finder<'_>, page: &'a [u8]) -> impl Iterator<Item = Sample<'a>> {
+    let needle = line_start.needle();
+    let mut first_line = page.strip_prefix(&needle[1..]);
+    let mut unread = page;
+    iter::from_fn(move || {
+        loop {
+            let after_name = first_line
+                .take()
+                .or_else(|| Some(&unread[line_start.find(unread)? + needle.len()..]))?;
+            let line;
+            (line, unread) =
+                after_name.split_at(memchr(b'\n', after_name).unwrap_or(after_name.len()));
+            if let Some(sample) = Sample::parse(line) {
+                if unread.starts_with(b"\n# HELP ") || unread.starts_with(b"\n# TYPE ") {
+                    unread = &[];
                 }
+                return Some(sample);
             }
-        })
+        }
+    })
+}
+
+/// How the names of some selectors all start. One search for it rules out a page for all of them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CommonPrefix(Option<Finder<'static>>);
+
+impl CommonPrefix {
+    pub(crate) fn of<'a>(selectors: impl Iterator<Item = &'a Selector>) -> Self {
+        let needles = selectors.flat_map(|selector| &selector.spellings).map(Finder::needle);
+        let common = needles.reduce(|common, needle| {
+            &common[..iter::zip(common, needle).take_while(|(left, right)| left == right).count()]
+        });
+        Self(common.map(|needle| Finder::new(needle).into_owned()))
+    }
+
+    pub(crate) fn is_on(&self, page: &[u8]) -> bool {
+        let is_found =
+            |it: &Finder<'_>| page.starts_with(&it.needle()[1..]) || it.find(page).is_some();
+        self.0.as_ref().is_some_and(is_found)
     }
 }
 
@@ -57,7 +79,10 @@ impl FromStr for Selector {
         let (name, labels) = spec.split_once('{').unwrap_or((spec, "}"));
         let name = to_name(name.as_bytes()).ok_or_else(invalid)?;
         let labels = labels.trim_end().strip_suffix('}').and_then(to_labels).ok_or_else(invalid)?;
-        Ok(Self { line_start: Finder::new(&format!("\n{name}")).into_owned(), labels })
+        let mut names = vec![format!("\n{name}"), format!("\n{}", name.replace(':', "_"))];
+        names.dedup();
+        let spellings = names.iter().map(|name| Finder::new(name).into_owned()).collect();
+        Ok(Self { spellings, labels })
     }
 }
 
@@ -120,6 +145,12 @@ mod tests {
         let page =
             "queue_time 1\n# HELP queue 2\nmy_queue 3\nqueue2 4\n# TYPE queue gauge\nqueue 5\n";
         assert_eq!(values("queue", page), [5.0]);
+    }
+
+    #[test]
+    fn reads_a_name_whose_colons_were_replaced_unless_the_page_has_the_original() {
+        assert_eq!(values("engine:queue", "engine_queue 1\n"), [1.0]);
+        assert_eq!(values("engine:queue", "engine_queue 1\nengine:queue 2\n"), [2.0]);
     }
 
     #[test]
