@@ -5,14 +5,16 @@ use warmlane_yaml::{Node, unknown_name};
 
 use crate::fields::{Name, drop_repeats, list, map, optional_name, plugin_ref, required_name};
 use crate::flow_section::FlowSection;
+use crate::gates::FeatureGate;
 use crate::problem::Report;
 use crate::{gates, policies, unsupported};
 
 pub(crate) const KIND: &str = "EndpointPickerConfig";
-pub(crate) const API_VERSION: &str = "llm-d.ai/v1alpha1";
-pub(crate) const OLD_API_VERSION: &str = "inference.networking.x-k8s.io/v1alpha1";
-/// Upstream's newest profiles have this. Where its fields differ, they are unknown keys.
-const NEXT_API_VERSION: &str = "llm-d.ai/v1";
+const API_VERSION: &str = "llm-d.ai/v1";
+const ALPHA_API_VERSION: &str = "llm-d.ai/v1alpha1";
+const OLD_API_VERSION: &str = "inference.networking.x-k8s.io/v1alpha1";
+/// All are read alike, and each may have the fields of any.
+pub(crate) const API_VERSIONS: [&str; 3] = [API_VERSION, ALPHA_API_VERSION, OLD_API_VERSION];
 
 /// The parts of a profile that could be read.
 #[derive(Debug)]
@@ -28,7 +30,11 @@ pub(crate) struct Document<'a> {
 
 impl<'a> Document<'a> {
     /// Returns `None` for another kind of document, whose every key would be one more error.
-    pub(crate) fn read(root: &'a Node, report: &mut Report) -> Option<Self> {
+    pub(crate) fn read(
+        root: &'a Node,
+        overrides: &[FeatureGate],
+        report: &mut Report,
+    ) -> Option<Self> {
         check_kind(root, report)?;
         check_api_version(root, report);
         let keys = [
@@ -62,7 +68,7 @@ impl<'a> Document<'a> {
             rewrites,
         ] = map(Some(root), keys, report);
 
-        let gate = gates::flow_control(gates, report);
+        let gate = gates::flow_control(root, gates, overrides, report);
         let data_layer = newer(data_layer, data, "dataLayer", report);
         let mut plugins = list(plugins, report, PluginEntry::read);
         drop_repeats(&mut plugins, "plugin", |plugin| &plugin.name, report);
@@ -102,10 +108,11 @@ fn check_kind(root: &Node, report: &mut Report) -> Option<()> {
 fn check_api_version(root: &Node, report: &mut Report) {
     let Some(Name { text, node }) = required_name(root, "apiVersion", report) else { return };
     match text.as_str() {
-        API_VERSION => {}
-        NEXT_API_VERSION => report.warn(node, format!("this is read as `{API_VERSION}`")),
-        OLD_API_VERSION => report.warn(node, format!("this is the old name of `{API_VERSION}`")),
-        _ => report.error(node, unknown_name("version", &text, &[API_VERSION, OLD_API_VERSION])),
+        API_VERSION | ALPHA_API_VERSION => {}
+        OLD_API_VERSION => {
+            report.warn(node, format!("this is the old name of `{ALPHA_API_VERSION}`"));
+        }
+        _ => report.error(node, unknown_name("version", &text, &API_VERSIONS)),
     }
 }
 
@@ -114,7 +121,8 @@ fn parsers<'a>(
     single: Option<&'a Node>,
     report: &mut Report,
 ) -> Vec<Name<'a>> {
-    let [listed] = map(request_handler, ["parsers"], report);
+    let [listed, propagation] = map(request_handler, ["parsers", "propagatePriority"], report);
+    unsupported::priority_propagation(propagation, report);
     let listed = listed.filter(|listed| single.is_none() || !listed.items().is_empty());
     let chosen = newer(listed, single, "requestHandler.parsers", report);
     if listed.is_some() {
@@ -212,18 +220,30 @@ impl<'a> DataLayerSection<'a> {
             "sources",
             "discovery",
             "peerDiscovery",
+            "crossReplica",
             "crossReplicaSyncerPluginRef",
             "crossReplicaSyncInterval",
+            "crossReplicaPublishTimeout",
         ];
-        let [inject_defaults, sources, discovery, peers, syncer, interval] =
+        let [inject_defaults, sources, discovery, flat_peers, syncing, flat_syncing @ ..] =
             map(node, keys, report);
-        unsupported::replica_syncing(peers, syncer, interval, report);
+        let [endpoints, peers, bare] = map(discovery, ["endpoints", "peers", "pluginRef"], report);
+        let syncing = map(syncing, ["syncerPluginRef", "syncInterval", "publishTimeout"], report);
+        unsupported::replica_syncing(peers, syncing, report);
+        unsupported::replica_syncing(flat_peers, flat_syncing, report);
+        let discovery = match (endpoints, bare) {
+            (None, bare) => optional_name(bare, report),
+            (Some(endpoints), bare) => {
+                newer(Some(endpoints), bare, "dataLayer.discovery.endpoints", report);
+                plugin_ref(endpoints, report)
+            }
+        };
         Self {
             inject_defaults: inject_defaults
                 .and_then(|node| report.ok(node.deserialize()))
                 .unwrap_or(true),
             sources: list(sources, report, SourceEntry::read),
-            discovery: discovery.and_then(|node| plugin_ref(node, report)),
+            discovery,
         }
     }
 }

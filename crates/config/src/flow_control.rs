@@ -55,6 +55,10 @@ fn queueing<'a>(
     instances: &mut Instances<'a>,
     report: &mut Report,
 ) -> Option<Queueing> {
+    // The highest priority always goes first, so there is nothing for this plugin to do.
+    if let Some(name) = &entry.band_selection {
+        instances.resolve(name, report);
+    }
     let mut policies = Policies { gate: entry.gate, instances, report };
     let usage_limit = policies.named_or_default(entry.usage_limit.as_ref());
     let bands = entry.bands.iter();

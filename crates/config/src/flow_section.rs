@@ -40,6 +40,7 @@ pub(crate) struct QueueEntry<'a> {
     pub(crate) ttl: Option<Duration>,
     pub(crate) empty_pool_ttl: Option<Duration>,
     pub(crate) usage_limit: Option<Name<'a>>,
+    pub(crate) band_selection: Option<Name<'a>>,
     pub(crate) bands: BTreeMap<i32, BandEntry<'a>>,
     pub(crate) default_band: BandEntry<'a>,
     pub(crate) default_negative_band: Option<BandEntry<'a>>,
@@ -68,6 +69,7 @@ impl<'a> FlowSection<'a> {
             "defaultRequestTTL",
             "noEndpointRequestTTL",
             "usageLimitPolicyPluginRef",
+            "bandSelectionPolicyPluginRef",
             "priorityBands",
             "defaultPriorityBand",
             "defaultNegativePriorityBand",
@@ -99,8 +101,18 @@ impl<'a> DetectorEntry<'a> {
 }
 
 impl<'a> QueueEntry<'a> {
-    fn read(gate: &'a Node, fields: [Option<&'a Node>; 8], report: &mut Report) -> Self {
-        let [requests, bytes, ttl, empty_pool_ttl, usage_limit, bands, default, negative] = fields;
+    fn read(gate: &'a Node, fields: [Option<&'a Node>; 9], report: &mut Report) -> Self {
+        let [
+            requests,
+            bytes,
+            ttl,
+            empty_pool_ttl,
+            usage_limit,
+            selection,
+            bands,
+            default,
+            negative,
+        ] = fields;
         let mut duration =
             |node: Option<&Node>| report.ok(node?.deserialize()).map(|GoDuration(it)| it);
         let ttl = duration(ttl).unwrap_or(DEFAULT_TTL);
@@ -112,6 +124,7 @@ impl<'a> QueueEntry<'a> {
             ttl: limit(ttl),
             empty_pool_ttl: limit(empty_pool_ttl),
             usage_limit: optional_name(usage_limit, report),
+            band_selection: optional_name(selection, report),
             bands: listed_bands(bands, report),
             default_band: BandEntry::template(default, report),
             default_negative_band: negative.map(|node| BandEntry::template(Some(node), report)),

@@ -27,6 +27,7 @@ mod unused;
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::{Assembly, DataLayer, LastingState, Pipeline, Slots};
 
+pub use gates::FeatureGate;
 pub use problem::{Problem, Problems};
 pub use schema::schema;
 pub use warmlane_yaml::MAX_BYTES as MAX_PROFILE_BYTES;
@@ -62,8 +63,19 @@ pub fn reload(
     host: &Host,
     inherited: LastingState,
 ) -> Result<Loaded, Problems> {
+    reload_with_gates(source_name, text, host, inherited, &[])
+}
+
+/// As [`reload`], with `gates` that override the profile's own.
+pub fn reload_with_gates(
+    source_name: &str,
+    text: &[u8],
+    host: &Host,
+    inherited: LastingState,
+    gates: &[FeatureGate],
+) -> Result<Loaded, Problems> {
     let mut report = Report::default();
-    match assemble(text, host, inherited, &mut report) {
+    match assemble(text, host, inherited, gates, &mut report) {
         Some((pipeline, slots)) if report.errors.is_empty() => {
             Ok(Loaded { pipeline, slots, warnings: problems(source_name, report.warnings) })
         }
@@ -76,11 +88,12 @@ fn assemble(
     text: &[u8],
     host: &Host,
     inherited: LastingState,
+    gates: &[FeatureGate],
     report: &mut Report,
 ) -> Option<(Pipeline, Slots)> {
     let mut root = report.ok(warmlane_yaml::parse(text))?;
     migration::migrate(&mut root, report);
-    let document = Document::read(&root, report)?;
+    let document = Document::read(&root, gates, report)?;
     let factory =
         Factory::new(Assembly::new(host, scheduling::profile_names(&document), inherited));
     let mut instances = Instances::declare(&document.plugins, factory, report);

@@ -9,7 +9,7 @@ use warmlane_plugin::runtime::schemars::generate::SchemaSettings;
 use warmlane_policy::{ModelRewrite, Objective};
 use warmlane_yaml::GoDuration;
 
-use crate::document::{API_VERSION, KIND, OLD_API_VERSION};
+use crate::document::{API_VERSIONS, KIND};
 use crate::flow_section::{BAND_CAPACITY, DEFAULT_TTL};
 
 /// The schema of a profile whose plugins may be of these `types`.
@@ -25,7 +25,7 @@ pub fn schema(types: &[&Registration]) -> Value {
         "extractors": list(&reference(), "The plugins that read its pages, in order."),
     });
     let data_layer = json!({
-        "discovery": reference(),
+        "discovery": map(json!({"endpoints": reference(), "pluginRef": plugin_name()}), &[]),
         "sources": list(&map(source, &["pluginRef"]), "What is polled on each endpoint."),
         "injectDefaults": {
             "type": "boolean",
@@ -35,13 +35,13 @@ pub fn schema(types: &[&Registration]) -> Value {
     });
     let parsers = list(&reference(), "The first that claims a path reads its requests.");
     let root = json!({
-        "apiVersion": {"enum": [API_VERSION, OLD_API_VERSION]},
+        "apiVersion": {"enum": API_VERSIONS},
         "kind": {"const": KIND},
         "plugins": list(&plugin(types), "The plugin instances. Hooks run in this order."),
         "schedulingProfiles": list(&map(profile, &["name"]), "The ways to rank endpoints."),
         "dataLayer": map(data_layer, &[]),
         "flowControl": flow_control(),
-        "requestHandler": map(json!({"parsers": parsers}), &[]),
+        "requestHandler": map(json!({"parsers": parsers, "propagatePriority": {"const": false}}), &[]),
         "objectives": list(&derived::<Objective>(), "Priorities that requests ask for by name."),
         "modelRewrites": list(&derived::<ModelRewrite>(), "Changes to a request's model name."),
         "featureGates": list(&json!({"type": "string"}), "Each is NAME or NAME=BOOL."),
@@ -74,6 +74,7 @@ fn flow_control() -> Value {
         "defaultRequestTTL": ttl(format!("The longest wait: {DEFAULT_TTL:?} if unset. 0s is no limit.")),
         "noEndpointRequestTTL": ttl("The same while the pool is empty, if that differs.".into()),
         "usageLimitPolicyPluginRef": plugin_name(),
+        "bandSelectionPolicyPluginRef": plugin_name(),
         "priorityBands": list(&band, "The priorities that have settings of their own."),
         "defaultPriorityBand": band,
         "defaultNegativePriorityBand": band,

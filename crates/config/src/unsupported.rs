@@ -14,10 +14,20 @@ pub(crate) fn eviction(enabled: Option<&Node>, report: &mut Report) {
     }
 }
 
+pub(crate) fn priority_propagation(enabled: Option<&Node>, report: &mut Report) {
+    if let Some(node) = enabled
+        && report.ok(node.deserialize()) == Some(true)
+    {
+        report.error(
+            node,
+            "handing priorities on to the engine is not supported; remove `propagatePriority`",
+        );
+    }
+}
+
 pub(crate) fn replica_syncing(
     peer_discovery: Option<&Node>,
-    syncer: Option<&Node>,
-    interval: Option<&Node>,
+    [syncer, interval, timeout]: [Option<&Node>; 3],
     report: &mut Report,
 ) {
     if let Some(node) = peer_discovery {
@@ -32,7 +42,7 @@ pub(crate) fn replica_syncing(
             "there are no syncer plugins; replicas share their state through --state-url",
         );
     }
-    if let Some(node) = interval {
+    for node in [interval, timeout].into_iter().flatten() {
         report.ok(node.deserialize::<GoDuration>());
         report
             .warn(node, "this has no effect, since replicas that have --state-url sync every 25ms");

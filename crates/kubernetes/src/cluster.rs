@@ -9,7 +9,7 @@ use warmlane_policy::Policies;
 use crate::api::{Api, Resource};
 use crate::discovery::PodDiscovery;
 use crate::failure::with_causes;
-use crate::lease::Candidate;
+use crate::lease::{Candidate, LeaseSettings};
 use crate::policies::{self, PoolRef};
 use crate::{Membership, Reviewer};
 
@@ -66,14 +66,13 @@ impl Cluster {
     /// A leader that cannot reach the API server leads on until it sees another holder. If it stepped
     /// down, an outage of the API server would leave no replica ready. The price is that a leader which
     /// alone is cut off shares the traffic with its successor, and that costs only cache hits.
-    #[expect(clippy::needless_pass_by_value, reason = "it is called as `follow_policies` is")]
     pub fn lead(
         &self,
-        pool_name: String,
+        lease: LeaseSettings,
         is_leader: watch::Sender<bool>,
         stop: CancellationToken,
     ) -> impl Future<Output = ()> + Send + 'static + use<> {
-        Candidate::new(self, &pool_name, is_leader).run(stop)
+        Candidate::new(self, lease, is_leader).run(stop)
     }
 
     /// A checker of bearer tokens. Its clones share one cache.

@@ -16,8 +16,8 @@ use crate::failure::{Failure, Trouble};
 
 const LEASES: Resource = Resource { group: "coordination.k8s.io", version: "v1", plural: "leases" };
 
+/// The duration of a lease that states none.
 const LEASE_SECONDS: i32 = 15;
-const RENEW_PERIOD: Duration = Duration::from_secs(2);
 const STANDBY_PERIOD: Duration = Duration::from_millis(400);
 /// A standby sees a renewal up to a period late, and the expiry too, so it counts the lease this much
 /// shorter. A client-go leader has given up by then: its deadline is 10 of the 15 seconds.
@@ -27,20 +27,39 @@ const CALL_LIMIT: Duration = Duration::from_secs(4);
 const OUTAGE: Duration = Duration::from_secs(5);
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
+/// Which Lease to compete for, and how to hold it.
+#[derive(Clone, Debug)]
+pub struct LeaseSettings {
+    /// Its name.
+    pub name: String,
+    /// How long it holds after a renewal. It is rounded up to whole seconds.
+    pub duration: Duration,
+    /// The time between renewals.
+    pub renew_period: Duration,
+}
+
 pub(crate) struct Candidate {
     api: Api,
     name: String,
+    seconds: i32,
+    renew_period: Duration,
     identity: String,
     is_leader: watch::Sender<bool>,
     sighting: Sighting,
 }
 
 impl Candidate {
-    pub(crate) fn new(cluster: &Cluster, pool_name: &str, is_leader: watch::Sender<bool>) -> Self {
+    pub(crate) fn new(
+        cluster: &Cluster,
+        lease: LeaseSettings,
+        is_leader: watch::Sender<bool>,
+    ) -> Self {
         let host = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         Self {
             api: cluster.api(LEASES).with_time_limit(CALL_LIMIT),
-            name: format!("epp-{}-{pool_name}.llm-d.ai", cluster.namespace()),
+            name: lease.name,
+            seconds: lease.duration.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX),
+            renew_period: lease.renew_period,
             identity: format!(
                 "{}_{:016x}",
                 host.as_deref().unwrap_or("warmlane"),
@@ -82,7 +101,7 @@ impl Candidate {
                 }
             }
             let is_leader = *self.is_leader.borrow();
-            sleep(if is_leader { RENEW_PERIOD } else { STANDBY_PERIOD }).await;
+            sleep(if is_leader { self.renew_period } else { STANDBY_PERIOD }).await;
         }
     }
 
@@ -141,7 +160,7 @@ impl Candidate {
             record.lease_transitions =
                 Some(record.lease_transitions.unwrap_or(0).saturating_add(1));
         }
-        LeaseSpec { renew_time: now, lease_duration_seconds: Some(LEASE_SECONDS), ..record }
+        LeaseSpec { renew_time: now, lease_duration_seconds: Some(self.seconds), ..record }
     }
 
     fn announce(&self, holds: bool) {

@@ -8,6 +8,7 @@ mod api;
 mod cluster;
 mod discovery;
 mod failure;
+mod label_selector;
 mod lease;
 mod mirror;
 mod object;
@@ -19,5 +20,6 @@ mod selector;
 
 pub use cluster::{Cluster, Error};
 pub use discovery::Membership;
+pub use lease::LeaseSettings;
 pub use review::{Reviewer, Verdict};
 pub use selector::{Selector, SelectorError};

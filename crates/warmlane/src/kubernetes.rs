@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 use warmlane_director::Director;
-use warmlane_kubernetes::{Cluster, Membership};
+use warmlane_kubernetes::{Cluster, LeaseSettings, Membership};
 use warmlane_plugin::Endpoint;
 
 use crate::flags::PoolFlags;
@@ -73,12 +73,18 @@ impl Kubernetes {
         readiness: &mut Readiness,
         leaving: CancellationToken,
     ) -> JoinHandle<()> {
-        let (cluster, name, fit) = (self.cluster.clone(), flags.name(), readiness.reached());
+        let (cluster, fit) = (self.cluster.clone(), readiness.reached());
+        let usual_name = || format!("epp-{}-{}.llm-d.ai", flags.namespace(), flags.name());
+        let lease = LeaseSettings {
+            name: flags.ha_lease_name.clone().unwrap_or_else(usual_name),
+            duration: flags.ha_lease_duration.into(),
+            renew_period: flags.ha_retry_period.into(),
+        };
         let (leads, is_leader) = watch::channel(false);
         readiness.require(is_leader, "it is not the leader");
         tokio::spawn(async move {
             if leaving.run_until_cancelled(fit).await.is_some() {
-                cluster.lead(name, leads, leaving).await;
+                cluster.lead(lease, leads, leaving).await;
             }
         })
     }

@@ -71,14 +71,16 @@ impl Profile {
         host: &Host,
         inherited: LastingState,
     ) -> anyhow::Result<Loaded> {
+        let load = |text: &[u8], inherited| {
+            warmlane_config::reload_with_gates(&self.name, text, host, inherited, &defaults.gates)
+        };
         // The text as written goes first, so that a problem is reported at its own line.
-        let loaded = warmlane_config::reload(&self.name, &self.text, host, inherited.clone())?;
+        let loaded = load(&self.text, inherited.clone())?;
         for warning in &loaded.warnings {
             tracing::warn!("{warning}");
         }
         let Some(text) = defaults.applied_to(&self.text)? else { return Ok(loaded) };
-        warmlane_config::reload(&self.name, &text, host, inherited)
-            .context("the profile cannot take the values of the scraping flags")
+        load(&text, inherited).context("the profile cannot take the values of the scraping flags")
     }
 }
 

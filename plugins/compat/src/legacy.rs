@@ -67,6 +67,8 @@ const ABSENT: &[Legacy] = &[
     absent(&["header-profile-handler"], "the nearest is `single-profile-handler`"),
     absent(
         &[
+            "latency-observation-scorer-hub",
+            "latency-observer-producer-hub",
             "latency-scorer",
             "predicted-latency-producer",
             "predicted-latency-scorer",
@@ -89,6 +91,18 @@ const ABSENT: &[Legacy] = &[
         &["priority-holdback-policy", "soft-reflective-ceiling-policy"],
         "the nearest is `static-usage-limit-policy`, with one ceiling for all priorities",
     ),
+    absent(
+        &["k8s-peer-discovery", "local-syncer", "redis-syncer"],
+        "remove it: replicas share their state through --state-url",
+    ),
+    absent(&["max-saturation-detector"], "use one of the detectors that it combines"),
+    absent(&["thunder-agent"], "the nearest is `program-aware-fairness`"),
+    absent(&["session-state-producer"], "the nearest is `session-id-producer`"),
+    absent(&["outlen-bucket"], "the nearest is `inflight-load-producer`"),
+    absent(
+        &["selective-kv-policy"],
+        "remove it: the engine then decides what it loads and offloads",
+    ),
     absent(&["latency-slo-admitter"], "the nearest is `probabilistic-admitter`"),
     absent(
         &[
@@ -96,6 +110,7 @@ const ABSENT: &[Legacy] = &[
             "dcgm-extractor",
             "endpoint-attribute-filter",
             "endpoint-attribute-scorer",
+            "endpoint-attribute-weight-scorer",
             "utilization-filter",
         ],
         "the nearest are `utilization-detector` as a filter, `kv-cache-utilization-scorer` and `queue-scorer`",
@@ -103,10 +118,13 @@ const ABSENT: &[Legacy] = &[
     absent(
         &[
             "disaggregatedset-rollout-screener",
+            "endpoint-pin-screener",
             "header-label-affinity-scorer",
+            "label-producer",
             "topology-affinity-filter",
             "topology-affinity-scorer",
             "topology-extractor",
+            "topology-stamp-handler",
         ],
         "the nearest is `label-selector-filter`",
     ),

@@ -4,4 +4,5 @@ mod disagg_headers_handler;
 mod legacy;
 mod notification_source;
 mod served_verifier;
+mod strict_band_selection;
 mod testing_filter;

@@ -31,6 +31,9 @@ struct ConcurrencyDetector {
     /// How far past its limit the filter lets an endpoint go, as a share of the limit.
     #[default(0.0)]
     headroom: f64,
+    /// Has the filter keep all endpoints if none is below that.
+    #[default]
+    fail_open: bool,
     /// The producer that books tokens. If unset, `inflight-load-producer` is added where they count.
     in_flight_load_producer_name: Option<String>,
 }
@@ -78,7 +81,10 @@ impl SaturationDetector for ConcurrencyDetector {
 
 impl Filter for ConcurrencyDetector {
     fn filter(&self, _: &InferenceRequest, _: &RequestState, candidates: &mut Vec<Candidate<'_>>) {
-        candidates.retain(|candidate| self.level(candidate) < 1.0 + self.headroom);
+        let has_room = |candidate: &Candidate<'_>| self.level(candidate) < 1.0 + self.headroom;
+        if !self.fail_open || candidates.iter().any(has_room) {
+            candidates.retain(has_room);
+        }
     }
 }
 
@@ -133,6 +139,8 @@ mod tests {
         assert_eq!(detector("").filter(&request(), &pods), [0]);
         assert_eq!(detector("headroom: 0.25").filter(&request(), &pods), [0, 1]);
         assert_eq!(detector("concurrencyMode: hybrid").filter(&request(), &pods), [0; 0]);
+        assert_eq!(detector("failOpen: true").filter(&request(), &pods), [0]);
+        assert_eq!(detector("failOpen: true").filter(&request(), &pods[1..]), [0, 1]);
     }
 
     #[test]

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use warmlane_plugin::{
@@ -8,7 +9,7 @@ use warmlane_plugin::{
 };
 
 use crate::parameters::{check_not_negative, check_positive};
-use crate::programs::{Memory, Programs};
+use crate::programs::{Depth, Memory, Programs};
 
 register!(
     "program-aware-fairness",
@@ -31,9 +32,13 @@ struct ProgramAwareFairness {
 /// The highest `lasWeightService` × (1 − service) + `lasWeightHeadWait` × wait goes, with both
 /// scaled from 0 to 1 among the waiting flows. Service is a fading sum of prompt tokens, counted at
 /// dispatch, and twice the generated ones. Where an engine reports no usage, 4 bytes are a token.
+///
+/// With the strategy `turn-priority` the highest turn + `turnPriorityTimeWeight` × wait goes instead,
+/// where the turn is one more than the flow's requests so far. That favours long sessions, whose
+/// prefixes are cached.
 #[config]
 struct Config {
-    /// Least attained service is the only one.
+    /// By least attained service, or by the depth of the session.
     #[default(Strategy::Las)]
     strategy: Strategy,
     /// The weight of having had little service.
@@ -42,9 +47,15 @@ struct Config {
     /// The weight of how long the flow's first request has waited.
     #[default(0.2)]
     las_weight_head_wait: f64,
-    /// The time in which past service fades by half.
+    /// The time in which past service fades by half. With 0 it never fades.
     #[default(60.0)]
     las_half_life_seconds: f64,
+    /// The turns that a second of waiting is worth.
+    #[default(0.05)]
+    turn_priority_time_weight: f64,
+    /// A request that comes after its flow was idle for this long counts as turn 1. With 0 none does.
+    #[default(120.0)]
+    turn_priority_inactivity_seconds: f64,
     /// A flow that has waited this long without a turn goes next, whatever it has had.
     #[default(10.0)]
     starvation_seconds: f64,
@@ -61,6 +72,8 @@ struct Config {
 #[config]
 enum Strategy {
     Las,
+    #[serde(rename = "turn-priority")]
+    TurnPriority,
 }
 
 /// What is known of one request's tokens without the engine's word.
@@ -75,13 +88,18 @@ impl Plugin for ProgramAwareFairness {
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         check_not_negative("lasWeightService", config.las_weight_service)?;
         check_not_negative("lasWeightHeadWait", config.las_weight_head_wait)?;
-        check_positive("lasHalfLifeSeconds", config.las_half_life_seconds)?;
+        check_not_negative("lasHalfLifeSeconds", config.las_half_life_seconds)?;
+        check_not_negative("turnPriorityTimeWeight", config.turn_priority_time_weight)?;
+        check_not_negative(
+            "turnPriorityInactivitySeconds",
+            config.turn_priority_inactivity_seconds,
+        )?;
         check_positive("starvationSeconds", config.starvation_seconds)?;
         check_positive("evictionTtlSeconds", config.eviction_ttl_seconds)?;
         check_positive("maxPrograms", config.max_programs as f64)?;
         Ok(Self {
             memory: Memory {
-                half_life_seconds: config.las_half_life_seconds,
+                half_life_seconds: never_if_zero(config.las_half_life_seconds),
                 ttl_seconds: config.eviction_ttl_seconds,
                 programs: config.max_programs,
             },
@@ -93,9 +111,14 @@ impl Plugin for ProgramAwareFairness {
     }
 }
 
+fn never_if_zero(seconds: f64) -> f64 {
+    if seconds > 0.0 { seconds } else { f64::INFINITY }
+}
+
 /// One waiting flow's case for going next. The times are in seconds.
 struct Claim {
     service: f64,
+    turn: f64,
     waited: f64,
     passed_over: f64,
 }
@@ -107,7 +130,12 @@ impl FairnessPolicy for ProgramAwareFairness {
             let (service, last_turn) = programs.get(flow.id, now, self.memory);
             let passed_over = last_turn.map_or(flow.waited, |turn| flow.waited.min(now - turn));
             let (waited, passed_over) = (flow.waited.as_secs_f64(), passed_over.as_secs_f64());
-            Claim { service, waited, passed_over }
+            Claim {
+                service,
+                turn: self.turn(programs.depth(flow.id), waited, now),
+                waited,
+                passed_over,
+            }
         };
         let claims: Vec<_> = flows.iter().map(claim).collect();
         let Some(position) = self.strongest(&claims) else { return 0 };
@@ -126,7 +154,10 @@ impl PreRequest for ProgramAwareFairness {
     ) -> Result<(), Error> {
         let prompt_tokens = request.prompt.tokens() as f64;
         state.insert(self.bill, Bill { prompt_tokens, generated_bytes: 0 });
-        self.charge(request, prompt_tokens);
+        self.charge(request, prompt_tokens, |depth| {
+            depth.dispatched = depth.dispatched.saturating_add(1);
+            depth.in_flight += 1;
+        });
         Ok(())
     }
 }
@@ -159,7 +190,10 @@ impl PostResponse for ProgramAwareFairness {
         let output = response.usage.output_tokens.unwrap_or(estimate) as f64;
         let correction =
             response.usage.input_tokens.map_or(0.0, |it| it as f64 - bill.prompt_tokens);
-        self.charge(request, correction + OUTPUT_WEIGHT * output);
+        self.charge(request, correction + OUTPUT_WEIGHT * output, |depth| {
+            depth.in_flight = depth.in_flight.saturating_sub(1);
+            depth.last_end = Some(self.host.now());
+        });
     }
 }
 
@@ -170,6 +204,11 @@ impl ProgramAwareFairness {
         if claims[longest].passed_over >= self.config.starvation_seconds {
             return Some(longest);
         }
+        if matches!(self.config.strategy, Strategy::TurnPriority) {
+            return highest(claims, |it| {
+                it.turn + self.config.turn_priority_time_weight * it.waited
+            });
+        }
         let (service, wait) = (scaled(claims, |it| it.service), scaled(claims, |it| it.waited));
         highest(claims, |claim| {
             self.config.las_weight_service * (1.0 - service(claim))
@@ -177,8 +216,20 @@ impl ProgramAwareFairness {
         })
     }
 
-    fn charge(&self, request: &InferenceRequest, tokens: f64) {
-        self.programs.lock().charge(&request.fairness_id, tokens, self.host.now(), self.memory);
+    /// The number in its session of a request that has `waited` for so many seconds.
+    fn turn(&self, depth: Depth, waited: f64, now: Instant) -> f64 {
+        let idle = depth.last_end.map_or(0.0, |end| (now - end).as_secs_f64() - waited);
+        let is_dormant = depth.in_flight == 0
+            && idle > never_if_zero(self.config.turn_priority_inactivity_seconds);
+        if is_dormant { 1.0 } else { f64::from(depth.dispatched) + 1.0 }
+    }
+
+    fn charge(&self, request: &InferenceRequest, tokens: f64, advance: impl FnOnce(&mut Depth)) {
+        let mut programs = self.programs.lock();
+        programs.charge(&request.fairness_id, tokens, self.host.now(), self.memory);
+        if let Some(depth) = programs.depth_mut(&request.fairness_id) {
+            advance(depth);
+        }
     }
 }
 
@@ -223,6 +274,18 @@ mod tests {
         let reply = |input, output| Reply::whole("Hi").usage(input, output);
         let policy = after([("a", reply(150, 0)), ("b", reply(0, 100))]).reload("");
         assert_eq!(next(&policy, [("a", 1), ("b", 5)]), "a");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn by_turns_the_deepest_session_goes_first_unless_it_was_dormant() {
+        let policy = after(["deep", "deep", "new"].map(|id| (id, Reply::whole("Hi"))));
+        let policy = policy.reload("strategy: turn-priority");
+        assert_eq!(next(&policy, [("deep", 0), ("new", 5)]), "deep");
+        tokio::time::advance(Duration::from_secs(121)).await;
+        assert_eq!(next(&policy, [("deep", 0), ("new", 5)]), "new");
+        assert_eq!(next(&policy, [("deep", 2), ("new", 5)]), "deep");
+        let policy = policy.reload("{strategy: turn-priority, turnPriorityTimeWeight: 1}");
+        assert_eq!(next(&policy, [("deep", 2), ("new", 5)]), "new");
     }
 
     #[test]

@@ -23,6 +23,15 @@ struct Account {
     service: f64,
     charged: Instant,
     last_turn: Option<Instant>,
+    depth: Depth,
+}
+
+/// How far a flow's session has got.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Depth {
+    pub(crate) dispatched: u32,
+    pub(crate) in_flight: u32,
+    pub(crate) last_end: Option<Instant>,
 }
 
 impl Programs {
@@ -32,6 +41,15 @@ impl Programs {
             let half_lives = (now - account.charged).as_secs_f64() / memory.half_life_seconds;
             (account.service * (-half_lives).exp2(), account.last_turn)
         })
+    }
+
+    pub(crate) fn depth(&self, id: &str) -> Depth {
+        self.accounts.get(id).map(|account| account.depth).unwrap_or_default()
+    }
+
+    /// The depth of `id`, unless it has been forgotten.
+    pub(crate) fn depth_mut(&mut self, id: &str) -> Option<&mut Depth> {
+        self.accounts.get_mut(id).map(|account| &mut account.depth)
     }
 
     /// Notes that a request of `id` leaves the queue `now`.
@@ -52,7 +70,8 @@ impl Programs {
             }
             None => id.into(),
         };
-        let account = Account { service: (service + tokens).max(0.0), charged: now, last_turn };
+        let (service, depth) = ((service + tokens).max(0.0), self.depth(&id));
+        let account = Account { service, charged: now, last_turn, depth };
         self.accounts.insert(id.clone(), account);
         self.by_last_charge.insert((now, id));
         while let Some((charged, idlest)) = self.by_last_charge.first()

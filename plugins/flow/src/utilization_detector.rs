@@ -1,6 +1,6 @@
 use warmlane_plugin::{
-    Candidate, Error, Filter, GoDuration, InferenceRequest, Load, Plugin, RequestState,
-    SaturationDetector, Setup, config, register,
+    Candidate, Error, Filter, GoDuration, InferenceRequest, Load, Plugin, RequestCost,
+    RequestState, SaturationDetector, Setup, config, register,
 };
 
 use crate::parameters::{
@@ -37,11 +37,25 @@ struct UtilizationDetector {
     /// The requests in flight that fill an endpoint whose queue is unknown or stale.
     #[default(CONCURRENCY)]
     fallback_concurrency: u32,
+    /// How an endpoint whose metrics are unknown or stale counts, in place of `fallbackConcurrency`.
+    /// The filter then leaves it out.
+    staleness_policy: Option<StalenessPolicy>,
     /// How far past a level of 1 the filter lets an endpoint go.
     #[default(0.0)]
     headroom: f64,
     /// Ignored: the flag `--metrics-staleness-threshold` decides.
     metrics_staleness_threshold: Option<GoDuration>,
+    /// Ignored: requests in flight are counted without a producer.
+    in_flight_load_producer_name: Option<String>,
+}
+
+#[config]
+#[derive(Clone, Copy, PartialEq)]
+enum StalenessPolicy {
+    /// As full.
+    Saturated,
+    /// Not at all. A pool that has no others is not saturated.
+    Ignore,
 }
 
 impl Plugin for UtilizationDetector {
@@ -57,6 +71,7 @@ impl Plugin for UtilizationDetector {
                 "metricsStalenessThreshold is ignored: --metrics-staleness-threshold decides",
             );
         }
+        setup.reads_if_present::<RequestCost>(config.in_flight_load_producer_name.as_deref());
         Ok(config)
     }
 }
@@ -65,9 +80,16 @@ impl SaturationDetector for UtilizationDetector {
     fn saturation(&self, candidates: &[Candidate<'_>], reserved: Load) -> f64 {
         let measure = |candidate: &Candidate<'_>| {
             let Fullness { queue, kv_cache, places } = self.fullness(candidate);
-            [queue.max(kv_cache).min(MAX_LEVEL), queue.min(MAX_LEVEL), places]
+            match self.policy_for(candidate) {
+                None => [queue.max(kv_cache).min(MAX_LEVEL), queue.min(MAX_LEVEL), places, 1.0],
+                Some(StalenessPolicy::Saturated) => [1.0, 1.0, places, 1.0],
+                Some(StalenessPolicy::Ignore) => [0.0; 4],
+            }
         };
-        fullest_stage(candidates, measure, |[levels, queues, places], endpoints| {
+        fullest_stage(candidates, measure, |[levels, queues, places, endpoints], _| {
+            if endpoints == 0.0 {
+                return 0.0;
+            }
             // What is reserved joins the queues alone. Added to the levels, one request would tip a
             // pool whose caches are well used.
             (levels / endpoints).max(queues / endpoints + f64::from(reserved.requests) / places)
@@ -79,7 +101,7 @@ impl Filter for UtilizationDetector {
     fn filter(&self, _: &InferenceRequest, _: &RequestState, candidates: &mut Vec<Candidate<'_>>) {
         let has_room = |candidate: &Candidate<'_>| {
             let Fullness { queue, kv_cache, .. } = self.fullness(candidate);
-            queue.max(kv_cache) < 1.0 + self.headroom
+            queue.max(kv_cache) < 1.0 + self.headroom && self.policy_for(candidate).is_none()
         };
         if candidates.iter().any(has_room) {
             candidates.retain(has_room);
@@ -96,6 +118,12 @@ struct Fullness {
 }
 
 impl UtilizationDetector {
+    /// The staleness policy, if there is one and it applies to `candidate`.
+    fn policy_for(&self, candidate: &Candidate<'_>) -> Option<StalenessPolicy> {
+        self.staleness_policy
+            .filter(|_| candidate.waiting().is_none() && candidate.kv_usage().is_none())
+    }
+
     fn fullness(&self, candidate: &Candidate<'_>) -> Fullness {
         let kv_cache = candidate.kv_usage().unwrap_or(0.0) / self.kv_cache_util_threshold;
         let threshold = f64::from(self.queue_depth_threshold);
@@ -163,6 +191,19 @@ mod tests {
         assert_eq!(saturation(&[Pod::new("a")], 0, 0), "0%");
         assert_eq!(saturation(&[Pod::new("a").load(60, 0)], 60, 40), "100%");
         assert_eq!(saturation(&[Pod::new("a").load(120, 0), pod(0, 0.0)], 0, 0), "60%");
+    }
+
+    #[test]
+    fn a_staleness_policy_counts_such_a_pod_as_full_or_not_at_all() {
+        let pods = [Pod::new("stale").load(10, 0), pod(0, 0.4)];
+        for (policy, expected) in [("saturated", [1.0, 0.75]), ("ignore", [0.0, 0.5])] {
+            let harness = Harness::new(TYPE, &format!("stalenessPolicy: {policy}"));
+            let detector = harness.role::<dyn SaturationDetector>();
+            let level = |count| detector.saturation(&candidates(&pods[..count]), Load::default());
+            assert_eq!(vec![level(1), level(2)], expected);
+            assert_eq!(harness.filter(&request(), &pods), [1]);
+            assert_eq!(harness.filter(&request(), &pods[..1]), [0]);
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ fn check(lines: &[&str], expected: &[&str]) {
 
 #[test]
 fn a_document_of_another_kind_gets_one_error() {
-    let expected = "expected `apiVersion: llm-d.ai/v1alpha1` and `kind: EndpointPickerConfig`";
+    let expected = "expected `apiVersion: llm-d.ai/v1` and `kind: EndpointPickerConfig`";
     for (text, error) in [
         ("# nothing\n", format!("p.yaml:1:1: the profile is empty; {expected}").as_str()),
         ("endpoints: []", &format!("p.yaml:1:1: this is not a profile; {expected}")),
@@ -206,6 +206,7 @@ fn missing_features_are_refused_by_name() {
             "  peerDiscovery: {pluginRef: c}",
             "  crossReplicaSyncerPluginRef: d",
             "flowControl: {enableEviction: true}",
+            "requestHandler: {propagatePriority: true}",
         ],
         &[
             "p.yaml:1:16: featureGates[0]: unknown gate `flowContrl`; did you mean `flowControl`?",
@@ -213,6 +214,7 @@ fn missing_features_are_refused_by_name() {
             "p.yaml:3:3: dataLayer.peerDiscovery: peer discovery is not supported; replicas find each other through --state-url",
             "p.yaml:4:32: dataLayer.crossReplicaSyncerPluginRef: there are no syncer plugins; replicas share their state through --state-url",
             "p.yaml:5:31: flowControl.enableEviction: evicting running requests is not supported; remove `enableEviction`",
+            "p.yaml:6:37: requestHandler.propagatePriority: handing priorities on to the engine is not supported; remove `propagatePriority`",
         ],
     );
 }

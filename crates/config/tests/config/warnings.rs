@@ -34,11 +34,22 @@ fn the_old_api_version_loads() {
 }
 
 #[test]
-fn the_next_api_version_loads() {
-    assert_eq!(
-        warnings(&load_whole("apiVersion: llm-d.ai/v1\nkind: EndpointPickerConfig").unwrap()),
-        ["p.yaml:1:13: apiVersion: this is read as `llm-d.ai/v1alpha1`"]
-    );
+fn the_current_api_version_loads_without_a_warning() {
+    let loaded = load_whole("apiVersion: llm-d.ai/v1\nkind: EndpointPickerConfig").unwrap();
+    assert_eq!(warnings(&loaded), [""; 0]);
+}
+
+#[test]
+fn discovery_is_named_in_either_place_and_the_nested_one_wins() {
+    let discovery = |section: &str| {
+        let section = format!("dataLayer: {{discovery: {{{section}}}}}");
+        let loaded = crate::load(&["plugins: [type: discovery]", &section]).unwrap();
+        assert_eq!(&*loaded.pipeline.data_layer.discovery.as_ref().unwrap().name, "discovery");
+        loaded.warnings.len()
+    };
+    assert_eq!(discovery("pluginRef: discovery"), 0);
+    assert_eq!(discovery("endpoints: {pluginRef: discovery}"), 0);
+    assert_eq!(discovery("endpoints: {pluginRef: discovery}, pluginRef: other"), 1);
 }
 
 #[test]

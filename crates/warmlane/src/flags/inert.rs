@@ -7,13 +7,20 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use super::BOOLEAN;
 
 /// Each flag's name, the name of its value, and why it has no effect.
-const FLAGS: [(&str, &str, &str); 6] = [
+const FLAGS: [(&str, &str, &str); 9] = [
     ("allow-experimental-plugins", BOOLEAN, "every plugin may be used"),
     ("enable-pprof", BOOLEAN, "pprof is Go's profiler"),
+    ("fairness-id-metric-label-limit", "COUNT", "the limit on labels is fixed"),
     (
         "grpc-max-send-msg-size",
         "SIZE",
         "no limit is set, and a streamed body goes back in pieces of 62 kB",
+    ),
+    ("ha-renew-deadline", "DURATION", "a leader leads on until it sees another holder"),
+    (
+        "plugin-state-staleness-threshold",
+        "DURATION",
+        "a request's state lasts exactly as long as the request",
     ),
     ("refresh-prometheus-metrics-interval", "DURATION", "the pool's gauges are always current"),
     ("zap-stacktrace-level", "LEVEL", "the log has no stack traces"),

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use warmlane_plugin::{AddressError, EndpointSpec};
+use warmlane_plugin::{AddressError, EndpointSpec, GoDuration};
 
 use super::BOOLEAN;
 
@@ -39,6 +39,16 @@ pub(crate) struct PoolFlags {
     /// Is ready only while it holds the pool's Lease
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) ha_enable_leader_election: Option<bool>,
+    /// The name of that Lease [default: epp-NAMESPACE-POOL.llm-d.ai]
+    #[arg(long, value_name = "NAME")]
+    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code, reason = "for Kubernetes"))]
+    pub(crate) ha_lease_name: Option<String>,
+    /// How long the Lease holds after it was last renewed
+    #[arg(long, value_name = "DURATION", default_value = "15s")]
+    pub(crate) ha_lease_duration: GoDuration,
+    /// The time between renewals of the Lease
+    #[arg(long, value_name = "DURATION", default_value = "2s")]
+    pub(crate) ha_retry_period: GoDuration,
 }
 
 impl PoolFlags {
@@ -56,6 +66,18 @@ impl PoolFlags {
     )]
     pub(crate) fn namespace(&self) -> &str {
         Some(&*self.pool_namespace).filter(|it| !it.is_empty()).unwrap_or("default")
+    }
+
+    /// Refuses times with which the Lease would run out under a healthy leader.
+    pub(crate) fn check_lease(&self) -> anyhow::Result<()> {
+        let (GoDuration(duration), GoDuration(period)) =
+            (self.ha_lease_duration, self.ha_retry_period);
+        ensure!(!period.is_zero(), "--ha-retry-period must be above 0");
+        ensure!(
+            duration > period.saturating_add(period / 5),
+            "--ha-lease-duration must be over 1.2 times --ha-retry-period"
+        );
+        Ok(())
     }
 
     /// The distinct ports, in the order given.
@@ -114,6 +136,13 @@ mod tests {
         assert!(parse("--endpoint-selector a=b --endpoint-target-ports 1").is_ok());
         assert!(parse("--endpoint-selector a=b").is_err());
         assert!(parse("--endpoint-selector a=b --endpoint-target-ports 1 --pool-name x").is_err());
+    }
+
+    #[test]
+    fn a_lease_must_outlast_its_renewals() {
+        let is_taken = |line| parse(line).unwrap().pool.check_lease().is_ok();
+        assert!(is_taken("--ha-lease-duration 60s --ha-retry-period 20s"));
+        assert!(!is_taken("--ha-retry-period 13s") && !is_taken("--ha-retry-period 0s"));
     }
 
     #[test]

@@ -1,9 +1,10 @@
 use clap::Args;
+use warmlane_config::FeatureGate;
 use warmlane_plugin::GoDuration;
 
 use super::BOOLEAN;
 
-// The hidden ones are those of upstream's older releases. A profile is now the place for them.
+// The hidden ones are upstream's. A profile is the place for them.
 #[derive(Clone, Debug, Args)]
 pub(crate) struct ScrapeFlags {
     /// The time between scrapes of a busy endpoint; at least 50ms
@@ -13,6 +14,8 @@ pub(crate) struct ScrapeFlags {
     #[arg(long, value_name = "DURATION", default_value = "2s")]
     pub(crate) metrics_staleness_threshold: GoDuration,
 
+    #[arg(long, value_name = "GATE,...", value_delimiter = ',', hide = true)]
+    pub(crate) feature_gates: Vec<FeatureGate>,
     #[arg(long, value_name = "METRIC", hide = true)]
     pub(crate) total_queued_requests_metric: Option<String>,
     #[arg(long, value_name = "METRIC", hide = true)]

@@ -1,31 +1,36 @@
-//! Upstream's old scraping flags, as parameters that a profile's plugins have unless it says otherwise.
+//! Upstream's flags that reach into a profile: its feature gates, and the old scraping flags.
 
 use anyhow::Context;
 use serde_json::{Map, Value, json};
+use warmlane_config::FeatureGate;
 
 use crate::flags::ScrapeFlags;
 
 type Parameters = Map<String, Value>;
 
-/// Parameters by plugin type.
 #[derive(Debug)]
-pub(crate) struct Defaults(Vec<(&'static str, Parameters)>);
+pub(crate) struct Defaults {
+    /// What the plugins of each type have unless the profile says otherwise.
+    parameters: Vec<(&'static str, Parameters)>,
+    pub(super) gates: Vec<FeatureGate>,
+}
 
 impl Defaults {
     pub(crate) fn of(flags: &ScrapeFlags) -> Self {
         let all =
             [("metrics-data-source", source(flags)), ("core-metrics-extractor", extractor(flags))];
-        Self(all.into_iter().filter(|(_, parameters)| !parameters.is_empty()).collect())
+        let parameters = all.into_iter().filter(|(_, parameters)| !parameters.is_empty()).collect();
+        Self { parameters, gates: flags.feature_gates.clone() }
     }
 
     /// The valid profile `text` with these defaults written into it, if there are any.
     pub(super) fn applied_to(&self, text: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
-        if self.0.is_empty() {
+        if self.parameters.is_empty() {
             return Ok(None);
         }
         let mut profile: Parameters = warmlane_yaml::parse(text)?.deserialize()?;
         let mut plugins: Vec<Parameters> = take(&mut profile, "plugins")?;
-        for (type_name, defaults) in &self.0 {
+        for (type_name, defaults) in &self.parameters {
             let is_it = |plugin: &Parameters| plugin.get("type").is_some_and(|it| it == type_name);
             // Under its type's name, a declared plugin stands in for the implied one.
             if !plugins.iter().any(is_it) {
@@ -67,7 +72,7 @@ fn source(flags: &ScrapeFlags) -> Parameters {
     given.map(|(name, value)| (name.into(), value)).collect()
 }
 
-/// The flags redefine `vllm`, which is the engine of every pod without a label.
+/// The flags redefine `vllm`, which is tried first on every pod without a label.
 fn extractor(flags: &ScrapeFlags) -> Parameters {
     let specs = [
         ("queuedRequestsSpec", &flags.total_queued_requests_metric, "vllm:num_requests_waiting"),

@@ -7,6 +7,7 @@ use axum::routing::get;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
+use crate::support::client::{self, fetch};
 use crate::support::pods::MockPods;
 use crate::support::wait::eventually_eq;
 use crate::support::warmlane::{LOG_USAGE, Warmlane, command, endpoints_flag, profile_flag, spawn};
@@ -23,6 +24,8 @@ const FLAGS: &str = "
     refresh-prometheus-metrics-interval 5s, metrics-staleness-threshold 2s,
     metrics-endpoint-auth=false, enable-pprof=false, enable-grpc-stream-metrics, tracing=false, v 2,
     zap-devel, zap-encoder console, zap-log-level info, zap-stacktrace-level error,
+    plugin-state-staleness-threshold 5m, fairness-id-metric-label-limit 100, ha-lease-name mine,
+    ha-lease-duration 30s, ha-renew-deadline 20s, ha-retry-period 5s, feature-gates flowControl=false,
     zap-time-encoding iso8601, total-queued-requests-metric a{b=c}, total-running-requests-metric d,
     kv-cache-usage-percentage-metric e, lora-info-metric=, cache-info-metric f,
     model-server-metrics-port 0, model-server-metrics-path /metrics,
@@ -62,6 +65,24 @@ async fn a_flag_without_effect_is_mentioned_only_when_given() {
     assert!(lines.iter().all(|line| !line.contains("no effect")), "{lines:?}");
     let help = String::from_utf8(command(&["--help"]).output().unwrap().stdout).unwrap();
     assert!(help.contains("--pool-name") && !help.contains("pprof"), "{help}");
+}
+
+#[tokio::test]
+async fn a_gate_on_the_command_line_overrides_the_profiles() {
+    let pods = MockPods::start(1).await;
+    for (in_profile, in_flag) in [(false, true), (true, false)] {
+        let profile = format!(
+            "--config-text={{apiVersion: llm-d.ai/v1, kind: EndpointPickerConfig, \
+             featureGates: [flowControl={in_profile}], flowControl: {{maxRequests: 5}}}}"
+        );
+        let flag = format!("--feature-gates=flowControl={in_flag}");
+        let warmlane = Warmlane::start(&pods.addresses, &[&profile, &flag]).await;
+        let status = fetch(warmlane.admin, client::get("/api/v1/status")).await.text().await;
+        assert_eq!(status.contains("fcfs-ordering-policy"), in_flag);
+        let is_warned =
+            warmlane.process.lines().iter().any(|line| line.contains("no effect without"));
+        assert_eq!(is_warned, !in_flag);
+    }
 }
 
 #[tokio::test]

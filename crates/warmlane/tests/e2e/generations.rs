@@ -60,6 +60,29 @@ fn only_plugins_and_scheduling_profiles() {
 }
 
 #[test]
+fn the_fields_and_parameters_of_the_current_release() {
+    loads(
+        "featureGates: [flowControl]
+plugins:
+- type: strict-band-selection-policy
+- type: inflight-load-producer
+- type: utilization-detector
+  parameters: {stalenessPolicy: ignore, inFlightLoadProducerName: inflight-load-producer}
+- {type: concurrency-detector, parameters: {failOpen: true}}
+- {type: program-aware-fairness, parameters: {strategy: turn-priority, turnPriorityTimeWeight: 0.5}}
+- {type: metrics-data-source, parameters: {families: [up]}}
+- {type: core-metrics-extractor, parameters: {defaultEngine: tokenspeed}}
+requestHandler: {propagatePriority: false}
+dataLayer: {crossReplica: {publishTimeout: 1s}}
+flowControl:
+  bandSelectionPolicyPluginRef: strict-band-selection-policy
+  defaultPriorityBand: {fairnessPolicyRef: program-aware-fairness}",
+        &["this has no effect, since replicas that have --state-url sync every 25ms"],
+        &["stalenessPolicy: ignore", "failOpen: true", "strategy: turn-priority"],
+    );
+}
+
+#[test]
 fn the_old_saturation_detector() {
     const THRESHOLDS: &str =
         "saturationDetector: {queueDepthThreshold: 8, metricsStalenessThreshold: 1s}";
