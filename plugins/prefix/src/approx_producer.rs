@@ -278,7 +278,7 @@ impl EndpointWatcher for ApproxProducer {
 
     fn on_removed(&self, endpoint: &Endpoint) {
         self.calibrations.lock().remove(&endpoint.key());
-        self.index.update(|index| index.remove(endpoint.key()));
+        self.index.remove(endpoint.key());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use warmlane_plugin::runtime::{Changes, Outbox};
 use warmlane_plugin::{EndpointKey, Error, Gauge, Host};
@@ -22,6 +22,8 @@ pub(super) struct SharedIndex {
     /// What other replicas expect, by ticket: the younger generation and the older. A replica that dies
     /// takes nothing back.
     expected_by_peers: Mutex<[HashMap<u64, Credit>; 2]>,
+    /// The endpoints that this replica has seen restart. Word of that from another may come late.
+    seen_restarting: Mutex<HashSet<EndpointKey>>,
 }
 
 /// A pick's claim on the index, until [`SharedIndex::retract`].
@@ -38,6 +40,7 @@ impl SharedIndex {
             outbox: Outbox::default(),
             next_ticket: AtomicU64::new(0),
             expected_by_peers: Mutex::default(),
+            seen_restarting: Mutex::default(),
         }
     }
 
@@ -73,8 +76,14 @@ impl SharedIndex {
 
     /// The others see a restart too, but one that starts later must not warm up with what was lost.
     pub(super) fn clear(&self, endpoint: EndpointKey) {
+        self.seen_restarting.lock().insert(endpoint);
         self.tell(Change { action: Action::Clear, endpoint, ticket: 0 }, &[]);
         self.update(|index| index.clear(endpoint));
+    }
+
+    pub(super) fn remove(&self, endpoint: EndpointKey) {
+        self.seen_restarting.lock().remove(&endpoint);
+        self.update(|index| index.remove(endpoint));
     }
 
     pub(super) fn take_changes(&self, max_bytes: usize, host: &Host) -> Changes {
@@ -114,6 +123,7 @@ impl SharedIndex {
         wire::decode(changes, |Change { action, endpoint, ticket }, chain| {
             self.update(|index| match action {
                 Action::Confirm => drop(index.insert(endpoint, chain, Certainty::Confirmed)),
+                Action::Clear if self.seen_restarting.lock().contains(&endpoint) => {}
                 Action::Clear => index.clear(endpoint),
                 Action::Expect => {
                     if young.len() >= TICKETS {

@@ -282,6 +282,20 @@ fn another_replica_follows_a_pick_its_failure_its_success_and_a_restart() {
 }
 
 #[test]
+fn late_word_of_a_restart_costs_nothing_that_was_cached_since() {
+    let (mut here, late) = (Scene::new(""), Scene::new(""));
+    late.harness.role::<dyn Replicated>().take_changes(usize::MAX);
+    for scene in [&here, &late] {
+        scene.harness.role::<dyn EndpointWatcher>().on_restarted(scene.pods[0].endpoint());
+    }
+    here.send(prompt("ab"), 0);
+    let word = late.harness.role::<dyn Replicated>().take_changes(usize::MAX).bytes;
+    assert!(!word.is_empty());
+    here.harness.role::<dyn Replicated>().apply(&word).unwrap();
+    assert_eq!(here.held(&prompt("ab")), [2, 0]);
+}
+
+#[test]
 fn the_name_under_which_the_index_is_stored_is_fixed() {
     let kind = Scene::new("").harness.role::<dyn Replicated>().kind();
     assert_eq!(kind, "prefix-index:hash=1:block-tokens=64");
