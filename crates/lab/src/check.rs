@@ -1,9 +1,11 @@
 //! `warmlane check`: is this profile sound, and what would it run?
 
+mod discovery;
+
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 use warmlane_plugin::GoDuration;
 use warmlane_plugin::runtime::{Capacity, Listing, Named, Pipeline, Queueing};
@@ -20,6 +22,9 @@ pub struct Check {
     /// Fails on a warning too
     #[arg(long)]
     strict: bool,
+    /// Does not look for the endpoints, as when their file is on another machine
+    #[arg(long)]
+    no_discovery: bool,
 }
 
 impl Check {
@@ -34,9 +39,20 @@ impl Check {
             }
         };
         remark("warning", &loaded.warnings);
+        let mut endpoints = String::new();
+        if let Some(discovery) = &loaded.pipeline.data_layer.discovery
+            && !self.no_discovery
+        {
+            let found = discovery::count_endpoints(&name, &text)
+                .map_err(|error| anyhow!("{}: {error:#}", discovery.name))?;
+            endpoints = format!("Its discovery finds {}.\n", count(found, "endpoint"));
+        }
         let warnings = count(loaded.warnings.len(), "warning");
         ensure!(!self.strict || loaded.warnings.is_empty(), "{name} has {warnings}");
-        output::print(format!("{}\n{name} is valid, with {warnings}.\n", Outline(&loaded.pipeline)))
+        output::print(format!(
+            "{}\n{endpoints}{name} is valid, with {warnings}.\n",
+            Outline(&loaded.pipeline)
+        ))
     }
 }
 

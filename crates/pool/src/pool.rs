@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,9 @@ use warmlane_types::{Endpoint, EndpointId, EndpointMetrics};
 use crate::member::Status;
 use crate::scrape::Scraper;
 use crate::{Member, export};
+
+/// How long all that is known of an endpoint is kept after it has left, in case it comes back.
+const LONGEST_ABSENCE: Duration = Duration::from_mins(1);
 
 /// The members of the pool at one moment, in the order of their ids.
 pub type Snapshot = Arc<Vec<Arc<Member>>>;
@@ -56,8 +59,21 @@ struct Shared {
 #[derive(Debug)]
 struct Entry {
     member: Arc<Member>,
-    /// One for each data source, in their order.
-    scrapers: Vec<Task>,
+    presence: Presence,
+}
+
+#[derive(Debug)]
+enum Presence {
+    /// It has one scraper for each data source, in their order.
+    Listed { scrapers: Vec<Task> },
+    /// It gets no requests and no scrapes, but watchers have not been told that it has left.
+    Absent { _expiry: Task },
+}
+
+impl Entry {
+    fn is_listed(&self) -> bool {
+        matches!(self.presence, Presence::Listed { .. })
+    }
 }
 
 impl Pool {
@@ -99,7 +115,9 @@ impl Pool {
             self.announce("on_added", |watcher| watcher.on_added(endpoint, &metrics));
             if !is_read_alike {
                 // A value that nothing reports any more would pass for fresh for ever.
-                entry.scrapers.clear();
+                if let Presence::Listed { scrapers } = &mut entry.presence {
+                    scrapers.clear();
+                }
                 status.publish(Arc::default(), 0);
             }
             drop(updating);
@@ -111,41 +129,74 @@ impl Pool {
     }
 
     /// Makes `endpoints` the whole pool. Of two with one id, the later wins.
+    ///
+    /// One that is left out gets no more requests. It is forgotten after a minute, or once another has
+    /// its name or its address. If it comes back before that, it has its load and its cache still.
     pub fn set_endpoints(&self, endpoints: impl IntoIterator<Item = Endpoint>) {
         let wanted: BTreeMap<_, _> =
             endpoints.into_iter().map(|endpoint| (endpoint.id().clone(), endpoint)).collect();
         let mut entries = self.0.entries.lock();
-        // The same name at a new address is another process, with a cache and a load of its own.
-        let has_left = |id: &EndpointId, entry: &mut Entry| {
-            wanted
-                .get(id)
-                .is_none_or(|endpoint| endpoint.address() != entry.member.endpoint.address())
-        };
-        for (id, entry) in entries.extract_if(.., has_left) {
-            tracing::info!(endpoint = %id, "endpoint removed");
-            self.announce("on_removed", |watcher| watcher.on_removed(entry.member.endpoint()));
-        }
-
+        self.dismiss_unwanted(&mut entries, &wanted);
         for (id, endpoint) in wanted {
-            let status = match entries.get(&id) {
+            let known = entries.get(&id);
+            match known.filter(|entry| entry.is_listed()) {
                 Some(entry) if entry.member.endpoint == endpoint => continue,
-                Some(entry) => entry.member.status.clone(),
+                Some(_) => {}
                 None => {
                     tracing::info!(endpoint = %id, address = %endpoint.address(), "endpoint added");
-                    let unknown = EndpointMetrics::default();
-                    self.announce("on_added", |watcher| watcher.on_added(&endpoint, &unknown));
-                    Arc::new(Status::new(self.0.changes.clone()))
                 }
+            }
+            let status = if let Some(entry) = known {
+                entry.member.status.clone()
+            } else {
+                let unknown = EndpointMetrics::default();
+                self.announce("on_added", |watcher| watcher.on_added(&endpoint, &unknown));
+                Arc::new(Status::new(self.0.changes.clone()))
             };
-            let mut entry =
-                Entry { member: Arc::new(Member { endpoint, status }), scrapers: Vec::new() };
+            let presence = Presence::Listed { scrapers: Vec::new() };
+            let mut entry = Entry { member: Arc::new(Member { endpoint, status }), presence };
             self.start_scraping(&mut entry);
             entries.insert(id, entry);
         }
-        self.0
-            .snapshot
-            .store(Arc::new(entries.values().map(|entry| entry.member.clone()).collect()));
+        let listed = entries.values().filter(|entry| entry.is_listed());
+        self.0.snapshot.store(Arc::new(listed.map(|entry| entry.member.clone()).collect()));
         self.0.changes.notify_one();
+    }
+
+    /// Marks as absent the entries that are not `wanted`, and forgets those that are replaced.
+    fn dismiss_unwanted(
+        &self,
+        entries: &mut BTreeMap<EndpointId, Entry>,
+        wanted: &BTreeMap<EndpointId, Endpoint>,
+    ) {
+        let addresses: BTreeSet<_> = wanted.values().map(Endpoint::address).collect();
+        entries.retain(|id, entry| {
+            let (endpoint, namesake) = (&entry.member.endpoint, wanted.get(id));
+            if namesake.is_some_and(|it| it.address() == endpoint.address()) {
+                return true;
+            }
+            if entry.is_listed() {
+                tracing::info!(endpoint = %id, "endpoint removed");
+                let expiry = self.clone().forget_later(entry.member.clone());
+                entry.presence = Presence::Absent { _expiry: Task::spawn(&self.0.host, expiry) };
+            }
+            // That is another process, with a cache and a load of its own.
+            let is_replaced = namesake.is_some() || addresses.contains(&endpoint.address());
+            if is_replaced {
+                self.announce("on_removed", |watcher| watcher.on_removed(endpoint));
+            }
+            !is_replaced
+        });
+    }
+
+    async fn forget_later(self, member: Arc<Member>) {
+        self.0.host.sleep(LONGEST_ABSENCE).await;
+        let (mut entries, id) = (self.0.entries.lock(), member.endpoint().id());
+        // It may have come back while this waited for the lock.
+        if entries.get(id).is_some_and(|entry| Arc::ptr_eq(&entry.member, &member)) {
+            entries.remove(id);
+            self.announce("on_removed", |watcher| watcher.on_removed(member.endpoint()));
+        }
     }
 
     /// Wakes one listener whenever there may be more room: load has fallen, or members or gauges changed.
@@ -179,9 +230,10 @@ impl Pool {
 
     /// Starts the scrapers that `entry` lacks.
     fn start_scraping(&self, entry: &mut Entry) {
-        for position in entry.scrapers.len()..self.0.plugins.load().sources.len() {
+        let Presence::Listed { scrapers } = &mut entry.presence else { return };
+        for position in scrapers.len()..self.0.plugins.load().sources.len() {
             let scraper = Scraper::new(self.clone(), entry.member.clone(), position);
-            entry.scrapers.push(Task::spawn(&self.0.host, scraper.run()));
+            scrapers.push(Task::spawn(&self.0.host, scraper.run()));
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct Roster {
     resolver: Arc<Resolver>,
     /// The discovery in use, and the task that applies what it reports.
     tasks: Option<[Task; 2]>,
+    /// What is wrong with the latest list of the discovery in use.
+    error: Option<watch::Receiver<Option<String>>>,
 }
 
 #[derive(Debug)]
@@ -40,7 +42,18 @@ struct State {
 impl Roster {
     /// A roster for `pool` that follows no discovery yet.
     pub fn new(pool: Pool) -> Self {
-        Self { resolver: Arc::new(Resolver { pool, state: Mutex::default() }), tasks: None }
+        let resolver = Arc::new(Resolver { pool, state: Mutex::default() });
+        Self { resolver, tasks: None, error: None }
+    }
+
+    /// Waits until the discovery in use refuses a list, or takes one after it has refused another.
+    pub async fn next_verdict(&mut self) -> Result<(), String> {
+        if let Some(error) = &mut self.error
+            && error.changed().await.is_ok()
+        {
+            return error.borrow_and_update().clone().map_or(Ok(()), Err);
+        }
+        future::pending().await
     }
 
     /// Runs `discovery`, and returns once its first report has become the pool.
@@ -54,7 +67,14 @@ impl Roster {
     ) -> Result<(), Error> {
         let host = self.resolver.pool.host().clone();
         let (sender, mut report) = watch::channel(Vec::new());
-        let sink = EndpointSink::new(move |endpoints| drop(sender.send_replace(endpoints)));
+        let (error_sender, list_error) = watch::channel(None);
+        let sink = EndpointSink::with_errors(move |list| match list {
+            Ok(endpoints) => {
+                sender.send_replace(endpoints);
+                error_sender.send_if_modified(|error| error.take().is_some());
+            }
+            Err(error) => drop(error_sender.send_replace(Some(error.to_string()))),
+        });
         let (failure, mut failed) = oneshot::channel();
         let task_host = host.clone();
         let run = Task::spawn(&host, async move {
@@ -81,6 +101,7 @@ impl Roster {
             return Err(error);
         }
 
+        self.error = Some(list_error);
         self.resolver.state.lock().await.report = Some(report.clone());
         self.tasks = Some([run, Task::spawn(&host, self.resolver.clone().keep_applied(report))]);
         self.resolver.apply().await;

@@ -80,21 +80,29 @@ impl Scraper {
             return Ok(());
         }
         let before = status.metrics.load_full();
-        let mut metrics = EndpointMetrics::clone(&before);
-        for extractor in &extractors {
-            let result = extractor
-                .call(host, "extract", |plugin| plugin.extract(endpoint, &page, &mut metrics));
-            result.unwrap_or_else(|| Err("the extractor panicked".into())).inspect_err(|_| {
-                let labels =
-                    [("source_type", source.type_name), ("extractor_type", extractor.type_name)];
-                let help = "Scraped pages that could not be read.";
-                host.metrics()
-                    .counter("llm_d_epp_datalayer_extract_errors", help, &labels)
-                    .increment();
-            })?;
-        }
-
+        let read_into = |mut metrics: EndpointMetrics| -> Result<_, Error> {
+            for extractor in &extractors {
+                let result = extractor
+                    .call(host, "extract", |plugin| plugin.extract(endpoint, &page, &mut metrics));
+                result.unwrap_or_else(|| Err("the extractor panicked".into())).inspect_err(
+                    |_| {
+                        let labels = [
+                            ("source_type", source.type_name),
+                            ("extractor_type", extractor.type_name),
+                        ];
+                        let help = "Scraped pages that could not be read.";
+                        host.metrics()
+                            .counter("llm_d_epp_datalayer_extract_errors", help, &labels)
+                            .increment();
+                    },
+                )?;
+            }
+            Ok(metrics)
+        };
+        let mut metrics = read_into(EndpointMetrics::clone(&before))?;
         if has_restarted(&before, &metrics) {
+            // It may be another engine now, which would never replace some of the old one's values.
+            metrics = read_into(EndpointMetrics::default())?;
             tracing::info!(endpoint = %endpoint.id(), "endpoint restarted");
             self.pool.announce("on_restarted", |watcher| watcher.on_restarted(endpoint));
         }
@@ -161,5 +169,6 @@ fn has_restarted(before: &EndpointMetrics, after: &EndpointMetrics) -> bool {
     // The start time is derived from the boot time, which wobbles when the clock is adjusted.
     let started_anew =
         before.start_time.zip(after.start_time).is_some_and(|(old, new)| (new - old).abs() > 2.0);
-    started_anew || before.work_done.zip(after.work_done).is_some_and(|(old, new)| new < old)
+    // SGLang reports no start time, and no counter until its first request has ended.
+    started_anew || before.work_done.is_some_and(|old| after.work_done.unwrap_or(0.0) < old)
 }

@@ -142,7 +142,7 @@ async fn new_labels_keep_an_endpoint_and_a_new_address_replaces_it() {
         Endpoint::new(endpoint("a", 1).id().clone(), endpoint("a", 1).address(), labels),
         endpoint("b", 9),
     ]);
-    assert_eq!(*engine.events.lock(), ["removed b", "removed c", "added b"]);
+    assert_eq!(*engine.events.lock(), ["removed b", "added b"]);
     let members = pool.snapshot();
     assert_eq!(members.iter().map(|member| member.load().requests).collect::<Vec<_>>(), [1, 0]);
     assert_eq!(members[0].endpoint().label("zone"), Some("x"));
@@ -150,6 +150,56 @@ async fn new_labels_keep_an_endpoint_and_a_new_address_replaces_it() {
     host.sleep(millis(10)).await;
     assert_eq!(*engine.scrapes.lock(), ["a", "b"]);
     assert!(!host.metrics().render().contains(r#"endpoint_name="c""#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_leaves_is_kept_for_a_minute() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1)]);
+    let _booking = Booking::new(pool.snapshot()[0].clone(), TokenCost::new(5, 0));
+    for _ in 0..2 {
+        pool.set_endpoints([]);
+        engine.scrapes.lock().clear();
+        host.sleep(millis(59_000)).await;
+        assert!(pool.snapshot().is_empty() && engine.scrapes.lock().is_empty());
+        pool.set_endpoints([endpoint("a", 1)]);
+        host.sleep(millis(2000)).await;
+        assert_eq!(pool.snapshot()[0].load(), Load::new(1, 5));
+    }
+    assert_eq!(*engine.events.lock(), ["added a"]);
+
+    pool.set_endpoints([]);
+    host.sleep(millis(30_000)).await;
+    pool.set_endpoints([]);
+    host.sleep(millis(30_001)).await;
+    pool.set_endpoints([endpoint("a", 1)]);
+    assert_eq!(*engine.events.lock(), ["added a", "removed a", "added a"]);
+    assert_eq!(pool.snapshot()[0].load(), Load::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_absent_endpoint_is_forgotten_once_another_has_its_name_or_its_address() {
+    let (pool, _, _) = pool_in(&TestWorld::new());
+    pool.set_endpoints([endpoint("a", 1), endpoint("b", 2)]);
+    pool.set_endpoints([]);
+    let reloaded = Arc::new(Engine::default());
+    pool.set_plugins(&plugins(&reloaded));
+    pool.set_endpoints([endpoint("a", 9), endpoint("c", 2)]);
+    let events = ["added a", "added b", "removed a", "removed b", "added a", "added c"];
+    assert_eq!(*reloaded.events.lock(), events);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_during_an_absence_shows_even_if_the_counter_is_gone() {
+    let (pool, engine, host) = pool_in(&TestWorld::new());
+    engine.report(|metrics| metrics.work_done = Some(5.0));
+    pool.set_endpoints([endpoint("a", 1)]);
+    host.sleep(millis(10)).await;
+    pool.set_endpoints([]);
+    engine.report(|metrics| metrics.work_done = None);
+    pool.set_endpoints([endpoint("a", 1)]);
+    host.sleep(millis(500)).await;
+    assert_eq!(*engine.events.lock(), ["added a", "restarted a"]);
 }
 
 #[tokio::test(start_paused = true)]

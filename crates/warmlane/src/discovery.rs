@@ -1,5 +1,6 @@
 //! Chooses where the pool's endpoints come from.
 
+use std::future;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +36,9 @@ impl Source {
             );
         };
         let elects = flags.ha_enable_leader_election == Some(true);
+        if elects {
+            flags.check_lease()?;
+        }
         for (flag, is_given) in
             [("endpoint-selector", has_selector), ("ha-enable-leader-election", elects)]
         {
@@ -82,6 +86,14 @@ impl Endpoints {
         };
         endpoints.adopt(pipeline, None).await?;
         Ok(endpoints)
+    }
+
+    /// Waits until the profile's discovery refuses a list, or takes one after it has refused another.
+    pub(crate) async fn next_verdict(&mut self) -> Result<(), String> {
+        match self {
+            Self::Profile(roster) => roster.next_verdict().await,
+            Self::Flag { .. } | Self::Kubernetes => future::pending().await,
+        }
     }
 
     /// Returns once the pool is what `pipeline` is to route to. On an error it stays as it was.

@@ -1,18 +1,19 @@
 //! Replaces the pipeline when its file changes, and on SIGHUP.
 
+mod reporting;
+
 use std::future;
 use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::watch;
 use tokio::time::sleep;
-use warmlane_admin::ProfileStatus;
 use warmlane_director::Director;
 use warmlane_plugin::runtime::{Listing, PLUGIN_NAME_LABEL, Pipeline};
-use warmlane_plugin::{Counter, FileChanges, Gauge, Host};
+use warmlane_plugin::{FileChanges, Host};
 use warmlane_recorder::Recording;
 
+pub(crate) use self::reporting::Reporter;
 use crate::discovery::Endpoints;
 use crate::profile::{Defaults, Origin, Profile, recorded};
 
@@ -70,15 +71,21 @@ pub(crate) struct Reloader {
     pub(crate) recording: Option<Recording>,
     /// What was read last, unless loading it again could have another result.
     pub(crate) seen: Option<Profile>,
-    pub(crate) status: watch::Sender<ProfileStatus>,
+    pub(crate) reporter: Reporter,
 }
 
 impl Reloader {
     pub(crate) async fn run(mut self, mut triggers: Triggers) {
-        let metrics = Metrics::new(&self.host);
         let mut pause = None;
         loop {
-            let trigger = triggers.next(pause.take()).await;
+            let trigger = tokio::select! {
+                trigger = triggers.next(pause) => trigger,
+                verdict = self.endpoints.next_verdict() => {
+                    self.reporter.endpoints_reloaded(verdict);
+                    continue;
+                }
+            };
+            pause = None;
             if self.origin.file().is_none() {
                 tracing::info!("there is nothing to reload, since the profile is not from a file");
                 continue;
@@ -96,14 +103,14 @@ impl Reloader {
             self.seen = profile.as_ref().ok().cloned();
             let result = match profile.and_then(|profile| Ok((self.build(&profile)?, profile))) {
                 Ok((pipeline, profile)) => {
-                    self.install(pipeline, &profile).await.inspect_err(|_| {
+                    self.install(pipeline).await.map(|()| profile.name).inspect_err(|_| {
                         (self.seen, pause) = (None, Some(RETRY_PAUSE));
                     })
                 }
                 Err(error) => Err(error),
             };
             self.forget_absent_plugins();
-            self.report(result, &metrics);
+            self.reporter.profile_reloaded(result);
         }
     }
 
@@ -113,10 +120,9 @@ impl Reloader {
         Ok(recorded(profile.load(&self.defaults, &self.host, inherited)?, self.recording.as_ref()))
     }
 
-    async fn install(&mut self, pipeline: Pipeline, profile: &Profile) -> anyhow::Result<()> {
+    async fn install(&mut self, pipeline: Pipeline) -> anyhow::Result<()> {
         self.endpoints.adopt(&pipeline, Some(DISCOVERY_LIMIT)).await?;
         self.director.replace_pipeline(pipeline);
-        self.status.send_replace(ProfileStatus::loaded(&profile.name));
         Ok(())
     }
 
@@ -128,35 +134,5 @@ impl Reloader {
                 |it: &Listing| *it.name == *name && it.registration.type_name() == type_name;
             !pipeline.plugins.iter().any(is_it)
         });
-    }
-
-    fn report(&self, result: anyhow::Result<()>, metrics: &Metrics) {
-        metrics.is_current.set(result.is_ok().into());
-        let Err(error) = result else {
-            metrics.successes.increment();
-            return tracing::info!("profile reloaded");
-        };
-        self.status.send_modify(|status| status.error = Some(format!("{error:#}")));
-        metrics.failures.increment();
-        tracing::error!("the profile was not reloaded, and the old one stays: {error:#}");
-    }
-}
-
-struct Metrics {
-    successes: Counter,
-    failures: Counter,
-    is_current: Gauge,
-}
-
-impl Metrics {
-    fn new(host: &Host) -> Self {
-        let [successes, failures] = ["success", "failure"].map(|result| {
-            let help = "Attempts to reload the profile.";
-            host.metrics().counter("warmlane_profile_reloads", help, &[("result", result)])
-        });
-        let help = "0 while an old profile is in use because the latest was refused.";
-        let is_current = host.metrics().gauge("warmlane_profile_current", help, &[]);
-        is_current.set(1.0);
-        Self { successes, failures, is_current }
     }
 }

@@ -16,7 +16,7 @@ use crate::discovery::{Endpoints, Source};
 use crate::flags::ServerFlags;
 use crate::kubernetes::Kubernetes;
 use crate::profile::{Defaults, Origin, recorded};
-use crate::reload::{Reloader, Triggers};
+use crate::reload::{Reloader, Reporter, Triggers};
 
 const MIN_SCRAPE_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -67,7 +67,7 @@ impl Routing {
             endpoints,
             recording,
             seen: Some(seen),
-            status,
+            reporter: Reporter::new(host, status),
         };
         host.spawn(reloader.run(triggers));
         Ok(Self { director, profile_status, kubernetes })

@@ -7,22 +7,28 @@ use serde::de::IgnoredAny;
 use warmlane_plugin::{AddressError, EndpointId, EndpointSpec, Labels};
 use warmlane_yaml::{Error, Node};
 
+/// The label that tells other plugins an entry's `rankIndex`.
+const RANK_LABEL: &str = "warmlane/rank-index";
+
 /// What a file says.
 #[derive(Debug, Default)]
 pub(crate) struct EndpointList {
     /// Its entries in order, those that repeat an identity included.
     pub(crate) endpoints: Vec<EndpointSpec>,
+    /// Whether `endpoints` has no value, as when its entries have yet to be written.
+    pub(crate) is_blank: bool,
     /// What is allowed but probably a mistake.
     pub(crate) warnings: Vec<Error>,
 }
 
 impl EndpointList {
-    /// Reads YAML or JSON. Unknown keys are ignored, since other tools may read the same file.
+    /// Reads YAML or JSON.
     pub(crate) fn parse(text: &[u8]) -> Result<Self, Error> {
         let document = warmlane_yaml::parse(text)?;
-        let mut list = Self::default();
+        let entries = entries(&document)?;
+        let mut list = Self { is_blank: entries.is_null(), ..Self::default() };
         let mut lines = BTreeMap::new();
-        for entry in entries(&document)? {
+        for entry in entries.items() {
             let endpoint = endpoint(entry)?;
             let id = &endpoint.id;
             if let Some(line) = lines.insert(id.clone(), entry.position().line) {
@@ -36,17 +42,20 @@ impl EndpointList {
     }
 }
 
-fn entries(document: &Node) -> Result<&[Node], Error> {
+fn entries(document: &Node) -> Result<&Node, Error> {
     // A file that is being rewritten is empty for a moment, and that must not empty the pool.
     let entries = document.get("endpoints").ok_or_else(|| {
         let problem = if document.is_null() { "is empty" } else { "has no `endpoints` key" };
         document.error(format!("the file {problem}; for an empty pool, write `endpoints: []`"))
     })?;
+    let mut errors = Vec::new();
+    document.fields(["endpoints"], &mut errors);
     entries.deserialize::<Vec<IgnoredAny>>()?;
-    Ok(entries.items())
+    errors.into_iter().next().map_or(Ok(entries), Err)
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Entry {
     name: String,
     #[serde(default)]
@@ -55,10 +64,11 @@ struct Entry {
     port: String,
     #[serde(default)]
     labels: Labels,
+    rank_index: Option<u16>,
 }
 
 fn endpoint(entry: &Node) -> Result<EndpointSpec, Error> {
-    let Entry { name, namespace, address, port, labels } = entry.deserialize_leniently()?;
+    let Entry { name, namespace, address, port, labels, rank_index } = entry.deserialize()?;
     let error_at = |key, cause: String| entry.get(key).unwrap_or(entry).error(cause);
     if name.is_empty() {
         return Err(error_at("name", "an endpoint needs a name".into()));
@@ -68,6 +78,7 @@ fn endpoint(entry: &Node) -> Result<EndpointSpec, Error> {
     let mut endpoint = EndpointSpec::new(EndpointId::new(namespace, name), &address, port)
         .map_err(|error| error_at("address", error.to_string()))?;
     endpoint.labels = labels;
+    endpoint.labels.extend(rank_index.map(|rank| (RANK_LABEL.to_owned(), rank.to_string())));
     Ok(endpoint)
 }
 
@@ -90,14 +101,13 @@ mod tests {
     #[test]
     fn reads_every_kind_of_address_and_port() {
         let text = r#"
-owner: someone
 endpoints:
   - name: a
     namespace: lab
     address: 192.0.2.10
     port: "8000"
     labels: {llm-d.ai/role: decode, version: 1.10}
-  - {name: b, namespace: "", address: "2001:db8::1", port: 8001, rack: 7}
+  - {name: b, namespace: "", address: "2001:db8::1", port: 8001}
   - {name: c, address: "[::1]", port: 1}
   - {name: 4, address: vllm-0.lab, port: 65535}"#;
         let expected = [
@@ -107,6 +117,25 @@ endpoints:
             "default/4 vllm-0.lab 65535 {}",
         ];
         assert_eq!(summary(text), expected);
+    }
+
+    #[test]
+    fn a_rank_becomes_a_label() {
+        let text = "endpoints: [{name: a, address: pod, port: 81, rankIndex: 1}]";
+        assert_eq!(summary(text), [r#"default/a pod 81 {"warmlane/rank-index": "1"}"#]);
+    }
+
+    #[test]
+    fn an_unknown_key_is_an_error_at_either_level() {
+        let entry = "endpoints:\n- name: a\n  address: pod\n  port: 80\n";
+        assert_eq!(
+            error(&format!("{entry}  lables: {{drain: '1'}}")),
+            "line 5, column 3: endpoints[0].lables: unknown key `lables`; did you mean `labels`?",
+        );
+        assert_eq!(
+            error(&format!("{entry}labels: {{drain: '1'}}")),
+            "line 5, column 1: labels: unknown key `labels`; expected `endpoints`",
+        );
     }
 
     #[test]

@@ -1,13 +1,20 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use warmlane_plugin::{
-    Discovery, EndpointSink, EndpointSpec, Error, Host, InvalidParameter, Plugin, Setup,
-    async_trait, config, register,
+    Discovery, EndpointSink, EndpointSpec, Error, FileChanges, Host, InvalidParameter, Plugin,
+    Setup, async_trait, config, register,
 };
 
 use crate::endpoint_list::EndpointList;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// How long a file must stay the same before it counts. Half of a list may well be a valid one.
+const SETTLING: Duration = Duration::from_millis(300);
+
+/// The same for `endpoints:` with no value, which a script may write long before the entries.
+const BLANK_SETTLING: Duration = Duration::from_secs(10);
 
 /// Takes the pool's endpoints from a YAML or JSON file of at most 1 MiB.
 ///
@@ -18,14 +25,15 @@ const MAX_FILE_BYTES: usize = 1 << 20;
 ///     address: 192.0.2.10               # or an IPv6 address, or a host name
 ///     port: 8000
 ///     labels: {llm-d.ai/role: decode}   # optional
+///     rankIndex: 1                      # optional: the offset of its KV event ports
 /// ```
 #[config]
 #[derive(Debug)]
 struct Config {
-    /// The file. An error in it stops start-up.
+    /// The file. An error in it, such as an unknown key, stops start-up.
     path: PathBuf,
-    /// Reads the file again whenever it changes. If it is then missing, empty or wrong, the pool
-    /// stays as it was.
+    /// Reads the file again whenever it changes, once it has been the same for 300 ms, or for 10 s if
+    /// `endpoints` has no value. If it is then missing, empty or wrong, the pool stays as it was.
     #[default]
     watch_file: bool,
 }
@@ -52,12 +60,12 @@ impl Discovery for FileDiscovery {
         let changes = self.watch_file.then(|| self.host.watch_file(&self.path)).transpose();
         let changes =
             changes.map_err(|error| format!("cannot watch {}: {error}", self.path.display()))?;
-        sink.replace(self.load().await?);
+        sink.replace(self.endpoints(&self.read().await?)?);
         let Some(mut changes) = changes else { return Ok(()) };
         while changes.changed().await {
-            match self.load().await {
+            match self.read_settled(&mut changes).await.and_then(|text| self.endpoints(&text)) {
                 Ok(endpoints) => sink.replace(endpoints),
-                Err(error) => tracing::warn!("keeping the endpoints as they were: {error}"),
+                Err(error) => sink.report_error(error),
             }
         }
         Ok(())
@@ -65,15 +73,47 @@ impl Discovery for FileDiscovery {
 }
 
 impl FileDiscovery {
-    async fn load(&self) -> Result<Vec<EndpointSpec>, String> {
-        let path = self.path.display();
+    async fn read(&self) -> Result<Vec<u8>, String> {
+        let origin = if self.path.is_relative() { " in the working folder" } else { "" };
         let text = self.host.read_file(&self.path, MAX_FILE_BYTES).await;
-        let text = text.map_err(|error| format!("cannot read {path}: {error}"))?;
-        let list = EndpointList::parse(&text).map_err(|error| format!("{path}: {error}"))?;
+        text.map_err(|error| format!("cannot read {}{origin}: {error}", self.path.display()))
+    }
+
+    /// Reads the file once its writer seems to have finished.
+    async fn read_settled(&self, changes: &mut FileChanges) -> Result<Vec<u8>, String> {
+        let mut text = self.read().await;
+        loop {
+            let is_blank = |text| EndpointList::parse(text).is_ok_and(|list| list.is_blank);
+            let mut patience = SETTLING;
+            if text.as_deref().is_ok_and(is_blank) {
+                patience = BLANK_SETTLING;
+                let path = self.path.display();
+                tracing::info!("{path} has no entries yet; the pool stays for {patience:?}");
+            }
+            let differs = async { while changes.changed().await && self.read().await == text {} };
+            _ = self.host.timeout(patience, differs).await;
+            let latest = self.read().await;
+            if latest == text {
+                return text;
+            }
+            text = latest;
+        }
+    }
+
+    fn endpoints(&self, text: &[u8]) -> Result<Vec<EndpointSpec>, String> {
+        let list = EndpointList::parse(text).map_err(|error| self.describe(&error))?;
         for warning in &list.warnings {
-            tracing::warn!("{path}: {warning}");
+            tracing::warn!("{}", self.describe(warning));
         }
         Ok(list.endpoints)
+    }
+
+    /// In the form that a profile's problems have.
+    fn describe(&self, problem: &warmlane_yaml::Error) -> String {
+        let place = format!("{}:{}:{}", self.path.display(), problem.line(), problem.column());
+        let mut parts = vec![place.as_str(), problem.path(), problem.cause()];
+        parts.retain(|part| !part.is_empty());
+        parts.join(": ")
     }
 }
 
@@ -81,8 +121,6 @@ register!("file-discovery", FileDiscovery: Discovery);
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
     use warmlane_testkit::{Harness, TestWorld};
 
@@ -90,6 +128,7 @@ mod tests {
 
     const TYPE: &str = "file-discovery";
     const PATH: &str = "pods.yaml";
+    const REFUSED: &str = "refused";
     const WATCHED: &str = "{path: pods.yaml, watchFile: true}";
 
     fn list(name: &str) -> String {
@@ -102,8 +141,9 @@ mod tests {
     ) -> Result<UnboundedReceiver<String>, String> {
         let (sender, lists) = unbounded_channel();
         let discovery = Harness::in_world(world, TYPE, parameters).role::<dyn Discovery>();
-        let sink = EndpointSink::new(move |endpoints| {
-            sender.send(endpoints.iter().map(|endpoint| endpoint.id.name()).collect()).unwrap();
+        let sink = EndpointSink::with_errors(move |list| {
+            let names = |list: Vec<EndpointSpec>| list.iter().map(|it| it.id.name()).collect();
+            sender.send(list.map_or_else(|_| REFUSED.to_owned(), names)).unwrap();
         });
         let mut run = Box::pin(async move { discovery.run(sink).await });
         match world.host().timeout(Duration::from_secs(1), &mut run).await {
@@ -139,12 +179,40 @@ mod tests {
 
         for bad in ["", "endpoints: [", "pods: []", &list("''")] {
             world.write_file(PATH, bad);
-            assert_eq!(next(&world, &mut lists).await, None, "{bad}");
+            assert_eq!(next(&world, &mut lists).await.unwrap(), REFUSED, "{bad}");
         }
         world.remove_file(PATH);
-        assert_eq!(next(&world, &mut lists).await, None);
+        assert_eq!(next(&world, &mut lists).await.unwrap(), REFUSED);
 
         world.write_file(PATH, "endpoints: []");
+        assert_eq!(next(&world, &mut lists).await.unwrap(), "");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_file_that_is_being_written_does_not_count() {
+        let world = TestWorld::new();
+        world.write_file(PATH, list("a"));
+        let mut lists = start(&world, WATCHED).await.unwrap();
+        assert_eq!(lists.try_recv().unwrap(), "a");
+        for (text, millis) in [("", 250), ("endpoints:\n", 9000), (&list("half"), 250)] {
+            world.write_file(PATH, text);
+            world.host().sleep(Duration::from_millis(millis)).await;
+        }
+        // Writing the same again and again does not put it off.
+        for _ in 0..4 {
+            world.write_file(PATH, list("whole"));
+            world.host().sleep(Duration::from_millis(100)).await;
+        }
+        assert_eq!(lists.try_recv().unwrap(), "whole");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_stays_blank_empties_the_pool() {
+        let world = TestWorld::new();
+        world.write_file(PATH, list("a"));
+        let mut lists = start(&world, WATCHED).await.unwrap();
+        assert_eq!(lists.try_recv().unwrap(), "a");
+        world.write_file(PATH, "endpoints:\n");
         assert_eq!(next(&world, &mut lists).await.unwrap(), "");
     }
 
@@ -152,16 +220,13 @@ mod tests {
     async fn any_error_in_the_first_load_stops_the_start() {
         let world = TestWorld::new();
         let error = async || start(&world, WATCHED).await.unwrap_err();
-        assert!(error().await.starts_with("cannot read pods.yaml: "));
+        assert!(error().await.starts_with("cannot read pods.yaml in the working folder: "));
 
         world.write_file(PATH, list("a") + &" ".repeat(MAX_FILE_BYTES));
-        assert!(error().await.starts_with("cannot read pods.yaml: "));
+        assert!(error().await.starts_with("cannot read pods.yaml in the working folder: "));
 
         world.write_file(PATH, list("''"));
-        assert_eq!(
-            error().await,
-            "pods.yaml: line 1, column 20: endpoints[0].name: an endpoint needs a name",
-        );
+        assert_eq!(error().await, "pods.yaml:1:20: endpoints[0].name: an endpoint needs a name",);
     }
 
     #[test]

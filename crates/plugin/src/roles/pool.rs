@@ -76,17 +76,32 @@ pub trait Discovery: Send + Sync {
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone)]
-pub struct EndpointSink(Arc<dyn Fn(Vec<EndpointSpec>) + Send + Sync>);
+pub struct EndpointSink(Arc<Receive>);
+
+type Receive = dyn Fn(Result<Vec<EndpointSpec>, Error>) + Send + Sync;
 
 impl EndpointSink {
     /// A sink that hands each list to `receive`, for a test.
     pub fn new(receive: impl Fn(Vec<EndpointSpec>) + Send + Sync + 'static) -> Self {
+        Self::with_errors(move |report| report.map(&receive).unwrap_or_default())
+    }
+
+    #[doc(hidden)]
+    pub fn with_errors(
+        receive: impl Fn(Result<Vec<EndpointSpec>, Error>) + Send + Sync + 'static,
+    ) -> Self {
         Self(Arc::new(receive))
     }
 
     /// Makes `endpoints` the whole pool. Of two with one id, the later wins.
     pub fn replace(&self, endpoints: Vec<EndpointSpec>) {
-        (self.0)(endpoints);
+        (self.0)(Ok(endpoints));
+    }
+
+    /// Says that a new list was wrong. The pool stays as it is, and until the next list `error` shows
+    /// as a failed reload: in the log, on the status page and in the metrics.
+    pub fn report_error(&self, error: impl Into<Error>) {
+        (self.0)(Err(error.into()));
     }
 }
 
@@ -255,6 +270,9 @@ pub trait EndpointWatcher: Send + Sync {
     fn on_restarted(&self, endpoint: &Endpoint) {}
 
     /// The endpoint has left. Requests that it was given may still end later.
+    ///
+    /// This comes a minute after it was last a candidate, or once another has its name or its address.
+    /// Nothing is heard of an absence that ends before that.
     fn on_removed(&self, endpoint: &Endpoint) {}
 }
 

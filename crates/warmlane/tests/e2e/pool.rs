@@ -1,5 +1,7 @@
 //! Pods come, go and disagree.
 
+mod endpoints_file;
+
 use std::fs;
 
 use serde_json::{Value, json};

@@ -1,0 +1,66 @@
+//! Tells the log, the status page and the metrics how reloads went.
+
+use tokio::sync::watch;
+use warmlane_admin::ProfileStatus;
+use warmlane_plugin::{Counter, Gauge, Host};
+
+pub(crate) struct Reporter {
+    status: watch::Sender<ProfileStatus>,
+    profile_error: Option<String>,
+    endpoints_error: Option<String>,
+    successes: Counter,
+    failures: Counter,
+    is_current: Gauge,
+}
+
+impl Reporter {
+    pub(crate) fn new(host: &Host, status: watch::Sender<ProfileStatus>) -> Self {
+        let [successes, failures] = ["success", "failure"].map(|result| {
+            let help = "Attempts to reload the profile, and lists of endpoints that were refused.";
+            host.metrics().counter("warmlane_profile_reloads", help, &[("result", result)])
+        });
+        let help =
+            "0 while an old profile or list of endpoints is in use because the latest was refused.";
+        let is_current = host.metrics().gauge("warmlane_profile_current", help, &[]);
+        is_current.set(1.0);
+        Self { status, profile_error: None, endpoints_error: None, successes, failures, is_current }
+    }
+
+    /// `result` has the name of the profile that took effect.
+    pub(super) fn profile_reloaded(&mut self, result: anyhow::Result<String>) {
+        match result {
+            Ok(name) => {
+                // Its discovery has just reported.
+                (self.profile_error, self.endpoints_error) = (None, None);
+                self.status.send_replace(ProfileStatus::loaded(&name));
+                self.show_errors();
+                self.successes.increment();
+                tracing::info!("profile reloaded");
+            }
+            Err(error) => {
+                self.profile_error = Some(format!("{error:#}"));
+                self.show_errors();
+                self.failures.increment();
+                tracing::error!("the profile was not reloaded, and the old one stays: {error:#}");
+            }
+        }
+    }
+
+    pub(super) fn endpoints_reloaded(&mut self, result: Result<(), String>) {
+        self.endpoints_error = result.err();
+        self.show_errors();
+        if let Some(error) = &self.endpoints_error {
+            self.failures.increment();
+            tracing::error!("the endpoints were not reloaded, and the old ones stay: {error}");
+        } else {
+            tracing::info!("endpoints reloaded");
+        }
+    }
+
+    fn show_errors(&self) {
+        let errors = [&self.profile_error, &self.endpoints_error].into_iter().flatten().cloned();
+        let error = errors.reduce(|first, second| format!("{first}\n{second}"));
+        self.is_current.set(error.is_none().into());
+        self.status.send_modify(|status| status.error = error);
+    }
+}
