@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering:
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use warmlane_metrics::{OVERFLOW, clip};
+use warmlane_metrics::{OVERFLOW, Registry, clip};
 use warmlane_plugin::Candidate;
 use warmlane_plugin::runtime::Gauges;
 use warmlane_types::{Endpoint, EndpointMetrics, Load};
@@ -47,12 +47,14 @@ impl Member {
     }
 
     /// Counts that it was picked for a request to `model`. The count leaves the pool with it.
-    pub(crate) fn count_pick(&self, model: &str) {
+    pub(crate) fn count_pick(&self, model: &str, registry: &Registry) {
         let (mut picks, model) = (self.status.picks.lock(), clip(model));
         if let Some(count) = picks.get_mut(model) {
             *count += 1;
         } else {
-            let label = if picks.len() < MAX_MODELS { model } else { OVERFLOW };
+            // Made-up names must not keep out one that pods serve.
+            let room = if registry.is_vouched_for(model) { 4 * MAX_MODELS } else { MAX_MODELS };
+            let label = if picks.len() < room { model } else { OVERFLOW };
             *picks.entry(label.to_owned()).or_default() += 1;
         }
     }

@@ -35,7 +35,7 @@ impl Member {
 impl Pool {
     /// Notes that `member` has been picked for a request to `model`.
     pub fn report_pick(&self, member: &Member, model: &str) {
-        member.count_pick(model);
+        member.count_pick(model, self.host().metrics());
         if member.is_demoted() {
             member.update_health(|health| health.on_picked(self.host().now()));
         }
