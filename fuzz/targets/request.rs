@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use libfuzzer_sys::fuzz_target;
 use serde_json::{Deserializer, Map, Value};
-use warmlane_parser::{JsonError, ModelPlace, read_request};
+use warmlane_parser::{JsonError, ModelPlace, read_request, scan_request};
 use warmlane_types::{Api, InferenceRequest};
 
 const MAX_DEPTH: i32 = 256;
@@ -26,7 +26,7 @@ fuzz_target!(|input: &[u8]| {
 });
 
 fn check(body: &[u8]) {
-    // An empty body, or one that may be UTF-16, is forwarded unread.
+    // An empty body, or one that may be UTF-16, is never an error.
     if body.is_empty() || body.iter().take(4).any(|&byte| byte == 0) {
         return;
     }
@@ -49,6 +49,7 @@ fn check(body: &[u8]) {
     }
     if let Some(value) = expected {
         check_spellings(body, &value);
+        check_claims(body, &value);
     }
 }
 
@@ -67,7 +68,7 @@ fn check_fields(request: &InferenceRequest, value: &Value) {
     }
     // Where a field has two names, the later one in the text counts.
     let lacks = |key| value.get(key).is_none();
-    if lacks("extra_key") {
+    if lacks("extra_key") && lacks("lora_path") {
         assert_eq!(request.cache_salt, text("cache_salt"));
     }
     if lacks("sampling_params") {
@@ -85,6 +86,16 @@ fn check_splice(place: &ModelPlace, body: &[u8], value: &Value) {
     let mut expected = value.clone();
     expected["model"] = MODEL.into();
     assert_eq!(parse(&without_leniency(&place.splice(body, MODEL))), Some(expected));
+}
+
+/// Cutting claims out leaves JSON with no priority, and with the same model and messages.
+fn check_claims(body: &[u8], value: &Value) {
+    let mut request = InferenceRequest::default();
+    request.body = body.to_vec().into();
+    let edited = scan_request(&mut request, Api::Chat).unwrap().edit(None).unwrap_or(request.body);
+    let edited = parse(&without_leniency(&edited)).expect("JSON stays JSON");
+    assert!(edited.get("priority").is_none());
+    assert_eq!([&edited["model"], &edited["messages"]], [&value["model"], &value["messages"]]);
 }
 
 /// Every way to write `value` must give one prompt.

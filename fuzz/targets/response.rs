@@ -9,7 +9,7 @@ use warmlane_types::{Api, DeltaKind, Headers, Usage};
 
 const STREAM: &str = "text/event-stream";
 const JSON: &str = "application/json";
-const APIS: [Api; 7] = [
+const APIS: [Api; 8] = [
     Api::Chat,
     Api::Completions,
     Api::Responses,
@@ -17,6 +17,7 @@ const APIS: [Api; 7] = [
     Api::Messages,
     Api::VllmGenerate,
     Api::SglangGenerate,
+    Api::Other,
 ];
 
 fuzz_target!(|body: &[u8]| {

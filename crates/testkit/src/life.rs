@@ -1,7 +1,7 @@
 //! A request's whole life, through every role that one plugin has.
 
 use futures_util::FutureExt;
-use warmlane_parser::ResponseReader;
+use warmlane_parser::{Output, ResponseReader};
 use warmlane_plugin::{
     Admitter, Answer, Api, Bytes, Candidate, DataProducer, Departure, Endpoint, EndpointWatcher,
     ErrorCode, Filter, HeaderEdits, Identifier, InferenceRequest, InferenceResponse, Outcome, Pick,
@@ -179,7 +179,9 @@ fn respond(
                 reader.deltas().iter().for_each(|delta| answer.push(delta));
             }
             response.elapsed += reply.pause;
-            response.first_chunk = Some(reply.pause);
+            if reader.output() != Output::Nothing {
+                response.first_chunk.get_or_insert(response.elapsed);
+            }
             (response.usage, response.end_of_stream) = (reader.usage(), is_last);
             let mut view = response;
             (view.body, view.deltas, view.answer) =

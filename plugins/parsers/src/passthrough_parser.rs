@@ -4,7 +4,8 @@ register!("passthrough-parser", PassthroughParser: Parser);
 
 /// Claims every path, and reads no prompt and no response. Its requests are routed on load.
 ///
-/// Parsers that are listed after it never run.
+/// Parsers that are listed after it never run. Without it, a chat and any usage are read on a path
+/// that no parser claims.
 #[config]
 struct PassthroughParser {}
 

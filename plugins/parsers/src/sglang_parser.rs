@@ -4,9 +4,9 @@ register!("sglanghttp-parser", SglangParser: Parser);
 
 /// Reads SGLang's own API, at exactly `/generate`.
 ///
-/// The prompt is `input_ids` or `text`, and `extra_key` is the cache salt. Of a response, only the
-/// usage and the finish reason are read. This is the one API that is not read unless its parser is
-/// listed.
+/// The prompt is `input_ids` or `text`, and matches only those with the same `extra_key`, `lora_path`
+/// and media. Of a response, only the usage and the finish reason are read. This is the one API whose
+/// prompt is not read unless its parser is listed.
 #[config]
 struct SglangParser {}
 

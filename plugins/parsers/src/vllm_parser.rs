@@ -6,8 +6,8 @@ register!("vllmhttp-parser", VllmParser: Parser);
 
 /// Reads vLLM's API for token ids: paths that end in `/inference/v1/generate`.
 ///
-/// It also reads all that `openai-parser` does, since older profiles can list only one parser. Media
-/// hashes in `features` are not part of the prefix.
+/// It also reads all that `openai-parser` does, since older profiles can list only one parser. A request
+/// matches only those with the same media.
 #[config]
 struct VllmParser {}
 

@@ -31,6 +31,15 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
                 (b"cache_salt", _) => request.cache_salt = owned_string(reader)?,
                 (b"extra_key", _) => namespace.extra_key = reader.filled()?,
                 (b"lora_path", _) => namespace.lora_path = reader.filled()?,
+                (b"image_data", Api::SglangGenerate) | (b"content_parts", Api::VllmGenerate) => {
+                    namespace.media[0] = reader.filled()?;
+                }
+                (b"audio_data", Api::SglangGenerate) => namespace.media[1] = reader.filled()?,
+                (b"video_data", Api::SglangGenerate) => namespace.media[2] = reader.filled()?,
+                (b"features", Api::VllmGenerate) => reader.object(|reader, key| match key {
+                    b"mm_hashes" => reader.filled().map(|json| namespace.media[1] = json),
+                    _ => reader.skip(),
+                })?,
                 (b"stream", _) => request.is_streaming = reader.is_true()?,
                 (b"n", _) => request.choices = read_choices(reader)?,
                 (b"sampling_params", Api::VllmGenerate | Api::SglangGenerate) => {
@@ -85,24 +94,28 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
     Ok(Places { model, claims: cuts })
 }
 
-/// The JSON of the fields that keep caches apart in SGLang, besides the model and the salt.
+/// The JSON of the fields that keep caches apart, besides the model and the salt.
 #[derive(Default)]
 struct Namespace<'a> {
     extra_key: Option<&'a [u8]>,
     lora_path: Option<&'a [u8]>,
+    /// The engines' own APIs list media apart from the prompt, which has only placeholders.
+    media: [Option<&'a [u8]>; 3],
 }
 
 impl Namespace<'_> {
     /// They go in as a hash, since a batch may list one for each prompt.
     fn add_to(&self, salt: &mut String, api: Api) -> Result<()> {
-        match (self.extra_key, self.lora_path) {
-            (None, None) => {}
-            (Some(key @ [b'"', ..]), None) if api == Api::SglangGenerate && salt.is_empty() => {
+        match (self.extra_key, self.lora_path, self.media) {
+            (None, None, [None, None, None]) => {}
+            (Some(key @ [b'"', ..]), None, [None, None, None])
+                if api == Api::SglangGenerate && salt.is_empty() =>
+            {
                 *salt = owned_string(&mut Reader::new(key))?;
             }
-            (key, adapter) => {
+            (key, adapter, media) => {
                 let mut text = Vec::new();
-                for json in [key, adapter] {
+                for json in [key, adapter].into_iter().chain(media) {
                     canonical::write_json(&mut Reader::new(json.unwrap_or(b"null")), &mut text)?;
                 }
                 // Writing to a string cannot fail.

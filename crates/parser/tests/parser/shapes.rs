@@ -179,6 +179,18 @@ fn each_field_of_a_caches_namespace_keeps_it_apart() {
 }
 
 #[test]
+fn media_that_stand_apart_from_the_prompt_keep_caches_apart() {
+    for (api, field) in [
+        (Api::SglangGenerate, r#""image_data":["@"]"#),
+        (Api::SglangGenerate, r#""video_data":"@","extra_key":"k""#),
+        (Api::VllmGenerate, r#""features":{"mm_hashes":{"image":["@"]}}"#),
+    ] {
+        let salt = |text| request(api, format!("{{{}}}", field.replace('@', text))).cache_salt;
+        assert_ne!(salt("x"), salt("y"), "{field}");
+    }
+}
+
+#[test]
 fn a_body_tells_its_api_where_the_path_does_not() {
     for (path, body, usual) in [
         ("", r#"{"messages":[],"system":null}"#, Some("/v1/chat/completions")),

@@ -1,5 +1,6 @@
 //! A request goes to another model than it named, and its client is none the wiser.
 
+use http::Request;
 use serde_json::json;
 
 use crate::support::body;
@@ -10,7 +11,11 @@ use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
 use crate::support::warmlane::{TRUST_FRONT_HOP, Warmlane};
 
-through_both_fronts!(one_value_changes_each_way, a_stream_is_restored_wherever_it_is_cut);
+through_both_fronts!(
+    one_value_changes_each_way,
+    a_form_and_an_unknown_path_are_rewritten_too,
+    a_stream_is_restored_wherever_it_is_cut
+);
 
 const TARGET: &str = "a-much-longer-name";
 
@@ -58,6 +63,33 @@ async fn one_value_changes_each_way(front: Front) {
         counts("llm_d_epp_model_rewrite_decisions_total", "target_model"),
         [(TARGET.into(), 1)]
     );
+}
+
+async fn a_form_and_an_unknown_path_are_rewritten_too(front: Front) {
+    let mut pods = MockPods::start(1).await;
+    let stack = Stack::start(front, &pods.addresses, &[&profile()]).await;
+    let form = |model: &str| {
+        let head = "--cut\r\nContent-Disposition: form-data; name=";
+        format!(
+            "{head}\"file\"; filename=\"sim.wav\"\r\n\r\nRIFF\0sim\r\n{head}\"model\"\r\n\r\n{model}\r\n--cut--\r\n"
+        )
+    };
+    let json = |model: &str| format!(r#"{{"query":"sim","model":"{model}"}}"#);
+    for (path, content_type, [sent, received]) in [
+        (
+            "/v1/audio/transcriptions",
+            "multipart/form-data; boundary=cut",
+            ["sim", TARGET].map(form),
+        ),
+        ("/v1/rerank", "application/json", ["sim", TARGET].map(json)),
+    ] {
+        let request = Request::post(path).header("content-type", content_type);
+        let pending = stack.send(request.body(body::whole(sent)).unwrap()).await;
+        let call = pods.next_call().await;
+        assert_eq!(call.body, received);
+        call.respond(200, &[("content-type", "application/json")], body::whole(json(TARGET)));
+        assert_eq!(pending.reply().await.text().await, json("sim"));
+    }
 }
 
 async fn a_stream_is_restored_wherever_it_is_cut(front: Front) {
