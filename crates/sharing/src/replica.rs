@@ -61,7 +61,8 @@ enum Trade {
     CaughtUp,
     /// There is more to send or to read at once.
     Unfinished,
-    Refused(Error),
+    /// The store has no room for a write.
+    Full(Error),
 }
 
 impl Replica {
@@ -144,7 +145,7 @@ impl Replica {
             match self.trade(&mut connection, &mut schedule).await? {
                 Trade::CaughtUp => sleep(TICK).await,
                 Trade::Unfinished => {}
-                Trade::Refused(error) => self.pause_after(error).await,
+                Trade::Full(error) => self.pause_after(error).await,
             }
         }
     }
@@ -201,10 +202,12 @@ impl Replica {
             return Ok(Trade::Unfinished);
         }
         self.is_warm.send_if_modified(|is_warm| !std::mem::replace(is_warm, true));
-        if let Some(error) = refusal {
-            return Ok(Trade::Refused(error.into()));
+        match refusal {
+            Some(error) if self.is_full => return Ok(Trade::Full(error.into())),
+            // A primary that has been replaced keeps its connections, and its name leads elsewhere.
+            Some(error) => return Err(error.into()),
+            None => self.status.note_success(),
         }
-        self.status.note_success();
         Ok(if has_more_to_send || has_more_to_read { Trade::Unfinished } else { Trade::CaughtUp })
     }
 

@@ -10,8 +10,10 @@ pub struct Settings {
     pub url: String,
     /// In place of any in the URL.
     pub password: Option<Password>,
-    /// PEM certificates to trust, in place of the system's.
-    pub authorities: Option<Vec<u8>>,
+    /// A PEM file of the certificates to trust, in place of the system's.
+    pub authorities: Option<PathBuf>,
+    /// PEM files of a client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
     /// What all that is stored is encrypted with.
     pub secret: Vec<u8>,
     /// Replicas share state if they have the same.
@@ -37,6 +39,12 @@ pub enum SettingsError {
     /// The certificates are of no use.
     #[error("the certificates to trust need a rediss:// URL, and must be in PEM")]
     Authorities,
+    /// The client certificate is of no use.
+    #[error("a client certificate and its key need a rediss:// URL, and must be in PEM")]
+    Identity,
+    /// A certificate or a key cannot be read.
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Pem(PathBuf, io::Error),
     /// The secret could be guessed.
     #[error("the secret has {0} bytes and needs at least 16; `openssl rand -hex 32` makes one")]
     ShortSecret(usize),

@@ -1,12 +1,13 @@
 //! The commands that are sent to Valkey or Redis.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use redis::streams::StreamReadReply;
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Pipeline,
-    RedisError, RedisResult, TlsCertificates, Value,
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo,
+    IntoConnectionInfo, Pipeline, RedisError, RedisResult, TlsCertificates, Value,
 };
 use warmlane_plugin::Error;
 
@@ -27,6 +28,8 @@ const FIELD: &str = "m";
 pub(crate) struct Store {
     info: ConnectionInfo,
     password: Option<Password>,
+    authorities: Option<PathBuf>,
+    identity: Option<(PathBuf, PathBuf)>,
 }
 
 #[derive(Clone)]
@@ -49,21 +52,15 @@ pub(crate) struct Reply<const N: usize> {
 
 impl Store {
     pub(crate) async fn new(settings: Settings) -> Result<Self, SettingsError> {
-        let mut info = settings.url.into_connection_info().map_err(|_| SettingsError::Url)?;
-        if let Some(pem) = settings.authorities {
-            let has_certificate = String::from_utf8_lossy(&pem).contains("BEGIN CERTIFICATE");
-            let certificates = TlsCertificates { client_tls: None, root_cert: Some(pem) };
-            let client =
-                Client::build_with_tls(info, certificates).ok().filter(|_| has_certificate);
-            info = client.ok_or(SettingsError::Authorities)?.get_connection_info().clone();
-        }
+        let Settings { url, password, authorities, identity, .. } = settings;
+        let info = url.into_connection_info().map_err(|_| SettingsError::Url)?;
         // A user with only the rights that we need would be denied `CLIENT SETINFO`, in the store's log.
         let nameless = info.redis_settings().clone().set_skip_set_lib_name();
-        info = info.set_redis_settings(nameless);
-        if let Some(password) = &settings.password {
-            password.read().await?;
-        }
-        Ok(Self { info, password: settings.password })
+        let tcp = info.tcp_settings().clone().set_nodelay(true);
+        let info = info.set_redis_settings(nameless).set_tcp_settings(tcp);
+        let store = Self { info, password, authorities, identity };
+        store.client().await?;
+        Ok(store)
     }
 
     /// Where it is, without any password.
@@ -72,18 +69,47 @@ impl Store {
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection, Error> {
+        let patience = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(PATIENCE))
+            .set_response_timeout(Some(PATIENCE));
+        let client = self.client().await?;
+        Ok(Connection(client.get_multiplexed_async_connection_with_config(&patience).await?))
+    }
+
+    /// A client with what the files hold now, since passwords and certificates are rotated.
+    async fn client(&self) -> Result<Client, SettingsError> {
         let mut info = self.info.clone();
         if let Some(password) = &self.password {
             let settings = info.redis_settings().clone().set_password(password.read().await?);
             info = info.set_redis_settings(settings);
         }
-        let tcp = info.tcp_settings().clone().set_nodelay(true);
-        let patience = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
-            .set_response_timeout(Some(PATIENCE));
-        let client = Client::open(info.set_tcp_settings(tcp))?;
-        Ok(Connection(client.get_multiplexed_async_connection_with_config(&patience).await?))
+        let mut client = Client::open(info.clone()).map_err(|_| SettingsError::Url)?;
+        let mut tls = TlsCertificates { client_tls: None, root_cert: None };
+        if let Some(path) = &self.authorities {
+            let pem = read(path).await?;
+            let is_usable = has_certificate(&pem);
+            tls.root_cert = Some(pem);
+            let built = Client::build_with_tls(info.clone(), tls.clone());
+            client = built.ok().filter(|_| is_usable).ok_or(SettingsError::Authorities)?;
+        }
+        if let Some((certificate, key)) = &self.identity {
+            let (client_cert, client_key) = (read(certificate).await?, read(key).await?);
+            let is_usable = has_certificate(&client_cert);
+            tls.client_tls = Some(ClientTlsConfig { client_cert, client_key });
+            let built = Client::build_with_tls(info, tls);
+            client = built.ok().filter(|_| is_usable).ok_or(SettingsError::Identity)?;
+        }
+        Ok(client)
     }
+}
+
+async fn read(path: &Path) -> Result<Vec<u8>, SettingsError> {
+    tokio::fs::read(path).await.map_err(|error| SettingsError::Pem(path.to_owned(), error))
+}
+
+/// The client takes any text for an empty list of certificates.
+fn has_certificate(pem: &[u8]) -> bool {
+    String::from_utf8_lossy(pem).contains("BEGIN CERTIFICATE")
 }
 
 impl Connection {

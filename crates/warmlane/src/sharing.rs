@@ -44,7 +44,8 @@ impl Sharing {
         let settings = Settings {
             url: url.to_owned(),
             password: password.or_else(|| variable(PASSWORD_VARIABLE).map(Password::Text)),
-            authorities: state.state_ca_file.as_deref().map(read).transpose()?,
+            authorities: state.state_ca_file.clone(),
+            identity: state.state_cert_file.clone().zip(state.state_key_file.clone()),
             // A file may end with a new line where a variable does not.
             secret: secret.trim_ascii().to_vec(),
             pool: format!("{}/{}", pool.namespace(), pool.name()),

@@ -21,6 +21,12 @@ pub(crate) struct StateFlags {
     /// The certificates that the store's is checked against [default: the system's]
     #[arg(long, value_name = "FILE", requires = "state_url")]
     pub(crate) state_ca_file: Option<PathBuf>,
+    /// The client certificate to show to the store, in PEM
+    #[arg(long, value_name = "FILE", requires_all = ["state_url", "state_key_file"])]
+    pub(crate) state_cert_file: Option<PathBuf>,
+    /// That certificate's key, in PEM
+    #[arg(long, value_name = "FILE", requires = "state_cert_file")]
+    pub(crate) state_key_file: Option<PathBuf>,
     /// The most that the pool's replicas keep in the store together, from 16MiB [default: 128MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, requires = "state_url")]
     pub(crate) state_max_size: Option<usize>,

@@ -3,6 +3,7 @@
 #![cfg(feature = "shared-state")]
 
 mod access;
+mod failover;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

@@ -78,6 +78,48 @@ async fn a_store_is_reached_over_tls_with_a_password_that_may_change_and_is_neve
     );
 }
 
+#[tokio::test]
+async fn a_store_that_asks_for_a_client_certificate_gets_one_that_may_change() {
+    if VALKEY.is_missing() {
+        return;
+    }
+    let (folder, pods) = (tempfile::tempdir().unwrap(), MockPods::start(1).await);
+    let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+    let issue = |name: &str, host: &str| {
+        let mut parameters = rcgen::CertificateParams::new([host.to_owned()]).unwrap();
+        parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
+        let key = rcgen::KeyPair::generate().unwrap();
+        let files = [path(&format!("{name}.crt")), path(&format!("{name}.key"))];
+        fs::write(&files[0], parameters.self_signed(&key).unwrap().pem()).unwrap();
+        fs::write(&files[1], key.serialize_pem()).unwrap();
+        files
+    };
+    let (server, known, own) =
+        (issue("store", "127.0.0.1"), issue("known", "picker"), issue("own", "picker"));
+    let tls = [
+        ["--port", "0"],
+        ["--tls-cert-file", &server[0]],
+        ["--tls-key-file", &server[1]],
+        ["--tls-ca-cert-file", &known[0]],
+    ];
+    let store = Store::start_with("--tls-port", tls.as_flattened()).await;
+    let url = format!("--state-url=rediss://127.0.0.1:{}", store.port);
+    let flags = [
+        [url.as_str(), "--state-warm-up-timeout=0s"],
+        ["--state-ca-file", &server[0]],
+        ["--state-cert-file", &own[0]],
+        ["--state-key-file", &own[1]],
+    ];
+    let replica = store.replica(&pods.addresses, flags.as_flattened()).await;
+    replica.process.line_with("cannot share state").await;
+    assert_eq!(replica.metrics().await.sum(CONNECTED), 0);
+
+    for (from, to) in known.iter().zip(&own) {
+        fs::copy(from, to).unwrap();
+    }
+    await_metric(&replica, CONNECTED, 1).await;
+}
+
 #[test]
 fn flags_that_cannot_work_stop_the_start_and_show_no_password() {
     let url = "--state-url=redis://:hunter2@127.0.0.1:1";
@@ -92,6 +134,21 @@ fn flags_that_cannot_work_stop_the_start_and_show_no_password() {
         (&[url, "--state-max-size=1MiB"], SECRET, "must be at least 16MiB"),
         (&[url, "--state-password-file=absent"], SECRET, "cannot read the password from absent"),
         (&[url, "--state-ca-file=Cargo.toml"], SECRET, "need a rediss:// URL, and must be in PEM"),
+        (&[url, "--state-cert-file=Cargo.toml"], SECRET, "--state-key-file"),
+        (
+            &[url, "--state-cert-file=absent", "--state-key-file=absent"],
+            SECRET,
+            "cannot read absent",
+        ),
+        (
+            &[
+                "--state-url=rediss://127.0.0.1:1",
+                "--state-cert-file=Cargo.toml",
+                "--state-key-file=Cargo.toml",
+            ],
+            SECRET,
+            "a client certificate and its key need a rediss:// URL, and must be in PEM",
+        ),
         (&["--state-max-size=1GiB"], SECRET, "--state-url"),
     ] {
         let mut command = command(flags);
