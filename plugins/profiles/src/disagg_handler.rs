@@ -10,7 +10,7 @@ use warmlane_plugin::{
 };
 
 use self::config::{Config, Settings, StageOrder};
-use crate::disaggregation::{Decisions, has_profile, require_profile};
+use crate::disaggregation::{Decisions, StageProfile, has_profile, require_profile};
 
 register!("disagg-profile-handler", DisaggHandler: ProfileHandler + PreRequest);
 
@@ -21,8 +21,7 @@ struct DisaggHandler {
 }
 
 struct StagePlan {
-    stage: Stage,
-    profile: String,
+    profile: StageProfile,
     /// Without one, every request with a prompt has the stage.
     decider: Option<Key<StageAdvice>>,
 }
@@ -41,7 +40,10 @@ impl Plugin for DisaggHandler {
             let is_forced = stage == Stage::Prefill && order == StageOrder::PrefillFirst;
             let decider = decider.map(|name| setup.needs(Some(&name)));
             match (has_profile(setup, &profile), is_forced || decider.is_some()) {
-                (true, true) => stages.push(StagePlan { stage, profile, decider }),
+                (true, true) => {
+                    let profile = StageProfile::new(setup, stage, profile);
+                    stages.push(StagePlan { profile, decider });
+                }
                 (true, false) => {
                     setup.warn(format!("`{profile}` never runs, since deciders.{word} is not set"));
                 }
@@ -65,13 +67,13 @@ impl ProfileHandler for DisaggHandler {
     ) -> Result<Placement<'a>, Rejection> {
         let mut placement = Placement::new(profiles.run(&self.decode_profile)?);
         let primary = *placement.primary().first();
-        for StagePlan { stage, profile, decider } in &self.stages {
+        for StagePlan { profile, decider } in &self.stages {
             let is_wanted = match *decider {
                 Some(decider) => state.get(decider).is_some_and(|advice| advice.is_for(&primary)),
                 None => request.prompt.tokens() > 0,
             };
-            if is_wanted && let Some(pick) = profiles.run_stage(profile) {
-                placement.add_stage(*stage, pick);
+            if is_wanted {
+                profile.add_to(&mut placement, request, profiles);
             }
         }
         Ok(placement)

@@ -1,8 +1,58 @@
 //! What the two handlers for disaggregated serving share.
 
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 use warmlane_plugin::{
-    Counter, Departure, Family, InferenceRequest, InvalidParameter, Setup, Stage,
+    Counter, Departure, Family, Host, InferenceRequest, InvalidParameter, Placement, Profiles,
+    Setup, Stage, tracing,
 };
+
+const WARNING_PERIOD: Duration = Duration::from_mins(1);
+
+/// The scheduling profile of a stage. Since the decode pod serves alone if it finds no pod, only the
+/// log and a counter can show that.
+pub(crate) struct StageProfile {
+    stage: Stage,
+    name: String,
+    host: Host,
+    misses: Family<Counter, 1>,
+    next_warning: Mutex<Option<Instant>>,
+}
+
+impl StageProfile {
+    pub(crate) fn new(setup: &mut Setup<'_>, stage: Stage, name: String) -> Self {
+        let help = "Requests that were to have a stage, for which its profile found no pod.";
+        let misses = setup.counters("warmlane_disagg_stage_misses", help, ["profile"]);
+        Self { stage, name, host: setup.host().clone(), misses, next_warning: Mutex::default() }
+    }
+
+    pub(crate) fn add_to<'a>(
+        &self,
+        placement: &mut Placement<'a>,
+        request: &InferenceRequest,
+        profiles: &mut dyn Profiles<'a>,
+    ) {
+        match profiles.run_stage(&self.name) {
+            Some(pick) => placement.add_stage(self.stage, pick),
+            // Only the pod that has a stored response is a candidate for its sequel.
+            None if request.is_dry_run || !request.previous_response_id.is_empty() => {}
+            None => self.note_miss(),
+        }
+    }
+
+    fn note_miss(&self) {
+        self.misses.with([&self.name]).increment();
+        let (now, mut next_warning) = (self.host.now(), self.next_warning.lock());
+        if next_warning.is_none_or(|due| due <= now) {
+            *next_warning = Some(now + WARNING_PERIOD);
+            tracing::warn!(
+                profile = self.name,
+                "no sound pod passes this stage's filters, so decode pods do its work; check the label llm-d.ai/role"
+            );
+        }
+    }
+}
 
 /// Counts the requests by the stages that they were given.
 pub(crate) struct Decisions(Family<Counter, 2>);

@@ -4,7 +4,7 @@ use warmlane_plugin::{
     config, register,
 };
 
-use crate::disaggregation::{Decisions, require_profile};
+use crate::disaggregation::{Decisions, StageProfile, require_profile};
 use crate::prefix_decider::uncached_tokens;
 
 register!("pd-profile-handler", PdHandler: ProfileHandler + PreRequest);
@@ -13,6 +13,7 @@ struct PdHandler {
     config: Config,
     decider: Key<StageAdvice>,
     prefix: Key<PrefixMatch>,
+    prefill: StageProfile,
     decisions: Decisions,
 }
 
@@ -56,6 +57,7 @@ impl Plugin for PdHandler {
         Ok(Self {
             decider: setup.reads_if_present(config.decider_plugin_name.as_deref()),
             prefix: setup.reads_if_present(config.prefix_match_info_producer_name.as_deref()),
+            prefill: StageProfile::new(setup, Stage::Prefill, config.prefill_profile.clone()),
             decisions: Decisions::new(setup, "llm_d_epp_pd_decision"),
             config,
         })
@@ -75,10 +77,8 @@ impl ProfileHandler for PdHandler {
             let tokens = uncached_tokens(request, state.get(self.prefix), decoder);
             request.prompt.tokens() > 0 && tokens * BYTES_PER_TOKEN as u64 >= self.config.threshold
         };
-        if state.get(self.decider).map_or_else(passes_threshold, |advice| advice.is_for(decoder))
-            && let Some(pick) = profiles.run_stage(&self.config.prefill_profile)
-        {
-            placement.add_stage(Stage::Prefill, pick);
+        if state.get(self.decider).map_or_else(passes_threshold, |advice| advice.is_for(decoder)) {
+            self.prefill.add_to(&mut placement, request, profiles);
         }
         if self.config.primary_port != 0 {
             placement.enter_at(self.config.primary_port);

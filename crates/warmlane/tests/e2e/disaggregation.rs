@@ -241,3 +241,20 @@ async fn a_rank_is_reached_through_the_primary_port(front: Front) {
     let (_feed, _reply) = (call.stream(), pending.reply().await);
     await_booked(&stack, "llm_d_epp_inflight_requests", &["decode"]).await;
 }
+
+#[tokio::test]
+async fn a_pool_in_which_no_pod_has_the_prefill_role_is_served_with_one_warning() {
+    let mut pods = MockPods::start(2).await;
+    let stack =
+        start(Front::HttpPort, PREFILL_DECODE, &["decode", "prefil"], &pods.addresses).await;
+    for topic in ["One", "Two"] {
+        assert_eq!(chat::complete(&stack, &mut pods, chat::request(&[&long(topic)])).await, 0);
+    }
+    let misses = stack.warmlane.metrics().await;
+    let misses = misses.above_zero("warmlane_disagg_stage_misses_total", "profile");
+    assert_eq!(misses, BTreeMap::from([("prefill".to_owned(), 2)]));
+
+    let (process, warning) = (&stack.warmlane.process, "check the label llm-d.ai/role");
+    assert!(process.line_with(warning).await.contains("prefill"));
+    assert_eq!(process.lines().iter().filter(|line| line.contains(warning)).count(), 1);
+}

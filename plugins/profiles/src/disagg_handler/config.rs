@@ -1,3 +1,4 @@
+use serde::{Deserialize, Deserializer, de};
 use warmlane_plugin::{InvalidParameter, Setup, config};
 
 /// Splits a request among encode, prefill and decode pods.
@@ -13,6 +14,7 @@ pub(super) struct Config {
     deciders: Option<Deciders>,
     /// Whether prefill waits for a decider.
     #[default(StageOrder::DecodeFirst)]
+    #[serde(deserialize_with = "StageOrder::in_any_spelling")]
     stage_order: StageOrder,
     /// The old spelling of `profiles.decode`.
     decode_profile: Option<String>,
@@ -58,6 +60,18 @@ pub(super) enum StageOrder {
     /// Every request with a prompt is prefilled elsewhere, and there is no prefill decider.
     #[serde(rename = "prefill-first")]
     PrefillFirst,
+}
+
+impl StageOrder {
+    /// As upstream reads it: in any case, with any dashes and underscores, and with or without `first`.
+    fn in_any_spelling<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        match text.replace(['-', '_'], "").to_lowercase().as_str() {
+            "" | "decode" | "decodefirst" => Ok(Self::DecodeFirst),
+            "prefill" | "prefillfirst" => Ok(Self::PrefillFirst),
+            _ => Err(de::Error::unknown_variant(&text, &["decode-first", "prefill-first"])),
+        }
+    }
 }
 
 /// A checked [`Config`], in today's spelling.

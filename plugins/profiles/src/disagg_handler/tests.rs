@@ -87,3 +87,14 @@ fn contradictions_are_refused() {
         "stageOrder: prefill-first always prefills, so it takes no prefill decider"
     );
 }
+
+#[test]
+fn the_stage_order_is_read_in_each_of_upstreams_spellings() {
+    for (order, stages) in [("PrefillFirst", 1), ("prefill", 1), ("DECODE_FIRST", 0), ("''", 0)] {
+        let (handler, pods) =
+            (build(&format!("stageOrder: {order}"), &ALL[1..]).unwrap(), Pod::many(4));
+        let placement = handler.place(&request_of_tokens(9), &pods, PICKS).unwrap();
+        assert_eq!(placement.stages().len(), stages, "{order}");
+    }
+    assert!(build("stageOrder: encode", ALL).unwrap_err().contains("prefill-first"));
+}
