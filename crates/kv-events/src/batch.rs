@@ -1,4 +1,4 @@
-//! A batch of events, in the array encoding of SGLang and older vLLM, or the map encoding of newer vLLM.
+//! A batch of events, in the array encoding of older vLLM and SGLang, or the map encoding of newer ones.
 
 use warmlane_prefix_cache::BlockId;
 use warmlane_types::BYTES_PER_TOKEN;
@@ -62,6 +62,10 @@ pub(crate) struct Fields<'a> {
     has_adapter_id: bool,
     /// The strings among the first block's extra keys: the adapter if there is one, then the salt.
     first_keys: Vec<&'a [u8]>,
+    /// SGLang gives the salt a field of its own.
+    cache_salt: &'a [u8],
+    /// The storage service that holds the blocks, if the engine does not.
+    pub(crate) owner: &'a [u8],
     /// The first block that depends on more than its tokens, as on an image.
     first_opaque: Option<usize>,
     pub(crate) group: Option<u64>,
@@ -152,7 +156,7 @@ impl<'a> Fields<'a> {
     pub(crate) fn salt(&self) -> &'a [u8] {
         let names_adapter =
             !self.adapter.is_empty() && self.first_keys.first() == Some(&self.adapter);
-        self.first_keys.get(usize::from(names_adapter)).copied().unwrap_or_default()
+        self.first_keys.get(usize::from(names_adapter)).copied().unwrap_or(self.cache_salt)
     }
 
     pub(crate) fn is_on_gpu(&self) -> bool {
@@ -196,11 +200,30 @@ impl<'a> Fields<'a> {
             }
             b"lora_id" => self.has_adapter_id = reader.integer()?.is_some(),
             b"medium" => self.medium = reader.text()?,
-            b"lora_name" => self.adapter = reader.text()?,
+            b"lora_name" => self.read_adapter(reader)?,
+            b"cache_salt" => self.cache_salt = reader.text()?,
+            b"ownership" => self.owner = reader.text()?,
             b"extra_keys" => self.read_extra_keys(reader)?,
             b"group_idx" => self.group = reader.integer()?,
             b"kv_cache_spec_kind" => self.attention = reader.text()?,
             _ => drop(reader.value()?),
+        }
+        Ok(())
+    }
+
+    /// In this place, SGLang's arrays have a map with the salt.
+    fn read_adapter(&mut self, reader: &mut Reader<'a>) -> Result<()> {
+        match reader.item()? {
+            Item::Nil => {}
+            Item::Text(name) => self.adapter = name,
+            Item::Map(length) => {
+                for _ in 0..length {
+                    if let (b"cache_salt", Item::Text(salt)) = (reader.text()?, reader.value()?) {
+                        self.cache_salt = salt;
+                    }
+                }
+            }
+            _ => return Err(Malformed("an adapter's name")),
         }
         Ok(())
     }

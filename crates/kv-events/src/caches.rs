@@ -23,7 +23,7 @@ pub struct Caches {
     mirror: Mirror,
     sources: HashMap<EndpointKey, Source>,
     tiers: Tiers,
-    /// A request's model is an adapter if an event has named it so. Any other name is the base model's.
+    /// The adapters that events have named.
     adapters: HashSet<Seed>,
     budget_bytes: usize,
 }
@@ -86,10 +86,14 @@ impl Caches {
         &self.mirror
     }
 
+    /// Whether an event has named `model` as an adapter.
+    pub fn is_adapter(&self, model: &str) -> bool {
+        self.adapters.contains(&Seed::new(&[model.as_bytes()]))
+    }
+
     /// What the chain of a request to `model` with this `salt` starts from.
     pub fn seed(&self, model: &str, salt: &str) -> Seed {
-        let adapter =
-            if self.adapters.contains(&Seed::new(&[model.as_bytes()])) { model } else { "" };
+        let adapter = if self.is_adapter(model) { model } else { "" };
         Seed::new(&[adapter.as_bytes(), salt.as_bytes()])
     }
 
@@ -184,7 +188,8 @@ impl Caches {
         }
         update.source.advance(sequence, batch.time);
         update.tally.unreadable = batch.unreadable;
-        for event in &batch.events {
+        // The engines ask that the events of a storage service be left to those who know its rules.
+        for event in batch.events.iter().filter(|event| event.fields.owner.is_empty()) {
             let adapter = event.fields.adapter;
             if !adapter.is_empty() && adapters.len() < MAX_ADAPTERS {
                 adapters.insert(Seed::new(&[adapter]));

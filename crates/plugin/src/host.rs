@@ -284,6 +284,8 @@ pub struct Tls {
     pub accepts_any_certificate: bool,
     /// PEM files of a client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
+    /// The name that the server's certificate must have, in place of its IP address.
+    pub server_name: Option<String>,
 }
 
 /// The answer to a [`PodRequest`].

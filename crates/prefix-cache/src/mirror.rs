@@ -206,6 +206,20 @@ impl Mirror {
         move |endpoint| self.caches.find(endpoint).map_or(0.0, |slot| sums[slot])
     }
 
+    /// How many leading blocks of `chain` are in any tier of `endpoint`.
+    pub fn held(&self, endpoint: EndpointKey, chain: &[BlockHash]) -> usize {
+        let (slot, mut held) = (self.caches.find(endpoint), 0);
+        self.runs.follow(self.caches.end(), [chain], |placing, common| {
+            if Some(placing.slot()) != slot {
+                return 0;
+            }
+            let (blocks, _) = placing.leading(common, &self.weights);
+            held += blocks;
+            blocks
+        });
+        held
+    }
+
     /// The place of the block `hash`, which is made if no endpoint has the block.
     fn find_place(&mut self, parent: Option<Place>, hash: BlockHash) -> Place {
         let starts_run = self.runs.get(hash).is_some();

@@ -17,8 +17,12 @@ pub enum Encoding {
     /// With named fields, as by vLLM 0.32.
     #[default]
     Maps,
-    /// With fields in order, as by SGLang and older vLLM.
+    /// With fields in order, as by older vLLM.
     Arrays,
+    /// With named fields, as by SGLang from 0.5.20.
+    SglangMaps,
+    /// With fields in order, as by SGLang up to 0.5.19.
+    SglangArrays,
 }
 
 /// Numbers and encodes the batches of one engine.
@@ -37,6 +41,8 @@ enum Field<'a> {
     Tokens(&'a [u32]),
     /// The extra keys of so many blocks, of which the first has this salt.
     Salt(usize, &'a str),
+    /// A map that holds only this salt.
+    Metadata(&'a str),
 }
 
 impl Batcher {
@@ -61,30 +67,42 @@ impl Batcher {
     }
 
     fn write_event(&self, event: &CacheEvent, out: &mut ByteBuf) {
-        let fields: &[_] = match event {
-            CacheEvent::Stored { hashes, parent, token_ids, salt } => &[
-                ("type", Field::Text("BlockStored")),
-                ("block_hashes", Field::Hashes(hashes)),
-                ("parent_block_hash", parent.map_or(Field::Nil, Field::Number)),
-                ("token_ids", Field::Tokens(token_ids)),
-                ("block_size", Field::Number((token_ids.len() / hashes.len().max(1)) as u64)),
-                ("lora_id", Field::Nil),
-                ("medium", Field::Text("GPU")),
-                ("lora_name", Field::Nil),
-                ("extra_keys", Field::Salt(hashes.len(), salt)),
-            ],
-            CacheEvent::Removed { hashes } => &[
+        let mut fields = Vec::with_capacity(9);
+        match event {
+            CacheEvent::Stored { hashes, parent, token_ids, salt } => {
+                fields.extend([
+                    ("type", Field::Text("BlockStored")),
+                    ("block_hashes", Field::Hashes(hashes)),
+                    ("parent_block_hash", parent.map_or(Field::Nil, Field::Number)),
+                    ("token_ids", Field::Tokens(token_ids)),
+                    ("block_size", Field::Number((token_ids.len() / hashes.len().max(1)) as u64)),
+                    ("lora_id", Field::Nil),
+                    ("medium", Field::Text("GPU")),
+                ]);
+                match self.encoding {
+                    Encoding::Maps | Encoding::Arrays => fields.extend([
+                        ("lora_name", Field::Nil),
+                        ("extra_keys", Field::Salt(hashes.len(), salt)),
+                    ]),
+                    _ if salt.is_empty() => {}
+                    Encoding::SglangMaps => fields.push(("cache_salt", Field::Text(salt))),
+                    Encoding::SglangArrays => fields.push(("metadata", Field::Metadata(salt))),
+                }
+            }
+            CacheEvent::Removed { hashes } => fields.extend([
                 ("type", Field::Text("BlockRemoved")),
                 ("block_hashes", Field::Hashes(hashes)),
                 ("medium", Field::Text("GPU")),
-            ],
-        };
-        match self.encoding {
-            Encoding::Maps => write_length(encode::write_map_len, fields.len(), out),
-            Encoding::Arrays => write_length(encode::write_array_len, fields.len(), out),
+            ]),
+        }
+        let has_names = matches!(self.encoding, Encoding::Maps | Encoding::SglangMaps);
+        if has_names {
+            write_length(encode::write_map_len, fields.len(), out);
+        } else {
+            write_length(encode::write_array_len, fields.len(), out);
         }
         for (name, field) in fields {
-            if self.encoding == Encoding::Maps {
+            if has_names {
                 Field::Text(name).write(out);
             }
             field.write(out);
@@ -101,6 +119,11 @@ impl Field<'_> {
             Self::Text(text) => _ = encode::write_str(out, text),
             Self::Hashes(hashes) => write_list(hashes.iter().map(|&it| Self::Number(it)), out),
             Self::Tokens(ids) => write_list(ids.iter().map(|&it| Self::Number(it.into())), out),
+            Self::Metadata(salt) => {
+                write_length(encode::write_map_len, 1, out);
+                Self::Text("cache_salt").write(out);
+                Self::Text(salt).write(out);
+            }
             Self::Salt(blocks, "") => write_list((0..blocks).map(|_| Self::Nil), out),
             Self::Salt(blocks, salt) => {
                 write_length(encode::write_array_len, blocks, out);

@@ -3,8 +3,11 @@
 mod link;
 mod metrics;
 mod publisher;
+mod rank;
+mod replay;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +22,7 @@ use warmlane_plugin::{Bytes, Error, Host, tracing};
 use self::link::Link;
 pub(crate) use self::metrics::Metrics;
 use self::publisher::Name;
-pub(crate) use self::publisher::{Ports, Publisher};
+pub(crate) use self::publisher::{Ports, Publisher, rank_in_pod};
 
 /// The pause before another attempt to connect or to listen. It doubles up to the longest.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -28,7 +31,6 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const MAX_ACCEPTED_CONNECTIONS: usize = 8192;
 
 const MAX_REPLAYS: usize = 8;
-const REPLAY_IDLE_LIMIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Events {
     pub(crate) caches: RwLock<Caches>,
@@ -66,8 +68,8 @@ impl Events {
         let Some(address) = publisher.events else { return };
         let (mut pause, mut has_warned) = (FIRST_RETRY, false);
         loop {
-            let error = match self.host.zmq().subscribe(address, &self.topic).await {
-                Ok(messages) => {
+            let error = match self.subscribe(&publisher, address).await {
+                Ok((messages, publisher)) => {
                     let start = self.host.now();
                     let error = self.read(messages, Some(&publisher)).await;
                     self.metrics.reconnections.increment();
@@ -86,6 +88,23 @@ impl Events {
             self.host.sleep(pause).await;
             pause = LONGEST_RETRY.min(2 * pause);
         }
+    }
+
+    /// Connects to the port of the engine's rank in its whole group, or else to `address`, which is that
+    /// of its rank in its pod. The second is right where each pod's first port is set to make it so.
+    async fn subscribe(
+        &self,
+        publisher: &Arc<Publisher>,
+        address: SocketAddr,
+    ) -> io::Result<(Messages, Arc<Publisher>)> {
+        let rank = rank::in_group(&self.host, publisher.address).await;
+        if let Some(moved) = rank.and_then(|rank| publisher.at_later_rank(rank))
+            && let Some(address) = moved.events
+            && let Ok(messages) = self.host.zmq().subscribe(address, &self.topic).await
+        {
+            return Ok((messages, Arc::new(moved)));
+        }
+        Ok((self.host.zmq().subscribe(address, &self.topic).await?, publisher.clone()))
     }
 
     /// Takes the events of every engine that connects to `address`.
@@ -130,32 +149,6 @@ impl Events {
         let names = self.names.read();
         let mut ranks = [None, rank.or(Some(0))].into_iter();
         ranks.find_map(|rank| names.get(&(name.to_owned(), rank)).cloned())
-    }
-
-    /// Applies what the replay socket at `address` still has from `start` on. Returns `false`, having
-    /// applied nothing, if the engine has restarted since `start`.
-    async fn replay(
-        &self,
-        publisher: &Publisher,
-        address: SocketAddr,
-        start: u64,
-    ) -> Result<bool, Error> {
-        let question = vec![Bytes::new(), start.to_be_bytes().to_vec().into()];
-        let mut messages = self.host.zmq().ask(address, question).await?;
-        loop {
-            let frames = self.host.timeout(REPLAY_IDLE_LIMIT, messages.try_next()).await??;
-            let frames = frames.ok_or("the connection has ended")?;
-            if frames.last().is_some_and(Bytes::is_empty) {
-                return Ok(true);
-            }
-            let (sequence, batch) = decode(&frames)?;
-            if start > 0
-                && self.caches.read().gap_before(publisher.key, sequence, &batch) == Some(0)
-            {
-                return Ok(false);
-            }
-            self.apply(publisher, sequence, &batch);
-        }
     }
 
     fn apply(&self, publisher: &Publisher, sequence: u64, batch: &Batch<'_>) {

@@ -2,5 +2,6 @@
 
 mod events;
 mod producer;
+mod renderers;
 mod token_producer;
 mod tokenizer;

@@ -3,8 +3,10 @@
 mod config;
 mod lookup;
 mod metrics;
+mod namespace;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod watch;
 
 use std::sync::Arc;
@@ -16,14 +18,15 @@ use warmlane_plugin::{
     PostResponse, PreRequest, PrefixMatch, RequestState, Setup, Stage, Usage, Worker, async_trait,
     register,
 };
-use warmlane_prefix_cache::{Certainty, Credit};
+use warmlane_prefix_cache::{Certainty, Chain, Credit};
 
 use self::config::Config;
 use self::lookup::Lookup;
 use self::metrics::Metrics;
+use self::trust::{Form, Trial};
 use self::watch::Watch;
 use crate::token_producer::RealTokens;
-use crate::tokenizer::{MAX_TIMEOUT, Tokenizer, Tokens};
+use crate::tokenizer::{MAX_TIMEOUT, Tokenized, Tokenizer};
 
 register!(
     "precise-prefix-cache-producer",
@@ -53,6 +56,9 @@ struct Sent {
     prediction: Option<(EndpointKey, u64)>,
     /// The picks that seem to lack much of the prompt, each with the number of its next batch.
     owing: Vec<(EndpointKey, u64)>,
+    /// Whether that is by exact knowledge.
+    is_owing_certain: bool,
+    trial: Option<Trial>,
 }
 
 impl Plugin for PreciseProducer {
@@ -88,6 +94,11 @@ impl DataProducer for PreciseProducer {
         let looked_up = self.look_up(request, tokenizer, candidates).await;
         let approximate = state.get(self.approximate).cloned().unwrap_or_default();
         let basis = match looked_up {
+            Ok(lookup) if !lookup.is_trusted => {
+                state.insert(self.output, approximate);
+                state.insert(self.lookup, lookup);
+                "unconfirmed"
+            }
             Ok(lookup) => {
                 let is_exact = lookup.findings.iter().all(|it| it.is_some_and(|it| it.is_exact));
                 state.insert(self.output, lookup.to_match(request, &approximate, candidates));
@@ -126,8 +137,14 @@ impl PreciseProducer {
         };
         let sizes = heard().into_iter().flatten().map(|(block_tokens, _)| block_tokens);
         let smallest_block = sizes.min().ok_or("no_events")?;
-        let sequences: Vec<Tokens> = if request.prompt.is_token_ids() {
-            request.prompt.sequences().map(<[u8]>::to_vec).collect()
+        let (model, seed) =
+            namespace::of(request, &caches.read(), candidates).ok_or("unsupported")?;
+        if namespace::has_untold_field(&request.body) {
+            return Err("unsupported");
+        }
+        let Tokenized { sequences, fields } = if request.prompt.is_token_ids() {
+            let sequences = request.prompt.sequences().map(<[u8]>::to_vec).collect();
+            Tokenized { sequences, fields: None }
         } else {
             let tokenizer = tokenizer.filter(|_| Tokenizer::suits(request)).ok_or("unsupported")?;
             let can_matter =
@@ -139,8 +156,9 @@ impl PreciseProducer {
         };
 
         let start = self.host.now();
-        let seed = caches.read().seed(&request.model, &request.cache_salt);
-        let mut lookup = Lookup::new(&sequences, seed, &heard());
+        let form = Form::new(request, model, fields);
+        let is_trusted = self.watch.trust.lock().covers(form);
+        let mut lookup = Lookup::new(&sequences, seed, &heard(), form, is_trusted);
         lookup.find(&caches.read(), &self.watch.expected.read(), candidates);
         if !request.is_dry_run {
             let blocks =
@@ -182,10 +200,15 @@ impl PreRequest for PreciseProducer {
             // A decode pod reports what it was handed as cached.
             if finding.is_exact && departure.prefiller().stage().is_none() {
                 sent.prediction = Some((key, finding.tokens));
+                sent.is_owing_certain = lookup.is_trusted;
             }
-            let chains =
-                lookup.chains.get(&finding.block_tokens).filter(|_| self.watch.is_speculative());
-            for chain in chains.into_iter().flatten() {
+            let chains = lookup.chains.get(&finding.block_tokens).map_or(&[][..], Vec::as_slice);
+            if let Some(chain) = chains.first().map(Chain::hashes).filter(|it| !it.is_empty()) {
+                let trial =
+                    sent.trial.get_or_insert(Trial { form: lookup.form, chains: Vec::new() });
+                trial.chains.push((key, chain.to_vec()));
+            }
+            for chain in chains.iter().filter(|_| self.watch.is_speculative()) {
                 let credit =
                     self.watch.expected.write().insert(key, chain.hashes(), Certainty::Expected);
                 sent.expected.push((key, credit));
@@ -225,6 +248,12 @@ impl PostResponse for PreciseProducer {
         {
             self.metrics.count_prediction(predicted, reported);
         }
+        if let Some(trial) = sent.trial.filter(|_| outcome == Outcome::Completed)
+            && trial.chains.iter().any(|&(pick, _)| pick == server)
+        {
+            let mut trust = self.watch.trust.lock();
+            trust.hear(trial, &self.watch.events.caches.read(), self.host.now());
+        }
         let Usage { input_tokens, cached_tokens, .. } = response.usage;
         let computed =
             input_tokens.zip(cached_tokens).map(|(all, cached)| all.saturating_sub(cached));
@@ -232,7 +261,7 @@ impl PostResponse for PreciseProducer {
         {
             let computed = computed.filter(|_| endpoint == server);
             if computed.is_none_or(|tokens| tokens >= SURELY_A_BLOCK) {
-                let is_certain = computed.is_some() || sent.prediction.is_some();
+                let is_certain = computed.is_some() || sent.is_owing_certain;
                 let mut caches = self.watch.events.caches.write();
                 caches.expect_batch(endpoint, sequence, is_certain, self.host.now());
             }
@@ -255,6 +284,7 @@ impl Worker for PreciseProducer {
     async fn run(&self) -> Result<(), Error> {
         self.watch.listen();
         loop {
+            self.watch.trust.lock().review(&self.watch.events.caches.read(), self.host.now());
             self.watch.report(&self.metrics);
             self.host.sleep(Duration::from_secs(1)).await;
         }

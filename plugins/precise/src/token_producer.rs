@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -5,9 +6,10 @@ use http::Uri;
 use serde_json::Value;
 use warmlane_plugin::{
     Candidate, DataProducer, Error, GoDuration, InferenceRequest, InvalidParameter, Key, Plugin,
-    RequestState, Setup, async_trait, config, register,
+    RequestState, Setup, Tls, async_trait, config, register,
 };
 
+use crate::renderers::EndpointDiscovery;
 use crate::tokenizer::{MAX_TIMEOUT, Server, Settings, Tokenizer};
 
 register!("token-producer", TokenProducer: DataProducer, default for RealTokens);
@@ -28,9 +30,9 @@ struct TokenProducer(Option<(Key<RealTokens>, Arc<Tokenizer>)>);
 #[config]
 #[expect(clippy::struct_field_names, reason = "these are upstream's names")]
 struct Config {
-    /// A server to ask in place of the pool's pods.
+    /// Who is asked, and how. Without `endpointDiscovery` that is the server at `url`, and not the pool's pods.
     vllm: Option<Vllm>,
-    /// The model to name to the server, in place of the request's. Alone, it implies `vllm`.
+    /// The model to name to the server at `vllm.url`, in place of the request's. Alone, it implies `vllm`.
     model_name: Option<String>,
     /// How long a request may wait for its tokens, up to a minute: 5s unless set.
     timeout: Option<GoDuration>,
@@ -45,14 +47,49 @@ struct Config {
 
 #[config]
 struct Vllm {
-    /// Where it is. It must be plain HTTP.
-    #[default(SIDECAR_URL.to_owned())]
+    /// Where the server is: `http://localhost:8000` unless set.
     #[serde(alias = "http")]
-    url: String,
+    url: Option<String>,
+    /// Has the pool's pods asked, by these rules.
+    endpoint_discovery: Option<EndpointDiscovery>,
+    /// Whether to ask for an answer of one token, so that a server with a short context takes the prompt.
+    /// A request whose prompt may be truncated is left as it is.
+    #[default(false)]
+    prefill_only: bool,
     /// The same as `timeout` above.
     timeout: Option<GoDuration>,
+    /// For HTTPS: a PEM file of the authorities to trust, in place of the system's.
+    ca_cert_path: Option<PathBuf>,
+    /// For HTTPS: a PEM file of a client certificate.
+    client_cert_path: Option<PathBuf>,
+    /// For HTTPS: a PEM file of that certificate's key.
+    client_key_path: Option<PathBuf>,
+    /// For HTTPS: whether to leave the server's certificate unchecked.
+    #[default(false)]
+    insecure_skip_verify: bool,
+    /// How a Messages request is tokenized.
+    #[default(RenderMode::Auto)]
+    messages_render_mode: RenderMode,
+    /// How a Responses request is tokenized.
+    #[default(RenderMode::Auto)]
+    responses_render_mode: RenderMode,
+    /// Ignored: a prompt with media is not tokenized, so no tensors come back.
+    #[serde(rename = "omitMMKwargs")]
+    omit_mm_kwargs: Option<bool>,
     /// Ignored: a prompt with media is not tokenized.
     mm_timeout: Option<GoDuration>,
+}
+
+#[config]
+#[derive(PartialEq, Eq)]
+enum RenderMode {
+    /// By its API's render endpoint. Where that is missing, it goes by the approximate index.
+    #[serde(alias = "")]
+    Auto,
+    /// The same.
+    Native,
+    /// The same, with a warning: no request is converted to a chat.
+    Legacy,
 }
 
 impl Plugin for TokenProducer {
@@ -76,28 +113,68 @@ impl Plugin for TokenProducer {
         }
         let implies_vllm = config.model_name.is_some() && !has_socket;
         let vllm = config.vllm.or_else(|| implies_vllm.then(Vllm::default));
-        let timeout = config.timeout.or(vllm.as_ref().and_then(|vllm| vllm.timeout));
+        let asks_pods = vllm.as_ref().is_none_or(|vllm| vllm.endpoint_discovery.is_some());
+        let vllm = vllm.unwrap_or_default();
+        let timeout = config.timeout.or(vllm.timeout);
         let timeout = timeout.map_or(Duration::from_secs(5), |timeout| timeout.0);
         let is_in_range = !timeout.is_zero() && timeout <= MAX_TIMEOUT;
         InvalidParameter::check("timeout", is_in_range, "must be above 0 and at most 1m")?;
+        if [&vllm.messages_render_mode, &vllm.responses_render_mode].contains(&&RenderMode::Legacy)
+        {
+            setup.warn(
+                "the render mode `legacy` has no effect: each API's own render endpoint is asked",
+            );
+        }
+        let (url, tls) = (vllm.url.as_deref().filter(|url| !url.is_empty()), vllm.tls()?);
+        InvalidParameter::check(
+            "vllm.endpointDiscovery",
+            !asks_pods || (url.is_none() && tls == Tls::default()),
+            "cannot be set with `url` or settings of TLS",
+        )?;
         let settings = Settings {
-            model: config.model_name.filter(|_| vllm.is_some()),
-            server: vllm.map(|vllm| server_at(&vllm.url)).transpose()?,
+            server: (!asks_pods).then(|| server_at(url.unwrap_or(SIDECAR_URL), tls)).transpose()?,
+            model: config.model_name.clone().filter(|_| !asks_pods),
+            renderers: vllm.endpoint_discovery.unwrap_or_default().check(config.model_name)?,
             timeout,
+            reserves_no_answer: vllm.prefill_only,
             is_eager: config.always_tokenize,
         };
         Ok(Self(Some((setup.produces(), Arc::new(Tokenizer::new(settings, setup))))))
     }
 }
 
-fn server_at(url: &str) -> Result<Server, InvalidParameter> {
+impl Vllm {
+    fn tls(&self) -> Result<Tls, InvalidParameter> {
+        let set = |path: &Option<PathBuf>| path.clone().filter(|it| !it.as_os_str().is_empty());
+        let (certificate, key) = (set(&self.client_cert_path), set(&self.client_key_path));
+        InvalidParameter::check(
+            "vllm.clientCertPath",
+            certificate.is_some() == key.is_some(),
+            "must be set together with clientKeyPath",
+        )?;
+        let mut tls = Tls::default();
+        (tls.authorities, tls.identity) = (set(&self.ca_cert_path), certificate.zip(key));
+        tls.accepts_any_certificate = self.insecure_skip_verify;
+        Ok(tls)
+    }
+}
+
+fn server_at(url: &str, mut tls: Tls) -> Result<Server, InvalidParameter> {
     let parse = || {
-        let uri: Uri = url.parse().ok().filter(|it: &Uri| it.scheme_str() == Some("http"))?;
+        let uri: Uri = url.parse().ok()?;
         let (host, authority) = (uri.host()?, uri.authority()?.as_str());
+        let bare_host = host.trim_matches(['[', ']']);
+        tls.server_name = Some(bare_host.to_owned());
+        let (usual_port, tls) = match uri.scheme_str()? {
+            "http" => (80, None),
+            "https" => (443, Some(tls)),
+            _ => return None,
+        };
         Some(Server {
-            host: host.trim_matches(['[', ']']).to_owned(),
-            port: if authority == host { 80 } else { uri.port_u16()? },
+            host: bare_host.to_owned(),
+            port: if authority == host { usual_port } else { uri.port_u16()? },
             prefix: uri.path().trim_end_matches('/').to_owned(),
+            tls,
         })
     };
     parse().ok_or_else(|| InvalidParameter::new("vllm.url", format!("must be like {SIDECAR_URL}")))
@@ -134,8 +211,16 @@ mod tests {
     }
 
     #[test]
+    fn of_the_render_modes_only_the_conversion_gets_a_warning() {
+        let usual =
+            "vllm: {omitMMKwargs: true, messagesRenderMode: native, responsesRenderMode: auto}";
+        assert_eq!(Harness::new(TYPE, usual).warnings(), [""; 0]);
+        assert_eq!(Harness::new(TYPE, "vllm: {responsesRenderMode: legacy}").warnings().len(), 1);
+    }
+
+    #[test]
     fn settings_that_cannot_work_are_refused() {
-        for url in ["localhost:8000", "https://render", "http://render:99999", "http://"] {
+        for url in ["localhost:8000", "ftp://render", "http://render:99999", "http://"] {
             let refusal = Harness::refusal(TYPE, &format!("vllm: {{url: '{url}'}}"));
             assert_eq!(refusal, "vllm.url: must be like http://localhost:8000", "{url}");
         }
@@ -143,5 +228,16 @@ mod tests {
             Harness::refusal(TYPE, "timeout: 0s"),
             "timeout: must be above 0 and at most 1m"
         );
+        for (vllm, problem) in [
+            ("url: 'http://a', endpointDiscovery: {}", "cannot be set with `url`"),
+            ("caCertPath: ca.pem, endpointDiscovery: {}", "or settings of TLS"),
+            ("clientKeyPath: key.pem", "must be set together"),
+            ("endpointDiscovery: {minModelLen: 9}", "needs discoverModelLimits"),
+            ("endpointDiscovery: {attemptTimeout: 0s}", "must be above 0"),
+            ("endpointDiscovery: {loadBalancer: {type: least}}", "must be round-robin"),
+        ] {
+            let refusal = Harness::refusal(TYPE, &format!("vllm: {{{vllm}}}"));
+            assert!(refusal.contains(problem), "{refusal}");
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Asks an engine for a prompt's token ids.
 
+mod answer;
+mod question;
 #[cfg(test)]
 mod tests;
 
@@ -8,11 +10,14 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::Deserialize;
+use warmlane_parser::Fields;
 use warmlane_plugin::{
     Api, Bytes, Candidate, Counter, Error, Family, Histogram, Host, InferenceRequest, PodRequest,
-    PodResponse, Setup, tracing,
+    PodResponse, Setup, Tls, tracing,
 };
+use warmlane_prefix_cache::Seed;
+
+use crate::renderers::Renderers;
 
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -25,14 +30,18 @@ const SERVER_PAUSE: Duration = Duration::from_secs(5);
 /// How long a path that was found missing is not tried, and a name not looked up again.
 const MEMORY: Duration = Duration::from_mins(1);
 
+const TOKENIZE: &str = "/tokenize";
+
 const SECONDS_BOUNDS: &[f64] =
     &[0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0];
 
 pub(crate) struct Settings {
     /// Without one, a pod of the pool is asked.
     pub(crate) server: Option<Server>,
+    pub(crate) renderers: Renderers,
     pub(crate) model: Option<String>,
     pub(crate) timeout: Duration,
+    pub(crate) reserves_no_answer: bool,
     /// Whether to ask even if the tokens cannot change the pick.
     pub(crate) is_eager: bool,
 }
@@ -42,6 +51,7 @@ pub(crate) struct Server {
     pub(crate) port: u16,
     /// What comes before each path.
     pub(crate) prefix: String,
+    pub(crate) tls: Option<Tls>,
 }
 
 pub(crate) struct Tokenizer {
@@ -60,15 +70,25 @@ pub(crate) struct Tokenizer {
 enum Paused {
     Server(Option<SocketAddr>),
     Path(Option<SocketAddr>, &'static str),
+    /// Asking for its context length, which was found enough.
+    LengthCheck(SocketAddr),
 }
 
 /// The token ids of one sequence, as a prompt of token ids holds them.
 pub(crate) type Tokens = Vec<u8>;
 
-#[derive(Deserialize)]
-struct Rendered {
-    #[serde(alias = "tokens")]
-    token_ids: Vec<u32>,
+#[derive(Debug)]
+pub(crate) struct Tokenized {
+    pub(crate) sequences: Vec<Tokens>,
+    /// A digest of the request's fields, unless the tokens come from the code that will serve it.
+    pub(crate) fields: Option<Seed>,
+}
+
+/// A request to be tokenized.
+struct Question<'a> {
+    fields: Fields<'a>,
+    paths: &'static [&'static str],
+    body: Bytes,
 }
 
 impl Tokenizer {
@@ -101,46 +121,65 @@ impl Tokenizer {
         &self,
         request: &InferenceRequest,
         candidates: &[Candidate<'_>],
-    ) -> Option<Vec<Tokens>> {
-        let start = self.host.now();
-        let pod = match self.settings.server {
-            Some(_) => None,
-            None => Some(self.choose(candidates)?),
-        };
-        let paths =
-            paths(request.api).iter().filter(|path| !self.is_paused(Paused::Path(pod, path)));
-        let paths: Vec<_> = paths.copied().collect();
-        if paths.is_empty() || self.is_paused(Paused::Server(pod)) {
-            return None;
-        }
-        let asked = self.host.timeout(self.settings.timeout, self.ask(pod, &paths, request)).await;
-        let (result, tokens) = match asked.unwrap_or_else(|late| Err(late.into())) {
-            Ok(Some(tokens)) => ("ok", Some(tokens)),
-            Ok(None) => ("refused", None),
-            Err(error) => {
-                if self.pause(Paused::Server(pod), SERVER_PAUSE) {
-                    let pod = pod.map(|address| address.to_string());
-                    tracing::warn!(%error, pod, "cannot get tokens; routing by the approximate index");
-                }
-                *self.resolved.lock() = None;
-                ("failed", None)
+    ) -> Option<Tokenized> {
+        let deadline = self.host.now() + self.settings.timeout;
+        let fields = Fields::read(&request.body)?;
+        let body = question::body(request, &fields, &self.settings);
+        let question = Question { fields, paths: paths(request.api), body };
+        // A server that fails is paused, so the second try goes to another pod or to none.
+        for _ in 0..2 {
+            let pod = match self.settings.server {
+                Some(_) => None,
+                None => Some(self.choose(candidates)?),
+            };
+            let (start, paths) = (self.host.now(), self.open_paths(pod, &question));
+            if paths.is_empty() || self.is_paused(Paused::Server(pod)) || start >= deadline {
+                return None;
             }
-        };
-        if !request.is_dry_run {
-            self.calls.with([result]).increment();
-            self.seconds.observe((self.host.now() - start).as_secs_f64());
+            let limit = self.settings.renderers.attempt_timeout.min(deadline - start);
+            let asked = self.host.timeout(limit, self.ask(pod, &paths, &question)).await;
+            let asked = asked.unwrap_or_else(|late| Err(late.into()));
+            if !request.is_dry_run {
+                let result = match asked {
+                    Ok(Some(_)) => "ok",
+                    Ok(None) => "refused",
+                    Err(_) => "failed",
+                };
+                self.calls.with([result]).increment();
+                self.seconds.observe((self.host.now() - start).as_secs_f64());
+            }
+            match asked {
+                Ok(tokenized) => return tokenized,
+                Err(error) => self.note_failure(pod, &error),
+            }
         }
-        tokens
+        None
     }
 
     /// A random pod that has not just failed, and one that answers scrapes if any does.
     fn choose(&self, candidates: &[Candidate<'_>]) -> Option<SocketAddr> {
         let (before, after) = candidates.split_at(self.host.rng().below(candidates.len()));
-        let pods = after.iter().chain(before);
-        let mut usable =
-            pods.filter(|pod| !self.is_paused(Paused::Server(Some(pod.endpoint().address()))));
-        let pod = usable.clone().find(|pod| pod.running().is_some()).or_else(|| usable.next());
-        pod.map(|pod| pod.endpoint().address())
+        let mut usable = after.iter().chain(before).filter_map(|pod| {
+            let address = self.settings.renderers.address_of(pod.endpoint())?;
+            (!self.is_paused(Paused::Server(Some(address)))).then_some((pod, address))
+        });
+        let found = usable.clone().find(|(pod, _)| pod.running().is_some());
+        found.or_else(|| usable.next()).map(|(_, address)| address)
+    }
+
+    fn open_paths(&self, pod: Option<SocketAddr>, question: &Question<'_>) -> Vec<&'static str> {
+        // `/tokenize` cuts no prompt, so its tokens would be right for short ones and wrong for long ones.
+        let may_be_cut = question.fields.get(question::TRUNCATION).is_some();
+        let paths = question.paths.iter().copied().filter(|&path| !may_be_cut || path != TOKENIZE);
+        paths.filter(|path| !self.is_paused(Paused::Path(pod, path))).collect()
+    }
+
+    fn note_failure(&self, pod: Option<SocketAddr>, error: &Error) {
+        if self.pause(Paused::Server(pod), SERVER_PAUSE) {
+            let pod = pod.map(|address| address.to_string());
+            tracing::warn!(%error, pod, "cannot get tokens; routing by the approximate index");
+        }
+        *self.resolved.lock() = None;
     }
 
     /// Tries `paths` in turn. `None` means that the server is sound, but will not do this request.
@@ -148,22 +187,27 @@ impl Tokenizer {
         &self,
         pod: Option<SocketAddr>,
         paths: &[&'static str],
-        request: &InferenceRequest,
-    ) -> Result<Option<Vec<Tokens>>, Error> {
-        let (address, prefix) = match (pod, &self.settings.server) {
-            (Some(pod), _) => (pod, ""),
-            (None, Some(server)) => (self.resolve(server).await?, server.prefix.as_str()),
+        question: &Question<'_>,
+    ) -> Result<Option<Tokenized>, Error> {
+        let (address, prefix, tls) = match (pod, &self.settings.server) {
+            (Some(pod), _) => (self.check_length(pod).await.map(|()| pod)?, "", None),
+            (None, Some(server)) => {
+                (self.resolve(server).await?, server.prefix.as_str(), server.tls.as_ref())
+            }
             (None, None) => return Ok(None),
         };
-        let body = self.body(request);
         for (number, &path) in (1..).zip(paths) {
             let mut call = PodRequest::get(address, format!("{prefix}{path}"));
             // No token is shorter than a byte, and a template adds only so much.
-            call.max_response_bytes = 8 * body.len() + (1 << 20);
-            call.json = Some(body.clone());
+            call.max_response_bytes = 8 * question.body.len() + (1 << 20);
+            (call.json, call.tls) = (Some(question.body.clone()), tls.cloned());
             match self.host.call(call).await? {
-                PodResponse { status: 200, body, .. } => return read(&body).map(Some),
-                response if lacks_path(&response) => {
+                PodResponse { status: 200, body, .. } => {
+                    let is_engines_own = pod.is_some() && path != TOKENIZE;
+                    let fields = (!is_engines_own).then(|| question::digest(&question.fields));
+                    return Ok(Some(Tokenized { sequences: answer::sequences(&body)?, fields }));
+                }
+                response if answer::lacks_path(&response) => {
                     if self.pause(Paused::Path(pod, path), MEMORY) && number == paths.len() {
                         let status = response.status;
                         tracing::warn!(
@@ -181,15 +225,21 @@ impl Tokenizer {
         Ok(None)
     }
 
-    /// The body of `request`, naming the model of the settings.
-    fn body(&self, request: &InferenceRequest) -> Bytes {
-        let renamed = self.settings.model.as_ref().filter(|&model| *model != request.model);
-        let spliced = renamed.and_then(|model| {
-            let mut unread = InferenceRequest::default();
-            unread.body = request.body.clone();
-            Some(warmlane_parser::read_request(&mut unread).ok()??.splice(&request.body, model))
-        });
-        spliced.unwrap_or_else(|| request.body.clone())
+    /// Fails, and leaves `pod` alone for a while, if it must report a context length and that is too short.
+    async fn check_length(&self, pod: SocketAddr) -> Result<(), Error> {
+        let Renderers { least_length, asks_length, model, .. } = &self.settings.renderers;
+        if !asks_length || self.is_paused(Paused::LengthCheck(pod)) {
+            return Ok(());
+        }
+        let models = self.host.call(PodRequest::get(pod, "/v1/models")).await?;
+        let length = answer::context_length(&models.body, model.as_deref());
+        if length.is_some_and(|length| length >= *least_length) {
+            self.pause(Paused::LengthCheck(pod), MEMORY);
+            return Ok(());
+        }
+        self.pause(Paused::Server(Some(pod)), MEMORY);
+        tracing::warn!(%pod, length, "it is not asked for tokens: its context is unknown or under minModelLen");
+        Err("its context is too short".into())
     }
 
     async fn resolve(&self, server: &Server) -> Result<SocketAddr, Error> {
@@ -211,39 +261,23 @@ impl Tokenizer {
         self.pauses.lock().get(&what).is_some_and(|&until| self.host.now() < until)
     }
 
-    /// Returns whether it was not paused already.
+    /// Returns whether it was not paused already. A pause is never cut short.
     fn pause(&self, what: Paused, length: Duration) -> bool {
         let (now, mut pauses) = (self.host.now(), self.pauses.lock());
         pauses.retain(|_, until| now < *until);
-        pauses.insert(what, now + length).is_none()
+        let is_new = !pauses.contains_key(&what);
+        pauses.entry(what).or_insert(now + length);
+        is_new
     }
 }
 
 /// The paths that tokenize a request of `api`, best first.
 fn paths(api: Api) -> &'static [&'static str] {
     match api {
-        Api::Chat => &["/v1/chat/completions/render", "/tokenize"],
-        Api::Completions => &["/v1/completions/render", "/tokenize"],
+        Api::Chat => &["/v1/chat/completions/render", TOKENIZE],
+        Api::Completions => &["/v1/completions/render", TOKENIZE],
         Api::Messages => &["/v1/messages/render"],
         Api::Responses => &["/v1/responses/render"],
         _ => &[],
     }
-}
-
-/// vLLM answers 403 without `--enable-scale-out`, and 401 if it wants a key. Its 404 for an unknown
-/// model has an `error`, and that for an unknown path has not.
-fn lacks_path(response: &PodResponse) -> bool {
-    let has_error = || response.body.windows(7).take(64).any(|key| key == b"\"error\"");
-    matches!(response.status, 401 | 403 | 405) || (response.status == 404 && !has_error())
-}
-
-fn read(body: &[u8]) -> Result<Vec<Tokens>, Error> {
-    let rendered = match body.trim_ascii_start() {
-        [b'[', ..] => serde_json::from_slice(body),
-        _ => serde_json::from_slice(body).map(|one: Rendered| vec![one]),
-    };
-    // The parser's own message may quote the body.
-    let rendered = rendered.map_err(|_| "the response has no token ids")?;
-    let bytes = |it: Rendered| it.token_ids.into_iter().flat_map(u32::to_le_bytes).collect();
-    Ok(rendered.into_iter().map(bytes).collect())
 }

@@ -222,3 +222,29 @@ fn an_unreadable_event_or_a_replay_is_cause_for_doubt() {
     engine.caches.set_replaying(engine.key, false);
     assert_eq!(engine.state(), ("1".into(), Knowledge::Partial));
 }
+
+#[test]
+fn sglangs_salts_keep_blocks_apart_in_both_of_its_encodings() {
+    let mut engine = Engine::new();
+    let tally = engine.send(&[
+        json!(["BlockStored", [-11, -12], null, [1, 2], 1, null, "GPU", {"cache_salt": "old"}]),
+        json!(["BlockStored", [-13], -12, [3], 1, null, "GPU", {"cache_salt": "old"}]),
+        json!(["BlockStored", [21], null, [1], 1, null, "GPU"]),
+        with(
+            stored(None, &[1, 2]),
+            &json!({"lora_id": null, "medium": "GPU", "cache_salt": "new", "session_id": "s"}),
+        ),
+    ]);
+    assert_eq!(tally.unreadable, 0);
+    let held = ["old", "new", "", "other"].map(|salt| engine.holds_for("base", salt, &[1, 2, 3]));
+    assert_eq!(held, ["3", "2", "1", "0"]);
+}
+
+#[test]
+fn a_storage_services_events_neither_add_nor_remove_the_engines_blocks() {
+    let mut engine = Engine::new();
+    let (own, service) = (json!({"medium": "CPU"}), json!({"medium": "CPU", "ownership": "kvcr"}));
+    engine.send(&[stored(None, &[1]), with(stored(Some(1), &[2]), &own)]);
+    engine.send(&[with(stored(Some(2), &[3]), &service), with(removed(&[2]), &service)]);
+    assert_eq!(engine.state(), ("1.5".into(), Knowledge::Exact));
+}

@@ -19,6 +19,8 @@ use crate::kv_events::{Batcher, Encoding};
 
 /// How many batches are kept for a replay, and for a slow subscriber.
 const KEPT_BATCHES: usize = 4096;
+/// ZeroMQ drops what does not fit its queue, so many engines send no more of a replay than this.
+const QUEUED_MESSAGES: usize = 1000;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How a [`SimPod`](super::SimPod) publishes its KV events.
@@ -112,7 +114,7 @@ impl Publisher {
             let wanted = |message: &&Vec<Bytes>| message[1] >= start;
             let missed: Vec<_> = self.history.lock().1.iter().filter(wanted).cloned().collect();
             let end = vec![Bytes::new(), Bytes::from_static(&[0xff; 8]), Bytes::new()];
-            for message in missed.into_iter().chain([end]) {
+            for message in missed.into_iter().chain([end]).take(QUEUED_MESSAGES) {
                 connection.send(&[vec![Bytes::new()], message].concat()).await?;
             }
         }

@@ -2,6 +2,9 @@
 
 #![cfg(feature = "kv-events")]
 
+mod engines;
+mod facade;
+
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};

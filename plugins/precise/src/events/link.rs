@@ -3,7 +3,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use warmlane_plugin::{Bytes, EndpointKey, Error, tracing};
+use warmlane_plugin::{Bytes, EndpointKey, tracing};
 
 use super::{Events, Publisher, decode};
 
@@ -61,12 +61,7 @@ impl<'a> Link<'a> {
         };
         caches.write().set_replaying(publisher.key, true);
         let _turn = replays.acquire().await;
-        let replay = async {
-            if !self.events.replay(publisher, address, start).await? {
-                self.events.replay(publisher, address, 0).await?;
-            }
-            Ok::<(), Error>(())
-        };
+        let replay = self.events.replay(publisher, address, start);
         let result =
             host.timeout(REPLAY_LIMIT, replay).await.unwrap_or_else(|late| Err(late.into()));
         caches.write().set_replaying(publisher.key, false);

@@ -6,6 +6,9 @@ use warmlane_plugin::{Endpoint, EndpointId, EndpointKey};
 const EVENTS_PORT_LABEL: &str = "warmlane/kv-events-port";
 const REPLAY_PORT_LABEL: &str = "warmlane/kv-replay-port";
 
+/// The label that gives the rank, within its pod, of an endpoint whose name does not.
+const RANK_LABEL: &str = "warmlane/rank-index";
+
 /// The ports of a pod's first data-parallel rank. Each further rank has the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ports {
@@ -23,12 +26,13 @@ pub(crate) struct Publisher {
     pub(crate) id: EndpointId,
     pub(super) events: Option<SocketAddr>,
     pub(super) replay: Option<SocketAddr>,
-    address: SocketAddr,
+    pub(super) address: SocketAddr,
+    rank: u16,
 }
 
 impl Publisher {
     pub(crate) fn new(endpoint: &Endpoint, ports: Ports) -> Self {
-        let (address, rank) = (endpoint.address(), pod_and_rank(endpoint.id()).1);
+        let (address, rank) = (endpoint.address(), rank_in_pod(endpoint));
         let socket = |label, usual: Option<u16>| {
             let first = endpoint.label(label).and_then(|port| port.parse().ok()).or(usual)?;
             Some(SocketAddr::new(address.ip(), first.checked_add(rank)?))
@@ -39,12 +43,22 @@ impl Publisher {
             events: ports.events.and_then(|usual| socket(EVENTS_PORT_LABEL, Some(usual))),
             replay: socket(REPLAY_PORT_LABEL, ports.replay),
             address,
+            rank,
         }
     }
 
+    /// The same engine on the ports of `rank`, if that is later than its rank in its pod.
+    pub(super) fn at_later_rank(&self, rank: u16) -> Option<Self> {
+        let offset = rank.checked_sub(self.rank).filter(|&offset| offset > 0)?;
+        let moved = |socket: SocketAddr| {
+            Some(SocketAddr::new(socket.ip(), socket.port().checked_add(offset)?))
+        };
+        let (events, replay) = (self.events.and_then(moved), self.replay.and_then(moved));
+        Some(Self { id: self.id.clone(), events, replay, rank, ..*self })
+    }
+
     pub(super) fn names(&self) -> impl Iterator<Item = Name> + use<> {
-        let (pod, rank) = pod_and_rank(&self.id);
-        let rank = Some(rank.into());
+        let (pod, rank) = (pod_and_rank(&self.id).0, Some(self.rank.into()));
         [
             (self.address.to_string(), None),
             (self.address.ip().to_string(), rank),
@@ -52,6 +66,12 @@ impl Publisher {
         ]
         .into_iter()
     }
+}
+
+/// Its place among the endpoints of its pod.
+pub(crate) fn rank_in_pod(endpoint: &Endpoint) -> u16 {
+    let labelled = endpoint.label(RANK_LABEL).and_then(|rank| rank.parse().ok());
+    labelled.unwrap_or_else(|| pod_and_rank(endpoint.id()).1)
 }
 
 /// Kubernetes' endpoints are named `POD-rank-N`, after their place among the pool's target ports.
@@ -75,6 +95,7 @@ mod tests {
         };
         assert_eq!(ports(Pod::new("a")), [Some(5557), None]);
         assert_eq!(ports(Pod::new("a-rank-2")), [Some(5559), None]);
+        assert_eq!(ports(Pod::new("a").label(RANK_LABEL, "3")), [Some(5560), None]);
         let labelled =
             Pod::new("a-rank-1").label(EVENTS_PORT_LABEL, "65535").label(REPLAY_PORT_LABEL, "70");
         assert_eq!(ports(labelled), [None, Some(71)]);

@@ -6,6 +6,9 @@ use warmlane_plugin::{InvalidParameter, Setup, config};
 
 use crate::events::Ports;
 
+const USUAL_TIERS: [(&str, f64); 5] =
+    [("gpu", 1.0), ("cpu", 0.8), ("storage", 0.6), ("shared_storage", 0.4), ("object_store", 0.2)];
+
 /// Knows what each endpoint has cached from the KV events of vLLM or SGLang.
 ///
 /// It tells other plugins how much of the prompt each candidate holds; they must name it in
@@ -54,6 +57,8 @@ struct EventsConfig {
     engine_type: Option<String>,
     /// Ignored: each connection is read as its events come.
     concurrency: Option<u32>,
+    /// Ignored: events have no spans.
+    tracing: Option<bool>,
 }
 
 #[config]
@@ -62,10 +67,13 @@ struct PodDiscoveryConfig {
     /// `warmlane/kv-events-port` overrides it for one pod.
     #[default(5557)]
     socket_port: u16,
-    /// The same for the engine's `replay_endpoint`, from which missed events are fetched; 0 for none. The
+    /// The same for the engine's `replay_endpoint`, from which missed events are fetched; 0 or less for none. The
     /// label is `warmlane/kv-replay-port`.
     #[default(0)]
-    replay_socket_port: u16,
+    replay_socket_port: i32,
+    /// Not supported: missed events are fetched from `replaySocketPort`.
+    #[default(0)]
+    snapshot_socket_port: i32,
     /// Ignored: the pods are those of the pool.
     pod_label_selector: Option<String>,
     /// Ignored.
@@ -74,9 +82,10 @@ struct PodDiscoveryConfig {
 
 #[config]
 struct IndexerConfig {
-    /// Up to 7 storage tiers. A block counts for the weight of its best tier, and a tier that is not
-    /// listed weighs 1.
-    #[default(vec![Backend::new("gpu", 1.0), Backend::new("cpu", 0.8)])]
+    /// Up to 7 storage tiers, counting the GPU. A block counts for the weight of its best tier. Unless they
+    /// are listed, SGLang's `CPU_PINNED`, `DISK` and `EXTERNAL` are `cpu`, `storage` and `shared_storage`,
+    /// `gpu` weighs 1, and any other weighs half as much as the lightest.
+    #[default(USUAL_TIERS.map(|(name, weight)| Backend { name: name.to_owned(), weight }).into())]
     kv_cache_backend_configs: Vec<Backend>,
     /// Ignored: the index is in memory, within `memoryBudgetMiB`, and always has metrics.
     kv_block_index_config: Option<Value>,
@@ -94,12 +103,6 @@ struct Backend {
     name: String,
     /// From 0 to 1.
     weight: f64,
-}
-
-impl Backend {
-    fn new(name: &str, weight: f64) -> Self {
-        Self { name: name.to_owned(), weight }
-    }
 }
 
 /// A checked [`Config`]. The index and its connections outlive a reload that leaves this as it is.
@@ -125,7 +128,7 @@ impl Config {
             connects || listen_on.is_some(),
             "is false and there is no zmqEndpoint, so no event could come",
         )?;
-        let PodDiscoveryConfig { socket_port, replay_socket_port, .. } =
+        let PodDiscoveryConfig { socket_port, replay_socket_port, snapshot_socket_port, .. } =
             events.pod_discovery_config;
         InvalidParameter::check(
             "kvEventsConfig.podDiscoveryConfig.socketPort",
@@ -133,13 +136,27 @@ impl Config {
             "must be from 1 to 65535",
         )?;
 
+        let replay_port = u16::try_from(replay_socket_port.max(0)).map_err(|_| {
+            let name = "kvEventsConfig.podDiscoveryConfig.replaySocketPort";
+            InvalidParameter::new(name, "must be at most 65535")
+        })?;
+        if snapshot_socket_port > 0 {
+            setup.warn(
+                "snapshotSocketPort has no effect: set replaySocketPort to fetch missed events",
+            );
+        }
+
         let (backends, name) =
             (indexer.kv_cache_backend_configs, "indexerConfig.kvCacheBackendConfigs");
         let are_shares = backends.iter().all(|backend| (0.0..=1.0).contains(&backend.weight));
         InvalidParameter::check(name, are_shares, "each weight must be from 0 to 1")?;
         let tiers = Tiers::new(backends.into_iter().map(|backend| (backend.name, backend.weight)));
-        let too_many =
-            || InvalidParameter::new(name, format!("may list at most {} tiers", Tiers::MAX_NAMED));
+        let too_many = || {
+            InvalidParameter::new(
+                name,
+                format!("may list at most {} tiers, counting gpu", Tiers::MAX_NAMED),
+            )
+        };
 
         if indexer.kv_block_index_config.is_some_and(|index| index.get("redisConfig").is_some()) {
             setup.warn(
@@ -155,7 +172,7 @@ impl Config {
             topic: events.topic_filter,
             ports: Ports {
                 events: connects.then_some(socket_port),
-                replay: (replay_socket_port > 0).then_some(replay_socket_port),
+                replay: (replay_port > 0).then_some(replay_port),
             },
             listen_on,
             tiers: tiers.ok_or_else(too_many)?,

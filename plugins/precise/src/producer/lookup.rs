@@ -8,6 +8,7 @@ use warmlane_kv_events::{Caches, Knowledge};
 use warmlane_plugin::{BYTES_PER_TOKEN, Candidate, EndpointKey, InferenceRequest, PrefixMatch};
 use warmlane_prefix_cache::{Chain, Index, Seed};
 
+use super::trust::Form;
 use crate::tokenizer::Tokens;
 
 const TOKEN_BYTES: NonZeroUsize = NonZeroUsize::new(BYTES_PER_TOKEN).unwrap();
@@ -18,6 +19,9 @@ pub(super) struct Lookup {
     pub(super) chains: BTreeMap<NonZeroUsize, Vec<Chain>>,
     /// By candidate: `None` for one whose events say nothing.
     pub(super) findings: Vec<Option<Finding>>,
+    pub(super) form: Form,
+    /// Whether the engines are known to store the chains that we make of this form.
+    pub(super) is_trusted: bool,
     tokens: usize,
 }
 
@@ -49,6 +53,8 @@ impl Lookup {
         sequences: &[Tokens],
         seed: Seed,
         heard: &[Option<(NonZeroUsize, bool)>],
+        form: Form,
+        is_trusted: bool,
     ) -> Self {
         let mut chains = BTreeMap::new();
         for &(block_tokens, _) in heard.iter().flatten() {
@@ -65,6 +71,8 @@ impl Lookup {
         let nothing = |(block_tokens, is_exact)| Finding { block_tokens, tokens: 0, is_exact };
         Self {
             chains,
+            form,
+            is_trusted,
             findings: heard.iter().map(|heard| heard.map(nothing)).collect(),
             tokens: sequences.iter().map(|tokens| tokens.len() / BYTES_PER_TOKEN).sum(),
         }

@@ -1,8 +1,12 @@
 mod engines;
+mod trust;
 
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use warmlane_plugin::PodResponse;
 use warmlane_testkit::{Harness, Pod, Reply, TestWorld, candidates, post};
 
-use self::engines::{Engines, stored};
+use self::engines::{Engines, Overflow, stored, stored_with};
 use super::*;
 
 const TYPE: &str = "precise-prefix-cache-producer";
@@ -18,7 +22,10 @@ struct Fleet {
 
 impl Fleet {
     async fn start(parameters: &str, engines: Arc<Engines>) -> Self {
-        let world = TestWorld::new();
+        Self::start_in(TestWorld::new(), parameters, engines).await
+    }
+
+    async fn start_in(world: TestWorld, parameters: &str, engines: Arc<Engines>) -> Self {
         world.set_zmq(engines.clone());
         let producer = Harness::in_world(&world, TYPE, parameters);
         let fleet =
@@ -184,7 +191,7 @@ async fn tokens_are_asked_for_only_if_they_can_change_the_pick() {
     ] {
         let mut fleet = Fleet::start("", Arc::default()).await;
         let rendered = r#"{"token_ids": [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}"#;
-        fleet.world.on_call(move |_| Ok(warmlane_plugin::PodResponse::new(200, rendered.into())));
+        fleet.world.on_call(move |_| Ok(PodResponse::new(200, rendered.into())));
         if has_events {
             fleet.engines.publish(0, stored(1..5));
         }
@@ -195,7 +202,8 @@ async fn tokens_are_asked_for_only_if_they_can_change_the_pick() {
 
         assert_eq!(fleet.count("warmlane_kv_matches_total", "basis", basis), "1", "{basis}");
         let was_asked = matches!(basis, "partial" | "exact");
-        assert_eq!(fleet.world.calls().len(), usize::from(was_asked));
+        let posts = fleet.world.calls().into_iter().filter(|call| call.json.is_some());
+        assert_eq!(posts.count(), usize::from(was_asked));
         // Four of the engine's ten tokens are two of the five that are estimated.
         let held = fleet.producer.produced::<PrefixMatch>().unwrap().most_tokens();
         assert_eq!(held, if was_asked { 2 } else { 0 });
@@ -214,4 +222,68 @@ fn settings_that_cannot_work_are_refused() {
         let refusal = Harness::refusal(TYPE, &parameters);
         assert!(refusal.contains(problem), "{refusal}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_replay_is_asked_for_again_wherever_the_engine_drops_some() {
+    for overflow in [Overflow::DropsTheRest, Overflow::DropsAllButTheMarker, Overflow::DropsSome] {
+        let engines = Arc::<Engines>::default();
+        *engines.overflow.lock() = Some(overflow);
+        for tokens in [1..3, 3..5, 5..7] {
+            engines.lose(0, stored(tokens));
+            (0..1100).for_each(|_| engines.lose(0, stored(1..1)));
+        }
+        engines.lose(0, stored(7..9));
+        let mut fleet = Fleet::start(REPLAYING, engines).await;
+        fleet.wait(10).await;
+        assert_eq!(fleet.held().await[0], 8, "{overflow:?}");
+
+        fleet.engines.publish(0, stored(1..1));
+        assert_eq!(fleet.held().await[0], 8, "{overflow:?}");
+        assert_eq!(fleet.count("warmlane_kv_index_resets_total", "reason", "gap"), "0");
+        assert_eq!(fleet.count("warmlane_kv_replays_total", "result", "failed"), "0");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_ranks_of_a_groups_second_pod_are_heard_whether_or_not_its_ports_make_up_for_them() {
+    // The engines are the ranks 8 and 9, and listen on 5557 and 5558 either way.
+    for (events, replay) in [(5549, 5592), (5557, 5600)] {
+        let (world, engines) = (TestWorld::new(), Arc::<Engines>::default());
+        let ranks = AtomicU8::new(8);
+        world.on_call(move |_| {
+            let rank = ranks.fetch_add(1, Relaxed);
+            let page =
+                format!("vllm:num_requests_running{{engine=\"{rank}\",model_name=\"m\"}} 0\n");
+            Ok(PodResponse::new(200, page.into()))
+        });
+        engines.lose(0, stored(1..3));
+        let ports = format!("socketPort: {events}, replaySocketPort: {replay}");
+        let parameters = format!("kvEventsConfig: {{podDiscoveryConfig: {{{ports}}}}}");
+        let mut fleet = Fleet::start_in(world, &parameters, engines).await;
+        fleet.engines.publish(1, stored(1..7));
+        assert_eq!(fleet.held().await, [2, 6]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_of_sglangs_slower_tiers_weighs_less_and_an_unknown_one_least() {
+    let mut held = Vec::new();
+    for medium in ["GPU", "CPU_PINNED", "DISK", "EXTERNAL", "TAPE"] {
+        let mut fleet = Fleet::start("", Arc::default()).await;
+        fleet.engines.publish(0, stored(1..3));
+        fleet.engines.publish(0, stored_with(3..9, medium, ""));
+        held.push(fleet.held().await[0]);
+    }
+    assert_eq!(held, [8, 7, 6, 4, 3]);
+}
+
+#[test]
+fn upstreams_newer_settings_load() {
+    let parameters = "kvEventsConfig: {tracing: true, podDiscoveryConfig: \
+                      {replaySocketPort: -1, snapshotSocketPort: 5757}}";
+    assert_eq!(
+        Harness::new(TYPE, parameters).warnings(),
+        ["snapshotSocketPort has no effect: set replaySocketPort to fetch missed events"]
+    );
 }

@@ -11,6 +11,7 @@ use warmlane_prefix_cache::Index;
 
 use super::config::Settings;
 use super::metrics::Metrics;
+use super::trust::Trust;
 use crate::events::{self, Events, Publisher};
 
 /// The part of the memory budget that is for the picks of requests in flight.
@@ -20,6 +21,8 @@ pub(super) struct Watch {
     pub(super) events: Arc<Events>,
     /// The prompts of requests in flight, on their picks.
     pub(super) expected: RwLock<Index>,
+    /// It is locked before the caches.
+    pub(super) trust: Mutex<Trust>,
     settings: Settings,
     host: Host,
     followed: Mutex<BTreeMap<EndpointKey, Followed>>,
@@ -39,6 +42,7 @@ impl Watch {
         Self {
             events: Arc::new(Events::new(caches, settings.topic.clone(), host.clone(), metrics)),
             expected: RwLock::new(Index::new(expected_bytes)),
+            trust: Mutex::default(),
             settings,
             host: host.clone(),
             followed: Mutex::default(),

@@ -17,6 +17,16 @@ use warmlane_plugin::{Bytes, async_trait};
 pub(super) struct Engines {
     ranks: [Mutex<Rank>; 2],
     listener: Mutex<Option<UnboundedSender<Vec<Bytes>>>>,
+    pub(super) overflow: Mutex<Option<Overflow>>,
+}
+
+/// What a replay socket does once 1,000 messages wait in it, by how soon its reader makes room.
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::enum_variant_names, reason = "each is a sentence")]
+pub(super) enum Overflow {
+    DropsTheRest,
+    DropsAllButTheMarker,
+    DropsSome,
 }
 
 #[derive(Default)]
@@ -27,15 +37,21 @@ struct Rank {
 
 /// A batch that stores `tokens` in blocks of two, each named by its last token.
 pub(super) fn stored(tokens: Range<u8>) -> Vec<u8> {
+    stored_with(tokens, "GPU", "")
+}
+
+pub(super) fn stored_with(tokens: Range<u8>, medium: &str, adapter: &str) -> Vec<u8> {
     static CLOCK: AtomicU32 = AtomicU32::new(0);
     let mut out = vec![0x92];
     encode::write_u32(&mut out, CLOCK.fetch_add(1, Relaxed)).unwrap();
-    out.extend(b"\x91\x95\xabBlockStored");
+    out.extend(b"\x91\x98\xabBlockStored");
     let list = |items: Vec<u8>| [vec![0x90 | u8::try_from(items.len()).unwrap()], items].concat();
     out.extend(list(tokens.clone().skip(1).step_by(2).collect()));
     out.push(if tokens.start == 1 { 0xc0 } else { tokens.start - 1 });
     out.extend(list(tokens.collect()));
-    out.push(2);
+    out.extend([2, 0xc0]);
+    encode::write_str(&mut out, medium).unwrap();
+    encode::write_str(&mut out, adapter).unwrap();
     out
 }
 
@@ -74,7 +90,8 @@ impl Engines {
 impl Zmq for Engines {
     async fn subscribe(&self, publisher: SocketAddr, _: &str) -> io::Result<Messages> {
         let (sender, messages) = connection();
-        self.ranks[usize::from(publisher.port() - 5557)].lock().subscriber = Some(sender);
+        let rank = self.ranks.get(usize::from(publisher.port().wrapping_sub(5557)));
+        rank.ok_or(io::ErrorKind::ConnectionRefused)?.lock().subscriber = Some(sender);
         Ok(messages)
     }
 
@@ -85,9 +102,17 @@ impl Zmq for Engines {
     }
 
     async fn ask(&self, router: SocketAddr, question: Vec<Bytes>) -> io::Result<Messages> {
-        let start = usize::from(question[1][7]);
+        let start = usize::from(u16::from_be_bytes([question[1][6], question[1][7]]));
         let sent = self.ranks[usize::from(router.port() - 5600)].lock().sent.clone();
         let end = message("", usize::MAX, Vec::new());
-        Ok(stream::iter(sent.into_iter().skip(start).chain([end]).map(Ok)).boxed())
+        let mut answer: Vec<_> = sent.into_iter().skip(start).chain([end]).collect();
+        let length = answer.len();
+        match self.overflow.lock().filter(|_| length > 1000) {
+            Some(Overflow::DropsTheRest) => answer.truncate(1000),
+            Some(Overflow::DropsAllButTheMarker) => drop(answer.drain(1000..length - 1)),
+            Some(Overflow::DropsSome) => drop(answer.drain(1000..length.min(1200))),
+            None => {}
+        }
+        Ok(stream::iter(answer).map(Ok).chain(stream::pending()).boxed())
     }
 }
