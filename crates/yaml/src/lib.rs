@@ -32,6 +32,7 @@ mod error;
 mod keys;
 mod node;
 mod positions;
+mod quantity;
 mod reader;
 mod slips;
 mod suggestion;
@@ -40,6 +41,7 @@ mod writer;
 pub use duration::{GoDuration, InvalidDuration};
 pub use error::Error;
 pub use node::{Node, Position};
+pub use quantity::parse_quantity;
 pub use suggestion::{nearest_name, unknown_name};
 
 use node::Path;
