@@ -10,6 +10,9 @@ use crate::{Decision, Dispatch, Lease, Refusal, Subset, Trace, Trust, identity, 
 
 const REQUEST_ID_HEADER: &str = "x-request-id";
 
+/// What a header takes besides its name and value, as HTTP/2 counts it.
+const HEADER_OVERHEAD_BYTES: usize = 32;
+
 /// The room set aside for a body of declared length, as a multiple of what has come of it.
 const TRUST_FACTOR: usize = 16;
 
@@ -84,7 +87,10 @@ impl Intake {
         request.path = path;
         request.headers = headers;
         let (mut stream, mut header_memory) = (shared.streams.lease(), shared.memory.lease());
-        let header_bytes = request.headers.iter().map(|(name, value)| name.len() + value.len());
+        let header_bytes = request
+            .headers
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + HEADER_OVERHEAD_BYTES);
         // The path and the id are copies of headers, and a driver may keep the originals.
         let has_room = header_memory.resize_roughly(2 * header_bytes.sum::<usize>());
         let mut arrival = Arrival {

@@ -14,15 +14,39 @@ pub struct Limits {
     pub max_streams: usize,
     /// The time from a request's headers to the end of its body. The driver keeps it. Zero is no limit.
     pub receive_timeout: Duration,
+    /// How long a connection of the HTTP proxy may carry nothing. The driver keeps it. Zero is no limit.
+    pub http_idle_timeout: Duration,
 }
 
 impl Default for Limits {
     fn default() -> Self {
+        Self::within(Self::ASSUMED_MEMORY_BYTES, Self::EXT_PROC_STREAM_BYTES)
+    }
+}
+
+impl Limits {
+    /// The memory to keep within if the process has no known limit. The Helm chart gives as much.
+    pub const ASSUMED_MEMORY_BYTES: usize = 2 << 30;
+
+    /// What an open request holds, besides its body, if it came by ext_proc.
+    pub const EXT_PROC_STREAM_BYTES: usize = 32 << 10;
+
+    /// The same through the HTTP proxy, where it has two connections and their buffers.
+    pub const HTTP_STREAM_BYTES: usize = 128 << 10;
+
+    /// The limits for a process that has `memory_bytes`, and whose open requests take `stream_bytes` each.
+    ///
+    /// Bodies get a quarter and open requests a quarter. The rest is for the prefix index, for parsing,
+    /// and for what the allocator has yet to give back.
+    pub fn within(memory_bytes: usize, stream_bytes: usize) -> Self {
+        let quarter = memory_bytes / 4;
         Self {
             max_body_bytes: 64 << 20,
-            max_buffered_bytes: 2 << 30,
-            max_streams: 50_000,
+            max_buffered_bytes: quarter,
+            max_streams: (quarter / stream_bytes).clamp(1, 50_000),
             receive_timeout: Duration::from_mins(5),
+            // Longer than a balancer in front keeps a connection: Google's does for ten minutes.
+            http_idle_timeout: Duration::from_mins(15),
         }
     }
 }

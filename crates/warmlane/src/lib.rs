@@ -15,6 +15,8 @@
 #![expect(clippy::disallowed_methods, reason = "this crate wires the program to the real world")]
 
 mod admin_port;
+#[cfg(feature = "mimalloc")]
+mod allocator;
 mod demo;
 mod discovery;
 mod flags;
@@ -23,6 +25,7 @@ mod grpc;
 mod kubernetes;
 mod listen;
 mod logging;
+mod memory;
 mod metrics_port;
 mod old_metrics;
 mod profile;
@@ -60,10 +63,6 @@ use crate::signals::Signals;
 
 /// How long the exit waits for a thread that is stuck, as in reading a pipe or looking up a name.
 const BLOCKED_THREAD_LIMIT: Duration = Duration::from_secs(3);
-
-#[cfg(feature = "mimalloc")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs Warmlane on the process's arguments, with every plugin that is linked in.
 pub fn main() -> ExitCode {
@@ -106,6 +105,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 fn serve(command: impl AsyncFnOnce(Signals) -> anyhow::Result<()>) -> anyhow::Result<()> {
     allow_all_open_files();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    #[cfg(feature = "mimalloc")]
+    runtime.spawn(allocator::return_freed_memory());
     let result = runtime.block_on(async { command(Signals::listen()?).await });
     // This drops every task, which ends the requests that are still in flight.
     runtime.shutdown_timeout(BLOCKED_THREAD_LIMIT);

@@ -1,13 +1,22 @@
+use std::collections::VecDeque;
 use std::io;
 
 use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use axum::serve::Listener;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
+use tokio::task::AbortHandle;
 use warmlane_plugin::Host;
 
 use crate::tls::{self, TlsListener};
+
+/// One more closes the oldest, so that idle connections cannot keep a scraper out.
+const MAX_CONNECTIONS: usize = 128;
 
 pub(crate) fn routes(host: Host) -> Router {
     let page = move || async move {
@@ -26,7 +35,24 @@ pub(crate) async fn serve(
     routes: Router,
 ) -> io::Result<()> {
     match tls {
-        Some(tls) => axum::serve(TlsListener::new(listener.into(), tls), routes).await,
-        None => axum::serve(listener, routes).await,
+        Some(tls) => serve_on(TlsListener::new(listener.into(), tls), routes).await,
+        None => serve_on(listener, routes).await,
+    }
+}
+
+async fn serve_on(mut listener: impl Listener, routes: Router) -> io::Result<()> {
+    let server = auto::Builder::new(TokioExecutor::new());
+    let mut open = VecDeque::<AbortHandle>::new();
+    loop {
+        let socket = TokioIo::new(listener.accept().await.0);
+        let service = TowerToHyperService::new(routes.clone());
+        let connection = server.serve_connection(socket, service).into_owned();
+        open.retain(|task| !task.is_finished());
+        open.push_back(tokio::spawn(connection).abort_handle());
+        if open.len() > MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+        }
     }
 }

@@ -4,31 +4,40 @@ use warmlane_director::Limits;
 use warmlane_plugin::GoDuration;
 
 use super::quantity::parse_bytes;
+use crate::memory;
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct LimitFlags {
     /// A larger request body gets 413 [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     max_body_size: Option<usize>,
-    /// The memory for all bodies together; a request that finds no room gets 429 [default: 2GiB]
+    /// The memory for all bodies together; a request that finds no room gets 429 [default: a quarter of the container's memory, or 512MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     max_buffered_size: Option<usize>,
-    /// How many requests may be open at once; one more gets 429 [default: 50000]
+    /// How many requests may be open at once; one more gets 429 [default: by the container's memory; with 2GiB or no limit, 16384, or 4096 with --http-port]
     #[arg(long, value_name = "COUNT")]
     max_streams: Option<NonZeroUsize>,
     /// How long a request's body may take to arrive before it gets 408 [default: 5m]
     #[arg(long, value_name = "DURATION")]
     receive_timeout: Option<GoDuration>,
+    /// How long a connection to the HTTP port may carry nothing [default: 15m]
+    #[arg(long, value_name = "DURATION")]
+    http_idle_timeout: Option<GoDuration>,
 }
 
 impl LimitFlags {
     pub(crate) fn get(&self) -> Limits {
-        let usual = Limits::default();
-        Limits {
+        let memory_bytes = memory::given_bytes();
+        let usual = Limits::within(memory_bytes, Limits::EXT_PROC_STREAM_BYTES);
+        let limits = Limits {
             max_body_bytes: self.max_body_size.unwrap_or(usual.max_body_bytes),
             max_buffered_bytes: self.max_buffered_size.unwrap_or(usual.max_buffered_bytes),
             max_streams: self.max_streams.map_or(usual.max_streams, NonZeroUsize::get),
             receive_timeout: self.receive_timeout.map_or(usual.receive_timeout, Into::into),
-        }
+            http_idle_timeout: self.http_idle_timeout.map_or(usual.http_idle_timeout, Into::into),
+        };
+        let Limits { max_buffered_bytes, max_streams, .. } = limits;
+        tracing::info!(memory_bytes, max_buffered_bytes, max_streams, "limits");
+        limits
     }
 }
