@@ -8,6 +8,7 @@ use warmlane_director::Flight;
 use warmlane_types::Headers;
 
 use crate::headers;
+use crate::pods::{Connection, Pods};
 use crate::proxy::root_cause;
 
 /// An endpoint's response body, shown to the request's flight on its way to the client.
@@ -17,11 +18,15 @@ pub(crate) struct ObservedBody {
     body: Incoming,
     flight: Option<Flight>,
     is_edited: bool,
+    connection: Option<Connection>,
+    pods: Pods,
 }
 
 impl ObservedBody {
-    pub(crate) fn new(body: Incoming, flight: Flight) -> Self {
-        let mut observed = Self { body, is_edited: flight.edits_body(), flight: Some(flight) };
+    pub(crate) fn new(body: Incoming, flight: Flight, connection: Connection, pods: Pods) -> Self {
+        let is_edited = flight.edits_body();
+        let mut observed =
+            Self { body, flight: Some(flight), is_edited, connection: Some(connection), pods };
         // The server does not poll a body that is known to be empty.
         if observed.body.is_end_stream() {
             observed.finish(&Headers::default());
@@ -37,6 +42,7 @@ impl ObservedBody {
             }
             if is_last {
                 self.flight = None;
+                self.release_connection();
             }
         } else if let Some(trailers) = frame.trailers_ref() {
             self.finish(&headers::copy(&[], trailers));
@@ -46,6 +52,13 @@ impl ObservedBody {
     fn finish(&mut self, trailers: &Headers) {
         if let Some(flight) = self.flight.take() {
             flight.finish(trailers);
+        }
+        self.release_connection();
+    }
+
+    fn release_connection(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            self.pods.keep(connection);
         }
     }
 }

@@ -1,7 +1,11 @@
+use std::net::SocketAddr;
+
 use http::header::{
-    CONNECTION, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+    TRAILER, TRANSFER_ENCODING, UPGRADE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use warmlane_types::{HeaderEdits, Headers};
 
 /// `map` in the director's terms, after the `pseudo_headers` that Envoy would have sent.
@@ -27,14 +31,52 @@ pub(crate) fn apply(edits: &HeaderEdits, map: &mut HeaderMap) {
     }
 }
 
+/// Gives a request the form that it has in HTTP/1.1, where the host is a header and cookies share one.
+pub(crate) fn to_http1(head: &mut Parts) {
+    if let Some(Ok(host)) = head.uri.authority().map(|it| HeaderValue::from_str(it.as_str())) {
+        head.headers.insert(HOST, host);
+    }
+    if head.version == Version::HTTP_2 && head.headers.contains_key(COOKIE) {
+        let cookies: Vec<_> =
+            head.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        if let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..])) {
+            head.headers.insert(COOKIE, joined);
+        }
+    }
+    head.version = Version::HTTP_11;
+}
+
+/// Has a client's headers describe what is sent to `pod`: a whole body of `body_bytes`.
+pub(crate) fn prepare_request(
+    head: &mut Parts,
+    edits: &HeaderEdits,
+    body_bytes: usize,
+    pod: SocketAddr,
+) {
+    let map = &mut head.headers;
+    let takes_trailers = list(map, TE).any(|item| item.eq_ignore_ascii_case("trailers"));
+    remove_hop_by_hop(map);
+    map.remove(EXPECT);
+    map.remove(TRAILER);
+    apply(edits, map);
+    if takes_trailers {
+        map.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    // A server may refuse these methods without a length, or wait for their body.
+    if body_bytes > 0 || matches!(head.method, Method::POST | Method::PUT | Method::PATCH) {
+        map.insert(CONTENT_LENGTH, body_bytes.into());
+    }
+    if !map.contains_key(HOST)
+        && let Ok(host) = HeaderValue::try_from(pod.to_string())
+    {
+        map.insert(HOST, host);
+    }
+}
+
 /// Removes the headers that describe one connection rather than the message.
 pub(crate) fn remove_hop_by_hop(map: &mut HeaderMap) {
-    let listed = map
-        .get_all(CONNECTION)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|list| list.split(','));
-    let listed: Vec<HeaderName> = listed.filter_map(|name| name.trim().parse().ok()).collect();
+    let listed: Vec<HeaderName> =
+        list(map, CONNECTION).filter_map(|name| name.parse().ok()).collect();
     let keep_alive = HeaderName::from_static("keep-alive");
     let always = [
         CONNECTION,
@@ -48,6 +90,12 @@ pub(crate) fn remove_hop_by_hop(map: &mut HeaderMap) {
     for name in always.into_iter().chain(listed) {
         map.remove(name);
     }
+}
+
+/// The items of a header that is a list.
+fn list(map: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let values = map.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(str::trim)
 }
 
 #[cfg(test)]

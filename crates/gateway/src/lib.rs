@@ -4,12 +4,17 @@
 
 #![expect(clippy::disallowed_methods, reason = "a transport runs on real tasks and sockets")]
 
+mod activity;
 mod body;
+mod client;
 mod headers;
+mod keepalive;
+mod pods;
 mod proxy;
 mod server;
+mod socket;
 mod transport;
-mod unsent;
+mod tunnel;
 mod upload;
 
 pub use server::serve;

@@ -1,19 +1,16 @@
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use warmlane_director::Director;
 
+use crate::client::{self, Notice};
+use crate::pods::Pods;
 use crate::proxy::Proxy;
-use crate::transport::{self, HEADERS_LIMIT};
+use crate::transport;
 
 /// The pause after a failed accept, which is most often a lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -21,51 +18,58 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The connections allowed beyond one for each open request: those that are idle, or being refused.
 const SPARE_CONNECTIONS: usize = 1024;
 
+/// How often idle connections are asked to make room while a new one waits.
+const CROWDED_INTERVAL: Duration = Duration::from_millis(250);
+
 /// Proxies the requests that come to `listener` until `shutdown`, then waits for those in flight.
 pub async fn serve(listener: TcpListener, director: Director, shutdown: impl Future<Output = ()>) {
-    let max_connections = director.limits().max_streams.saturating_add(SPARE_CONNECTIONS);
-    let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
-    let (proxy, server) = (Proxy::new(director), transport::server());
-    let connections = GracefulShutdown::new();
-    let mut shutdown = pin!(shutdown);
-    loop {
-        let next = async { (places.clone().acquire_owned().await, accept(&listener).await) };
-        let (place, stream) = tokio::select! {
-            next = next => next,
-            () = &mut shutdown => break,
-        };
-        let (proxy, is_used) = (proxy.clone(), Arc::new(AtomicBool::new(false)));
-        let service = service_fn({
-            let is_used = is_used.clone();
-            move |request| {
-                is_used.store(true, Relaxed);
-                let proxy = proxy.clone();
-                async move { Ok::<_, Infallible>(proxy.handle(request).await) }
-            }
-        });
-        let connection =
-            connections.watch(server.serve_connection(TokioIo::new(stream), service).into_owned());
-        tokio::spawn(async move {
-            let (_place, mut connection) = (place, pin!(connection));
-            // The server's own limit starts only once it knows that the client speaks HTTP/1.
-            if timeout(HEADERS_LIMIT, &mut connection).await.is_err() && is_used.load(Relaxed) {
-                let _ = connection.await;
-            }
-        });
+    let pods = Pods::new(transport::idle_limit(director.limits()));
+    let proxy = Arc::new(Proxy::new(director, pods.clone()));
+    let notices = watch::Sender::new(Notice::None);
+    tokio::select! {
+        never = admit(listener, proxy, &notices) => match never {},
+        never = pods.sweep() => match never {},
+        () = shutdown => {}
     }
-    drop(listener);
-    connections.shutdown().await;
+    notices.send_replace(Notice::Closed);
+    tokio::select! {
+        never = pods.sweep() => match never {},
+        () = notices.closed() => {}
+    }
 }
 
-async fn accept(listener: &TcpListener) -> TcpStream {
+/// Serves each connection once there is a place for it.
+async fn admit(
+    listener: TcpListener,
+    proxy: Arc<Proxy>,
+    notices: &watch::Sender<Notice>,
+) -> Infallible {
+    let max_connections = proxy.limits().max_streams.saturating_add(SPARE_CONNECTIONS);
+    let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
+    let server = Arc::new(transport::server());
+    loop {
+        let stream = accept(&listener, notices).await;
+        let place = loop {
+            match timeout(CROWDED_INTERVAL, places.clone().acquire_owned()).await {
+                Ok(place) => break place,
+                Err(_) => _ = notices.send_replace(Notice::Crowded),
+            }
+        };
+        let (server, proxy, notices) = (server.clone(), proxy.clone(), notices.subscribe());
+        tokio::spawn(async move {
+            client::serve(stream, server, proxy, notices).await;
+            drop(place);
+        });
+    }
+}
+
+async fn accept(listener: &TcpListener, notices: &watch::Sender<Notice>) -> TcpStream {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => {
-                transport::configure(&stream);
-                return stream;
-            }
+            Ok((stream, _)) => return stream,
             Err(error) => {
                 tracing::warn!(%error, "cannot accept an HTTP connection");
+                notices.send_replace(Notice::Crowded);
                 sleep(ACCEPT_PAUSE).await;
             }
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use http::HeaderMap;
+use http::header::EXPECT;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
@@ -15,23 +17,31 @@ const LINGER_LIMIT: Duration = Duration::from_secs(5);
 
 /// Gives `intake` the whole of `body`, within the `limits`.
 pub(crate) async fn receive(
-    body: &mut Incoming,
+    headers: &HeaderMap,
+    mut body: Incoming,
     intake: &mut Intake,
     limits: &Limits,
 ) -> Result<(), Refusal> {
-    intake.check_limits()?;
-    tokio::select! {
+    if let Err(refusal) = intake.check_limits() {
+        // Reading would tell a client that expects `100 Continue` to send its body.
+        if !headers.contains_key(EXPECT) {
+            discard(body);
+        }
+        return Err(refusal);
+    }
+    let result = tokio::select! {
         // In this order, no timer is set for a body that has come already.
         biased;
-        result = read(body, intake) => result,
+        result = read(&mut body, intake) => result,
         () = async { sleep(limits.receive_timeout).await }, if !limits.receive_timeout.is_zero() => {
             Err(intake.refuse(&limits.too_slow()))
         }
-    }
+    };
+    result.inspect_err(|_| discard(body))
 }
 
 /// Reads on for a while, since many clients read no response until they have sent everything.
-pub(crate) fn discard(mut body: Incoming) {
+fn discard(mut body: Incoming) {
     tokio::spawn(timeout(
         LINGER_LIMIT,
         async move { while let Some(Ok(_)) = body.frame().await {} },

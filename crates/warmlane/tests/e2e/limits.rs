@@ -1,7 +1,10 @@
 //! A request past a limit is refused by that limit's name, and a response past one is delivered whole.
 //! The limit on a body's size is in `bad_input`.
 
+#[cfg(target_os = "linux")]
+mod cgroup;
 mod flood;
+mod memory;
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -15,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use warmlane_proto::processing_response::Response;
 
+use crate::connections::wire::Wire;
 use crate::support::body::{self, Feed};
 use crate::support::chat::{self, ANSWER, DONE, FINISH, OpenStream, PATH};
 use crate::support::client::{Pending, Reply, post, with_headers};
@@ -22,7 +26,7 @@ use crate::support::ext_proc::{self, Stream};
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
 use crate::support::wait::eventually_eq;
-use crate::support::warmlane::{LOG_USAGE, Warmlane};
+use crate::support::warmlane::{LOG_USAGE, Warmlane, command, endpoints_flag, spawn};
 
 through_both_fronts!(
     deep_json_and_long_names_get_400,
@@ -145,6 +149,40 @@ async fn a_receive_timeout_of_zero_is_no_limit() {
     pods.next_call().await.answer(ANSWER);
     assert_eq!(pending.reply().await.status, 200);
     assert_eq!(stream.route("Hello", None).await, pods.addresses[0].to_string());
+}
+
+#[tokio::test]
+async fn a_size_means_the_same_in_a_flag_and_in_a_profile() {
+    let pods = MockPods::start(1).await;
+    let profile = |size| {
+        format!(
+            "--config-text={{apiVersion: llm-d.ai/v1alpha1, kind: EndpointPickerConfig, \
+             featureGates: [flowControl], flowControl: {{maxBytes: {size}}}}}"
+        )
+    };
+    let flags = ["--max-buffered-size=16GiB", "--max-body-size=5GB", &profile("4GiB")];
+    let stack = Stack::start(Front::HttpPort, &pods.addresses, &flags).await;
+    let (_upload, body) = body::streamed();
+    let request = Request::post(PATH).header("content-length", 5_000_000_001_u64).body(body);
+    assert_refused(stack.fetch(request.unwrap()).await, 413, "limit of 5000000000 bytes").await;
+
+    for flag in ["--max-body-size=500m", &profile("500m")] {
+        let mut process = spawn(command(&[flag, &endpoints_flag(&pods.addresses)]));
+        process.line_with("`m` is thousandths to Kubernetes").await;
+        assert!(!process.exit_status().await.success());
+    }
+}
+
+#[tokio::test]
+async fn the_oldest_connection_to_the_metrics_port_gives_way_to_a_scraper() {
+    let pods = MockPods::start(1).await;
+    let warmlane = Warmlane::start(&pods.addresses, &[]).await;
+    let mut idle = Vec::new();
+    for _ in 0..128 {
+        idle.push(Wire::connect(warmlane.metrics).await);
+    }
+    assert_eq!(warmlane.metrics().await.sum("llm_d_epp_info"), 1);
+    idle.swap_remove(0).assert_closed().await;
 }
 
 async fn a_response_past_a_limit_is_delivered_and_is_no_failure(front: Front) {

@@ -8,6 +8,7 @@ use tokio::net::TcpStream;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
+use crate::connections::wire::Wire;
 use crate::support::chat::{self, DONE, FINISH, OpenStream};
 use crate::support::envoy::Envoy;
 use crate::support::ext_proc;
@@ -51,6 +52,33 @@ async fn a_late_request_is_still_served(front: Front) {
     stack.warmlane.process.line_with("not ready").await;
     chat::complete(&stack, &mut pods, chat::request(&["Hello"])).await;
     stack.warmlane.assert_ended(&["completed"]).await;
+}
+
+#[tokio::test]
+async fn connections_without_a_request_do_not_hold_up_the_exit() {
+    const PREFACE: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    const REQUEST: &str = "GET /v1/models HTTP/1.1\r\nhost: localhost\r\n\r\n";
+    let mut pods = MockPods::start(1).await;
+    let mut warmlane = Warmlane::start(&pods.addresses, &[]).await;
+    let mut wires = Vec::new();
+    // The last is a client of HTTP/2 that has sent its settings, and answers no ping.
+    let settings = format!("{PREFACE}\0\0\0\x04\0\0\0\0\0");
+    for start in ["", "POST /v1/ch", "GET / HTTP/1.1\r\nhos", &PREFACE[..9], PREFACE, &settings] {
+        for port in [warmlane.http, warmlane.metrics, warmlane.admin] {
+            let mut wire = Wire::connect(port).await;
+            wire.write(start).await;
+            wires.push(wire);
+        }
+    }
+    for next in ["", "POST /v1/ch"] {
+        let mut wire = Wire::connect(warmlane.http).await;
+        wire.write([REQUEST, next].concat()).await;
+        pods.next_call().await.answer(chat::ANSWER);
+        assert_eq!(wire.read_message().await.1, chat::ANSWER);
+        wires.push(wire);
+    }
+    warmlane.process.signal(Signal::TERM);
+    assert!(warmlane.process.exit_status().await.success());
 }
 
 #[tokio::test]

@@ -1,7 +1,4 @@
 //! Many clients at once, each far past a limit, against a budget of 256 MiB.
-//!
-//! A test cannot count on being allowed a cgroup, so the cap is held against the process's peak
-//! resident size.
 
 use std::collections::BTreeSet;
 

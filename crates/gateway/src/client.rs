@@ -1,0 +1,145 @@
+//! One client's connection, from its first byte until it is closed.
+
+use std::convert::Infallible;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use crate::activity::{Activity, Busy, Unsent};
+use crate::proxy::Proxy;
+use crate::socket::{self, Socket, Writer};
+use crate::transport::{self, BUFFER_BYTES, MAX_HEADERS, Server};
+use crate::tunnel::Tunnel;
+
+/// How long a connection must have been idle to give its place to a new one.
+const CROWDED_IDLE_LIMIT: Duration = Duration::from_secs(1);
+
+/// How long a connection that is to close waits for a request that may be on its way.
+const CLOSING_IDLE_LIMIT: Duration = Duration::from_millis(250);
+
+/// The silence that ends a WebSocket once the port has closed. It has no last request to wait for.
+const CLOSING_TUNNEL_IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// What the port tells its connections.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Notice {
+    None,
+    /// A new connection is waiting for a place.
+    Crowded,
+    Closed,
+}
+
+/// Serves the requests on `stream` until the client closes it, or it is idle and not wanted.
+pub(crate) async fn serve(
+    stream: TcpStream,
+    server: Arc<Server>,
+    proxy: Arc<Proxy>,
+    mut notices: watch::Receiver<Notice>,
+) {
+    let (activity, idle_limit) = (Activity::new(), transport::idle_limit(proxy.limits()));
+    let writer = ClientWriter { activity: activity.clone(), blocked: None };
+    let socket = TokioIo::new(Socket::new(stream, writer, idle_limit));
+    let upgraded = Arc::new(Mutex::new(None::<Tunnel>));
+    let service = service_fn({
+        let (activity, upgraded) = (activity.clone(), upgraded.clone());
+        move |request| {
+            let (busy, proxy, upgraded) = (activity.begin(), proxy.clone(), upgraded.clone());
+            async move {
+                let (response, tunnel) = proxy.handle(request).await;
+                if tunnel.is_some() {
+                    *upgraded.lock() = tunnel;
+                }
+                Ok::<_, Infallible>(response.map(|body| Unsent::new(body, busy)))
+            }
+        }
+    });
+    {
+        let mut connection = pin!(server.serve_connection_with_upgrades(socket, service));
+        let unwanted = async {
+            _ = notices
+                .wait_for(|&notice| match notice {
+                    Notice::None => false,
+                    Notice::Crowded => activity.idle_time() >= CROWDED_IDLE_LIMIT,
+                    Notice::Closed => true,
+                })
+                .await;
+        };
+        let is_open = tokio::select! {
+            biased;
+            _ = &mut connection => false,
+            () = unwanted => true,
+            () = activity.idle_for(idle_limit) => true,
+        };
+        if is_open {
+            connection.as_mut().graceful_shutdown();
+            // By itself that would wait for the rest of half a request, and for the reply to a ping.
+            tokio::select! {
+                biased;
+                _ = connection => {}
+                () = activity.idle_for(CLOSING_IDLE_LIMIT) => {}
+            }
+        }
+    }
+
+    let Some(tunnel) = upgraded.lock().take() else { return };
+    let closing = async {
+        _ = notices.wait_for(|&notice| notice == Notice::Closed).await;
+        activity.idle_for(CLOSING_TUNNEL_IDLE_LIMIT).await;
+    };
+    tokio::select! {
+        () = tunnel.run(&activity) => {}
+        () = activity.idle_for(idle_limit) => {}
+        () = closing => {}
+    }
+}
+
+/// Keeps the connection busy while a write waits, and has the refusal of headers name their limits.
+struct ClientWriter {
+    activity: Activity,
+    blocked: Option<Busy>,
+}
+
+/// How the response starts that Hyper makes by itself. It has no body, and Hyper takes none for it.
+const BARE_REFUSAL: &[u8] =
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n";
+
+impl Writer for ClientWriter {
+    fn poll_write(
+        &mut self,
+        stream: Pin<&mut TcpStream>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if slices.first().is_some_and(|it| it.starts_with(BARE_REFUSAL)) && self.activity.is_idle()
+        {
+            let written = stream.poll_write(context, too_many_headers().as_bytes());
+            return written.map_ok(|_| socket::total_length(slices));
+        }
+        let written = stream.poll_write_vectored(context, slices);
+        self.blocked = written.is_pending().then(|| self.activity.begin());
+        written
+    }
+}
+
+fn too_many_headers() -> String {
+    let message = format!(
+        "the request's headers are over the limit of {BUFFER_BYTES} bytes, or of {MAX_HEADERS} headers"
+    );
+    let body = format!(
+        r#"{{"error":{{"message":"{message}","type":"invalid_request_error","param":null,"code":"HeadersTooLarge"}}}}"#
+    );
+    format!(
+        "HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n\
+         content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
