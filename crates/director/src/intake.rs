@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use warmlane_types::{HeaderEdits, Headers, InferenceRequest, Rejection};
+use warmlane_types::{HeaderEdits, Headers, InferenceRequest, Outcome, Rejection};
 
 use crate::decision::Notes;
 use crate::director::{Plan, Shared};
@@ -196,6 +196,8 @@ impl Intake {
             let decision = Decision::new(request, *time, members, Notes::default(), result);
             log.on_decided(Arc::new(decision));
         }
+        let unread_bytes = self.declared_bytes.max(self.received_bytes);
+        self.arrival.log_unsent(Outcome::Rejected, Some(rejection), unread_bytes);
         self.arrival.refuse(rejection)
     }
 

@@ -5,16 +5,10 @@ use rustix::process::Signal;
 use super::wire::{Wire, WirePod};
 use crate::shutdown::CLOSED;
 use crate::support::client::get;
-use crate::support::front::{Front, Stack};
+use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::warmlane::LOG_USAGE;
 
-mod a_websocket_carries_bytes_both_ways_and_keeps_its_pod_busy {
-    #[tokio::test]
-    async fn http_port() {
-        super::a_websocket_carries_bytes_both_ways_and_keeps_its_pod_busy(super::Front::HttpPort)
-            .await;
-    }
-}
+through_both_fronts!(a_websocket_carries_bytes_both_ways_and_keeps_its_pod_busy);
 
 const UPGRADE: &str = "connection: upgrade\r\nupgrade: websocket\r\n";
 const KEY: &str = "sec-websocket-key: abcdefghijklmnopqrstuv==\r\nsec-websocket-version: 13\r\n";

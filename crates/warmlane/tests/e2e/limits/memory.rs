@@ -99,7 +99,10 @@ async fn the_default_budget_is_a_quarter_of_the_cgroups_limit() {
 #[tokio::test]
 async fn memory_returns_once_a_burst_is_over() {
     let mut pods = MockPods::start(1).await;
-    let stack = Stack::start(Front::HttpPort, &pods.addresses, &[]).await;
+    let mut command = command(&[PLAINTEXT, &endpoints_flag(&pods.addresses)]);
+    // Each thread keeps a few MiB of its own.
+    command.env("TOKIO_WORKER_THREADS", "2");
+    let stack = Stack::without_envoy(Warmlane::launch(command).await);
     let resident = || {
         let path = format!("/proc/{}/statm", stack.warmlane.process.id());
         let pages = fs::read_to_string(path).unwrap().split(' ').nth(1).unwrap().parse::<usize>();
