@@ -73,7 +73,7 @@ impl Server {
         let admin_address = flags.ports.admin_addr.unwrap_or_default();
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
         let settings = DirectorSettings {
-            limits: flags.limits.get(),
+            limits: flags.limits.get(&flags.ports),
             log: journal.clone().map(|journal| journal as _),
             tracer: telemetry.as_ref().map(Telemetry::tracer),
             reports_scores: flags.emit_endpoint_scores == Some(true),

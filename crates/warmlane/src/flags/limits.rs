@@ -3,6 +3,7 @@ use std::num::NonZeroUsize;
 use warmlane_director::Limits;
 use warmlane_plugin::GoDuration;
 
+use super::PortFlags;
 use super::quantity::parse_bytes;
 use crate::memory;
 
@@ -26,9 +27,13 @@ pub(crate) struct LimitFlags {
 }
 
 impl LimitFlags {
-    pub(crate) fn get(&self) -> Limits {
+    pub(crate) fn get(&self, ports: &PortFlags) -> Limits {
         let memory_bytes = memory::given_bytes();
-        let usual = Limits::within(memory_bytes, Limits::EXT_PROC_STREAM_BYTES);
+        let stream_bytes = match ports.http_port {
+            Some(_) => Limits::HTTP_STREAM_BYTES,
+            None => Limits::EXT_PROC_STREAM_BYTES,
+        };
+        let usual = Limits::within(memory_bytes, stream_bytes);
         let limits = Limits {
             max_body_bytes: self.max_body_size.unwrap_or(usual.max_body_bytes),
             max_buffered_bytes: self.max_buffered_size.unwrap_or(usual.max_buffered_bytes),

@@ -87,11 +87,12 @@ async fn under_the_charts_limit_a_flood_of_the_largest_bodies_is_refused(front: 
 }
 
 #[tokio::test]
-async fn the_default_budget_is_a_quarter_of_the_cgroups_limit() {
+async fn the_defaults_follow_the_cgroups_limit() {
     let Some(cgroup) = cgroup(400 * MIB) else { return };
     let pods = MockPods::start(1).await;
     let command = cgroup.confine(&command(&[PLAINTEXT, &endpoints_flag(&pods.addresses)]));
     let stack = Stack::without_envoy(Warmlane::launch(command).await);
+    assert!(stack.warmlane.process.line_with("INFO limits").await.ends_with("max_streams=800"));
     let reply = stack.fetch(post(PATH, vec![b' '; 50 * MIB + 1])).await;
     assert_refused(reply, 413, &format!("{} bytes (half of --max-buffered-size)", 50 * MIB)).await;
 }
