@@ -38,6 +38,9 @@ sharedState:
   # That Secret's keys for the store's password and for the certificates to trust, if it has them.
   passwordKey: ""
   caKey: ""
+  # Its keys for a client certificate and that certificate's private key, if the store asks for one.
+  certKey: ""
+  privateKeyKey: ""
   # The most that the replicas keep in the store together.
   maxSize: 128Mi
 

@@ -16,7 +16,7 @@ profile:
         - pluginRef: time-cost-scorer
 replicas: 2
 leaderElection: true
-sharedState: {url: "rediss://picker@valkey:6379/2", secretName: state, passwordKey: password, caKey: ca.crt}
+sharedState: {url: "rediss://picker@valkey:6379/2", secretName: state, passwordKey: password, caKey: ca.crt, certKey: tls.crt, privateKeyKey: tls.key}
 tls: {secretName: warmlane-tls}
 envoy:
   enabled: true

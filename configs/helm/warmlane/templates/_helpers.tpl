@@ -81,6 +81,12 @@ capabilities:
 {{- with .Values.sharedState.caKey }}
 - --state-ca-file=/state/{{ . }}
 {{- end }}
+{{- with .Values.sharedState.certKey }}
+- --state-cert-file=/state/{{ . }}
+{{- end }}
+{{- with .Values.sharedState.privateKeyKey }}
+- --state-key-file=/state/{{ . }}
+{{- end }}
 {{- end }}
 {{- if .Values.envoy.enabled }}
 {{- /* The longest life of a connection to Envoy, and 10 s for the Service to drop the pod. */}}

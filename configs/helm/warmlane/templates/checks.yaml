@@ -8,12 +8,16 @@
 {{- with $values.sharedState -}}
 {{- if and .url (not .secretName) -}}
 {{- fail "sharedState.url needs sharedState.secretName, a Secret with the key `secret`" -}}
-{{- else if and (not .url) (or .secretName .passwordKey .caKey) -}}
+{{- else if and (not .url) (or .secretName .passwordKey .caKey .certKey) -}}
 {{- fail "sharedState has no effect without sharedState.url" -}}
 {{- else if regexMatch "^[^/]*//[^/@]*:[^/]*@" .url -}}
 {{- fail "sharedState.url would show its password to all who can see the pod: set sharedState.passwordKey" -}}
 {{- else if and .caKey (not (hasPrefix "rediss:" .url)) -}}
 {{- fail "sharedState.caKey needs a rediss:// URL" -}}
+{{- else if ne (empty .certKey) (empty .privateKeyKey) -}}
+{{- fail "sharedState.certKey and sharedState.privateKeyKey must be set together" -}}
+{{- else if and .certKey (not (hasPrefix "rediss:" .url)) -}}
+{{- fail "sharedState.certKey needs a rediss:// URL" -}}
 {{- end -}}
 {{- end -}}
 
