@@ -60,7 +60,7 @@ function showFigures({ endpoints, queue, last_minute: minute }) {
     tile("Pods", count(endpoints.length), notes(demoted && `${count(demoted)} demoted`, silent || !endpoints.length ? `${count(silent)} without fresh metrics` : "all reporting")),
     tile("In Warmlane's queue", count(queue.requests), queue.requests ? `the oldest for ${duration(queue.longest_wait_ms)}` : "none waits for a pod"),
     tile("In flight", count(sum("in_flight")), notes(elsewhere && `${count(elsewhere)} through other replicas`, telling ? `${count(sum("waiting"))} waiting in ${engines}` : "engines' queues unknown")),
-    tile("Requests, last minute", count(minute.requests), notes(`${count(minute.refused)} refused`, `${count(minute.failed)} failed`)),
+    tile("Requests, last minute", count(minute.requests), notes(`${count(minute.refused)} refused`, `${count(minute.failed)} failed`, queue.requests && "without those in the queue")),
     tile("Hit rate, last minute", ...hitRate(minute)),
     tile("TTFT p50, last minute", duration(minute.ttft_p50_ms), `p90 ${duration(minute.ttft_p90_ms)} · streams only`),
   ));
@@ -95,7 +95,7 @@ function showPods({ endpoints }) {
   const labels = (pod) => Object.entries(pod.labels).map((label) => label.join("="));
   const wanted = byId("pod-filter").value.trim().toLowerCase();
   const pods = endpoints.filter((pod) => [pod.name, pod.address, ...labels(pod)].join(" ").toLowerCase().includes(wanted));
-  const rank = (pod) => (podOrder === "metrics" ? 2 * pod.is_demoted + (pod.metrics !== "fresh") : podOrder === "name" ? 0 : (pod[podOrder] ?? -1));
+  const rank = (pod) => (podOrder === "metrics" ? pod.metrics !== "fresh" : podOrder === "name" ? pod.is_demoted : (pod[podOrder] ?? -1));
   const shown = pods.sort((a, b) => rank(b) - rank(a) || byName(a.name, b.name)).slice(0, MAX_POD_ROWS);
   const busiest = Math.max(4, ...endpoints.map((pod) => pod.in_flight));
 
@@ -109,12 +109,12 @@ function showPods({ endpoints }) {
   });
   const row = (pod) => html(
     "tr",
-    html("td", clipped(pod.name), html("small", clipped([pod.address, ...labels(pod)].join(" · ")))),
+    html("td", clipped(pod.name), html("small", clipped([pod.address, ...labels(pod)].join(" · "))), pod.is_demoted && badge("bad", "demoted")),
     html("td", meter(pod.in_flight / busiest, count(pod.in_flight), "cool")),
     html("td.figure", count(pod.running)),
     html("td.figure", count(pod.waiting)),
     html("td", meter(pod.kv_usage, percent(pod.kv_usage), pod.kv_usage > 0.9 ? "bad" : "warm")),
-    html("td", badge({ fresh: "good", stale: "bad" }[pod.metrics] ?? "plain", pod.metrics), pod.is_demoted && badge("bad", "demoted")),
+    html("td", badge({ fresh: "good", stale: "bad" }[pod.metrics] ?? "plain", pod.metrics)),
   );
   byId("pod-count").textContent = shown.length < endpoints.length ? `${shown.length} of ${count(endpoints.length)}: sort or filter for others` : "";
   const nothing = endpoints.length ? empty("No pod matches", "Try part of a name, an address or a label.") : empty("The pool is empty", "Requests are refused until discovery finds a pod.");

@@ -161,3 +161,20 @@ async fn a_log_that_cannot_be_written_stops_nothing() {
     let logged = fs::read_to_string(&file).unwrap().matches("request ended").count();
     assert!((1..70).contains(&logged), "{logged}");
 }
+
+#[tokio::test]
+async fn a_request_past_a_limit_is_recorded_too() {
+    let (file, mut pods) = (tempfile::NamedTempFile::new().unwrap(), MockPods::start(1).await);
+    let flag = format!("--record-trace={}", file.path().display());
+    let stack = Stack::start(Front::HttpPort, &pods.addresses, &[&flag, "--max-streams=1"]).await;
+    let _running = (stack.send(chat::request(&["first"])).await, pods.next_call().await);
+    let question = "A question. ".repeat(50);
+    let status = stack.fetch(chat::request(&[&question])).await.status;
+
+    let line: Request = eventually("its line", async || {
+        serde_json::from_str(fs::read_to_string(&file).unwrap().lines().nth(1)?).ok()
+    })
+    .await;
+    assert_eq!((&*line.outcome, line.status), ("rejected", Some(status)));
+    assert_eq!(line.prompt_tokens as usize, chat::body(&[&question]).len() / 4);
+}
