@@ -172,8 +172,12 @@ mod tests {
     const HOT: &str = "--workload hot-prefix --conversations 32";
 
     fn tune(more: &str) -> Tuned {
+        tune_from(BAD, more)
+    }
+
+    fn tune_from(keys: &str, more: &str) -> Tuned {
         let [file, fleet] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-        fs::write(&file, profile(BAD).text).unwrap();
+        fs::write(&file, profile(keys).text).unwrap();
         fs::write(&fleet, "{pods: 4, engine: {maxSequences: 4}}").unwrap();
         let (file, fleet) = (file.path().display(), fleet.path().display());
         let line = format!("--speed 8 --profile {file} --fleet {fleet} {more}");
@@ -203,6 +207,24 @@ mod tests {
             tune(&format!("{HOT} --trials 3 --only prefix-cache-scorer.matchLengthScaleTokens"));
         assert!(tuned.account.contains("No candidate beat the original"), "{}", tuned.account);
         assert_eq!(tuned.yaml, profile(BAD).text);
+    }
+
+    #[test]
+    fn a_winner_that_fails_only_on_the_whole_is_not_written() {
+        // Sharing a pod saves each half some cold starts. The whole warms every pod in any case.
+        let ids: Vec<_> = (0..16).collect();
+        let line = |number: u32| {
+            let start = number * 2400;
+            format!(
+                r#"{{"timestamp": {start}, "input_length": 8192, "output_length": 300, "hash_ids": {ids:?}}}"#
+            )
+        };
+        let trace = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&trace, (0..8).map(line).collect::<Vec<_>>().join("\n")).unwrap();
+        let by_load = BAD.replace("weight: 2", "weight: 0.5");
+        let tuned = tune_from(&by_load, &format!("--trace {} --trials 8", trace.path().display()));
+        assert!(tuned.account.contains("not better on the whole workload"), "{}", tuned.account);
+        assert_eq!(tuned.yaml, profile(&by_load).text);
     }
 
     #[test]
