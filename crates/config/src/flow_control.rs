@@ -91,7 +91,12 @@ impl<'a> Policies<'a, '_> {
     fn band(&mut self, entry: &BandEntry<'a>) -> Option<Band> {
         let fairness = self.named_or_default(entry.fairness.as_ref());
         let ordering = self.named_or_default(entry.ordering.as_ref());
-        Some(Band { capacity: entry.capacity, fairness: fairness?, ordering: ordering? })
+        Some(Band {
+            capacity: entry.capacity,
+            ttl: entry.ttl,
+            fairness: fairness?,
+            ordering: ordering?,
+        })
     }
 
     fn named_or_default<R: Role + ?Sized>(&mut self, name: Option<&Name<'a>>) -> Option<Named<R>> {

@@ -50,6 +50,7 @@ pub(crate) struct QueueEntry<'a> {
 pub(crate) struct BandEntry<'a> {
     priority: i32,
     pub(crate) capacity: Capacity,
+    pub(crate) ttl: Option<Duration>,
     pub(crate) fairness: Option<Name<'a>>,
     pub(crate) ordering: Option<Name<'a>>,
 }
@@ -134,12 +135,19 @@ impl<'a> QueueEntry<'a> {
 
 impl<'a> BandEntry<'a> {
     fn read(node: Option<&'a Node>, report: &mut Report) -> Self {
-        let keys =
-            ["priority", "maxRequests", "maxBytes", "fairnessPolicyRef", "orderingPolicyRef"];
-        let [priority, requests, bytes, fairness, ordering] = map(node, keys, report);
+        let keys = [
+            "priority",
+            "maxRequests",
+            "maxBytes",
+            "defaultRequestTTL",
+            "fairnessPolicyRef",
+            "orderingPolicyRef",
+        ];
+        let [priority, requests, bytes, ttl, fairness, ordering] = map(node, keys, report);
         Self {
             priority: priority.and_then(|node| report.ok(node.deserialize())).unwrap_or(0),
             capacity: capacity(requests, bytes, BAND_CAPACITY, report),
+            ttl: ttl.and_then(|node| report.ok(node.deserialize())).map(|GoDuration(ttl)| ttl),
             fairness: optional_name(fairness, report),
             ordering: optional_name(ordering, report),
         }

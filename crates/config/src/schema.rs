@@ -63,6 +63,7 @@ fn flow_control() -> Value {
         "priority": {"type": "integer", "default": 0, "description": "Higher is served first."},
         "maxRequests": limit(BAND_CAPACITY.requests, "How many of this priority may wait."),
         "maxBytes": limit(BAND_CAPACITY.bytes, "The size of their bodies, such as 512Mi."),
+        "defaultRequestTTL": ttl("Its longest wait, if not the queue's. 0s is no limit.".into()),
         "fairnessPolicyRef": plugin_name(),
         "orderingPolicyRef": plugin_name(),
     });

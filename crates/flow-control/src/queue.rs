@@ -40,6 +40,8 @@ pub(crate) struct Waiter {
 struct Band {
     /// Only those that have a waiter. Each entry has the time at which it joined.
     flows: BTreeMap<Arc<str>, BTreeSet<(u64, Number, Instant)>>,
+    /// When each waiter joined.
+    arrivals: BTreeMap<Number, Instant>,
     occupancy: Occupancy,
     last_served: Option<Arc<str>>,
 }
@@ -96,8 +98,16 @@ impl Queue {
         self.waiters.first_key_value().map(|(&number, waiter)| (number, waiter.since))
     }
 
+    /// For each priority that has a waiter, the one that joined first, and when.
+    pub(crate) fn oldest_by_priority(&self) -> impl Iterator<Item = (i32, Number, Instant)> {
+        self.bands.iter().filter_map(|(&priority, band)| {
+            band.arrivals.first_key_value().map(|(&number, &since)| (priority, number, since))
+        })
+    }
+
     pub(crate) fn push(&mut self, number: Number, waiter: Waiter) {
         let band = self.bands.entry(waiter.priority).or_default();
+        band.arrivals.insert(number, waiter.since);
         band.flows.entry(waiter.flow.clone()).or_default().insert((
             waiter.due,
             number,
@@ -117,6 +127,7 @@ impl Queue {
             occupancy.requests -= 1;
             occupancy.bytes -= waiter.bytes;
         }
+        band.arrivals.remove(&number);
         let flow = band.flows.get_mut(&waiter.flow)?;
         flow.remove(&(waiter.due, number, waiter.since));
         if flow.is_empty() {

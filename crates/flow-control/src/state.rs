@@ -86,7 +86,8 @@ impl State {
         }
 
         let ordering = &queueing.band(priority).ordering;
-        let due = ordering.call(&self.host, "due", |policy| policy.due(request, now, queueing.ttl));
+        let due = ordering
+            .call(&self.host, "due", |policy| policy.due(request, now, queueing.ttl_of(priority)));
         let due =
             due.unwrap_or(Some(now)).and_then(|due| (due - self.epoch).as_nanos().try_into().ok());
         let (sender, verdict) = oneshot::channel();
@@ -100,6 +101,10 @@ impl State {
             verdict: sender,
         };
         self.queue.push(number, waiter);
+        if self.queue.occupancy(priority).requests == 1 {
+            // Its band's TTL may end before the one that is being waited for.
+            self.pool.changes().notify_one();
+        }
         Ok((number, Some(verdict)))
     }
 
@@ -115,7 +120,7 @@ impl State {
     pub(crate) fn advance(&mut self) -> Progress {
         let now = self.host.now();
         self.observe_pool(now);
-        let Some(((oldest, since), priority)) =
+        let Some(((oldest, _), priority)) =
             self.queue.oldest().zip(self.queue.priorities().next_back())
         else {
             return Progress::Empty;
@@ -123,15 +128,9 @@ impl State {
         // A reload has switched the queue off.
         let Some(queueing) = &self.settings.queueing else { return self.dismiss(oldest, Ok(())) };
 
-        let (is_pool_empty, unchanged_since) = self.emptiness;
-        let (setting, ttl) = if is_pool_empty {
-            ("noEndpointRequestTTL", queueing.empty_pool_ttl)
-        } else {
-            ("defaultRequestTTL", queueing.ttl)
-        };
-        let waited = now - since.max(unchanged_since);
-        let reason = match ttl {
-            Some(ttl) if waited >= ttl => Reason::Expired(setting, ttl),
+        let expiry = self.next_expiry(queueing, now);
+        let (number, reason) = match expiry {
+            Some((left, number, reason)) if left.is_zero() => (number, reason),
             _ if self.has_room(queueing, priority) => {
                 let fairness = &queueing.band(priority).fairness;
                 let next = self.queue.next(priority, now, |band| {
@@ -139,10 +138,25 @@ impl State {
                 });
                 return self.dismiss(next.unwrap_or(oldest), Ok(()));
             }
-            _ if self.is_stopping => Reason::Stopping,
-            _ => return Progress::Blocked(ttl.map(|ttl| ttl.saturating_sub(waited))),
+            _ if self.is_stopping => (oldest, Reason::Stopping),
+            _ => return Progress::Blocked(expiry.map(|(left, ..)| left)),
         };
-        self.dismiss(oldest, Err(self.turnaway(reason, now)))
+        self.dismiss(number, Err(self.turnaway(reason, now)))
+    }
+
+    /// The time left to the waiter whose TTL ends first, its number, and what it will be told.
+    fn next_expiry(&self, queueing: &Queueing, now: Instant) -> Option<(Duration, Number, Reason)> {
+        let (is_pool_empty, unchanged_since) = self.emptiness;
+        let expiries = self.queue.oldest_by_priority().filter_map(|(priority, number, since)| {
+            let (setting, ttl) = if is_pool_empty {
+                ("noEndpointRequestTTL", queueing.empty_pool_ttl?)
+            } else {
+                ("defaultRequestTTL", queueing.ttl_of(priority)?)
+            };
+            let left = ttl.saturating_sub(now - since.max(unchanged_since));
+            Some((left, number, Reason::Expired(setting, ttl)))
+        });
+        expiries.min_by_key(|&(left, number, _)| (left, number))
     }
 
     /// How full the endpoints that are not demoted are, or `None` if the pool is empty.

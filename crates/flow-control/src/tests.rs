@@ -50,8 +50,12 @@ fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
 }
 
 fn settings(capacity: Capacity) -> FlowControl {
-    let band =
-        Band { capacity, fairness: named(Arc::new(Rules)), ordering: named(Arc::new(Rules)) };
+    let band = Band {
+        capacity,
+        ttl: None,
+        fairness: named(Arc::new(Rules)),
+        ordering: named(Arc::new(Rules)),
+    };
     let queueing = Queueing {
         capacity: UNLIMITED,
         ttl: Some(10 * SECOND),
@@ -194,6 +198,19 @@ async fn an_empty_pool_has_its_own_ttl_and_a_change_starts_the_clock_anew() {
     scene.host.sleep(99 * SECOND).await;
     scene.set_pods(1);
     assert_eq!(scene.verdict(&mut ticket).await, Some(Ok(())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_band_with_a_shorter_ttl_expires_before_an_older_waiter() {
+    let mut settings = settings(UNLIMITED);
+    settings.queueing.as_mut().unwrap().default_negative_band.ttl = Some(2 * SECOND);
+    let (scene, _bookings) = Scene::full(settings);
+    let (start, older) = (scene.host.now(), scene.enter(0, "a").unwrap());
+    scene.host.sleep(SECOND).await;
+    for (mut ticket, seconds) in [(scene.enter(-1, "a").unwrap(), 3), (older, 10)] {
+        assert!(ticket.wait().await.is_err());
+        assert_eq!((scene.host.now() - start).as_secs(), seconds);
+    }
 }
 
 #[tokio::test(start_paused = true)]

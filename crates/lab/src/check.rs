@@ -4,6 +4,7 @@ mod discovery;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
@@ -128,8 +129,7 @@ impl Outline<'_> {
     }
 
     fn queue(&self, f: &mut Formatter<'_>, queueing: &Queueing) -> fmt::Result {
-        let [ttl, empty_pool_ttl] = [queueing.ttl, queueing.empty_pool_ttl]
-            .map(|ttl| ttl.map_or("no limit".to_owned(), |ttl| GoDuration(ttl).to_string()));
+        let [ttl, empty_pool_ttl] = [queueing.ttl, queueing.empty_pool_ttl].map(wait);
         step(f, "queue", limits(queueing.capacity))?;
         step(f, "  wait", format!("{ttl}; for an empty pool, {empty_pool_ttl}"))?;
         self.steps(f, "  usage limit", [&queueing.usage_limit])?;
@@ -140,6 +140,9 @@ impl Outline<'_> {
         ];
         for (priority, band) in listed.chain(others) {
             step(f, "  priority", format!("{priority}: {}", limits(band.capacity)))?;
+            if let Some(ttl) = band.ttl {
+                step(f, "    wait", wait(Some(ttl).filter(|ttl| !ttl.is_zero())))?;
+            }
             self.steps(f, "    fairness", [&band.fairness])?;
             self.steps(f, "    ordering", [&band.ordering])?;
         }
@@ -167,6 +170,10 @@ impl Outline<'_> {
 
 fn step(f: &mut Formatter<'_>, role: &str, what: impl Display) -> fmt::Result {
     writeln!(f, "  {role:<15}{what}")
+}
+
+fn wait(ttl: Option<Duration>) -> String {
+    ttl.map_or("no limit".to_owned(), |ttl| GoDuration(ttl).to_string())
 }
 
 fn limits(Capacity { requests, bytes }: Capacity) -> String {

@@ -39,6 +39,8 @@ pub struct Queueing {
 pub struct Band {
     /// How much of it may wait.
     pub capacity: Capacity,
+    /// How long it may wait for room, in place of [`Queueing::ttl`]. Zero is for ever.
+    pub ttl: Option<Duration>,
     /// Which of its flows goes next.
     pub fairness: Named<dyn FairnessPolicy>,
     /// Which request of a flow does.
@@ -59,5 +61,10 @@ impl Queueing {
     pub fn band(&self, priority: i32) -> &Band {
         let default = if priority < 0 { &self.default_negative_band } else { &self.default_band };
         self.bands.get(&priority).unwrap_or(default)
+    }
+
+    /// How long a request of `priority` may wait for room; `None` for ever.
+    pub fn ttl_of(&self, priority: i32) -> Option<Duration> {
+        self.band(priority).ttl.or(self.ttl).filter(|ttl| !ttl.is_zero())
     }
 }

@@ -49,7 +49,7 @@ fn queueing(fields: &str) -> Queueing {
     loaded.pipeline.flow_control.queueing.unwrap()
 }
 
-fn summary(Band { capacity, fairness, ordering }: &Band) -> String {
+fn summary(Band { capacity, fairness, ordering, .. }: &Band) -> String {
     format!("{} {} {} {}", capacity.requests, capacity.bytes, fairness.name, ordering.name)
 }
 
@@ -59,6 +59,16 @@ fn the_gate_alone_gives_a_queue_with_the_defaults() {
     assert_eq!(queueing.capacity, Capacity { requests: u64::MAX, bytes: u64::MAX });
     assert_eq!(&*queueing.usage_limit.name, "ceiling");
     assert_eq!([-1, 0].map(|it| summary(queueing.band(it))), ["5000 1000000000 strict fifo"; 2]);
+}
+
+#[test]
+fn a_band_may_have_its_own_ttl() {
+    let queueing = queueing(
+        "defaultRequestTTL: 9s, \
+         priorityBands: [{priority: 1, defaultRequestTTL: 2s}, {priority: 2, defaultRequestTTL: 0s}]",
+    );
+    let seconds = [0, 1, 2].map(|priority| queueing.ttl_of(priority).map(|ttl| ttl.as_secs()));
+    assert_eq!(seconds, [Some(9), Some(2), None]);
 }
 
 #[test]
