@@ -18,15 +18,19 @@ pub struct Limits {
     pub http_idle_timeout: Duration,
 }
 
+/// The limits for a process that has no known limit on its memory.
 impl Default for Limits {
     fn default() -> Self {
-        Self::within(Self::ASSUMED_MEMORY_BYTES, Self::EXT_PROC_STREAM_BYTES)
+        let assumed = Self::within(Self::ASSUMED_MEMORY_BYTES, Self::EXT_PROC_STREAM_BYTES);
+        Self { max_streams: Self::MOST_STREAMS, ..assumed }
     }
 }
 
 impl Limits {
-    /// The memory to keep within if the process has no known limit. The Helm chart gives as much.
+    /// The memory that sizes the budget for bodies if the process has no known limit. The Helm chart gives as much.
     pub const ASSUMED_MEMORY_BYTES: usize = 2 << 30;
+
+    const MOST_STREAMS: usize = 50_000;
 
     /// What an open request holds, besides its body, if it came by ext_proc.
     pub const EXT_PROC_STREAM_BYTES: usize = 32 << 10;
@@ -43,7 +47,7 @@ impl Limits {
         Self {
             max_body_bytes: 64 << 20,
             max_buffered_bytes: quarter,
-            max_streams: (quarter / stream_bytes).clamp(1, 50_000),
+            max_streams: (quarter / stream_bytes).clamp(1, Self::MOST_STREAMS),
             receive_timeout: Duration::from_mins(5),
             // Longer than a balancer in front keeps a connection: Google's does for ten minutes.
             http_idle_timeout: Duration::from_mins(15),

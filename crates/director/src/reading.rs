@@ -5,7 +5,7 @@ use warmlane_plugin::runtime::Pipeline;
 use warmlane_types::{Api, ErrorCode, InferenceRequest, Rejection};
 
 use crate::intake::Arrival;
-use crate::trust::{REWRITE_HEADERS, Trust, header};
+use crate::trust::{self, REWRITE_HEADERS, Trust, header};
 
 /// The longest of the body's fields that a request keeps for as long as it is in flight.
 const MAX_NAME_BYTES: usize = 4096;
@@ -64,6 +64,8 @@ pub(crate) fn read(arrival: &mut Arrival) -> Result<(), Rejection> {
     } else if let Some(obstacle) = scan.obstacle() {
         let message = format!("the request body cannot be checked for a priority: {obstacle}");
         return Err(Rejection::new(ErrorCode::BadRequest, message));
+    } else if scan.has_claims() {
+        trust::warn_of_body_claims();
     }
     cover_prompt(arrival)?;
 

@@ -56,6 +56,17 @@ impl Trust {
     }
 }
 
+/// Says once that a body has lost fields.
+pub(crate) fn warn_of_body_claims() {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "a client may not set a priority, a rank or a prefill peer in the body, so such fields \
+             are removed; if a hop in front sets them, pass --trust-front-hop"
+        );
+    });
+}
+
 fn is_claim(name: &str) -> bool {
     name.starts_with(OVERRIDE_PREFIX) || CLAIMS.iter().any(|names| names.contains(&name))
 }

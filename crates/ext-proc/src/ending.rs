@@ -12,15 +12,15 @@ use warmlane_director::Flight;
 /// How long an endpoint may take to accept or refuse a connection. Silence is not held against it.
 const CHECK_LIMIT: Duration = Duration::from_millis(500);
 
-/// Time for the proxy to forward a request, and for a scrape of its endpoint to show it.
-const TIME_TO_SHOW: Duration = Duration::from_millis(250);
+/// Time for the proxy to forward a request, and for the engine to count it.
+const TIME_TO_COUNT: Duration = Duration::from_millis(200);
 
 /// Ends a request whose proxy wanted only the pick.
 ///
 /// It stays booked until scrapes count it. Otherwise a burst would all go to the endpoint that looked idle.
-pub(crate) fn unobserved(flight: Flight) {
-    spawn(async {
-        sleep(TIME_TO_SHOW).await;
+pub(crate) fn unobserved(flight: Flight, scrape_interval: Duration) {
+    spawn(async move {
+        sleep(TIME_TO_COUNT + scrape_interval).await;
         flight.end_unobserved();
     });
 }

@@ -165,7 +165,9 @@ impl Session {
         let Some(flight) = self.take_flight() else { return };
         match (self.kind, flight.answering()) {
             (RequestKind::Tunnel, Some(_)) => flight.finish(&Headers::default()),
-            (RequestKind::PickOnly, None) => ending::unobserved(flight),
+            (RequestKind::PickOnly, None) => {
+                ending::unobserved(flight, self.director.pool().settings().scrape_interval)
+            }
             (_, Some(address)) if self.checks_endpoints => ending::interrupted(flight, address),
             _ => {}
         }

@@ -20,6 +20,9 @@ use crate::socket::{self, Socket, Writer};
 use crate::transport::{self, BUFFER_BYTES, MAX_HEADERS, Server};
 use crate::tunnel::Tunnel;
 
+/// How long a client may read nothing of its answer. It holds a stream and a pod all that time.
+const STALL_LIMIT: Duration = Duration::from_mins(1);
+
 /// How long a connection must have been idle to give its place to a new one.
 const CROWDED_IDLE_LIMIT: Duration = Duration::from_secs(1);
 
@@ -47,7 +50,7 @@ pub(crate) async fn serve(
 ) {
     let (activity, idle_limit) = (Activity::new(), transport::idle_limit(proxy.limits()));
     let writer = ClientWriter { activity: activity.clone(), blocked: None };
-    let socket = TokioIo::new(Socket::new(stream, writer, idle_limit));
+    let socket = TokioIo::new(Socket::new(stream, writer, idle_limit.min(STALL_LIMIT)));
     let upgraded = Arc::new(Mutex::new(None::<Tunnel>));
     let service = service_fn({
         let (activity, upgraded) = (activity.clone(), upgraded.clone());

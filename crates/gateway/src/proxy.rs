@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{Request, Response, StatusCode, Version};
+use http_body::Body;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use rustix::io::Errno;
@@ -25,7 +26,10 @@ const FAILOVER_LIMIT: Duration = Duration::from_secs(9);
 
 /// A pod that closes a used connection this soon after a request, with no answer, is taken not to have
 /// read it. The body is kept for so long.
-const RESEND_LIMIT: Duration = Duration::from_secs(5);
+const RESEND_LIMIT: Duration = Duration::from_secs(1);
+
+/// A body of this size is kept whatever the budget, since a new connection has buffers as large.
+const SMALL_BODY_BYTES: usize = 64 << 10;
 
 /// A response, and the tunnel that follows it if it is a 101.
 type Reply = (Response<Either<ObservedBody, Full<Bytes>>>, Option<Tunnel>);
@@ -125,8 +129,9 @@ impl Proxy {
         flight: &mut Flight,
     ) -> io::Result<(Response<Incoming>, Connection)> {
         // A new connection needs no body to be kept, so keeping bodies never crowds out requests.
-        let has_room = self.director.memory().used() <= self.limits().max_buffered_bytes / 4;
-        if let Some(mut connection) = self.pods.take_idle(address).filter(|_| has_room) {
+        let may_keep_body = request.body().size_hint().lower() <= SMALL_BODY_BYTES as u64
+            || self.director.memory().used() <= self.limits().max_buffered_bytes / 4;
+        if may_keep_body && let Some(mut connection) = self.pods.take_idle(address) {
             let mut answer = pin!(connection.send(request.clone()));
             match timeout(RESEND_LIMIT, &mut answer).await {
                 Ok(Err(error)) if error.is_canceled() => {}

@@ -46,7 +46,13 @@ impl Scan {
 
     /// Why the body may hold claims that an engine would read and the scan did not find.
     pub fn obstacle(&self) -> Option<&str> {
-        self.obstacle.as_deref()
+        let has_too_many = self.places.claims.len() > claims::MAX_CUTS;
+        self.obstacle.as_deref().or(has_too_many.then_some("it has over 64 such fields"))
+    }
+
+    /// Whether the body claims a priority, a rank or a pod.
+    pub fn has_claims(&self) -> bool {
+        !self.places.claims.is_empty()
     }
 
     /// Leaves the claims out of [`Scan::edit`]'s changes.

@@ -21,15 +21,15 @@ use crate::{Headers, Prompt};
 pub struct InferenceRequest {
     /// The client's `x-request-id`, or one made for it. Clients repeat ids, so this is no map key.
     pub id: String,
-    /// The path, with its query.
+    /// The path, with its query; empty if the proxy sent none.
     pub path: String,
     /// The headers as the client sent them.
     pub headers: Headers,
     /// The body as it will be forwarded. It is empty once the request has been dispatched.
     pub body: Bytes,
-    /// The API that the path names.
+    /// The API that the path names, or the body's shape if the proxy sent no path.
     pub api: Api,
-    /// The model or adapter that will serve it, after any rewrite; empty if the body names none.
+    /// The model or adapter that will serve it, after any rewrite; empty if the request names none.
     pub model: String,
     /// The model that the client asked for, if a rewrite has replaced it.
     pub rewritten_from: Option<String>,
@@ -40,7 +40,8 @@ pub struct InferenceRequest {
     pub fairness_id: String,
     /// The stored response that it continues; empty if there is none.
     pub previous_response_id: String,
-    /// The body's `cache_salt`, which keeps its cache apart from others'; empty if there is none.
+    /// The body's `cache_salt`, which keeps its cache apart from others'; empty if there is none. A hash of
+    /// any other fields that do so, such as SGLang's `extra_key` and `lora_path`, follows it.
     pub cache_salt: String,
     /// What the engine will prefill.
     pub prompt: Prompt,
@@ -103,7 +104,7 @@ pub enum Api {
     VllmGenerate,
     /// SGLang's `/generate`.
     SglangGenerate,
-    /// Anything else. It is forwarded unread and routed on load.
+    /// Anything else. It is routed on load, unless its body is a chat.
     #[default]
     Other,
 }

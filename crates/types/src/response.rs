@@ -42,8 +42,8 @@ pub struct InferenceResponse<'a> {
     pub deltas: &'a Deltas,
     /// The time since the request reached Warmlane.
     pub elapsed: Duration,
-    /// What [`InferenceResponse::elapsed`] was at the first chunk of the body. Only in a stream is that
-    /// the time to the first token.
+    /// What [`InferenceResponse::elapsed`] was at the first chunk with output. In a stream that is the
+    /// first token, not an event that opens it or keeps it alive. In any other body it is the first byte.
     pub first_chunk: Option<Duration>,
     /// The token counts reported so far.
     pub usage: Usage,

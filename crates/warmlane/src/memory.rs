@@ -1,10 +1,9 @@
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use warmlane_director::Limits;
 
-/// The memory that this process may use: the limit of its cgroup, or else a cautious guess.
-pub(crate) fn given_bytes() -> usize {
-    let limit = cgroup_limit().and_then(|bytes| usize::try_from(bytes).ok());
-    limit.unwrap_or(Limits::ASSUMED_MEMORY_BYTES)
+/// The memory that this process may use, if its cgroup has a limit.
+pub(crate) fn given_bytes() -> Option<usize> {
+    cgroup_limit().and_then(|bytes| usize::try_from(bytes).ok())
 }
 
 fn cgroup_limit() -> Option<u64> {

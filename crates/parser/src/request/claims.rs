@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use crate::json::{Reader, Result};
 
+/// Far more than a real body has. Each takes more memory than its text.
+pub(super) const MAX_CUTS: usize = 64;
+
 /// Whether an engine takes the field `name` as a router's instruction.
 pub(super) fn is_claim(name: &[u8]) -> bool {
     matches!(
@@ -48,14 +51,23 @@ pub(super) fn read_object<'a>(
         }
         if let Some(run) = run.take() {
             // Claims that open the object have no comma before them, so they take the one after.
-            cuts.push(if kept_end.is_some() { run } else { run.start..spelt.start() });
+            note(cuts, if kept_end.is_some() { run } else { run.start..spelt.start() });
         }
         member(reader, key, cuts)?;
         kept_end = Some(reader.offset());
         Ok(())
     })?;
-    cuts.extend(run);
+    if let Some(run) = run {
+        note(cuts, run);
+    }
     Ok(())
+}
+
+/// Keeps at most one cut past the limit, which shows that there are too many.
+pub(super) fn note(cuts: &mut Vec<Range<usize>>, cut: Range<usize>) {
+    if cuts.len() <= MAX_CUTS {
+        cuts.push(cut);
+    }
 }
 
 /// Consumes a wrapper's value, and only notes its claims.

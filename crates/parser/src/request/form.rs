@@ -25,7 +25,7 @@ pub(super) fn read(request: &mut InferenceRequest, body: &[u8]) -> Places {
                 places.model = Some(ModelPlace::Form(next - 2 - value.len()..next - 2));
             }
             b"stream" => request.is_streaming = value.eq_ignore_ascii_case(b"true"),
-            _ if claims::is_claim(name) => places.claims.push(part),
+            _ if claims::is_claim(name) => claims::note(&mut places.claims, part),
             _ => {}
         }
     }

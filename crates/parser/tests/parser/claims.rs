@@ -110,3 +110,10 @@ proptest! {
         prop_assert_eq!(serde_json::from_slice::<Value>(&edited).unwrap(), expected);
     }
 }
+
+#[test]
+fn the_claims_of_a_body_have_a_limit() {
+    let body = |claims| format!(r#"{{{}"a":0}}"#, r#""":0,"priority":0,"#.repeat(claims));
+    assert_eq!(scan(Api::Chat, body(64), &[]).obstacle(), None);
+    assert_eq!(scan(Api::Chat, body(65), &[]).obstacle(), Some("it has over 64 such fields"));
+}

@@ -9,7 +9,7 @@ use crate::{Candidate, Departure, Error, RequestState};
 
 /// Says which API a path speaks, and so how its requests and responses are read.
 ///
-/// A request that no listed parser claims is forwarded unread, and routed on load.
+/// A request that no listed parser claims is routed on load, unless its body is a chat.
 ///
 /// ```
 /// use warmlane_plugin::{Api, Parser};

@@ -15,7 +15,7 @@ pub(crate) struct LimitFlags {
     /// The memory for all bodies together; a request that finds no room gets 429 [default: a quarter of the container's memory, or 512MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     max_buffered_size: Option<usize>,
-    /// How many requests may be open at once; one more gets 429 [default: by the container's memory; with 2GiB or no limit, 16384, or 4096 with --http-port]
+    /// How many requests may be open at once; one more gets 429 [default: 50000, or less under a memory limit: with 2GiB, 16384, or 4096 with --http-port]
     #[arg(long, value_name = "COUNT")]
     max_streams: Option<NonZeroUsize>,
     /// How long a request's body may take to arrive before it gets 408 [default: 5m]
@@ -33,7 +33,8 @@ impl LimitFlags {
             Some(_) => Limits::HTTP_STREAM_BYTES,
             None => Limits::EXT_PROC_STREAM_BYTES,
         };
-        let usual = Limits::within(memory_bytes, stream_bytes);
+        let usual =
+            memory_bytes.map_or_else(Limits::default, |it| Limits::within(it, stream_bytes));
         let limits = Limits {
             max_body_bytes: self.max_body_size.unwrap_or(usual.max_body_bytes),
             max_buffered_bytes: self.max_buffered_size.unwrap_or(usual.max_buffered_bytes),
