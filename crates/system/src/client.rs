@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, iter};
 
@@ -10,7 +11,9 @@ use http::response::Parts;
 use http::uri::Scheme;
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::HttpsConnector;
+use hyper_rustls::{
+    DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName,
+};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -82,7 +85,13 @@ impl PodClient {
             return Ok(client.clone());
         }
         let config = tls::client_config(tls).await?;
-        let client = pooled(HttpsConnector::from((tcp_connector(), config)));
+        let names: Arc<dyn ResolveServerName + Send + Sync> = match tls.server_name.clone() {
+            Some(name) => {
+                Arc::new(FixedServerNameResolver::new(name.try_into().map_err(io::Error::other)?))
+            }
+            None => Arc::new(DefaultServerNameResolver::default()),
+        };
+        let client = pooled(HttpsConnector::new(tcp_connector(), config, false, names));
         let mut secure = self.secure.lock();
         secure.retain(|_, (_, expiry)| now < *expiry);
         secure.insert(tls.clone(), (client.clone(), now + TLS_CLIENT_LIFETIME));
@@ -177,6 +186,21 @@ mod tests {
         let error = PodClient::new().call(request).await.unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
         assert!(error.to_string().contains("Connection refused"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn checks_a_certificate_against_the_name_that_is_asked_for() {
+        let certificate = Certificate::new();
+        let pod = TestPod::start(Some(certificate.server(None))).await;
+        let call = async |name: &str| {
+            let mut request = PodRequest::get(pod.address, "/");
+            let tls = request.tls.get_or_insert_default();
+            (tls.authorities, tls.server_name) = (Some(certificate.path()), Some(name.to_owned()));
+            PodClient::new().call(request).await
+        };
+        call("127.0.0.1").await.unwrap();
+        let error = call("render").await.unwrap_err();
+        assert!(error.to_string().contains("not valid for name \"render\""), "{error}");
     }
 
     #[tokio::test]
