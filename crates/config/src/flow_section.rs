@@ -9,7 +9,7 @@ use warmlane_yaml::{GoDuration, Node};
 use crate::document::newer;
 use crate::fields::{Name, list, map, optional_name};
 use crate::problem::Report;
-use crate::{quantity, unsupported};
+use crate::unsupported;
 
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_mins(1);
 pub(crate) const BAND_CAPACITY: Capacity = Capacity { requests: 5000, bytes: 1_000_000_000 };
@@ -187,7 +187,9 @@ fn capacity(
     let mut given = |node: Option<&Node>| {
         let node = node?;
         let text: String = report.ok(node.deserialize())?;
-        report.ok(quantity::parse(&text).map_err(|cause| node.error(cause))).filter(|&it| it > 0)
+        report
+            .ok(warmlane_yaml::parse_quantity(&text).map_err(|cause| node.error(cause)))
+            .filter(|&it| it > 0)
     };
     Capacity {
         requests: given(requests).unwrap_or(default.requests),

@@ -18,7 +18,6 @@ mod migration;
 mod parsers;
 mod policies;
 mod problem;
-mod quantity;
 mod scheduling;
 mod schema;
 mod unsupported;

@@ -79,7 +79,7 @@ async fn a_pool_of_three_kinds_of_engine_is_routed_by_load_and_by_prefix() {
     let long_chat = |pod: SocketAddr| format!("A long chat that starts on {pod}. ").repeat(400);
 
     for idle in pods {
-        set_busy(&Vec::from_iter(pods.into_iter().filter(|&pod| pod != idle))).await;
+        set_busy(&pods.into_iter().filter(|&pod| pod != idle).collect::<Vec<_>>()).await;
         for number in 0..20 {
             assert_eq!(served_by(&warmlane, &format!("Question {number}")).await, idle);
         }

@@ -1,1 +1,0 @@
-pub(crate) use warmlane_yaml::parse_quantity as parse;
