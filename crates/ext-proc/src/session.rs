@@ -166,7 +166,7 @@ impl Session {
         match (self.kind, flight.answering()) {
             (RequestKind::Tunnel, Some(_)) => flight.finish(&Headers::default()),
             (RequestKind::PickOnly, None) => {
-                ending::unobserved(flight, self.director.pool().settings().scrape_interval)
+                ending::unobserved(flight, self.director.pool().settings().scrape_interval);
             }
             (_, Some(address)) if self.checks_endpoints => ending::interrupted(flight, address),
             _ => {}

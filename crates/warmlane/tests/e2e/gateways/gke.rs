@@ -30,7 +30,7 @@ async fn routes_a_large_prompt_within_its_subset_and_follows_who_served() {
     stream.send_chat(&question, Some(subset(&[allowed])));
     let metadata = stream.next_message().await.dynamic_metadata.unwrap().fields;
     let pick = ext_proc::entry(DESTINATION, Kind::StringValue(allowed.to_string()));
-    assert_eq!(Vec::from_iter(metadata.keys()), ["envoy.lb"]);
+    assert_eq!(metadata.keys().collect::<Vec<_>>(), ["envoy.lb"]);
     assert_eq!(metadata["envoy.lb"].kind, Some(Kind::StructValue(pick)));
 
     let mut forwarded = Vec::new();
