@@ -36,7 +36,7 @@ impl Limits {
     pub const EXT_PROC_STREAM_BYTES: usize = 32 << 10;
 
     /// The same through the HTTP proxy, where it has two connections and their buffers.
-    pub const HTTP_STREAM_BYTES: usize = 128 << 10;
+    pub const HTTP_STREAM_BYTES: usize = 160 << 10;
 
     /// The limits for a process that has `memory_bytes`, and whose open requests take `stream_bytes` each.
     ///

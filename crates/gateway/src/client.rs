@@ -32,6 +32,10 @@ const CLOSING_IDLE_LIMIT: Duration = Duration::from_millis(250);
 /// The silence that ends a WebSocket once the port has closed. It has no last request to wait for.
 const CLOSING_TUNNEL_IDLE_LIMIT: Duration = Duration::from_secs(5);
 
+/// The kernel would otherwise hold megabytes for each client that has stopped reading.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
+
 /// What the port tells its connections.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Notice {
@@ -48,6 +52,9 @@ pub(crate) async fn serve(
     proxy: Arc<Proxy>,
     mut notices: watch::Receiver<Notice>,
 ) {
+    // This fails only on a connection that has died already.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     let (activity, idle_limit) = (Activity::new(), transport::idle_limit(proxy.limits()));
     let writer = ClientWriter { activity: activity.clone(), blocked: None };
     let socket = TokioIo::new(Socket::new(stream, writer, idle_limit.min(STALL_LIMIT)));

@@ -15,7 +15,7 @@ pub(crate) struct LimitFlags {
     /// The memory for all bodies together; a request that finds no room gets 429 [default: a quarter of the container's memory, or 512MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     max_buffered_size: Option<usize>,
-    /// How many requests may be open at once; one more gets 429 [default: 50000, or less under a memory limit: with 2GiB, 16384, or 4096 with --http-port]
+    /// How many requests may be open at once; one more gets 429 [default: 50000, or less under a memory limit: with 2GiB, 16384, or 3276 with --http-port]
     #[arg(long, value_name = "COUNT")]
     max_streams: Option<NonZeroUsize>,
     /// How long a request's body may take to arrive before it gets 408 [default: 5m]

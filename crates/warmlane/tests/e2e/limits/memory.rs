@@ -92,7 +92,7 @@ async fn the_defaults_follow_the_cgroups_limit() {
     let pods = MockPods::start(1).await;
     let command = cgroup.confine(&command(&[PLAINTEXT, &endpoints_flag(&pods.addresses)]));
     let stack = Stack::without_envoy(Warmlane::launch(command).await);
-    assert!(stack.warmlane.process.line_with("INFO limits").await.ends_with("max_streams=800"));
+    assert!(stack.warmlane.process.line_with("INFO limits").await.ends_with("max_streams=640"));
     let reply = stack.fetch(post(PATH, vec![b' '; 50 * MIB + 1])).await;
     assert_refused(reply, 413, &format!("{} bytes (half of --max-buffered-size)", 50 * MIB)).await;
 }
