@@ -47,6 +47,9 @@ async fn vanished_peers_leave_no_count_and_slow_ones_are_served() {
     let mut far_pods = MockPods::start(1).await;
     let mut lost_pod = WirePod::on(TcpListener::bind("192.0.2.2:0").await.unwrap());
     network.go_near();
+    // The picker must find Envoy's pod alive, or it would blame the pod.
+    let _far_pod_as_seen_here =
+        WirePod::on(TcpListener::bind(far_pods.addresses[0]).await.unwrap());
     let mut near_pods = MockPods::start(1).await;
     let (picker, direct) =
         (start(&far_pods.addresses).await, Stack::without_envoy(start(&near_pods.addresses).await));
