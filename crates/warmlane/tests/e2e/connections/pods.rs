@@ -63,9 +63,9 @@ async fn a_request_is_sent_again_only_once_and_only_while_its_body_is_kept() {
 #[tokio::test]
 async fn a_connection_is_used_again_unless_there_is_no_room_to_keep_the_body() {
     let mut pod = WirePod::start().await;
-    let stack = Stack::start(Front::HttpPort, &[pod.address], &["--max-buffered-size=100k"]).await;
+    let stack = Stack::start(Front::HttpPort, &[pod.address], &["--max-buffered-size=400k"]).await;
     let mut used = None;
-    for (length, is_new) in [(1, true), (1, false), (30_000, true), (1, false)] {
+    for (length, is_new) in [(1, true), (1, false), (120_000, true), (1, false)] {
         let pending = stack.send(chat::request(&[&"x".repeat(length)])).await;
         if is_new {
             used = Some(pod.accept().await);
