@@ -14,7 +14,7 @@ use crate::process;
 use crate::workspace::{self, Build};
 
 /// What goes beside the program.
-const CONTENTS: [&str; 4] = ["CHANGELOG.md", "LICENSE", "README.md", "configs", "docs"];
+const CONTENTS: [&str; 5] = ["CHANGELOG.md", "LICENSE", "README.md", "configs", "docs"];
 
 #[derive(clap::Args)]
 pub(crate) struct Dist {
