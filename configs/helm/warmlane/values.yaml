@@ -99,7 +99,7 @@ log:
 
 # A request costs 1 to 8 ms of CPU, and an open stream 20 KiB. The prefix index may grow to
 # the profile's memoryBudgetMiB, 512 by default. There is no CPU limit, since throttling would
-# stall every stream at once.
+# stall every stream at once. The limits on bodies and on open requests follow the memory limit.
 resources:
   requests: {cpu: 500m, memory: 768Mi}
   limits: {memory: 2Gi}

@@ -52,6 +52,8 @@ impl Envoy {
         let address = eventually("Envoy to listen", async || {
             assert!(!process.has_ended(), "Envoy did not start");
             let admin = fs::read_to_string(admin_file.path()).ok()?.parse().ok()?;
+            // A listener has its port before Envoy has checked the picker's health and begins to accept.
+            (client::fetch(admin, get("/ready")).await.status == 200).then_some(())?;
             let listeners = client::fetch(admin, get("/listeners")).await.text().await;
             listeners.trim().strip_prefix("inference::")?.parse().ok()
         });
