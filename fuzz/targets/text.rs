@@ -4,7 +4,7 @@
 
 // The file alone, since its crate would bring a Kubernetes client.
 #[expect(dead_code, reason = "only its parser is used")]
-#[path = "../../crates/kubernetes/src/selector.rs"]
+#[path = "../../crates/platform/kubernetes/src/selector.rs"]
 mod selector;
 
 use futures_util::FutureExt;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{process, workspace};
 
 const SOURCE: &str = "proto/ext_proc.proto";
-const GENERATED: &str = "crates/proto/src/generated.rs";
+const GENERATED: &str = "crates/formats/proto/src/generated.rs";
 
 #[derive(clap::Args)]
 pub(crate) struct Codegen {

@@ -12,13 +12,13 @@ use crate::{process, standalone, tools, workspace};
 
 /// Each target, with the files and folders that its first inputs come from.
 const TARGETS: [(&str, &[&str]); 7] = [
-    ("request", &["crates/parser/tests/parser"]),
-    ("response", &["crates/parser/tests"]),
+    ("request", &["crates/formats/parser/tests/parser"]),
+    ("response", &["crates/formats/parser/tests"]),
     ("metrics", &["plugins/scraping/fixtures"]),
-    ("kv_events", &["crates/kv-events/captures"]),
-    ("text", &["configs/profiles", "crates/yaml/tests", "docs"]),
-    ("trace", &["crates/workload/src/trace", "docs/traces.md"]),
-    ("ext_proc", &["crates/parser/tests/captures/vllm", "fuzz/targets/ext_proc.rs"]),
+    ("kv_events", &["crates/core/kv-events/captures"]),
+    ("text", &["configs/profiles", "crates/sdk/yaml/tests", "docs"]),
+    ("trace", &["crates/lab/workload/src/trace", "docs/traces.md"]),
+    ("ext_proc", &["crates/formats/parser/tests/captures/vllm", "fuzz/targets/ext_proc.rs"]),
 ];
 
 const MAX_INPUT_BYTES: usize = 4096;

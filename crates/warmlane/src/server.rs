@@ -124,7 +124,7 @@ impl Server {
         if let Some(listener) = listeners.http {
             let closing = server.closing.clone().cancelled_owned();
             server.request_ports.spawn(async {
-                warmlane_gateway::serve(listener, director, closing).await;
+                warmlane_proxy::serve(listener, director, closing).await;
                 Ok(())
             });
         }
