@@ -3,6 +3,8 @@
 
 # How many pods there are. --pods overrides it.
 pods: 8
+# How many of them, from the first on, refuse every request's connection. The router retries as its HTTP port does.
+unreachablePods: 0
 # How many times slower than `engine` each pod is. The list repeats: [1, 2] slows every second pod.
 slowdowns: [1]
 # Each pod's labels, beside its `zone`. The list repeats: [{track: stable}, {track: canary}] gives half of each.

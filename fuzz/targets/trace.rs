@@ -6,7 +6,7 @@ use std::io::Write;
 
 use libfuzzer_sys::fuzz_target;
 use tempfile::NamedTempFile;
-use warmlane_workload::recorded::MAX_OUTPUT_TOKENS;
+use warmlane_trace::MAX_OUTPUT_TOKENS;
 use warmlane_workload::{TraceLimits, Workload, read_trace};
 
 fuzz_target!(|file: &[u8]| {

@@ -63,6 +63,7 @@ mod legacy;
 mod pipeline;
 mod placement;
 mod plugin;
+mod policy;
 mod queueing;
 mod registry;
 mod replication;
@@ -147,7 +148,8 @@ pub mod runtime {
     pub use crate::isolation::catch_panic;
     pub use crate::lasting::LastingState;
     pub use crate::legacy::{EndpointEvents, Legacy, LegacyTable};
-    pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source, Unsent, UnsentLog};
+    pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
+    pub use crate::policy::{ModelRewrite, Objective, Policies, Rewriting, Rule};
     pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};
     pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
     pub use crate::replication::{Changes, Outbox};

@@ -1,9 +1,6 @@
-use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
 
-use warmlane_policy::Policies;
-use warmlane_types::{InferenceRequest, Outcome};
+use crate::policy::Policies;
 
 use crate::lasting::LastingState;
 use crate::queueing::FlowControl;
@@ -37,8 +34,6 @@ pub struct Pipeline {
     pub pre_request: Vec<Named<dyn PreRequest>>,
     /// In the order declared, implied plugins last.
     pub post_response: Vec<Named<dyn PostResponse>>,
-    /// Who is told of the requests that reach none of those hooks.
-    pub unsent_log: Option<Arc<dyn UnsentLog>>,
     /// The plugins that work on the pool.
     pub data_layer: DataLayer,
     /// The plugins whose state replicas share.
@@ -65,7 +60,6 @@ impl Pipeline {
             profiles,
             pre_request: Vec::new(),
             post_response: Vec::new(),
-            unsent_log: None,
             data_layer: DataLayer::default(),
             replicated: Vec::new(),
             prefix_match: None,
@@ -73,25 +67,6 @@ impl Pipeline {
             lasting: LastingState::default(),
         }
     }
-}
-
-/// Hears of each request that ends without an endpoint.
-pub trait UnsentLog: Debug + Send + Sync {
-    /// `request` has been refused, or its client has left.
-    fn on_unsent(&self, request: &InferenceRequest, unsent: Unsent);
-}
-
-/// How a request ended without an endpoint.
-#[derive(Clone, Copy, Debug)]
-pub struct Unsent {
-    /// Why it ended.
-    pub outcome: Outcome,
-    /// The status of the refusal, if there was one.
-    pub status: Option<u16>,
-    /// The time since it reached Warmlane.
-    pub elapsed: Duration,
-    /// The size of a body that was refused before it was read, or else 0.
-    pub unread_bytes: usize,
 }
 
 /// What there is to show of one plugin instance.

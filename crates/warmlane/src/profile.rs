@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use warmlane_config::{Loaded, MAX_PROFILE_BYTES};
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::{LastingState, Pipeline};
-use warmlane_recorder::Recording;
+use warmlane_plugin::runtime::{LastingState};
 
 pub(crate) use self::defaults::Defaults;
 use crate::flags::ServerFlags;
@@ -82,14 +81,6 @@ impl Profile {
         let Some(text) = defaults.applied_to(&self.text)? else { return Ok(loaded) };
         load(&text, inherited).context("the profile cannot take the values of the scraping flags")
     }
-}
-
-/// The pipeline that was `loaded`, with the hooks of any `recording`.
-pub(crate) fn recorded(mut loaded: Loaded, recording: Option<&Recording>) -> Pipeline {
-    if let Some(recording) = recording {
-        recording.attach(&mut loaded.pipeline, &mut loaded.slots);
-    }
-    loaded.pipeline
 }
 
 #[cfg(test)]

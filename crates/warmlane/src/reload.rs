@@ -11,11 +11,10 @@ use tokio::time::sleep;
 use warmlane_director::Director;
 use warmlane_plugin::runtime::{Listing, PLUGIN_NAME_LABEL, Pipeline};
 use warmlane_plugin::{FileChanges, Host};
-use warmlane_recorder::Recording;
 
 pub(crate) use self::reporting::Reporter;
 use crate::discovery::Endpoints;
-use crate::profile::{Defaults, Origin, Profile, recorded};
+use crate::profile::{Defaults, Origin, Profile};
 
 /// How long a new profile's discovery may take to report.
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(10);
@@ -68,7 +67,6 @@ pub(crate) struct Reloader {
     pub(crate) defaults: Defaults,
     pub(crate) director: Director,
     pub(crate) endpoints: Endpoints,
-    pub(crate) recording: Option<Recording>,
     /// What was read last, unless loading it again could have another result.
     pub(crate) seen: Option<Profile>,
     pub(crate) reporter: Reporter,
@@ -117,7 +115,7 @@ impl Reloader {
     /// An empty file is refused here, unlike at start: it is most likely being written.
     fn build(&self, profile: &Profile) -> anyhow::Result<Pipeline> {
         let inherited = self.director.pipeline().lasting.clone();
-        Ok(recorded(profile.load(&self.defaults, &self.host, inherited)?, self.recording.as_ref()))
+        Ok(profile.load(&self.defaults, &self.host, inherited)?.pipeline)
     }
 
     async fn install(&mut self, pipeline: Pipeline) -> anyhow::Result<()> {

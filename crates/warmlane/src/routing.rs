@@ -1,6 +1,6 @@
 //! Starts what decides where requests go: the profile, the pool and the director.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,12 +10,12 @@ use warmlane_director::{Director, DirectorSettings};
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::LastingState;
 use warmlane_pool::{Pool, PoolSettings};
-use warmlane_recorder::Recording;
+use warmlane_telemetry::{Metrics, Recorder};
 
 use crate::discovery::{Endpoints, Source};
 use crate::flags::ServerFlags;
 use crate::kubernetes::Kubernetes;
-use crate::profile::{Defaults, Origin, recorded};
+use crate::profile::{Defaults, Origin};
 use crate::reload::{Reloader, Reporter, Triggers};
 
 const MIN_SCRAPE_INTERVAL: Duration = Duration::from_millis(50);
@@ -32,7 +32,7 @@ impl Routing {
     pub(crate) async fn start(
         flags: &ServerFlags,
         host: &Host,
-        settings: DirectorSettings,
+        mut settings: DirectorSettings,
     ) -> anyhow::Result<Self> {
         let (origin, defaults) = (Origin::of(flags), Defaults::of(&flags.scraping));
         let triggers = Triggers::listen(&origin, host)?;
@@ -50,13 +50,14 @@ impl Routing {
         let pool = Pool::new(host, &loaded.pipeline.data_layer, pool_settings(flags));
         let endpoints =
             Endpoints::start(source, &flags.pool, &loaded.pipeline, pool.clone()).await?;
+        settings.observers.push(Arc::new(Metrics::new(host.metrics(), &pool.settings().name)));
         // A start that fails should not leave a file behind that blocks the next.
-        let record = |path: &PathBuf| {
-            Recording::start(path, host)
-                .with_context(|| format!("cannot record to {}", path.display()))
-        };
-        let recording = flags.record_trace.as_ref().map(record).transpose()?;
-        let director = Director::new(host, recorded(loaded, recording.as_ref()), pool, settings);
+        if let Some(path) = &flags.record_trace {
+            let recorder = Recorder::start(path, host)
+                .with_context(|| format!("cannot record to {}", path.display()))?;
+            settings.observers.push(Arc::new(recorder));
+        }
+        let director = Director::new(host, loaded.pipeline, pool, settings);
 
         let (status, profile_status) = watch::channel(ProfileStatus::loaded(&profile.name));
         let reloader = Reloader {
@@ -65,7 +66,6 @@ impl Routing {
             defaults,
             director: director.clone(),
             endpoints,
-            recording,
             seen: Some(seen),
             reporter: Reporter::new(host, status),
         };

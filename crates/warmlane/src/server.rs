@@ -18,7 +18,7 @@ use warmlane_director::{Director, DirectorSettings};
 use warmlane_ext_proc::incoming;
 use warmlane_plugin::Host;
 #[cfg(feature = "otlp")]
-use warmlane_telemetry::Telemetry;
+use warmlane_telemetry::Otlp;
 
 use crate::admin_port::AdminAddress;
 use crate::flags::{PortFlags, ServerFlags};
@@ -32,7 +32,7 @@ use crate::sharing::Sharing;
 use crate::signals::{Signals, Stop};
 use crate::tls::Tls;
 #[cfg(not(feature = "otlp"))]
-use crate::without_otlp::Telemetry;
+use crate::without_otlp::Otlp;
 
 /// Time for a cluster's proxies to learn that this pod is going.
 const KUBERNETES_DRAIN: Duration = Duration::from_secs(5);
@@ -46,7 +46,7 @@ pub(crate) struct Server {
     pub(crate) metrics_address: SocketAddr,
     pub(crate) admin: Option<(SocketAddr, Arc<Journal>)>,
     director: Director,
-    telemetry: Option<Telemetry>,
+    telemetry: Option<Otlp>,
     drain_timeout: Duration,
     /// A condition of readiness.
     is_staying: watch::Sender<bool>,
@@ -69,13 +69,13 @@ impl Server {
         let host = warmlane_system::host();
         crate::old_metrics::export(host.metrics());
         let tls = Tls::start(&flags.tls, &host).await?;
-        let telemetry = if flags.tracing == Some(false) { None } else { Telemetry::from_env()? };
+        let telemetry = if flags.tracing == Some(false) { None } else { Otlp::from_env()? };
         let admin_address = flags.ports.admin_addr.unwrap_or_default();
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
+        let observers = [journal.clone().map(|it| it as _), telemetry.as_ref().map(Otlp::observer)];
         let settings = DirectorSettings {
             limits: flags.limits.get(&flags.ports),
-            log: journal.clone().map(|journal| journal as _),
-            tracer: telemetry.as_ref().map(Telemetry::tracer),
+            observers: observers.into_iter().flatten().collect(),
             reports_scores: flags.emit_endpoint_scores == Some(true),
             trusts_front_hop: flags.trust_front_hop == Some(true),
         };
@@ -187,7 +187,7 @@ impl Server {
 
     async fn take_leave(&mut self) {
         let released = OptionFuture::from(self.candidacy.take().map(|(task, _)| task));
-        let flushed = OptionFuture::from(self.telemetry.take().map(Telemetry::shutdown));
+        let flushed = OptionFuture::from(self.telemetry.take().map(Otlp::shutdown));
         let shared = OptionFuture::from(self.sharing.take().map(|(task, leave)| {
             leave.cancel();
             task

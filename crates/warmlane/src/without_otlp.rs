@@ -1,13 +1,13 @@
-//! Stands in for `warmlane_telemetry` in a build without the feature `otlp`.
+//! Stands in for the exporter of traces in a build without the feature `otlp`.
 
 use std::env;
 use std::sync::Arc;
 
-use warmlane_director::Tracer;
+use warmlane_director::Observer;
 
-pub(crate) enum Telemetry {}
+pub(crate) enum Otlp {}
 
-impl Telemetry {
+impl Otlp {
     #[expect(clippy::unnecessary_wraps, reason = "the real one may fail")]
     pub(crate) fn from_env() -> anyhow::Result<Option<Self>> {
         if env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_")) {
@@ -18,7 +18,7 @@ impl Telemetry {
         Ok(None)
     }
 
-    pub(crate) fn tracer(&self) -> Arc<dyn Tracer> {
+    pub(crate) fn observer(&self) -> Arc<dyn Observer> {
         match *self {}
     }
 

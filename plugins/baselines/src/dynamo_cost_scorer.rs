@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use warmlane_plugin::{
-    BYTES_PER_TOKEN, Candidate, DataProducer, Departure, EndpointKey, Error, InferenceRequest,
-    InferenceResponse, Key, Outcome, Plugin, PostResponse, PreRequest, RequestState, Scorer, Setup,
-    async_trait, config, register,
+    BYTES_PER_TOKEN, Candidate, DataProducer, Departure, Endpoint, EndpointKey, Error,
+    InferenceRequest, InferenceResponse, Key, Outcome, Plugin, PostResponse, PreRequest,
+    RequestState, Scorer, Setup, async_trait, config, register,
 };
 use warmlane_prefix_cache::{BlockHash, Chain, Seed};
 
@@ -108,6 +108,10 @@ impl PreRequest for DynamoCostScorer {
         }
         Ok(())
     }
+
+    fn on_attempt_failed(&self, _: &InferenceRequest, state: &mut RequestState, _: &Endpoint) {
+        self.release(state);
+    }
 }
 
 impl PostResponse for DynamoCostScorer {
@@ -118,6 +122,12 @@ impl PostResponse for DynamoCostScorer {
         _: &InferenceResponse<'_>,
         _: Outcome,
     ) {
+        self.release(state);
+    }
+}
+
+impl DynamoCostScorer {
+    fn release(&self, state: &mut RequestState) {
         if let Some(Tracked { chains, holder: Some(holder) }) = state.remove(self.tracked) {
             self.active.write().release(holder, &chains);
         }

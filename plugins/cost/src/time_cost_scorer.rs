@@ -121,6 +121,13 @@ impl PreRequest for TimeCostScorer {
         }
         Ok(())
     }
+
+    fn on_attempt_failed(&self, _: &InferenceRequest, state: &mut RequestState, _: &Endpoint) {
+        let mut fleet = self.fleet.write();
+        for sent in [self.handed_over, self.sent].into_iter().filter_map(|key| state.remove(key)) {
+            self.close(&mut fleet, &sent);
+        }
+    }
 }
 
 impl PostResponse for TimeCostScorer {

@@ -152,6 +152,10 @@ impl PreRequest for ProgramAwareFairness {
         state: &mut RequestState,
         _: &mut Departure<'_>,
     ) -> Result<(), Error> {
+        // A request is charged once, however many attempts it takes.
+        if state.get(self.bill).is_some() {
+            return Ok(());
+        }
         let prompt_tokens = request.prompt.tokens() as f64;
         state.insert(self.bill, Bill { prompt_tokens, generated_bytes: 0 });
         self.charge(request, prompt_tokens, |depth| {

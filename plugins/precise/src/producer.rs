@@ -217,6 +217,12 @@ impl PreRequest for PreciseProducer {
         state.insert(self.sent, sent);
         Ok(())
     }
+
+    fn on_attempt_failed(&self, _: &InferenceRequest, state: &mut RequestState, _: &Endpoint) {
+        if let Some(mut sent) = state.remove(self.sent) {
+            self.retract(&mut sent, None);
+        }
+    }
 }
 
 impl PostResponse for PreciseProducer {

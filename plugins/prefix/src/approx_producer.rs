@@ -181,6 +181,10 @@ impl PreRequest for ApproxProducer {
             holdings.map(|(pod, chain)| self.index.expect(pod, chain.hashes())).collect();
         Ok(())
     }
+
+    fn on_attempt_failed(&self, _: &InferenceRequest, state: &mut RequestState, _: &Endpoint) {
+        self.settle(state, None);
+    }
 }
 
 impl PostResponse for ApproxProducer {

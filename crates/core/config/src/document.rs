@@ -1,6 +1,6 @@
 //! The shape of an `EndpointPickerConfig`, before any name in it is looked up.
 
-use warmlane_policy::Policies;
+use warmlane_plugin::runtime::Policies;
 use warmlane_yaml::{Node, unknown_name};
 
 use crate::fields::{Name, drop_repeats, list, map, optional_name, plugin_ref, required_name};

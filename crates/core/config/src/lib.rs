@@ -24,7 +24,7 @@ mod unsupported;
 mod unused;
 
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::{Assembly, DataLayer, LastingState, Pipeline, Slots};
+use warmlane_plugin::runtime::{Assembly, DataLayer, LastingState, Pipeline};
 
 pub use gates::FeatureGate;
 pub use problem::{Problem, Problems};
@@ -42,8 +42,6 @@ use problem::{Report, problems};
 pub struct Loaded {
     /// Its plugins, built but not started.
     pub pipeline: Pipeline,
-    /// The request state that they use. A hook that is added later takes its keys from here.
-    pub slots: Slots,
     /// Its settings that may not do what their author expects, in the order of the text.
     pub warnings: Vec<Problem>,
 }
@@ -75,8 +73,8 @@ pub fn reload_with_gates(
 ) -> Result<Loaded, Problems> {
     let mut report = Report::default();
     match assemble(text, host, inherited, gates, &mut report) {
-        Some((pipeline, slots)) if report.errors.is_empty() => {
-            Ok(Loaded { pipeline, slots, warnings: problems(source_name, report.warnings) })
+        Some(pipeline) if report.errors.is_empty() => {
+            Ok(Loaded { pipeline, warnings: problems(source_name, report.warnings) })
         }
         _ => Err(Problems(problems(source_name, report.errors))),
     }
@@ -89,7 +87,7 @@ fn assemble(
     inherited: LastingState,
     gates: &[FeatureGate],
     report: &mut Report,
-) -> Option<(Pipeline, Slots)> {
+) -> Option<Pipeline> {
     let mut root = report.ok(warmlane_yaml::parse(text))?;
     migration::migrate(&mut root, report);
     let document = Document::read(&root, gates, report)?;
@@ -130,5 +128,5 @@ fn assemble(
     let prefix_producer = data_flow::prefix_producer(&instances);
     let Assembly { mut slots, lasting, .. } = instances.into_assembly();
     let prefix_match = prefix_producer.map(|name| slots.key(&name));
-    Some((Pipeline { prefix_match, lasting, ..pipeline }, slots))
+    Some(Pipeline { prefix_match, lasting, ..pipeline })
 }

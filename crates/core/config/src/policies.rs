@@ -1,7 +1,7 @@
 //! Priorities and model rewrites, for those who have no cluster to keep them in.
 
 use serde::de::DeserializeOwned;
-use warmlane_policy::Policies;
+use warmlane_plugin::runtime::Policies;
 use warmlane_yaml::Node;
 
 use crate::fields::{drop_repeats, list, required_name};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use warmlane_plugin::runtime::Registration;
 use warmlane_plugin::runtime::schemars::JsonSchema;
 use warmlane_plugin::runtime::schemars::generate::SchemaSettings;
-use warmlane_policy::{ModelRewrite, Objective};
+use warmlane_plugin::runtime::{ModelRewrite, Objective};
 use warmlane_yaml::GoDuration;
 
 use crate::document::{API_VERSIONS, KIND};

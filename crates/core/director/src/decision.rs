@@ -1,6 +1,5 @@
 //! Why a request went where it did. None of it is text of the prompt or the answer.
 
-use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -9,25 +8,9 @@ use warmlane_metrics::clip;
 use warmlane_plugin::runtime::Pipeline;
 use warmlane_plugin::{Candidate, PrefixMatch};
 use warmlane_pool::Snapshot;
-use warmlane_types::{Api, Endpoint, EndpointKey, InferenceRequest, Outcome, Rejection, Usage};
-
-/// Hears of each decision, on the request's own task.
-pub trait DecisionLog: Debug + Send + Sync {
-    /// A request has been placed or refused. Only the log keeps the decision alive.
-    fn on_decided(&self, decision: Arc<Decision>);
-
-    /// A request that was placed has ended. Its decision has the same `ending`, if it is still kept.
-    fn on_ended(&self, ending: &Ending);
-
-    /// `request`, which `began` then, has to wait in the queue. Returns a number for its wait.
-    fn on_queued(&self, request: &InferenceRequest, began: Instant) -> u64;
-
-    /// The wait of that `number` is over, for whatever cause.
-    fn on_dequeued(&self, number: u64);
-
-    /// `request` has been given up before any decision, after it had `waited` in the queue, if it did.
-    fn on_abandoned(&self, request: &InferenceRequest, began: Instant, waited: Option<Duration>);
-}
+use warmlane_types::{
+    Api, Endpoint, EndpointKey, InferenceRequest, InferenceResponse, Outcome, Rejection, Usage,
+};
 
 /// All that led to one pick or refusal.
 #[derive(Debug)]
@@ -52,8 +35,8 @@ pub struct Decision {
     pub runs: Vec<ProfileRun>,
     /// The candidate that it was sent to, or why there is none.
     pub result: Result<usize, Rejection>,
-    /// How it ended, once it has.
-    pub ending: OnceLock<Ending>,
+    /// How its attempt ended, for whoever keeps the decision to fill in.
+    pub ending: OnceLock<AttemptResult>,
     pub(crate) members: Snapshot,
 }
 
@@ -114,23 +97,43 @@ pub struct Forecast {
     pub predicted: u64,
 }
 
-/// How a request that was placed ended.
+/// How an attempt ended.
 #[derive(Clone, Copy, Debug)]
-pub struct Ending {
+pub struct AttemptResult {
     /// Why it ended.
     pub outcome: Outcome,
     /// The status of the endpoint's response, if one began.
     pub status: Option<u16>,
     /// The endpoint that served it: the pick, unless the proxy tried a fallback.
     pub served_by: EndpointKey,
-    /// The time from its start to the first token of a successful stream.
+    /// The time from the request's start to the first token of a successful stream.
     pub first_chunk: Option<Duration>,
-    /// The time from its start to its end.
+    /// The time from the request's start to its end.
     pub duration: Duration,
     /// What was expected of the cache.
     pub forecast: Forecast,
     /// What the engine reported, in its own tokens.
     pub usage: Usage,
+}
+
+impl AttemptResult {
+    pub(crate) fn new(
+        outcome: Outcome,
+        response: &InferenceResponse<'_>,
+        forecast: Forecast,
+    ) -> Self {
+        Self {
+            outcome,
+            status: response.status,
+            served_by: response.endpoint.key(),
+            first_chunk: response
+                .first_chunk
+                .filter(|_| response.is_success() && response.is_streaming),
+            duration: response.elapsed,
+            forecast,
+            usage: response.usage,
+        }
+    }
 }
 
 impl Decision {

@@ -1,82 +1,28 @@
+//! Where requests begin, and what changes between them.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use warmlane_flow_control::Gate;
-use warmlane_plugin::runtime::{Capacity, Named, Pipeline};
-use warmlane_plugin::{Host, PostResponse, Replicated};
-use warmlane_policy::Policies;
+use warmlane_plugin::runtime::{Capacity, Pipeline, Policies};
+use warmlane_plugin::{Host, Replicated};
 use warmlane_pool::Pool;
-use warmlane_types::Headers;
+use warmlane_types::{Headers, InferenceRequest};
 
+use crate::budget::Budget;
+use crate::context::{Context, DirectorSettings, Shared};
+use crate::dry_run::DryRun;
 use crate::identity::UnknownObjectives;
-use crate::metrics::RequestMetrics;
-use crate::stored::StoredResponses;
-use crate::timers::Timers;
-use crate::{Budget, DecisionLog, DryRun, Intake, Limits, Tracer, Trust};
+use crate::limits::Limits;
+use crate::request::Request;
+use crate::route::Route;
+use crate::trust::Trust;
 
-/// Routes requests through a pipeline to one pool. Clones share both.
+/// Sends requests to the endpoints of one route. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Director(Arc<Shared>);
-
-/// What stays the same whichever pipeline runs.
-#[derive(Clone, Debug, Default)]
-pub struct DirectorSettings {
-    /// How much clients may make it hold.
-    pub limits: Limits,
-    /// Who is told why each request went where it did.
-    pub log: Option<Arc<dyn DecisionLog>>,
-    /// Who follows requests for distributed tracing.
-    pub tracer: Option<Arc<dyn Tracer>>,
-    /// Whether to fill in [`Dispatch::scores`](crate::Dispatch::scores).
-    pub reports_scores: bool,
-    /// Whether every request is [trusted](Trust::Trusted), whatever its driver says.
-    pub trusts_front_hop: bool,
-}
-
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub(crate) host: Host,
-    pub(crate) pool: Pool,
-    pub(crate) settings: DirectorSettings,
-    pub(crate) metrics: RequestMetrics,
-    pub(crate) unknown_objectives: UnknownObjectives,
-    pub(crate) gate: Gate,
-    pub(crate) memory: Budget,
-    pub(crate) streams: Budget,
-    pub(crate) stored: Arc<StoredResponses>,
-    pub(crate) is_stopping: AtomicBool,
-    /// Those of the cluster, which come before the profile's.
-    pub(crate) policies: ArcSwap<Policies>,
-    plan: ArcSwap<Plan>,
-}
-
-/// A pipeline, with its hooks' answers to what they are asked once. A request keeps the one it began on.
-#[derive(Debug)]
-pub(crate) struct Plan {
-    pub(crate) pipeline: Arc<Pipeline>,
-    /// The response hooks that asked for chunks.
-    pub(crate) chunk_hooks: Vec<Named<dyn PostResponse>>,
-    pub(crate) assembles_answers: bool,
-    pub(crate) timers: Timers,
-}
-
-impl Plan {
-    fn new(host: &Host, pipeline: Pipeline) -> Self {
-        let hooks = || pipeline.post_response.iter();
-        let wants_chunks = |hook: &&Named<_>| {
-            hook.call(host, "wants_chunks", PostResponse::wants_chunks) == Some(true)
-        };
-        let wants_answer = |hook: &Named<_>| {
-            hook.call(host, "wants_answer", PostResponse::wants_answer) == Some(true)
-        };
-        Self {
-            chunk_hooks: hooks().filter(wants_chunks).cloned().collect(),
-            assembles_answers: hooks().any(wants_answer),
-            timers: Timers::new(host, &pipeline),
-            pipeline: Arc::new(pipeline),
-        }
-    }
+pub struct Director {
+    shared: Arc<Shared>,
+    route: Arc<Route>,
 }
 
 impl Director {
@@ -84,8 +30,6 @@ impl Director {
     pub fn new(host: &Host, pipeline: Pipeline, pool: Pool, settings: DirectorSettings) -> Self {
         let Limits { max_buffered_bytes, max_streams, .. } = settings.limits;
         let [memory, streams] = [max_buffered_bytes, max_streams].map(Budget::new);
-        // A waiting body counts twice.
-        let room = Capacity { requests: max_streams as u64, bytes: max_buffered_bytes as u64 / 2 };
         let gauges = [
             ("warmlane_buffered_bytes", "What counts against --max-buffered-size.", memory.clone()),
             ("warmlane_open_streams", "What counts against --max-streams.", streams.clone()),
@@ -95,86 +39,91 @@ impl Director {
                 registry.gauge(name, help, &[]).set(budget.used() as f64);
             }
         });
-        Self(Arc::new(Shared {
+        let shared = Shared {
             host: host.clone(),
-            gate: Gate::new(host, &pool, room, pipeline.flow_control.clone()),
+            notes_decisions: settings.reports_scores
+                || settings.observers.iter().any(|observer| observer.wants_decisions()),
+            settings,
             memory,
             streams,
             stored: Arc::default(),
-            pool,
-            settings,
-            metrics: RequestMetrics::new(host.metrics()),
+            policies: ArcSwap::default(),
             unknown_objectives: UnknownObjectives::new(host.metrics()),
             is_stopping: AtomicBool::new(false),
-            policies: ArcSwap::default(),
-            plan: ArcSwap::from_pointee(Plan::new(host, pipeline)),
-        }))
+        };
+        // A waiting body counts twice.
+        let room = Capacity { requests: max_streams as u64, bytes: max_buffered_bytes as u64 / 2 };
+        Self { shared: Arc::new(shared), route: Arc::new(Route::new(host, pool, pipeline, room)) }
     }
 
     /// Starts a request for `path`, which includes the query.
-    pub fn begin(&self, path: String, headers: Headers, trust: Trust) -> Intake {
-        let trust = if self.0.settings.trusts_front_hop { Trust::Trusted } else { trust };
-        Intake::new(self.0.clone(), self.0.plan.load_full(), path, headers, trust, false)
+    pub fn begin(&self, path: String, headers: Headers, trust: Trust) -> Request {
+        let trust = if self.shared.settings.trusts_front_hop { Trust::Trusted } else { trust };
+        Request::new(self.context(), head(path, headers), trust)
     }
 
     /// Starts a request for `path` that only asks where it would go. Only an operator can ask.
     pub fn begin_dry_run(&self, path: String, headers: Headers) -> DryRun {
-        DryRun(Intake::new(
-            self.0.clone(),
-            self.0.plan.load_full(),
-            path,
-            headers,
-            Trust::Trusted,
-            true,
-        ))
+        let mut head = head(path, headers);
+        head.is_dry_run = true;
+        DryRun(Request::new(self.context(), head, Trust::Trusted))
+    }
+
+    fn context(&self) -> Context {
+        let (shared, route) = (self.shared.clone(), self.route.clone());
+        Context { shared, pipeline: route.pipeline(), route }
     }
 
     /// Has the pool and all later requests use `pipeline`.
     pub fn replace_pipeline(&self, pipeline: Pipeline) {
-        self.0.pool.set_plugins(&pipeline.data_layer);
-        self.0.gate.configure(pipeline.flow_control.clone());
-        self.0.plan.store(Arc::new(Plan::new(&self.0.host, pipeline)));
+        self.route.replace_pipeline(&self.shared.host, pipeline);
     }
 
     /// Replaces the objectives and rewrites that come from the cluster.
     pub fn set_policies(&self, policies: Policies) {
-        self.0.policies.store(Arc::new(policies));
+        self.shared.policies.store(Arc::new(policies));
     }
 
     /// The pipeline that a request would begin on now.
     pub fn pipeline(&self) -> Arc<Pipeline> {
-        self.0.plan.load().pipeline.clone()
+        self.route.pipeline().built.clone()
     }
 
     /// All state that replicas share but their load.
     pub fn replicated(&self) -> Vec<Arc<dyn Replicated>> {
-        let plan = self.0.plan.load();
-        let of_plugins = plan.pipeline.replicated.iter().map(|named| named.plugin.clone());
-        of_plugins.chain([self.0.stored.clone() as _]).collect()
+        let pipeline = self.route.pipeline();
+        let of_plugins = pipeline.replicated.iter().map(|named| named.plugin.clone());
+        of_plugins.chain([self.shared.stored.clone() as _]).collect()
     }
 
     /// The endpoints that it routes to.
     pub fn pool(&self) -> &Pool {
-        &self.0.pool
+        &self.route.pool
     }
 
     /// What it holds clients to.
     pub fn limits(&self) -> &Limits {
-        &self.0.settings.limits
+        &self.shared.settings.limits
     }
 
     /// The budget of [`Limits::max_buffered_bytes`], for what a driver holds of its own.
     pub fn memory(&self) -> &Budget {
-        &self.0.memory
+        &self.shared.memory
     }
 
     /// Answers the requests in the queue with 503, and any later one that would have to wait.
     pub fn close_queue(&self) {
-        self.0.gate.close();
+        self.route.queue.close();
     }
 
     /// Has requests that are cut off from now on end as `Shutdown` rather than `Cancelled`.
     pub fn stop(&self) {
-        self.0.is_stopping.store(true, Relaxed);
+        self.shared.is_stopping.store(true, Relaxed);
     }
+}
+
+fn head(path: String, headers: Headers) -> InferenceRequest {
+    let mut head = InferenceRequest::default();
+    (head.path, head.headers) = (path, headers);
+    head
 }

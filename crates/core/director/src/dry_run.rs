@@ -3,31 +3,41 @@
 use bytes::Bytes;
 use warmlane_types::Rejection;
 
-use crate::decision::Notes;
-use crate::{Decision, Intake, placing, reading};
+use crate::decision::{Decision, Notes};
+use crate::pick::Picking;
+use crate::request::Request;
 
-/// A request that is placed but never sent. It skips the queue, and nothing is booked, counted,
+/// A request that is picked for but never sent. It skips the queue, and nothing is booked, counted,
 /// indexed or logged.
 #[derive(Debug)]
-pub struct DryRun(pub(crate) Intake);
+pub struct DryRun(pub(crate) Request);
 
 impl DryRun {
     /// Adds the next chunk of the body, within the limits that a real request has.
     pub fn push(&mut self, chunk: Bytes) -> Result<(), Rejection> {
-        self.0.gather(chunk)
+        self.0.0.push(chunk)
     }
 
     /// Says where the whole request would go.
-    pub async fn decide(self) -> Decision {
-        let mut arrival = self.0.into_arrival();
-        let (plan, snapshot) = (arrival.plan.clone(), arrival.shared.pool.snapshot());
-        let mut notes = Notes::new(&plan.pipeline);
-        let placed = async {
-            reading::read(&mut arrival)?;
-            placing::place(&arrival, &plan, &snapshot, None, Some(&mut notes)).await
+    pub async fn decide(mut self) -> Decision {
+        let inner = &mut *self.0.0;
+        let members = inner.context.route.pool.snapshot();
+        let mut notes = Notes::new(&inner.context.pipeline);
+        let result = async {
+            inner.parse()?;
+            let picking = Picking {
+                shared: &inner.context.shared,
+                request: &inner.request,
+                subset: None,
+                attempts: &inner.attempts,
+                wants_spares: false,
+            };
+            let pipeline = &inner.context.pipeline;
+            let picked =
+                picking.run(pipeline, &members, &mut inner.state, Some(&mut notes)).await?;
+            Ok(picked.placement.primary().first().index())
         }
         .await;
-        let result = placed.map(|placed| placed.placement.primary().first().index());
-        Decision::new(&arrival.request, arrival.time, snapshot, notes, result)
+        Decision::new(&inner.request, inner.began, members, notes, result)
     }
 }

@@ -1,27 +1,49 @@
-//! A request's priority and fairness id, from its headers.
+//! A request's id, priority and fairness id, from its headers.
 
 use dashmap::DashSet;
 use warmlane_metrics::{Counter, Registry, clip};
+use warmlane_plugin::Host;
+use warmlane_plugin::runtime::{Pipeline, Policies};
+use warmlane_types::InferenceRequest;
 
-use crate::intake::Arrival;
 use crate::trust::{FAIRNESS_HEADERS, OBJECTIVE_HEADERS, header};
+
+pub(crate) const REQUEST_ID_HEADER: &str = "x-request-id";
 
 /// Requests choose the names, so only this many are remembered and logged.
 const MAX_LOGGED_OBJECTIVES: usize = 100;
 
-/// Fills in the request's priority and fairness id.
-pub(crate) fn identify(Arrival { shared, plan, request, .. }: &mut Arrival) {
+/// Fills in the request's id, and returns whether it had to be generated.
+pub(crate) fn give_id(host: &Host, request: &mut InferenceRequest) -> bool {
+    if let Some(id) = request.headers.get(REQUEST_ID_HEADER).filter(|id| !id.is_empty()) {
+        request.id = id.to_owned();
+        return false;
+    }
+    let mut rng = host.rng();
+    let bits = u128::from(rng.bits()) << 64 | u128::from(rng.bits());
+    request.id = uuid::Builder::from_random_bytes(bits.to_le_bytes()).into_uuid().to_string();
+    request.headers.append(REQUEST_ID_HEADER, &request.id);
+    true
+}
+
+/// Fills in the request's priority and fairness id. The cluster's `policies` come before the profile's.
+pub(crate) fn identify(
+    host: &Host,
+    pipeline: &Pipeline,
+    policies: &Policies,
+    unknown: &UnknownObjectives,
+    request: &mut InferenceRequest,
+) {
     if let Some(objective) = header(&request.headers, OBJECTIVE_HEADERS) {
-        match shared.policies.load().priority(&plan.pipeline.policies, objective) {
+        match policies.priority(&pipeline.policies, objective) {
             Some(priority) => request.priority = priority,
             None if request.is_dry_run => {}
-            None => shared.unknown_objectives.report(clip(objective)),
+            None => unknown.report(clip(objective)),
         }
     }
     let identified = || {
-        let mut identifiers = plan.pipeline.identifiers.iter();
-        identifiers
-            .find_map(|it| it.call(&shared.host, "fairness_id", |it| it.fairness_id(request))?)
+        let mut identifiers = pipeline.identifiers.iter();
+        identifiers.find_map(|it| it.call(host, "fairness_id", |it| it.fairness_id(request))?)
     };
     request.fairness_id = match header(&request.headers, FAIRNESS_HEADERS) {
         Some(id) => clip(id).to_owned(),

@@ -1,50 +1,56 @@
-//! One request's life: parse, schedule, dispatch, observe, finish.
+//! A request from its first header to its last byte. The director knows no transport.
 //!
-//! The director knows no transport. A driver hands it a request in three steps:
+//! A driver calls these in order:
 //!
-//! 1. [`Director::begin`] takes the headers and gives an [`Intake`], which gathers the body.
-//! 2. [`Intake::route`] gives a [`Dispatch`] that says where to send it, or a [`Refusal`].
-//! 3. The dispatch's [`Flight`] is shown the response. Dropping it ends the request.
+//! 1. [`Director::begin`] takes the headers and gives a [`Request`], and [`Request::push`] adds the body.
+//! 2. [`Request::dispatch`] parses it, waits in the queue, and picks an endpoint. It starts an attempt
+//!    there, and gives a [`Dispatch`] that says what to send, or else a [`Refusal`].
+//! 3. If that endpoint cannot be reached, [`Request::retry`] ends the attempt and may start another.
+//! 4. [`Request::on_headers`] and [`Request::on_chunk`] show it the response. Dropping it ends the request.
+//!
+//! Each [`Observer`] is told of every step.
 
-mod admission;
-mod bounds;
+mod attempt;
 mod budget;
+mod context;
 mod decision;
+mod destination;
 mod director;
+mod dispatch;
 mod dry_run;
-mod flight;
-mod flows;
 mod identity;
-mod intake;
 mod limits;
-mod metrics;
-mod placing;
-mod reading;
+mod observer;
+mod parsing;
+mod pick;
+mod queue;
 mod refusal;
+mod relay;
+mod request;
 mod response;
-mod routing;
+mod retry;
+mod route;
 mod scheduler;
-mod steering;
 mod stored;
 mod subset;
-#[cfg(test)]
-mod tests;
 mod timers;
-mod tracer;
 mod trust;
+mod upload;
 
 pub use budget::{Budget, Lease};
+pub use context::DirectorSettings;
 pub use decision::{
-    Considered, Decision, DecisionLog, Ending, FilterRun, Forecast, ProfileRun, ScorerRun,
+    AttemptResult, Considered, Decision, FilterRun, Forecast, ProfileRun, ScorerRun,
 };
-pub use director::{Director, DirectorSettings};
+pub use destination::DESTINATION_HEADER;
+pub use director::Director;
+pub use dispatch::Dispatch;
 pub use dry_run::DryRun;
-pub use flight::Flight;
-pub use intake::Intake;
 pub use limits::Limits;
+pub use observer::{Ending, Event, Observer, Watcher};
+pub use queue::QueueError;
 pub use refusal::Refusal;
-pub use routing::Dispatch;
-pub use steering::DESTINATION_HEADER;
+pub use request::Request;
 pub use subset::Subset;
-pub use tracer::{Trace, Tracer};
+pub use timers::SCHEDULING_SECONDS;
 pub use trust::Trust;

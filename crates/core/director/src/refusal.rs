@@ -1,9 +1,9 @@
+//! An error of Warmlane's own, as a response.
+
 use std::time::Duration;
 
 use bytes::Bytes;
-use warmlane_types::{HeaderEdits, Rejection};
-
-use crate::intake::Arrival;
+use warmlane_types::{HeaderEdits, InferenceRequest, Rejection};
 
 /// The response that a driver gives in place of an endpoint's.
 #[derive(Clone, Debug)]
@@ -18,17 +18,14 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn new(arrival: &Arrival, rejection: &Rejection) -> Self {
-        let (status, request) = (rejection.code.status(), &arrival.request);
+    pub(crate) fn new(request: &InferenceRequest, rejection: &Rejection) -> Self {
+        let status = rejection.code.status();
         tracing::debug!(
             request_id = request.id,
             status,
             cause = rejection.message,
             "request refused"
         );
-        if let Some(trace) = &arrival.trace {
-            trace.on_refused(request, rejection);
-        }
         let mut headers = HeaderEdits::default();
         headers.set("content-type", "application/json");
         if let Some(reason) = rejection.dropped_reason {
@@ -37,7 +34,6 @@ impl Refusal {
         if let Some(pause) = rejection.retry_after.or((status == 429).then_some(Duration::ZERO)) {
             headers.set("retry-after", pause.as_secs_f64().ceil().max(1.0).to_string());
         }
-        arrival.announce_id(&mut headers);
         Self { status, headers, body: warmlane_parser::error_body(request.api, rejection).into() }
     }
 }

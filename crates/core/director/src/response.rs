@@ -1,23 +1,26 @@
 //! What has come of a response so far.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use warmlane_parser::{NameRestorer, Progress, ResponseReader};
-use warmlane_pool::Booking;
-use warmlane_types::{Answer, Headers, InferenceRequest, InferenceResponse};
+use warmlane_parser::{NameRestorer, Output, Progress, ResponseReader};
+use warmlane_pool::Member;
+use warmlane_types::{Answer, Endpoint, Headers, InferenceRequest, InferenceResponse};
 
-use crate::Lease;
+use crate::budget::Lease;
+use crate::decision::Forecast;
 
 #[derive(Debug)]
 pub(crate) struct Response {
-    pub(crate) booking: Booking,
+    /// The endpoint that it is from.
+    pub(crate) member: Arc<Member>,
+    pub(crate) forecast: Forecast,
     pub(crate) head: Option<Head>,
-    pub(crate) answer: Option<Answer>,
+    answer: Option<Answer>,
     pub(crate) end_of_stream: bool,
-    /// The time from the request's start to its latest event, and to its first output.
-    pub(crate) elapsed: Duration,
-    pub(crate) first_chunk: Option<Duration>,
+    /// The time from the request's start to its first output.
+    pub(crate) first_output: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -30,15 +33,27 @@ pub(crate) struct Head {
 }
 
 impl Response {
-    pub(crate) fn new(booking: Booking, answer: Option<Answer>) -> Self {
-        Self {
-            booking,
-            head: None,
-            answer,
-            end_of_stream: false,
-            elapsed: Duration::ZERO,
-            first_chunk: None,
+    pub(crate) fn new(member: Arc<Member>, forecast: Forecast, assembles_answer: bool) -> Self {
+        let answer = assembles_answer.then(Answer::default);
+        Self { member, forecast, head: None, answer, end_of_stream: false, first_output: None }
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        self.member.endpoint()
+    }
+
+    /// Reads the next `chunk` of the body. Without headers, any byte counts as output.
+    #[inline]
+    pub(crate) fn read(&mut self, chunk: &[u8], end_of_stream: bool) -> Output {
+        self.end_of_stream = end_of_stream;
+        let Some(Head { reader, .. }) = &mut self.head else {
+            return if chunk.is_empty() { Output::Nothing } else { Output::Tokens };
+        };
+        reader.read(chunk, end_of_stream);
+        if let Some(answer) = &mut self.answer {
+            reader.deltas().iter().for_each(|delta| answer.push(delta));
         }
+        reader.output()
     }
 
     pub(crate) fn status(&self) -> Option<u16> {
@@ -61,12 +76,17 @@ impl Response {
         }
     }
 
-    /// What hooks are shown.
-    pub(crate) fn view<'a>(&'a self, request: &'a InferenceRequest) -> InferenceResponse<'a> {
-        let mut view = InferenceResponse::pending(&request.id, self.booking.endpoint());
+    /// What hooks and observers are shown, `elapsed` after the request's start.
+    #[inline]
+    pub(crate) fn view<'a>(
+        &'a self,
+        request: &'a InferenceRequest,
+        elapsed: Duration,
+    ) -> InferenceResponse<'a> {
+        let mut view = InferenceResponse::pending(&request.id, self.endpoint());
         view.answer = self.answer.as_ref();
         view.end_of_stream = self.end_of_stream;
-        (view.elapsed, view.first_chunk) = (self.elapsed, self.first_chunk);
+        (view.elapsed, view.first_chunk) = (elapsed, self.first_output);
         if let Some(Head { status, headers, served_by, reader, .. }) = &self.head {
             (view.status, view.headers, view.served_by) = (Some(*status), headers, *served_by);
             (view.is_streaming, view.usage) = (reader.is_streaming(), reader.usage());

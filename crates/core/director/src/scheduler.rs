@@ -1,22 +1,20 @@
 //! Filters, scorers and pickers, over one snapshot of the pool.
 
 use warmlane_plugin::runtime::Profile;
-use warmlane_plugin::{Candidate, Pick, Placement, Profiles, RequestState};
+use warmlane_plugin::{Candidate, Host, Pick, Placement, Profiles, RequestState};
 use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
-use crate::director::{Plan, Shared};
+use crate::decision::{FilterRun, ProfileRun, ScorerRun};
+use crate::retry::MAX_ATTEMPTS;
+use crate::route::ActivePipeline;
 use crate::timers::Point;
-use crate::{FilterRun, ProfileRun, ScorerRun};
-
-/// How many fallbacks a driver gets that asks for spares, unless the picker lists more.
-const SPARES: usize = 2;
 
 /// What passing over demoted endpoints is called among a decision's filters.
 const DEMOTION: &str = "(demoted)";
 
 pub(crate) struct Scheduler<'a, 'request> {
-    pub(crate) shared: &'request Shared,
-    pub(crate) plan: &'a Plan,
+    pub(crate) host: &'request Host,
+    pub(crate) pipeline: &'a ActivePipeline,
     pub(crate) request: &'request InferenceRequest,
     pub(crate) state: &'request RequestState,
     pub(crate) candidates: &'request [Candidate<'a>],
@@ -44,7 +42,7 @@ impl<'a> Scheduler<'a, '_> {
         name: &str,
         eligible: fn(&mut Self, &Profile) -> Result<Vec<Candidate<'a>>, Rejection>,
     ) -> Result<Pick<'a>, Rejection> {
-        let mut profiles = self.plan.pipeline.profiles.iter();
+        let mut profiles = self.pipeline.profiles.iter();
         let profile = profiles.find(|profile| *profile.name == *name).ok_or_else(|| {
             Rejection::new(
                 ErrorCode::Internal,
@@ -74,17 +72,11 @@ impl<'a> Scheduler<'a, '_> {
 
     /// Has the profile handler place the request.
     pub(crate) fn place(mut self) -> Result<Placement<'a>, Rejection> {
-        let Self { shared, plan, request, state, .. } = self;
-        let (host, handler) = (&shared.host, &plan.pipeline.handler);
-        let start = host.now();
+        let Self { host, pipeline, request, state, .. } = self;
+        let (handler, start) = (&pipeline.handler, host.now());
         let placement =
             handler.call(host, "place", |handler| handler.place(request, state, &mut self));
-        if !request.is_dry_run {
-            shared.metrics.scheduling.observe((host.now() - start).as_secs_f64());
-            if !matches!(placement, Some(Ok(_))) {
-                shared.metrics.failed_attempts.with([&request.model]).increment();
-            }
-        }
+        pipeline.timers.count_pick(request, start, matches!(placement, Some(Ok(_))));
         placement.unwrap_or_else(|| {
             Err(Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", handler.name)))
         })
@@ -130,7 +122,7 @@ impl<'a> Scheduler<'a, '_> {
         mut candidates: Vec<Candidate<'a>>,
     ) -> Result<Vec<Candidate<'a>>, Rejection> {
         for filter in &profile.filters {
-            let ran = self.plan.timers.call(Point::Filter, filter, self.request, |filter| {
+            let ran = self.pipeline.timers.call(Point::Filter, filter, self.request, |filter| {
                 filter.filter(self.request, self.state, &mut candidates);
             });
             self.note(|run| {
@@ -156,7 +148,7 @@ impl<'a> Scheduler<'a, '_> {
     fn score(&mut self, profile: &Profile, candidates: &[Candidate<'_>]) -> Vec<f64> {
         let mut totals = vec![0.0; candidates.len()];
         for (scorer, weight) in &profile.scorers {
-            let scores = self.plan.timers.call(Point::Scorer, scorer, self.request, |scorer| {
+            let scores = self.pipeline.timers.call(Point::Scorer, scorer, self.request, |scorer| {
                 let mut scores = vec![0.0; candidates.len()];
                 scorer.score(self.request, self.state, candidates, &mut scores);
                 for (total, score) in totals.iter_mut().zip(&mut scores) {
@@ -174,8 +166,8 @@ impl<'a> Scheduler<'a, '_> {
 
     /// Positions in `candidates`, best first: at least one.
     fn pick(&self, profile: &Profile, candidates: &[Candidate<'_>], scores: &[f64]) -> Vec<usize> {
-        let (host, picker) = (&self.shared.host, &profile.picker);
-        match self.plan.timers.call(Point::Picker, picker, self.request, |picker| {
+        let (host, picker) = (self.host, &profile.picker);
+        match self.pipeline.timers.call(Point::Picker, picker, self.request, |picker| {
             picker.pick(self.request, candidates, scores)
         }) {
             Some(positions)
@@ -201,7 +193,7 @@ fn next_best<'a>(
     picked: &[usize],
 ) -> Vec<Candidate<'a>> {
     let mut taken = picked.to_vec();
-    for _ in picked.len()..=SPARES {
+    for _ in picked.len()..MAX_ATTEMPTS {
         let rest = (0..scores.len()).filter(|position| !taken.contains(position));
         let best = rest.max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
         taken.extend(best);

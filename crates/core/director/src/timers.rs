@@ -1,12 +1,15 @@
-//! How long each plugin's hooks take.
+//! How long picks and each plugin's hooks take.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use warmlane_metrics::Histogram;
+use warmlane_metrics::{Counter, Family, Histogram};
 use warmlane_plugin::runtime::{Named, PLUGIN_NAME_LABEL, Pipeline};
 use warmlane_plugin::{Host, InferenceRequest};
 
-use crate::bounds;
+/// The buckets of the time that Warmlane's own work takes. They are upstream's, since dashboards name them.
+pub const SCHEDULING_SECONDS: &[f64] =
+    &[0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1];
 
 /// The hooks that are timed. Those for each chunk are too quick and too many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,11 +53,29 @@ impl Point {
 pub(crate) struct Timers {
     host: Host,
     histograms: Vec<(Point, Arc<str>, Histogram)>,
+    scheduling: Histogram,
+    /// By the target model.
+    failed_picks: Family<Counter, 1>,
 }
 
 impl Timers {
     pub(crate) fn new(host: &Host, pipeline: &Pipeline) -> Self {
-        let mut timers = Self { host: host.clone(), histograms: Vec::new() };
+        let mut timers = Self {
+            host: host.clone(),
+            histograms: Vec::new(),
+            scheduling: host.metrics().histogram(
+                "llm_d_epp_scheduler_e2e_duration_seconds",
+                "Time spent in filters, scorers and pickers.",
+                SCHEDULING_SECONDS,
+                &[],
+            ),
+            failed_picks: host.metrics().family(
+                "llm_d_epp_scheduler_attempts",
+                &[("status", "failure")],
+                ["target_model_name"],
+                warmlane_pool::scheduler_attempts,
+            ),
+        };
         for profile in &pipeline.profiles {
             timers.add(Point::Filter, &profile.filters);
             timers.add(Point::Scorer, profile.scorers.iter().map(|(scorer, _)| scorer));
@@ -64,6 +85,16 @@ impl Timers {
         timers.add(Point::ResponseHeaders, &pipeline.post_response);
         timers.add(Point::ResponseEnd, &pipeline.post_response);
         timers
+    }
+
+    /// Counts a run of the profile handler from `start` until now, unless `request` is a dry run.
+    pub(crate) fn count_pick(&self, request: &InferenceRequest, start: Instant, has_picked: bool) {
+        if !request.is_dry_run {
+            self.scheduling.observe((self.host.now() - start).as_secs_f64());
+            if !has_picked {
+                self.failed_picks.with([&request.model]).increment();
+            }
+        }
     }
 
     /// As [`Named::call`], and times it unless `request` is a dry run.
@@ -94,7 +125,7 @@ impl Timers {
             let histogram = self.host.metrics().histogram(
                 "llm_d_epp_plugin_duration_seconds",
                 "Time spent in one hook of a plugin.",
-                bounds::SCHEDULING_SECONDS,
+                SCHEDULING_SECONDS,
                 &[
                     ("extension_point", point.label()),
                     (PLUGIN_NAME_LABEL, name),

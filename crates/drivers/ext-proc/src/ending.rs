@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
-use warmlane_director::Flight;
+use warmlane_director::Request;
 
 /// How long an endpoint may take to accept or refuse a connection. Silence is not held against it.
 const CHECK_LIMIT: Duration = Duration::from_millis(500);
@@ -18,10 +18,10 @@ const TIME_TO_COUNT: Duration = Duration::from_millis(200);
 /// Ends a request whose proxy wanted only the pick.
 ///
 /// It stays booked until scrapes count it. Otherwise a burst would all go to the endpoint that looked idle.
-pub(crate) fn unobserved(flight: Flight, scrape_interval: Duration) {
+pub(crate) fn unobserved(request: Request, scrape_interval: Duration) {
     spawn(async move {
         sleep(TIME_TO_COUNT + scrape_interval).await;
-        flight.end_unobserved();
+        request.end_unobserved();
     });
 }
 
@@ -29,12 +29,12 @@ pub(crate) fn unobserved(flight: Flight, scrape_interval: Duration) {
 ///
 /// A proxy ends the stream in the same way whether the client left or the endpoint died. Only in the
 /// second case does the endpoint refuse connections.
-pub(crate) fn interrupted(flight: Flight, address: SocketAddr) {
+pub(crate) fn interrupted(request: Request, address: SocketAddr) {
     spawn(async move {
         if let Ok(Err(error)) = timeout(CHECK_LIMIT, TcpStream::connect(address)).await
             && matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::HostUnreachable)
         {
-            flight.fail(&error.to_string());
+            request.fail(&error.to_string());
         }
     });
 }

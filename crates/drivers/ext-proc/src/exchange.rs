@@ -24,7 +24,7 @@ use crate::{ExtProcSettings, StreamMetrics, modes};
 /// The response body of one `Process` call, which drives its [`Session`].
 ///
 /// It reads only when its replies have been taken, so a slow proxy holds back its own stream. When the
-/// stream is reset or its connection dies, the server drops it, and with it the request's flight.
+/// stream is reset or its connection dies, the server drops it, and with it the request.
 pub(crate) struct Exchange {
     inbox: Inbox,
     session: Session,
@@ -61,11 +61,11 @@ impl Exchange {
     fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<ControlFlow<Status>> {
         match &mut self.session.state {
             State::Refused => return Poll::Ready(ControlFlow::Break(Status::ok(""))),
-            State::Routing { routing, end } => {
+            State::Dispatching { dispatching, end } => {
                 // Later messages wait their turn, and so does a half-close: a proxy may have said all
                 // that it will. One whose client has left resets the stream, and this is dropped.
-                let (result, end) = (ready!(routing.poll_unpin(context)), *end);
-                self.session.on_routed(result, end);
+                let ((request, result), end) = (ready!(dispatching.poll_unpin(context)), *end);
+                self.session.on_dispatched(request, result, end);
                 return Poll::Ready(ControlFlow::Continue(()));
             }
             _ => {}
@@ -99,7 +99,7 @@ impl Exchange {
         }
         let start = || Box::pin(tokio::time::sleep(limits.receive_timeout));
         ready!(self.receive_deadline.get_or_insert_with(start).poll_unpin(context));
-        self.session.reject(&limits.too_slow());
+        self.session.reject(limits.too_slow());
         Poll::Ready(())
     }
 
@@ -111,7 +111,7 @@ impl Exchange {
         if self.inbox.is_amid_message() {
             return Poll::Pending;
         }
-        self.session.reject(&modes::misconfigured("no request body follows the headers"));
+        self.session.reject(modes::misconfigured("no request body follows the headers"));
         Poll::Ready(())
     }
 
@@ -145,7 +145,7 @@ impl Exchange {
         if !self.session.is_receiving() {
             return ControlFlow::Break(Status::resource_exhausted(rejection.message));
         }
-        self.session.reject(&rejection);
+        self.session.reject(rejection);
         ControlFlow::Continue(())
     }
 }

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
-use warmlane_director::{DESTINATION_HEADER, Director, Dispatch, Flight, Intake, Refusal, Subset};
-use warmlane_proto::processing_request::Request;
+use warmlane_director::{Director, Dispatch, Refusal, Request, Subset};
+use warmlane_proto::processing_request::Request as Message;
 use warmlane_proto::processing_response::Response;
 use warmlane_proto::{
     BodySendMode, HeadersResponse, HttpBody, HttpHeaders, HttpTrailers, ProcessingRequest,
@@ -39,8 +39,6 @@ pub(crate) struct Session {
     kind: RequestKind,
     /// Whether the proxy has sent the request's last byte.
     has_request_ended: bool,
-    /// Where the proxy was told to go, in this order, if the pick cannot be reached.
-    fallbacks: Vec<SocketAddr>,
     pub(crate) state: State,
     pub(crate) outbox: Outbox,
 }
@@ -49,11 +47,14 @@ pub(crate) enum State {
     /// Nothing has come yet.
     Opened,
     /// The request's body is arriving. There is a deadline while it is unsure that any will.
-    Receiving { intake: Box<Intake>, deadline: Option<Pin<Box<Sleep>>> },
+    Receiving { request: Request, deadline: Option<Pin<Box<Sleep>>> },
     /// The request is whole, and the director is picking.
-    Routing { routing: BoxFuture<'static, Result<Dispatch, Refusal>>, end: RequestEnd },
+    Dispatching {
+        dispatching: BoxFuture<'static, (Request, Result<Dispatch, Refusal>)>,
+        end: RequestEnd,
+    },
     /// The request has been forwarded.
-    Observing(Flight),
+    Observing(Request),
     /// There is no request to account for: it has ended, or the proxy is making a reply of its own.
     Passing,
     /// The request has been refused, and the stream is to end.
@@ -90,7 +91,6 @@ impl Session {
             subset: None,
             kind: RequestKind::Exchange,
             has_request_ended: false,
-            fallbacks: Vec::new(),
             state: State::Opened,
             outbox: Outbox::default(),
         }
@@ -105,22 +105,22 @@ impl Session {
             self.subset = metadata.and_then(messages::subset).or(self.subset.take());
         }
         let result = match message.request {
-            Some(Request::RequestHeaders(headers)) => self.on_request_headers(&headers),
+            Some(Message::RequestHeaders(headers)) => self.on_request_headers(&headers),
             // Envoy 1.35 to 1.37 may repeat the last chunk of a large body, and agentgateway ends a body
             // again after its trailers. Handed back, either would reach the pod.
-            Some(Request::RequestBody(_) | Request::RequestTrailers(_))
+            Some(Message::RequestBody(_) | Message::RequestTrailers(_))
                 if self.has_request_ended =>
             {
                 return;
             }
-            Some(Request::RequestBody(body)) => self.on_request_body(body),
-            Some(Request::RequestTrailers(_)) => self.on_request_trailers(),
-            Some(Request::ResponseHeaders(headers)) => {
+            Some(Message::RequestBody(body)) => self.on_request_body(body),
+            Some(Message::RequestTrailers(_)) => self.on_request_trailers(),
+            Some(Message::ResponseHeaders(headers)) => {
                 let served_by = messages::served_by(metadata, &message.attributes);
                 return self.on_response_headers(&headers, served_by);
             }
-            Some(Request::ResponseBody(body)) => return self.on_response_body(body),
-            Some(Request::ResponseTrailers(trailers)) => {
+            Some(Message::ResponseBody(body)) => return self.on_response_body(body),
+            Some(Message::ResponseTrailers(trailers)) => {
                 return self.on_response_trailers(&trailers);
             }
             None => return,
@@ -131,20 +131,19 @@ impl Session {
     }
 
     /// Tells the proxy what the director decided.
-    pub(crate) fn on_routed(&mut self, result: Result<Dispatch, Refusal>, end: RequestEnd) {
-        let mut dispatch = match result {
+    pub(crate) fn on_dispatched(
+        &mut self,
+        request: Request,
+        result: Result<Dispatch, Refusal>,
+        end: RequestEnd,
+    ) {
+        let dispatch = match result {
             Ok(dispatch) => dispatch,
             Err(refusal) => return self.send_refusal(refusal),
         };
-        if self.caller.reads_fallback_keys {
-            self.fallbacks = mem::take(&mut dispatch.fallbacks);
-            if dispatch.destinations.contains(',') {
-                dispatch.destinations = dispatch.address.to_string();
-                dispatch.headers.set(DESTINATION_HEADER, dispatch.destinations.as_str());
-            }
-        }
+        let fallbacks = if self.caller.reads_fallback_keys { &dispatch.fallbacks[..] } else { &[] };
         let is_buffered = end == RequestEnd::BufferedBody;
-        self.outbox.send(&messages::destination(&dispatch, &self.fallbacks, is_buffered));
+        self.outbox.send(&messages::destination(&dispatch, fallbacks, is_buffered));
         match end {
             RequestEnd::Headers | RequestEnd::BufferedBody => {}
             RequestEnd::StreamedBody => {
@@ -157,18 +156,18 @@ impl Session {
                 self.send(Response::RequestTrailers(TrailersResponse::default()));
             }
         }
-        self.state = State::Observing(dispatch.flight);
+        self.state = State::Observing(request);
     }
 
     /// Ends the request, if the stream is over before it is.
     pub(crate) fn close(&mut self) {
-        let Some(flight) = self.take_flight() else { return };
-        match (self.kind, flight.answering()) {
-            (RequestKind::Tunnel, Some(_)) => flight.finish(&Headers::default()),
+        let Some(request) = self.take_request() else { return };
+        match (self.kind, request.answering()) {
+            (RequestKind::Tunnel, Some(_)) => request.finish(&Headers::default()),
             (RequestKind::PickOnly, None) => {
-                ending::unobserved(flight, self.director.pool().settings().scrape_interval);
+                ending::unobserved(request, self.director.pool().settings().scrape_interval);
             }
-            (_, Some(address)) if self.checks_endpoints => ending::interrupted(flight, address),
+            (_, Some(address)) if self.checks_endpoints => ending::interrupted(request, address),
             _ => {}
         }
     }
@@ -179,9 +178,9 @@ impl Session {
     }
 
     /// Refuses a request that is not yet whole.
-    pub(crate) fn reject(&mut self, rejection: &Rejection) {
-        let refusal = match &self.state {
-            State::Receiving { intake, .. } => intake.refuse(rejection),
+    pub(crate) fn reject(&mut self, rejection: Rejection) {
+        let refusal = match &mut self.state {
+            State::Receiving { request, .. } => request.refuse(rejection),
             _ => self
                 .director
                 .begin(String::new(), Headers::default(), self.caller.trust)
@@ -198,11 +197,11 @@ impl Session {
             Some(_) if messages::is_upgrade(&headers) => RequestKind::Tunnel,
             Some(_) => RequestKind::Exchange,
         };
-        let intake = self.director.begin(path.unwrap_or_default(), headers, self.caller.trust);
-        self.modes.check().map_err(|rejection| intake.refuse(&rejection))?;
-        intake.check_limits()?;
+        let mut request = self.director.begin(path.unwrap_or_default(), headers, self.caller.trust);
+        self.modes.check().map_err(|rejection| request.refuse(rejection))?;
+        request.check_limits()?;
         if message.end_of_stream || self.kind == RequestKind::Tunnel {
-            self.route(intake, RequestEnd::Headers);
+            self.dispatch(request, RequestEnd::Headers);
             return Ok(());
         }
         if self.modes.request == BodySendMode::Buffered {
@@ -210,7 +209,7 @@ impl Session {
         }
         let deadline = (!self.modes.are_announced)
             .then(|| Box::pin(tokio::time::sleep(UNANNOUNCED_MODE_PATIENCE)));
-        self.state = State::Receiving { intake: Box::new(intake), deadline };
+        self.state = State::Receiving { request, deadline };
         Ok(())
     }
 
@@ -219,15 +218,15 @@ impl Session {
         HttpBody { body, end_of_stream }: HttpBody,
     ) -> Result<(), Refusal> {
         match mem::replace(&mut self.state, State::Passing) {
-            State::Receiving { mut intake, .. } => {
-                intake.push(body)?;
+            State::Receiving { mut request, .. } => {
+                request.push(body)?;
                 match (self.modes.request, end_of_stream) {
-                    (BodySendMode::Buffered, _) => self.route(*intake, RequestEnd::BufferedBody),
-                    (_, true) => self.route(*intake, RequestEnd::StreamedBody),
-                    (_, false) => self.state = State::Receiving { intake, deadline: None },
+                    (BodySendMode::Buffered, _) => self.dispatch(request, RequestEnd::BufferedBody),
+                    (_, true) => self.dispatch(request, RequestEnd::StreamedBody),
+                    (_, false) => self.state = State::Receiving { request, deadline: None },
                 }
             }
-            State::Opened => self.reject(&modes::misconfigured("it does not send request headers")),
+            State::Opened => self.reject(modes::misconfigured("it does not send request headers")),
             state => {
                 self.state = state;
                 self.pass_body(Direction::Request, body, None, end_of_stream);
@@ -238,14 +237,16 @@ impl Session {
 
     fn on_request_trailers(&mut self) -> Result<(), Refusal> {
         match mem::replace(&mut self.state, State::Passing) {
-            State::Receiving { intake, .. } if self.modes.request == BodySendMode::Buffered => {
+            State::Receiving { mut request, .. }
+                if self.modes.request == BodySendMode::Buffered =>
+            {
                 // The headers have been answered, and no body came whose reply could carry a pick.
-                return Err(intake.refuse(&Rejection::new(
+                return Err(request.refuse(Rejection::new(
                     ErrorCode::BadRequest,
                     "the request has trailers but no body",
                 )));
             }
-            State::Receiving { intake, .. } => self.route(*intake, RequestEnd::Trailers),
+            State::Receiving { request, .. } => self.dispatch(request, RequestEnd::Trailers),
             state => {
                 self.state = state;
                 self.send(Response::RequestTrailers(TrailersResponse::default()));
@@ -256,23 +257,17 @@ impl Session {
 
     fn on_response_headers(&mut self, message: &HttpHeaders, served_by: Option<SocketAddr>) {
         let mut edits = HeaderEdits::default();
-        if let Some(mut flight) = self.take_flight() {
+        if let Some(mut request) = self.take_request() {
             let headers = messages::headers(message.headers.as_ref());
-            let fallbacks = mem::take(&mut self.fallbacks);
-            if let Some(last) = fallbacks.iter().position(|&it| Some(it) == served_by) {
-                for &address in &fallbacks[..=last] {
-                    flight.fail_over(address);
-                }
-            }
             let status = messages::status(&headers);
             if self.kind == RequestKind::Tunnel && status != SWITCHING_PROTOCOLS {
                 self.kind = RequestKind::Exchange;
             }
-            edits = flight.on_headers(status, headers, served_by);
+            edits = request.on_headers(status, headers, served_by);
             if message.end_of_stream || self.modes.response == BodySendMode::None {
-                flight.finish(&Headers::default());
+                request.finish(&Headers::default());
             } else {
-                self.state = State::Observing(flight);
+                self.state = State::Observing(request);
             }
         }
         self.outbox.send(&messages::response_headers(&edits));
@@ -282,7 +277,7 @@ impl Session {
         let is_last = end_of_stream || self.modes.response == BodySendMode::Buffered;
         let is_tunnel = self.kind == RequestKind::Tunnel;
         let edited = match &mut self.state {
-            State::Observing(flight) if !is_tunnel => flight.on_chunk(&body, is_last),
+            State::Observing(request) if !is_tunnel => request.on_chunk(&body, is_last),
             _ => None,
         };
         if is_last && is_tunnel {
@@ -294,8 +289,8 @@ impl Session {
     }
 
     fn on_response_trailers(&mut self, message: &HttpTrailers) {
-        if let Some(flight) = self.take_flight() {
-            flight.finish(&messages::headers(message.trailers.as_ref()));
+        if let Some(request) = self.take_request() {
+            request.finish(&messages::headers(message.trailers.as_ref()));
         }
         self.send(Response::ResponseTrailers(TrailersResponse::default()));
     }
@@ -319,20 +314,27 @@ impl Session {
         }
     }
 
-    fn route(&mut self, mut intake: Intake, end: RequestEnd) {
+    fn dispatch(&mut self, mut request: Request, end: RequestEnd) {
         // In buffered mode, trailers may follow the body and await a reply.
         self.has_request_ended =
             self.kind != RequestKind::Tunnel && end != RequestEnd::BufferedBody;
         if self.caller.reads_fallback_keys {
-            intake.ask_for_spares();
+            request.ask_for_spares();
         }
-        self.state = State::Routing { routing: intake.route(self.subset.take()).boxed(), end };
+        if let Some(subset) = self.subset.take() {
+            request.restrict_to(subset);
+        }
+        let dispatching = async move {
+            let result = request.dispatch().await;
+            (request, result)
+        };
+        self.state = State::Dispatching { dispatching: dispatching.boxed(), end };
     }
 
-    /// Moves to [`State::Passing`], and gives up the flight if there was one.
-    fn take_flight(&mut self) -> Option<Flight> {
-        if let State::Observing(flight) = mem::replace(&mut self.state, State::Passing) {
-            Some(flight)
+    /// Moves to [`State::Passing`], and gives up the request if there was one.
+    fn take_request(&mut self) -> Option<Request> {
+        if let State::Observing(request) = mem::replace(&mut self.state, State::Passing) {
+            Some(request)
         } else {
             None
         }

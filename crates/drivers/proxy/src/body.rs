@@ -4,29 +4,34 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
-use warmlane_director::Flight;
+use warmlane_director::Request;
 use warmlane_types::Headers;
 
+use crate::cause::root_cause;
 use crate::headers;
 use crate::pods::{Connection, Pods};
-use crate::proxy::root_cause;
 
-/// An endpoint's response body, shown to the request's flight on its way to the client.
+/// An endpoint's response body, shown to the request on its way to the client.
 ///
-/// If the client leaves, the server drops it, which ends the flight and closes the endpoint's connection.
+/// If the client leaves, the server drops it, which ends the request and closes the endpoint's connection.
 pub(crate) struct ObservedBody {
     body: Incoming,
-    flight: Option<Flight>,
+    request: Option<Request>,
     is_edited: bool,
     connection: Option<Connection>,
     pods: Pods,
 }
 
 impl ObservedBody {
-    pub(crate) fn new(body: Incoming, flight: Flight, connection: Connection, pods: Pods) -> Self {
-        let is_edited = flight.edits_body();
+    pub(crate) fn new(
+        body: Incoming,
+        request: Request,
+        connection: Connection,
+        pods: Pods,
+    ) -> Self {
+        let is_edited = request.edits_body();
         let mut observed =
-            Self { body, flight: Some(flight), is_edited, connection: Some(connection), pods };
+            Self { body, request: Some(request), is_edited, connection: Some(connection), pods };
         // The server does not poll a body that is known to be empty.
         if observed.body.is_end_stream() {
             observed.finish(&Headers::default());
@@ -35,13 +40,13 @@ impl ObservedBody {
     }
 
     fn on_frame(&mut self, frame: &mut Frame<Bytes>) {
-        if let (Some(chunk), Some(flight)) = (frame.data_mut(), &mut self.flight) {
+        if let (Some(chunk), Some(request)) = (frame.data_mut(), &mut self.request) {
             let is_last = self.body.is_end_stream();
-            if let Some(edited) = flight.on_chunk(chunk, is_last) {
+            if let Some(edited) = request.on_chunk(chunk, is_last) {
                 *chunk = edited;
             }
             if is_last {
-                self.flight = None;
+                self.request = None;
                 self.release_connection();
             }
         } else if let Some(trailers) = frame.trailers_ref() {
@@ -50,8 +55,8 @@ impl ObservedBody {
     }
 
     fn finish(&mut self, trailers: &Headers) {
-        if let Some(flight) = self.flight.take() {
-            flight.finish(trailers);
+        if let Some(request) = self.request.take() {
+            request.finish(trailers);
         }
         self.release_connection();
     }
@@ -76,7 +81,7 @@ impl Body for ObservedBody {
             Some(Ok(frame)) => self.on_frame(frame),
             // The client has its headers already, so it learns of this from its connection breaking.
             Some(Err(error)) => {
-                _ = self.flight.take().map(|flight| flight.fail(&root_cause(error)));
+                _ = self.request.take().map(|request| request.fail(&root_cause(error)));
             }
             None => self.finish(&Headers::default()),
         }

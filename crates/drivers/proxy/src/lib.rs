@@ -6,6 +6,7 @@
 
 mod activity;
 mod body;
+mod cause;
 mod client;
 mod headers;
 mod keepalive;

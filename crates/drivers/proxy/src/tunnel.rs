@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
-use warmlane_director::Flight;
+use warmlane_director::Request;
 use warmlane_types::Headers;
 
 use crate::activity::Activity;
@@ -19,7 +19,7 @@ const BUFFER_BYTES: usize = 16 << 10;
 pub(crate) struct Tunnel {
     pub(crate) client: OnUpgrade,
     pub(crate) pod: Upgraded,
-    pub(crate) flight: Flight,
+    pub(crate) request: Request,
 }
 
 /// The client's connection to be, if it asks for a WebSocket.
@@ -52,7 +52,7 @@ impl Tunnel {
             result = relay(from_pod, to_client, activity) => result,
         };
         if result.is_ok() {
-            self.flight.finish(&Headers::default());
+            self.request.finish(&Headers::default());
         }
     }
 }

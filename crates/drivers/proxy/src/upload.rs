@@ -7,22 +7,22 @@ use http::header::EXPECT;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
-use warmlane_director::{Intake, Limits, Refusal};
+use warmlane_director::{Limits, Refusal, Request};
 use warmlane_types::{ErrorCode, Rejection};
 
-use crate::proxy::root_cause;
+use crate::cause::root_cause;
 
 /// How long the rest of a refused upload is read and discarded.
 const LINGER_LIMIT: Duration = Duration::from_secs(5);
 
-/// Gives `intake` the whole of `body`, within the `limits`.
+/// Gives `request` the whole of `body`, within the `limits`.
 pub(crate) async fn receive(
     headers: &HeaderMap,
     mut body: Incoming,
-    intake: &mut Intake,
+    request: &mut Request,
     limits: &Limits,
 ) -> Result<(), Refusal> {
-    if let Err(refusal) = intake.check_limits() {
+    if let Err(refusal) = request.check_limits() {
         // Reading would tell a client that expects `100 Continue` to send its body.
         if !headers.contains_key(EXPECT) {
             discard(body);
@@ -32,9 +32,9 @@ pub(crate) async fn receive(
     let result = tokio::select! {
         // In this order, no timer is set for a body that has come already.
         biased;
-        result = read(&mut body, intake) => result,
+        result = read(&mut body, request) => result,
         () = async { sleep(limits.receive_timeout).await }, if !limits.receive_timeout.is_zero() => {
-            Err(intake.refuse(&limits.too_slow()))
+            Err(request.refuse(limits.too_slow()))
         }
     };
     result.inspect_err(|_| discard(body))
@@ -48,13 +48,13 @@ fn discard(mut body: Incoming) {
     ));
 }
 
-async fn read(body: &mut Incoming, intake: &mut Intake) -> Result<(), Refusal> {
+async fn read(body: &mut Incoming, request: &mut Request) -> Result<(), Refusal> {
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| {
             let message = format!("the request body could not be read: {}", root_cause(&error));
-            intake.refuse(&Rejection::new(ErrorCode::BadRequest, message))
+            request.refuse(Rejection::new(ErrorCode::BadRequest, message))
         })?;
-        intake.push(frame.into_data().unwrap_or_default())?;
+        request.push(frame.into_data().unwrap_or_default())?;
     }
     Ok(())
 }

@@ -6,11 +6,12 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
 use warmlane_admin::Journal;
-use warmlane_director::{Director, DirectorSettings, Flight, Refusal, Trust};
+use warmlane_director::{Director, DirectorSettings, Refusal, Request, Trust};
 use warmlane_plugin::{
     DataSource, Endpoint, EndpointId, Error, Headers, Labels, Replicated, async_trait,
 };
 use warmlane_pool::{Pool, PoolSettings};
+use warmlane_telemetry::Metrics;
 use {
     warmlane_cost as _, warmlane_load as _, warmlane_pickers as _, warmlane_prefix as _,
     warmlane_profiles as _, warmlane_scraping as _,
@@ -63,28 +64,31 @@ impl Rig {
                 host.sleep(Duration::from_millis(1)).await;
             }
             let journal = Arc::new(Journal::new(&host));
-            let settings = DirectorSettings { log: Some(journal), ..DirectorSettings::default() };
+            let metrics = Arc::new(Metrics::new(host.metrics(), "bench"));
+            let settings = DirectorSettings {
+                observers: vec![journal, metrics],
+                ..DirectorSettings::default()
+            };
             anyhow::Ok(Director::new(&host, pipeline, pool, settings))
         })?;
         Ok(Self { director, _runtime: runtime })
     }
 
     /// Takes a chat request from its headers to its dispatch, on the pod `only` if that is given.
-    pub fn route(&self, body: Bytes, only: Option<u16>) -> Result<Flight> {
+    pub fn route(&self, body: Bytes, only: Option<u16>) -> Result<Request> {
         let headers =
             Headers::from_iter([("content-type", "application/json"), ("x-request-id", "bench")]);
-        let mut intake =
+        let mut request =
             self.director.begin("/v1/chat/completions".to_owned(), headers, Trust::Trusted);
         let subset = only.map(|port| [format!("127.0.0.1:{port}").as_str()].into_iter().collect());
         let refused =
             |refusal: Refusal| anyhow!("refused: {}", String::from_utf8_lossy(&refusal.body));
-        intake.push(body).map_err(refused)?;
-        Ok(intake
-            .route(subset)
-            .now_or_never()
-            .context("a producer waited")?
-            .map_err(refused)?
-            .flight)
+        request.push(body).map_err(refused)?;
+        if let Some(subset) = subset {
+            request.restrict_to(subset);
+        }
+        request.dispatch().now_or_never().context("a producer waited")?.map_err(refused)?;
+        Ok(request)
     }
 
     /// The state that it would share with other replicas.
@@ -92,16 +96,16 @@ impl Rig {
         self.director.replicated()
     }
 
-    /// Shows `flight` the headers of a stream.
-    pub fn open_stream(flight: &mut Flight) {
-        flight.on_headers(200, Headers::from_iter([("content-type", "text/event-stream")]), None);
+    /// Shows `request` the headers of a stream.
+    pub fn open_stream(request: &mut Request) {
+        request.on_headers(200, Headers::from_iter([("content-type", "text/event-stream")]), None);
     }
 
-    /// Streams `events` to `flight`, and ends it.
-    pub fn answer(mut flight: Flight, events: &[Bytes]) {
-        Self::open_stream(&mut flight);
+    /// Streams `events` to `request`, and ends it.
+    pub fn answer(mut request: Request, events: &[Bytes]) {
+        Self::open_stream(&mut request);
         for (number, event) in (1..).zip(events) {
-            flight.on_chunk(event, number == events.len());
+            request.on_chunk(event, number == events.len());
         }
     }
 }

@@ -9,13 +9,13 @@ use warmlane_bench::{PROFILES, Rig, Shape, Workload};
 /// The allocations while `chunks` pass, once the first hundred have grown the buffers.
 fn allocations(profile: &str, workload: &Workload, chunks: &[&[u8]]) -> u64 {
     let rig = Rig::new(profile, 8).unwrap();
-    let mut flight = rig.route(workload.next_request(), None).unwrap();
-    Rig::open_stream(&mut flight);
+    let mut request = rig.route(workload.next_request(), None).unwrap();
+    Rig::open_stream(&mut request);
     let (warm_up, rest) = chunks.split_at(100);
     for chunk in warm_up {
-        flight.on_chunk(chunk, false);
+        request.on_chunk(chunk, false);
     }
-    measure(|| rest.iter().for_each(|chunk| _ = flight.on_chunk(chunk, false))).count_total
+    measure(|| rest.iter().for_each(|chunk| _ = request.on_chunk(chunk, false))).count_total
 }
 
 #[test]
@@ -42,10 +42,10 @@ fn a_dispatched_request_keeps_little_more_than_its_hashes() {
     Rig::answer(rig.route(body.clone(), None).unwrap(), workload.events());
     let mut kept = None;
     let held = measure(|| {
-        let mut flight = rig.route(Bytes::copy_from_slice(&body), None).unwrap();
-        Rig::open_stream(&mut flight);
-        workload.events()[..999].iter().for_each(|event| _ = flight.on_chunk(event, false));
-        kept = Some(flight);
+        let mut request = rig.route(Bytes::copy_from_slice(&body), None).unwrap();
+        Rig::open_stream(&mut request);
+        workload.events()[..999].iter().for_each(|event| _ = request.on_chunk(event, false));
+        kept = Some(request);
     });
     assert!((12_000..20_000).contains(&held.bytes_current), "{} bytes", held.bytes_current);
 }

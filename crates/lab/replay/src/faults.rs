@@ -8,6 +8,7 @@ mod client;
 mod episode;
 mod ledger;
 mod referee;
+mod retries;
 mod routing;
 mod rules;
 mod saboteur;
@@ -36,13 +37,15 @@ enum Event {
     Completed,
     OutOfMemory,
     OutOfStreams,
+    OutOfAttempts,
+    ThirdAttempt,
     CutOffByShutdown,
 }
 
 /// A bug that is planted in the driver, to show that the witnesses see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Leak {
-    Flight,
+    Request,
     Booking,
     Body,
     QueuedTicket,
@@ -71,8 +74,14 @@ fn survive(seeds: Range<u64>) {
     if let Ok(seed) = env::var("FAULT_SEED") {
         return println!("{:?}", play(seed.parse().expect("FAULT_SEED must be a whole number")));
     }
-    let others =
-        [Event::Completed, Event::OutOfMemory, Event::OutOfStreams, Event::CutOffByShutdown];
+    let others = [
+        Event::Completed,
+        Event::OutOfMemory,
+        Event::OutOfStreams,
+        Event::OutOfAttempts,
+        Event::ThirdAttempt,
+        Event::CutOffByShutdown,
+    ];
     let events = (Mishap::ALL.map(Event::Mishap).into_iter())
         .chain(Upset::ALL.map(Event::Upset))
         .chain(Sabotage::ALL.map(Event::Sabotage))
@@ -110,7 +119,7 @@ fn one_seed_gives_one_history() {
 #[test]
 fn each_planted_leak_is_caught_with_its_seed() {
     for (leak, symptom) in [
-        (Leak::Flight, "must end once"),
+        (Leak::Request, "must end once"),
         (Leak::Booking, "the load of"),
         (Leak::Body, "the memory in use"),
         (Leak::QueuedTicket, "the queue"),

@@ -11,6 +11,8 @@ use warmlane_sim::EngineConfig;
 pub struct Fleet {
     /// How many pods there are.
     pub pods: u16,
+    /// How many of them, from the first on, refuse every request's connection.
+    pub unreachable_pods: u16,
     /// The size and speed of each.
     pub engine: EngineConfig,
     /// How many times slower than `engine` each pod is. The list repeats over the pods.
@@ -35,6 +37,7 @@ impl Default for Fleet {
     fn default() -> Self {
         Self {
             pods: 8,
+            unreachable_pods: 0,
             engine: EngineConfig::default(),
             slowdowns: vec![1.0],
             labels: Vec::new(),
@@ -65,6 +68,9 @@ impl Fleet {
     pub(crate) fn engines(&self) -> Result<Vec<EngineConfig>, &'static str> {
         if self.pods == 0 {
             return Err("`pods` must be at least 1");
+        }
+        if self.unreachable_pods >= self.pods {
+            return Err("`unreachablePods` must be less than `pods`");
         }
         if !(1..=16).contains(&self.bytes_per_token) {
             return Err("`bytesPerToken` must be from 1 to 16");

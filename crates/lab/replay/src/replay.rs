@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use warmlane_config::Problems;
-use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Refusal, Trust};
+use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Refusal, Request, Trust};
 use warmlane_plugin::{Endpoint, EndpointId, Host};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::Engine;
@@ -102,7 +102,7 @@ enum Happening {
 }
 
 /// A request, when it arrived, and the router's answer.
-type Routed = (TurnId, Duration, Result<Dispatch, Refusal>);
+type Routed = (TurnId, Duration, Result<(Request, Dispatch), Refusal>);
 
 struct Run<'a> {
     settings: Replay<'a>,
@@ -237,8 +237,8 @@ impl<'a> Run<'a> {
         }
         while let Ok((id, arrival, dispatch)) = self.routed.1.try_recv() {
             match dispatch {
-                Ok(it) if it.has_stages => return Err(ReplayError::Disaggregated),
-                Ok(it) => self.submit(id, usize::from(it.address.port()) - 1, arrival, Some(it)),
+                Ok((_, it)) if it.has_stages => return Err(ReplayError::Disaggregated),
+                Ok(it) => self.submit(id, usize::from(it.1.address.port()) - 1, arrival, Some(it)),
                 Err(refusal) => self.refuse(id, wire::cause(&refusal)),
             }
             // If the engine refused it, its place is free for one that waits.
@@ -257,15 +257,21 @@ impl<'a> Run<'a> {
             return self.submit(id, rng.usize(..self.pods.len()), self.world.time(), None);
         }
         let class = self.class(id).map(|position| &self.settings.workload.classes()[position]);
-        let mut intake =
+        let mut request =
             self.director.begin(wire::PATH.to_owned(), wire::headers(class), Trust::Trusted);
         let body = wire::request(self.turn(id), self.settings.fleet.bytes_per_token.into());
         let (routed, arrival) = (self.routed.0.clone(), self.world.time());
+        let unreachable = self.settings.fleet.unreachable_pods;
         self.host.spawn(async move {
-            let dispatch = match intake.push(body.into()) {
-                Ok(()) => intake.route(None).await,
-                Err(refusal) => Err(refusal),
-            };
+            let dispatch = async {
+                request.push(body.into())?;
+                let mut dispatch = request.dispatch().await?;
+                while dispatch.address.port() <= unreachable {
+                    dispatch = request.retry(dispatch.body, "connection refused").await?;
+                }
+                Ok((request, dispatch))
+            }
+            .await;
             // The receiver outlives every task.
             let _ = routed.send((id, arrival, dispatch));
         });

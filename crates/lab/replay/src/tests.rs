@@ -190,3 +190,11 @@ fn events_predict_a_full_cache_that_others_use_too() {
     let errors = [approximate, precise].map(|report| report.prediction_error().unwrap());
     assert!(errors[0] > 0.1 && errors[1] < 0.02, "{errors:?}");
 }
+
+#[test]
+fn a_request_is_retried_past_pods_that_cannot_be_reached() {
+    let turns = (0..20).map(|number| turn(1, &[(number, 500)], (100 + number, 5))).collect();
+    let fleet = Fleet { pods: 3, unreachable_pods: 2, ..Fleet::default() };
+    let report = replay(&conversation(turns), &fleet, "{type: time-cost-scorer}", 1);
+    assert_eq!(report.samples.iter().map(|sample| sample.pod).collect::<Vec<_>>(), [2; 20]);
+}

@@ -9,5 +9,5 @@ mod workload;
 
 pub use class::Class;
 pub use generators::Generator;
-pub use trace::{TraceError, TraceLimits, read_trace, recorded};
+pub use trace::{TraceError, TraceLimits, read_trace};
 pub use workload::{Conversation, Gaps, Segment, Turn, Workload};

@@ -6,7 +6,6 @@ mod files;
 mod mooncake;
 mod numbers;
 mod objects;
-pub mod recorded;
 mod recording;
 #[cfg(test)]
 mod tests;
@@ -200,7 +199,7 @@ impl Keys {
     }
 
     fn is_header(&self) -> bool {
-        self.format.as_ref().is_some_and(|name| name == recorded::FORMAT)
+        self.format.as_ref().is_some_and(|name| name == warmlane_trace::FORMAT)
     }
 }
 

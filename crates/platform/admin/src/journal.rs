@@ -5,11 +5,11 @@ mod recent;
 mod timeline;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use warmlane_director::{Decision, DecisionLog, Ending};
+use warmlane_director::{AttemptResult, Decision, Event, Observer, Watcher};
 use warmlane_metrics::clip;
 use warmlane_plugin::Host;
 use warmlane_types::InferenceRequest;
@@ -101,40 +101,86 @@ impl Journal {
         self.host.now().saturating_duration_since(time)
     }
 
-    fn add(&self, entry: Entry, is_refused: bool) {
+    /// Returns a number for the wait.
+    fn begin_wait(&self, request: Arc<Undecided>, now: Instant) -> u64 {
+        let mut waiting = self.waiting.lock();
+        let number = waiting.last_key_value().map_or(0, |(last, _)| last + 1);
+        waiting.insert(number, (request, now));
+        number
+    }
+
+    /// Returns how long the wait of this `number` took.
+    fn end_wait(&self, number: u64) -> Option<Duration> {
+        let (_, since) = self.waiting.lock().remove(&number)?;
+        Some(self.time_since(since))
+    }
+
+    /// A request's first entry counts it in the timeline, as one that `is_refused` or not.
+    fn add(&self, entry: Entry, is_refused: Option<bool>) {
         let (now, bytes) = (self.uptime(), entry.size());
         let mut pages = self.pages.lock();
-        pages.timeline.at(now).count_request(is_refused);
+        if let Some(is_refused) = is_refused {
+            pages.timeline.at(now).count_request(is_refused);
+        }
         let evicted = pages.decisions.push(entry, bytes);
         drop(pages);
         drop(evicted);
     }
 }
 
-impl DecisionLog for Journal {
-    fn on_decided(&self, decision: Arc<Decision>) {
-        let is_refused = decision.result.is_err();
-        self.add(Entry::Decided(decision), is_refused);
+impl Observer for Journal {
+    fn watch(self: Arc<Self>, _: &InferenceRequest, began: Instant) -> Option<Watcher> {
+        let mut stage = Stage::Arriving;
+        Some(Box::new(move |request, now, event| match (&*event, &stage) {
+            (Event::Parsed { .. }, _) => stage = Stage::Whole(None),
+            (Event::Queued { is_waiting: true, .. }, _) => {
+                stage = Stage::Waiting(self.begin_wait(Undecided::new(request, began), now));
+            }
+            (Event::Dequeued(_), &Stage::Waiting(number)) => {
+                stage = Stage::Whole(self.end_wait(number));
+            }
+            (Event::Decided(decision), _) => {
+                let is_refused = decision.result.is_err();
+                let count = (!matches!(stage, Stage::Decided(_))).then_some(is_refused);
+                self.add(Entry::Decided(Arc::clone(decision)), count);
+                stage = Stage::Decided(Arc::downgrade(decision));
+            }
+            (&Event::AttemptFailed(result), Stage::Decided(decision)) => note(decision, result),
+            (Event::Ended(ending), Stage::Decided(decision)) => {
+                let Some(result) = ending.attempt() else { return };
+                note(decision, result);
+                let uptime = self.uptime();
+                self.pages.lock().timeline.at(uptime).count_ending(&result);
+            }
+            (Event::Ended(_), &Stage::Waiting(number)) => {
+                let waited = self.end_wait(number);
+                self.add(Entry::Abandoned(Undecided::new(request, began), waited), Some(false));
+            }
+            (Event::Ended(_), &Stage::Whole(waited)) => {
+                self.add(Entry::Abandoned(Undecided::new(request, began), waited), Some(false));
+            }
+            _ => {}
+        }))
     }
 
-    fn on_ended(&self, ending: &Ending) {
-        let now = self.uptime();
-        self.pages.lock().timeline.at(now).count_ending(ending);
+    fn wants_decisions(&self) -> bool {
+        true
     }
+}
 
-    fn on_queued(&self, request: &InferenceRequest, began: Instant) -> u64 {
-        let request = Undecided::new(request, began);
-        let mut waiting = self.waiting.lock();
-        let number = waiting.last_key_value().map_or(0, |(last, _)| last + 1);
-        waiting.insert(number, (request, self.host.now()));
-        number
-    }
+/// How far one request has come.
+enum Stage {
+    Arriving,
+    /// With how long it waited in the queue, if it did.
+    Whole(Option<Duration>),
+    /// With the number of its wait.
+    Waiting(u64),
+    /// Only the journal keeps the decision alive.
+    Decided(Weak<Decision>),
+}
 
-    fn on_dequeued(&self, number: u64) {
-        self.waiting.lock().remove(&number);
-    }
-
-    fn on_abandoned(&self, request: &InferenceRequest, began: Instant, waited: Option<Duration>) {
-        self.add(Entry::Abandoned(Undecided::new(request, began), waited), false);
+fn note(decision: &Weak<Decision>, result: AttemptResult) {
+    if let Some(decision) = decision.upgrade() {
+        decision.ending.get_or_init(|| result);
     }
 }

@@ -4,7 +4,7 @@ use kube::{Client, Config};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warmlane_plugin::Endpoint;
-use warmlane_policy::Policies;
+use warmlane_plugin::runtime::Policies;
 
 use crate::api::{Api, Resource};
 use crate::discovery::PodDiscovery;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 use warmlane_plugin::Labels;
-use warmlane_policy::{ModelRewrite, Objective, Policies, Rule};
+use warmlane_plugin::runtime::{ModelRewrite, Objective, Policies, Rule};
 
 use crate::Cluster;
 use crate::api::Resource;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use warmlane_types::{Api, HeaderEdits, InferenceRequest, InferenceResponse, Outcome};
+use warmlane_types::{Api, Endpoint, HeaderEdits, InferenceRequest, InferenceResponse, Outcome};
 
 use crate::{Candidate, Departure, Error, RequestState};
 
@@ -131,6 +131,7 @@ pub trait DataProducer: Send + Sync {
 /// let served = shedder.serve(request(), &[Pod::new("a").waiting(9)], &Reply::whole("Hello"));
 /// assert_eq!(served.rejection.map(|rejection| rejection.code.status()), Some(429));
 /// ```
+#[expect(unused_variables, reason = "the default method names its parameters for the docs")]
 pub trait PreRequest: Send + Sync {
     /// May edit the request's headers and the tokens booked.
     ///
@@ -142,6 +143,18 @@ pub trait PreRequest: Send + Sync {
         state: &mut RequestState,
         departure: &mut Departure<'_>,
     ) -> Result<(), Error>;
+
+    /// The attempt on `endpoint` has failed before any response, and the request is to be picked for again.
+    ///
+    /// Take back what [`PreRequest::pre_request`] did for that endpoint. The producers and `pre_request`
+    /// then run again on the same `state`, and `on_end` still runs once.
+    fn on_attempt_failed(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        endpoint: &Endpoint,
+    ) {
+    }
 }
 
 /// Watches responses.

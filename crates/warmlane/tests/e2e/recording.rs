@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::json;
-use warmlane_workload::recorded::Request;
+use warmlane_trace::Request;
 use warmlane_workload::{TraceLimits, read_trace};
 
 use crate::flow_control::{self, await_queue};

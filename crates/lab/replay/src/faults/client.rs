@@ -1,14 +1,14 @@
 //! A driver with one client and its pod, either of which may fail at any stage.
 
 use std::mem;
-use std::net::SocketAddr;
 
 use futures_util::FutureExt;
-use warmlane_director::{Flight, Intake, Trust};
+use warmlane_director::{Request, Trust};
 use warmlane_plugin::{Bytes, Headers, Outcome, TokenCost};
 
 use super::episode::{Episode, Happening};
 use super::referee::Applicant;
+use super::retries::Attempts;
 use super::routing::Route;
 use super::rules::{PRIORITIES, one_of};
 use super::saboteur::Sighting;
@@ -31,38 +31,42 @@ pub(super) enum Mishap {
     EngineError,
     Unreachable,
     FailsOver,
+    LeavesWhileRetrying,
     StreamBreaks,
     StreamEndsEarly,
 }
 
 impl Mishap {
     #[rustfmt::skip]
-    pub(super) const ALL: [Self; 12] = [
+    pub(super) const ALL: [Self; 13] = [
         Self::LeavesMidBody, Self::LeavesQueued, Self::LeavesJustReleased,
         Self::LeavesWhileProducing, Self::LeavesBeforeHeaders, Self::LeavesMidStream,
         Self::LeavesAfterFinish, Self::EngineError, Self::Unreachable, Self::FailsOver,
-        Self::StreamBreaks, Self::StreamEndsEarly,
+        Self::LeavesWhileRetrying, Self::StreamBreaks, Self::StreamEndsEarly,
     ];
 }
 
 pub(super) struct Client {
     pub(super) applicant: Applicant,
     pub(super) mishap: Option<Mishap>,
+    pub(super) attempts: Attempts,
     pub(super) stage: Stage,
 }
 
 pub(super) enum Stage {
     /// With the rest of the body.
-    Sending(Box<Intake>, Bytes),
+    Sending(Request, Bytes),
     Routing {
         route: Route,
         is_doomed: bool,
     },
-    /// With the body, and where else to send it.
-    Sent(Flight, Bytes, Option<SocketAddr>),
-    Opened(Flight),
-    Generating(Flight),
-    Finished(Flight),
+    /// With the body.
+    Sent(Request, Bytes),
+    Opened(Request),
+    Generating(Request),
+    Finished(Request),
+    /// Only while a step replaces it.
+    Moving,
 }
 
 impl Episode {
@@ -102,8 +106,7 @@ impl Episode {
             headers.append(wire::FAIRNESS_HEADER, &applicant.flow.to_string());
         }
 
-        let mut intake = self.director.begin(wire::PATH.to_owned(), headers, Trust::Trusted);
-        intake.ask_for_spares();
+        let mut request = self.director.begin(wire::PATH.to_owned(), headers, Trust::Trusted);
         let limits = self.director.limits();
         let obstacle = if self.ledger.streams() == limits.max_streams {
             Some(Event::OutOfStreams)
@@ -111,23 +114,24 @@ impl Episode {
             let is_over = self.ledger.memory() + 2 * body.len() > limits.max_buffered_bytes;
             is_over.then_some(Event::OutOfMemory)
         };
-        assert_eq!(intake.check_limits().is_err(), obstacle.is_some(), "the limits, for {id}");
+        assert_eq!(request.check_limits().is_err(), obstacle.is_some(), "the limits, for {id}");
         if let Some(obstacle) = obstacle {
             self.count(obstacle);
             return None;
         }
         let half = body.split_to(body.len().div_ceil(2));
-        assert!(self.push(id, &mut intake, half), "{id} has room for its body, but not for half");
-        let stage = Stage::Sending(Box::new(intake), body);
-        self.clients.insert(id, Client { applicant, mishap, stage });
+        assert!(self.push(id, &mut request, half), "{id} has room for its body, but not for half");
+        let stage = Stage::Sending(request, body);
+        let attempts = Attempts { prompt_bytes: prompt.len(), ..Attempts::default() };
+        self.clients.insert(id, Client { applicant, mishap, attempts, stage });
         Some(id)
     }
 
     /// Whether there was room for `chunk`, which counts twice.
-    fn push(&mut self, id: Id, intake: &mut Intake, chunk: Bytes) -> bool {
+    fn push(&mut self, id: Id, request: &mut Request, chunk: Bytes) -> bool {
         let memory = 2 * chunk.len();
         let fits = self.ledger.memory() + memory <= self.director.limits().max_buffered_bytes;
-        assert_eq!(intake.push(chunk).is_ok(), fits, "the limit on memory, for {id}");
+        assert_eq!(request.push(chunk).is_ok(), fits, "the limit on memory, for {id}");
         if fits {
             self.ledger.amend(id, |holding| holding.memory += memory);
         } else {
@@ -138,10 +142,10 @@ impl Episode {
     }
 
     pub(super) fn step(&mut self, id: Id) {
-        let Some(Client { applicant, mut mishap, stage }) = self.clients.remove(&id) else {
+        let Some(mut client) = self.clients.remove(&id) else {
             return;
         };
-        let stage = match (stage, mishap) {
+        let stage = match (mem::replace(&mut client.stage, Stage::Moving), client.mishap) {
             (stage @ Stage::Sending(..), Some(it @ Mishap::LeavesMidBody))
             | (stage @ Stage::Sent(..), Some(it @ Mishap::LeavesBeforeHeaders))
             | (stage @ Stage::Generating(_), Some(it @ Mishap::LeavesMidStream))
@@ -149,68 +153,74 @@ impl Episode {
                 self.count(Event::Mishap(it));
                 return self.hang_up(id, stage, Outcome::Cancelled);
             }
-            (Stage::Sending(mut intake, rest), _) => {
-                if self.push(id, &mut intake, rest) {
-                    self.route(applicant, mishap, intake.route(None).boxed());
+            (Stage::Sending(mut request, rest), _) => {
+                if self.push(id, &mut request, rest) {
+                    self.route(
+                        client,
+                        async { request.dispatch().await.map(|it| (request, it)) }.boxed(),
+                    );
                 }
                 return;
             }
-            (Stage::Routing { .. }, _) => unreachable!("only the director wakes a route"),
-            (Stage::Sent(flight, ..), Some(it @ Mishap::Unreachable))
-            | (Stage::Generating(flight), Some(it @ Mishap::StreamBreaks)) => {
-                assert_eq!(flight.fail("it is gone").status, 502);
+            (Stage::Routing { .. } | Stage::Moving, _) => {
+                unreachable!("only the director wakes a route")
+            }
+            (Stage::Sent(request, ..), Some(it @ Mishap::Unreachable))
+            | (Stage::Generating(request), Some(it @ Mishap::StreamBreaks)) => {
+                assert_eq!(request.fail("it is gone").status, 502);
                 return self.end(id, Event::Mishap(it), Outcome::EngineError);
             }
-            (Stage::Sent(mut flight, ..), Some(it @ Mishap::EngineError)) => {
-                flight.on_headers(500, Headers::default(), None);
-                flight.finish(&Headers::default());
+            (Stage::Sent(mut request, ..), Some(it @ Mishap::EngineError)) => {
+                request.on_headers(500, Headers::default(), None);
+                request.finish(&Headers::default());
                 return self.end(id, Event::Mishap(it), Outcome::EngineError);
             }
-            (Stage::Generating(flight), Some(it @ Mishap::StreamEndsEarly)) => {
-                flight.finish(&Headers::default());
+            (Stage::Generating(request), Some(it @ Mishap::StreamEndsEarly)) => {
+                request.finish(&Headers::default());
                 return self.end(id, Event::Mishap(it), Outcome::EngineError);
             }
-            (Stage::Sent(mut flight, body, Some(spare)), Some(Mishap::FailsOver)) => {
-                flight.fail_over(spare);
-                if self.ledger.ports.contains(&spare.port()) {
-                    self.ledger.amend(id, |holding| holding.port = Some(spare.port()));
-                    self.count(Event::Mishap(Mishap::FailsOver));
+            (
+                Stage::Sent(request, body),
+                Some(it @ (Mishap::FailsOver | Mishap::LeavesWhileRetrying)),
+            ) => {
+                if it == Mishap::FailsOver {
+                    self.count(Event::Mishap(it));
+                    client.mishap = client.mishap.filter(|_| self.rng.u8(..3) > 0);
                 }
-                mishap = None;
-                Stage::Sent(flight, body, None)
+                return self.retry(client, request, body);
             }
-            (Stage::Sent(mut flight, body, _), _) => {
+            (Stage::Sent(mut request, body), _) => {
                 if self.plants(Leak::Body) {
                     mem::forget(body);
                 }
                 self.ledger.amend(id, |holding| holding.memory = 0);
-                flight.on_headers(
+                request.on_headers(
                     200,
                     Headers::from_iter([("content-type", "text/event-stream")]),
                     None,
                 );
-                Stage::Opened(flight)
+                Stage::Opened(request)
             }
-            (Stage::Opened(mut flight), _) => {
-                flight.on_chunk(TOKEN, false);
+            (Stage::Opened(mut request), _) => {
+                request.on_chunk(TOKEN, false);
                 self.ledger.amend(id, |it| it.cost = TokenCost::new(0, it.cost.until_end));
-                Stage::Generating(flight)
+                Stage::Generating(request)
             }
-            (Stage::Generating(mut flight), _) => {
-                flight.on_chunk(FINISH, false);
-                Stage::Finished(flight)
+            (Stage::Generating(mut request), _) => {
+                request.on_chunk(FINISH, false);
+                Stage::Finished(request)
             }
-            (Stage::Finished(mut flight), _) => {
-                flight.on_chunk(b"data: [DONE]\n\n", true);
-                if self.plants(Leak::Flight) {
-                    mem::forget(flight);
+            (Stage::Finished(mut request), _) => {
+                request.on_chunk(b"data: [DONE]\n\n", true);
+                if self.plants(Leak::Request) {
+                    mem::forget(request);
                 } else {
-                    drop(flight);
+                    drop(request);
                 }
                 return self.end(id, Event::Completed, Outcome::Completed);
             }
         };
-        self.clients.insert(id, Client { applicant, mishap, stage });
+        self.clients.insert(id, Client { stage, ..client });
         self.schedule(Happening::Step(id), 40);
     }
 
@@ -218,8 +228,12 @@ impl Episode {
         let Some(Client { stage: Stage::Routing { .. }, .. }) = self.clients.get(&id) else {
             return;
         };
-        let stage = self.clients.remove(&id).unwrap().stage;
-        if self.referee.is_waiting(id) {
+        let Client { stage, attempts, .. } = self.clients.remove(&id).unwrap();
+        if !attempts.ports.is_empty() {
+            self.count(Event::Mishap(Mishap::LeavesWhileRetrying));
+            drop(stage);
+            self.close(id, Some(Outcome::Cancelled));
+        } else if self.referee.is_waiting(id) {
             self.count(Event::Mishap(Mishap::LeavesQueued));
             self.abandon(id, stage, Leak::QueuedTicket);
         } else {
@@ -230,9 +244,14 @@ impl Episode {
 
     /// Ends a request as a driver does once the director has stopped.
     pub(super) fn cut_off(&mut self, id: Id) {
-        let stage = self.clients.remove(&id).unwrap().stage;
+        let Client { stage, attempts, .. } = self.clients.remove(&id).unwrap();
         self.count(Event::CutOffByShutdown);
-        self.hang_up(id, stage, Outcome::Shutdown);
+        if matches!(stage, Stage::Routing { .. }) && !attempts.ports.is_empty() {
+            drop(stage);
+            self.close(id, Some(Outcome::Shutdown));
+        } else {
+            self.hang_up(id, stage, Outcome::Shutdown);
+        }
     }
 
     /// Hangs up on a route, unless `leak` is to be planted.
@@ -249,7 +268,7 @@ impl Episode {
     /// Drops a request, which must end as `outcome` if it has a pod and no whole answer.
     fn hang_up(&mut self, id: Id, stage: Stage, outcome: Outcome) {
         let outcome = match stage {
-            Stage::Sending(..) | Stage::Routing { .. } => None,
+            Stage::Sending(..) | Stage::Routing { .. } | Stage::Moving => None,
             Stage::Sent(..) | Stage::Opened(_) | Stage::Generating(_) => Some(outcome),
             Stage::Finished(_) => Some(Outcome::Completed),
         };

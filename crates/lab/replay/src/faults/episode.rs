@@ -13,6 +13,7 @@ use warmlane_director::{Director, DirectorSettings, Limits};
 use warmlane_plugin::Host;
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::EngineConfig;
+use warmlane_telemetry::Metrics;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::client::Client;
@@ -85,7 +86,8 @@ impl Episode {
         };
         // A body counts twice.
         let room = Capacity { requests: limits.max_streams, bytes: limits.max_buffered_bytes / 2 };
-        let settings = DirectorSettings { limits, ..DirectorSettings::default() };
+        let observers = vec![Arc::new(Metrics::new(host.metrics(), "pool")) as _];
+        let settings = DirectorSettings { limits, observers, ..DirectorSettings::default() };
         Self {
             rng,
             leak,

@@ -7,23 +7,23 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use warmlane_director::{Dispatch, Refusal};
+use warmlane_director::{Dispatch, Refusal, Request};
 use warmlane_plugin::Outcome;
 use warmlane_pool::Booking;
 
 use super::client::{Client, Mishap, Stage};
 use super::episode::{Episode, Happening};
 use super::ledger::Holding;
-use super::referee::{Applicant, Ruling};
+use super::referee::Ruling;
 use super::saboteur::{Saboteur, Sighting};
 use super::{Event, Id, Leak};
 
-pub(super) type Route = BoxFuture<'static, Result<Dispatch, Refusal>>;
+pub(super) type Route = BoxFuture<'static, Result<(Request, Dispatch), Refusal>>;
 
 /// What became of a route when it was polled.
-struct Polled {
-    result: Poll<Result<Dispatch, Refusal>>,
-    sightings: Vec<Sighting>,
+pub(super) struct Polled {
+    pub(super) result: Poll<Result<(Request, Dispatch), Refusal>>,
+    pub(super) sightings: Vec<Sighting>,
 }
 
 struct Bell(Id, Arc<Mutex<Vec<Id>>>);
@@ -35,7 +35,8 @@ impl Wake for Bell {
 }
 
 impl Episode {
-    pub(super) fn route(&mut self, applicant: Applicant, mishap: Option<Mishap>, mut route: Route) {
+    pub(super) fn route(&mut self, client: Client, mut route: Route) {
+        let Client { applicant, mishap, .. } = client;
         let polled = self.poll(applicant.id, &mut route);
         let went = polled.sightings.contains(&Sighting::Admitted);
         let ruling = self.referee.enter(applicant, went, &self.ledger);
@@ -52,7 +53,7 @@ impl Episode {
             _ => {}
         }
         let stage = Stage::Routing { route, is_doomed: false };
-        self.follow(Client { applicant, mishap, stage }, Some(ruling), polled);
+        self.follow(Client { stage, ..client }, Some(ruling), polled);
     }
 
     /// Goes on with a route that the director has woken, with the `ruling` if it was in the queue.
@@ -74,14 +75,14 @@ impl Episode {
         }
     }
 
-    fn poll(&mut self, id: Id, route: &mut Route) -> Polled {
+    pub(super) fn poll(&mut self, id: Id, route: &mut Route) -> Polled {
         let waker = Waker::from(Arc::new(Bell(id, self.woken.clone())));
         let result = route.poll_unpin(&mut Context::from_waker(&waker));
         Polled { result, sightings: self.sightings(id) }
     }
 
     /// Checks what a route did against the `ruling`, if there has just been one, and acts on it.
-    fn follow(&mut self, mut client: Client, ruling: Option<Ruling>, polled: Polled) {
+    pub(super) fn follow(&mut self, mut client: Client, ruling: Option<Ruling>, polled: Polled) {
         let (id, Polled { result, mut sightings }) = (client.applicant.id, polled);
         let went = sightings.contains(&Sighting::Admitted);
         let must_go = ruling.is_some_and(Ruling::lets_in) && !self.ledger.ports.is_empty();
@@ -94,6 +95,11 @@ impl Episode {
 
         match (result, &sightings[..]) {
             (Poll::Pending, []) => assert!(!is_turned_away, "the queue holds {id} for {ruling:?}"),
+            (Poll::Ready(Err(refusal)), _) if !client.attempts.ports.is_empty() => {
+                Self::assert_retry_failed(refusal.status, &sightings, is_doomed);
+                self.ledger.close(id);
+                return;
+            }
             (
                 Poll::Ready(Err(refusal)),
                 [] | [Sighting::Departed(_), Sighting::Ended(Outcome::Rejected)],
@@ -109,8 +115,18 @@ impl Episode {
                 self.ledger.close(id);
                 return;
             }
-            (Poll::Ready(Ok(dispatch)), &[Sighting::Departed(cost)]) if !is_doomed => {
-                let Dispatch { address, fallbacks, body, flight, .. } = dispatch;
+            (Poll::Ready(Ok((request, dispatch))), &[Sighting::Departed(cost)]) if !is_doomed => {
+                let Dispatch { address, body, .. } = dispatch;
+                let attempts = &mut client.attempts;
+                assert!(
+                    !attempts.ports.contains(&address.port()),
+                    "{id} went back to a pod that failed it"
+                );
+                attempts.first.get_or_insert(self.world.time());
+                attempts.ports.push(address.port());
+                if attempts.ports.len() == 3 {
+                    self.count(Event::ThirdAttempt);
+                }
                 if self.plants(Leak::Booking) {
                     mem::forget(Booking::new(self.director.pool().snapshot()[0].clone(), cost));
                 }
@@ -120,7 +136,7 @@ impl Episode {
                 self.referee.forget(id);
                 self.record((id, address.port()));
                 self.schedule(Happening::Step(id), 40);
-                client.stage = Stage::Sent(flight, body, fallbacks.first().copied());
+                client.stage = Stage::Sent(request, body);
             }
             (result, _) => panic!("the hooks saw {sightings:?} of {id}, which came to {result:?}"),
         }

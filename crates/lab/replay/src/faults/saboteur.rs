@@ -62,6 +62,8 @@ pub(super) enum Sighting {
     /// A plugin has failed in a role whose failure refuses the request.
     Doomed,
     Departed(TokenCost),
+    /// Its attempt has failed, and it is to be picked for again.
+    Undone,
     Ended(Outcome),
 }
 
@@ -288,6 +290,10 @@ impl PreRequest for Saboteur {
         self.see(request, Sighting::Departed(departure.primary().cost()));
         self.doom(Sabotage::PreRequest, request);
         Ok(())
+    }
+
+    fn on_attempt_failed(&self, request: &InferenceRequest, _: &mut RequestState, _: &Endpoint) {
+        self.see(request, Sighting::Undone);
     }
 }
 

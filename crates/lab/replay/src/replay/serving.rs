@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use warmlane_director::{Dispatch, Flight};
+use warmlane_director::{Dispatch, Request};
 use warmlane_plugin::{BYTES_PER_TOKEN, Headers};
 use warmlane_sim::engine::{Engine, Event, JobId};
 
@@ -14,15 +14,15 @@ pub(super) struct Pod {
     pub(super) engine: Engine,
     pub(super) is_stepping: bool,
     /// Sorted by job.
-    pub(super) requests: Vec<Request>,
+    pub(super) requests: Vec<Running>,
 }
 
 /// A request that an engine has taken.
-pub(super) struct Request {
+pub(super) struct Running {
     job: JobId,
     id: TurnId,
     /// `None` if it went past the router.
-    flight: Option<Flight>,
+    routed: Option<Request>,
     is_streaming: bool,
     answer: Vec<u8>,
     generated: usize,
@@ -36,10 +36,10 @@ impl Run<'_> {
         id: TurnId,
         pod: usize,
         arrival: Duration,
-        dispatch: Option<Dispatch>,
+        dispatch: Option<(Request, Dispatch)>,
     ) {
         let (turn, fleet) = (self.turn(id), self.settings.fleet);
-        let (mut flight, forecast) = dispatch.map(|it| (it.flight, it.forecast)).unzip();
+        let (mut routed, forecast) = dispatch.map(|(routed, it)| (routed, it.forecast)).unzip();
         let job = wire::job(turn, fleet.engine.block_tokens);
         let mut engine_job = job.clone();
         if self.is_publishing {
@@ -47,16 +47,16 @@ impl Run<'_> {
         }
         let prompt_tokens = job.prompt_tokens;
         let Ok(accepted) = self.pods[pod].engine.submit(engine_job, self.world.time()) else {
-            let Some(mut flight) = flight else { return self.end_bypassed(id) };
-            flight.on_headers(400, Headers::default(), None);
-            drop(flight);
+            let Some(mut routed) = routed else { return self.end_bypassed(id) };
+            routed.on_headers(400, Headers::default(), None);
+            drop(routed);
             let cause = "a prompt and its answer would not fit in a pod's KV cache";
             return self.refuse(id, cause.to_owned());
         };
         self.pooled_cache.serve(&job);
         // An engine opens a stream at once, and says nothing of a whole response until it is whole.
-        if let Some(flight) = flight.as_mut().filter(|_| turn.is_streaming) {
-            flight.on_headers(
+        if let Some(routed) = routed.as_mut().filter(|_| turn.is_streaming) {
+            routed.on_headers(
                 200,
                 Headers::from_iter([("content-type", "text/event-stream")]),
                 None,
@@ -76,10 +76,10 @@ impl Run<'_> {
             output_tokens: job.output_tokens,
             class: self.class(id),
         };
-        let request = Request {
+        let request = Running {
             job: accepted,
             id,
-            flight,
+            routed,
             is_streaming: turn.is_streaming,
             answer,
             generated: 0,
@@ -124,12 +124,12 @@ impl Run<'_> {
                     continue;
                 }
             }
-            if let Some(flight) = request.flight.as_mut().filter(|_| request.is_streaming) {
+            if let Some(routed) = request.routed.as_mut().filter(|_| request.is_streaming) {
                 wire::token_event(
                     &request.answer[request.generated * token_bytes..][..token_bytes],
                     &mut chunk,
                 );
-                flight.on_chunk(&chunk, false);
+                routed.on_chunk(&chunk, false);
             }
             request.generated += 1;
         }
@@ -139,11 +139,11 @@ impl Run<'_> {
         self.begin_step(number);
     }
 
-    fn finish(&mut self, Request { id, flight, answer, mut sample, .. }: Request) {
-        let Some(mut flight) = flight else { return self.end_bypassed(id) };
+    fn finish(&mut self, Running { id, routed, answer, mut sample, .. }: Running) {
+        let Some(mut routed) = routed else { return self.end_bypassed(id) };
         let (turn, fleet) = (self.turn(id), self.settings.fleet);
         if !turn.is_streaming {
-            flight.on_headers(
+            routed.on_headers(
                 200,
                 Headers::from_iter([("content-type", "application/json")]),
                 None,
@@ -153,8 +153,8 @@ impl Run<'_> {
         let usage = has_usage.then(|| {
             wire::usage(turn, fleet.reports_cached_tokens.then_some(sample.cached_tokens))
         });
-        flight.on_chunk(&wire::ending(turn, &answer, usage.as_deref()), true);
-        drop(flight);
+        routed.on_chunk(&wire::ending(turn, &answer, usage.as_deref()), true);
+        drop(routed);
         sample.e2e = self.world.time().saturating_sub(sample.arrival);
         self.report.samples.push(sample);
         self.end(id);

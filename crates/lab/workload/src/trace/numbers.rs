@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::{Error, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::recorded::MAX_OUTPUT_TOKENS;
+use warmlane_trace::MAX_OUTPUT_TOKENS;
 
 /// A length in tokens. It may be spelt as a fraction, as data frames do: `12.0`.
 #[derive(Clone, Copy, Debug, Default)]

@@ -13,9 +13,9 @@ use serde::Deserialize;
 
 use super::error::BadLine;
 use super::objects::Object;
-use super::recorded::{Header, MAX_OUTPUT_TOKENS, Request, VERSION};
 use super::{Texts, TraceLimits};
 use crate::{Conversation, Gaps, Segment, Turn};
+use warmlane_trace::{Header, MAX_OUTPUT_TOKENS, Request, VERSION};
 
 #[derive(Default)]
 pub(super) struct Recording {

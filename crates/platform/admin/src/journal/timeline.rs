@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use warmlane_director::Ending;
+use warmlane_director::AttemptResult;
 use warmlane_types::Outcome;
 
 /// The span of one bucket.
@@ -119,8 +119,8 @@ impl Bucket {
         self.refused += u64::from(is_refused);
     }
 
-    pub(super) fn count_ending(&mut self, ending: &Ending) {
-        let Ending { outcome, status, forecast, usage, first_chunk, .. } = *ending;
+    pub(super) fn count_ending(&mut self, ending: &AttemptResult) {
+        let AttemptResult { outcome, status, forecast, usage, first_chunk, .. } = *ending;
         self.refused += u64::from(outcome == Outcome::Rejected);
         self.failed += u64::from(outcome == Outcome::EngineError);
         // A prompt that no engine took met no cache.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use warmlane_director::{Decision, Ending};
+use warmlane_director::{AttemptResult, Decision};
 use warmlane_types::Api;
 
 use super::{Ranking, milliseconds};
@@ -159,7 +159,7 @@ impl Summary {
 }
 
 impl End {
-    fn new(decision: &Decision, ending: &Ending) -> Self {
+    fn new(decision: &Decision, ending: &AttemptResult) -> Self {
         let mut endpoints = decision.candidates.iter().map(|it| decision.endpoint(it));
         let served_by = endpoints.find(|endpoint| endpoint.key() == ending.served_by);
         Self {

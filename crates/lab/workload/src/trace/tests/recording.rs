@@ -1,5 +1,5 @@
 use super::*;
-use crate::recorded::Request;
+use warmlane_trace::Request;
 
 const HEADER: &str =
     r#"{"format":"warmlane-trace","version":1,"block_bytes":100,"started_unix_ms":5000}"#;

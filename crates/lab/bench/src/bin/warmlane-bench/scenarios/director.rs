@@ -43,7 +43,7 @@ fn picks(options: &Options) -> Result<()> {
                 microseconds.push(start.elapsed().as_secs_f64() * 1e6);
                 open.pop_front()
                     .into_iter()
-                    .for_each(|flight| Rig::answer(flight, workload.events()));
+                    .for_each(|request| Rig::answer(request, workload.events()));
             }
         }
         let quantile = |share| table::quantile(microseconds.iter().copied(), share);

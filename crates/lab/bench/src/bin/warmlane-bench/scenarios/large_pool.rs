@@ -29,9 +29,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         sender.take_changes(0);
         let serve = |pod| {
             let (body, start) = (workload.next_request(), Instant::now());
-            let flight = here.route(body, pod)?;
+            let request = here.route(body, pod)?;
             let picked = start.elapsed();
-            Rig::answer(flight, workload.events());
+            Rig::answer(request, workload.events());
             let start = Instant::now();
             let changes = sender.take_changes(usize::MAX).bytes;
             let (encoded, start) = (start.elapsed(), Instant::now());

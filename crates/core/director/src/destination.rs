@@ -1,0 +1,76 @@
+//! The headers that tell the proxy, and the sidecar behind it, where a request goes.
+
+use std::net::SocketAddr;
+
+use warmlane_plugin::{Candidate, Placement, Stage};
+use warmlane_types::{HeaderEdits, Headers};
+
+/// The header, and the metadata key, that tells the proxy where to send a request.
+pub const DESTINATION_HEADER: &str = "x-gateway-destination-endpoint";
+
+const PREFILLER_HEADER: &str = "x-prefiller-host-port";
+const ENCODERS_HEADER: &str = "x-encoder-hosts-ports";
+const RANK_HEADER: &str = "x-data-parallel-host-port";
+
+/// Headers that choose a pod inside the cluster. A client must never set them.
+const RESERVED_HEADERS: [&str; 6] = [
+    "x-gateway-destination-endpoint-subset",
+    "x-gateway-destination-endpoint-served",
+    PREFILLER_HEADER,
+    ENCODERS_HEADER,
+    RANK_HEADER,
+    "x-kv-cache-source-host-port",
+];
+
+/// Where a placement sends its request.
+pub(crate) struct Destination {
+    pub(crate) address: SocketAddr,
+    /// The picker's fallbacks, and then the spares.
+    pub(crate) fallbacks: Vec<SocketAddr>,
+    /// The value of [`DESTINATION_HEADER`].
+    pub(crate) list: String,
+    /// The edits that drop the client's reserved headers and set the sidecar's.
+    pub(crate) headers: HeaderEdits,
+}
+
+impl Destination {
+    /// With `spares`, the proxy takes its fallbacks apart from the header. `sent` are the client's headers.
+    pub(crate) fn of(
+        placement: &Placement<'_>,
+        spares: Option<&[Candidate<'_>]>,
+        sent: &Headers,
+    ) -> Self {
+        let mut headers = HeaderEdits::default();
+        for name in RESERVED_HEADERS.into_iter().filter(|name| sent.get(name).is_some()) {
+            headers.remove(name);
+        }
+        for (stage, name) in [(Stage::Prefill, PREFILLER_HEADER), (Stage::Encode, ENCODERS_HEADER)]
+        {
+            let picks = placement.stages().iter().filter(|pick| pick.stage() == Some(stage));
+            let list = joined(picks.map(|pick| pick.first().endpoint().address()));
+            if !list.is_empty() {
+                headers.set(name, list);
+            }
+        }
+
+        let (primary, in_header) = (placement.primary(), spares.is_none());
+        let mut spares = spares.unwrap_or_default();
+        let mut address = primary.first().endpoint().address();
+        if let Some(port) = placement.entry_port() {
+            headers.set(RANK_HEADER, address.to_string());
+            address.set_port(port);
+            spares = &[];
+        }
+        let listed = primary.fallbacks();
+        let fallbacks: Vec<_> =
+            listed.iter().chain(spares).map(|it| it.endpoint().address()).collect();
+        let in_header = if in_header { listed.len() } else { 0 };
+        let list = joined([address].into_iter().chain(fallbacks[..in_header].iter().copied()));
+        Self { address, fallbacks, list, headers }
+    }
+}
+
+fn joined(mut addresses: impl Iterator<Item = SocketAddr>) -> String {
+    let first = addresses.next().map(|address| address.to_string()).unwrap_or_default();
+    addresses.fold(first, |list, address| format!("{list},{address}"))
+}

@@ -1,0 +1,143 @@
+//! A response on its way to the client: each part is read, and shown to the hooks.
+
+use std::net::SocketAddr;
+use std::sync::Once;
+
+use bytes::Bytes;
+use warmlane_parser::{NameRestorer, Output, ResponseReader};
+use warmlane_types::{HeaderEdits, Headers, Outcome};
+
+use crate::observer::Event;
+use crate::parsing;
+use crate::request::{Inner, Request};
+use crate::response::Head;
+use crate::timers::Point;
+
+const SWITCHING_PROTOCOLS: u16 = 101;
+
+impl Request {
+    /// Shows it the response's headers, and returns the changes to make to them.
+    ///
+    /// `served_by` is the address that answered, if the driver knows.
+    pub fn on_headers(
+        &mut self,
+        status: u16,
+        headers: Headers,
+        served_by: Option<SocketAddr>,
+    ) -> HeaderEdits {
+        let mut edits = HeaderEdits::default();
+        // No informational response but an upgrade is the answer, and nothing comes after the answer.
+        let is_answer = status >= 200 || status == SWITCHING_PROTOCOLS;
+        if !is_answer || self.0.response.as_ref().is_none_or(|it| it.head.is_some()) {
+            return edits;
+        }
+        self.0.announce_id(&mut edits);
+        let Inner { context, request, began, state, watchers, attempt, response, .. } =
+            &mut *self.0;
+        let (Some(attempt), Some(response)) = (attempt, response) else { return edits };
+        attempt.status = Some(status);
+        if let Some(member) = served_by.and_then(|address| attempt.follow(address)) {
+            response.member = member;
+        }
+
+        let sequences = request.prompt.sequences().len().max(1);
+        let choices = sequences.saturating_mul(request.choices as usize);
+        let mut reader = ResponseReader::new(request.api, choices, status, &headers);
+        if !parsing::is_response_read(context, request) {
+            reader.give_up();
+        }
+        let client_model = request.rewritten_from.as_deref();
+        let restorer = client_model.and_then(|name| NameRestorer::new(name, status, &headers));
+        if restorer.is_some() {
+            edits.remove("content-length");
+        }
+        response.head = Some(Head { status, headers, served_by, reader, restorer });
+
+        let now = context.shared.host.now();
+        let view = response.view(request, now - *began);
+        watchers.tell(request, now, Event::Headers(&view));
+        for hook in &context.pipeline.post_response {
+            context.pipeline.timers.call(Point::ResponseHeaders, hook, request, |hook| {
+                hook.on_headers(request, state, &view, &mut edits);
+            });
+        }
+        edits
+    }
+
+    /// Shows it a chunk of the response's body, before the chunk is forwarded.
+    ///
+    /// If it [`Request::edits_body`], this returns what to forward instead. Drop the request after the
+    /// chunk that has `end_of_stream`.
+    pub fn on_chunk(&mut self, chunk: &[u8], end_of_stream: bool) -> Option<Bytes> {
+        let Inner { context, request, began, state, watchers, attempt, response, memory, .. } =
+            &mut *self.0;
+        let (attempt, response) = (attempt.as_mut()?, response.as_mut()?);
+        let now = context.shared.host.now();
+        let elapsed = now - *began;
+        if !chunk.is_empty() {
+            attempt.end_stages();
+        }
+        let output = response.read(chunk, end_of_stream);
+        if output != Output::Nothing && response.first_output.is_none() {
+            response.first_output = Some(elapsed);
+            attempt.end_prefill();
+        }
+        if let Some(id) = response.head.as_mut().and_then(|head| head.reader.take_id()) {
+            context.shared.stored.insert(&id, response.endpoint().key());
+        }
+
+        let mut view = response.view(request, elapsed);
+        view.body = chunk;
+        if let Some(head) = &response.head {
+            view.deltas = head.reader.deltas();
+            for hook in &context.pipeline.chunk_hooks {
+                hook.call(&context.shared.host, "on_chunk", |it| {
+                    it.on_chunk(request, state, &view);
+                });
+            }
+        } else {
+            warn_of_missing_headers();
+        }
+        watchers.tell(request, now, Event::Chunk(&view, output));
+        response.account(memory);
+        Some(response.head.as_mut()?.restorer.as_mut()?.restore(chunk))
+    }
+
+    /// Whether the response's body is changed on its way, and so is of unknown length.
+    pub fn edits_body(&self) -> bool {
+        self.head().is_some_and(|head| head.restorer.is_some())
+    }
+
+    /// Where the response is coming from, if it has begun and its answer is not complete.
+    pub fn answering(&self) -> Option<SocketAddr> {
+        let is_open = self.head().is_some() && self.0.outcome() == Outcome::Cancelled;
+        self.0.attempt.as_ref().filter(|_| is_open).map(|attempt| attempt.address)
+    }
+
+    /// Ends a response whose last chunk had no end flag: one with trailers, or with no body.
+    pub fn finish(mut self, trailers: &Headers) {
+        if trailers.get("grpc-status").is_some_and(|status| status != "0") {
+            self.0.outcome = Some(Outcome::EngineError);
+        }
+        self.on_chunk(&[], true);
+    }
+
+    /// Ends a request whose response the driver will not be shown.
+    pub fn end_unobserved(mut self) {
+        self.0.outcome = Some(Outcome::Unobserved);
+    }
+
+    fn head(&self) -> Option<&Head> {
+        self.0.response.as_ref()?.head.as_ref()
+    }
+}
+
+#[cold]
+fn warn_of_missing_headers() {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "a response came without its headers, so it is not read; have the proxy send them"
+        );
+    });
+}

@@ -1,0 +1,248 @@
+//! The guard of a request: how it begins, and the one way in which it ends.
+
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use warmlane_parser::Progress;
+use warmlane_plugin::RequestState;
+use warmlane_pool::Snapshot;
+use warmlane_types::{HeaderEdits, InferenceRequest, Outcome, Rejection};
+
+use crate::attempt::Attempt;
+use crate::budget::Lease;
+use crate::context::{Context, Shared};
+use crate::decision::{Decision, Notes};
+use crate::observer::{Ending, Event, Watchers};
+use crate::refusal::Refusal;
+use crate::response::Response;
+use crate::retry::Attempts;
+use crate::subset::Subset;
+use crate::timers::Point;
+use crate::trust::Trust;
+use crate::upload::Upload;
+use crate::{identity, parsing};
+
+/// What a header takes besides its name and value, as HTTP/2 counts it.
+const HEADER_OVERHEAD_BYTES: usize = 32;
+
+/// A client's request, from its first header to the last byte of its response.
+///
+/// It owns its memory, its attempt and the plugins' state. Dropping it is the one way that it ends: if
+/// it had an endpoint, every `on_end` hook runs, and then all of that is released. The methods that take
+/// `self` only say why before they drop it.
+#[derive(Debug)]
+#[must_use = "dropping a request ends it"]
+pub struct Request(pub(crate) Box<Inner>);
+
+#[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub(crate) struct Inner {
+    pub(crate) context: Context,
+    /// What plugins and observers are shown.
+    pub(crate) request: InferenceRequest,
+    pub(crate) began: Instant,
+    pub(crate) watchers: Watchers,
+
+    pub(crate) trust: Trust,
+    /// The headers that were not believed, which must not reach the endpoint either.
+    pub(crate) removed_claims: Vec<String>,
+    has_generated_id: bool,
+    /// The body, until it is whole.
+    pub(crate) upload: Upload,
+    /// Whether the body to forward differs from the one that came.
+    pub(crate) is_body_edited: bool,
+
+    pub(crate) subset: Option<Subset>,
+    pub(crate) wants_spares: bool,
+    /// How long it waited in the queue, if it had to.
+    pub(crate) waited: Option<Duration>,
+    is_decided: bool,
+    pub(crate) state: RequestState,
+    pub(crate) attempts: Attempts,
+    pub(crate) attempt: Option<Attempt>,
+    /// What has come of the latest attempt. It is there from the first pick on.
+    pub(crate) response: Option<Response>,
+    /// The outcome, where the response does not tell it.
+    pub(crate) outcome: Option<Outcome>,
+    rejection: Option<Rejection>,
+
+    /// The memory of its body and prompt, and later of its response.
+    pub(crate) memory: Lease,
+    /// The memory of its headers, if there was room.
+    header_memory: Option<Lease>,
+    /// Its place among the open requests, if there was one.
+    stream: Option<Lease>,
+}
+
+impl Request {
+    /// Starts on `request`, which has its path and its headers.
+    pub(crate) fn new(context: Context, mut request: InferenceRequest, trust: Trust) -> Self {
+        let Context { shared, pipeline, .. } = &context;
+        let (host, began) = (&shared.host, shared.host.now());
+        let removed_claims = trust.remove_claims(&mut request.headers);
+        let has_generated_id = identity::give_id(host, &mut request);
+        request.api = parsing::api_of(host, pipeline, &request.path);
+        let policies = shared.policies.load();
+        identity::identify(host, pipeline, &policies, &shared.unknown_objectives, &mut request);
+
+        let (mut stream, mut header_memory) = (shared.streams.lease(), shared.memory.lease());
+        let sizes = request.headers.iter().map(|(name, value)| name.len() + value.len());
+        let header_bytes: usize = sizes.map(|size| size + HEADER_OVERHEAD_BYTES).sum();
+        let observers = if request.is_dry_run { &[][..] } else { &shared.settings.observers };
+        Self(Box::new(Inner {
+            began,
+            watchers: Watchers::new(observers, &request, began),
+            trust,
+            removed_claims,
+            has_generated_id,
+            upload: Upload::new(&request.headers),
+            is_body_edited: false,
+            subset: None,
+            wants_spares: false,
+            waited: None,
+            is_decided: false,
+            state: RequestState::default(),
+            attempts: Attempts::default(),
+            attempt: None,
+            response: None,
+            outcome: None,
+            rejection: None,
+            memory: shared.memory.lease(),
+            // The path and the id are copies of headers, and a driver may keep the originals.
+            header_memory: header_memory.resize_roughly(2 * header_bytes).then_some(header_memory),
+            stream: stream.resize(1).then_some(stream),
+            request,
+            context,
+        }))
+    }
+
+    /// Refuses a request that is past a limit by its headers alone. Call it before waiting for the body.
+    pub fn check_limits(&mut self) -> Result<(), Refusal> {
+        let Shared { settings, memory, .. } = &*self.0.context.shared;
+        let (limits, bytes) = (&settings.limits, self.0.upload.declared_bytes);
+        let rejection = if self.0.stream.is_none() {
+            limits.too_many_streams()
+        } else if bytes > limits.largest_body() {
+            limits.body_too_large()
+        } else if self.0.header_memory.is_none()
+            || 2 * bytes > limits.max_buffered_bytes.saturating_sub(memory.used())
+        {
+            // Nothing is set aside on a client's word, or saying so would be enough to keep others out.
+            limits.out_of_memory()
+        } else {
+            return Ok(());
+        };
+        Err(self.refuse(rejection))
+    }
+
+    /// Adds the next chunk of the body.
+    pub fn push(&mut self, chunk: Bytes) -> Result<(), Refusal> {
+        self.0.push(chunk).map_err(|rejection| self.refuse(rejection))
+    }
+
+    /// Refuses the request, through no fault of an endpoint's. The driver sends this, and drops the request.
+    pub fn refuse(&mut self, rejection: Rejection) -> Refusal {
+        if !self.0.is_decided {
+            let members = self.0.context.route.pool.snapshot();
+            self.0.decide(members, Notes::default(), Err(&rejection));
+        }
+        self.0.answer_with(rejection, Outcome::Rejected)
+    }
+}
+
+impl Inner {
+    pub(crate) fn push(&mut self, chunk: Bytes) -> Result<(), Rejection> {
+        self.upload.push(chunk, &self.context.shared.settings.limits, &mut self.memory)
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.context.shared.host.now()
+    }
+
+    pub(crate) fn tell(&mut self, event: Event<'_>) {
+        self.watchers.tell(&self.request, self.context.shared.host.now(), event);
+    }
+
+    /// Tells the observers which of the candidates in `notes` was picked, or why none was.
+    pub(crate) fn decide(
+        &mut self,
+        members: Snapshot,
+        mut notes: Notes,
+        result: Result<usize, &Rejection>,
+    ) -> Option<Arc<Decision>> {
+        self.is_decided = true;
+        self.context.shared.notes_decisions.then(|| {
+            notes.waited = self.waited;
+            let result = result.map_err(Clone::clone);
+            let decision =
+                Arc::new(Decision::new(&self.request, self.began, members, notes, result));
+            self.tell(Event::Decided(&decision));
+            decision
+        })
+    }
+
+    /// Makes an error of Warmlane's own the answer.
+    pub(crate) fn answer_with(&mut self, rejection: Rejection, outcome: Outcome) -> Refusal {
+        let mut refusal = Refusal::new(&self.request, &rejection);
+        self.announce_id(&mut refusal.headers);
+        (self.outcome, self.rejection) = (Some(outcome), Some(rejection));
+        refusal
+    }
+
+    /// Passes the request's id on, if the client did not choose it.
+    pub(crate) fn announce_id(&self, edits: &mut HeaderEdits) {
+        if self.has_generated_id {
+            edits.set(identity::REQUEST_ID_HEADER, self.request.id.as_str());
+        }
+    }
+
+    /// What the outcome would be if the request ended now.
+    pub(crate) fn outcome(&self) -> Outcome {
+        let by_response = |response: &Response| match response.progress() {
+            Progress::Failed => Some(Outcome::EngineError),
+            _ if response.status() >= Some(400) => Some(Outcome::EngineError),
+            Progress::Finished => Some(Outcome::Completed),
+            Progress::Generating => response.end_of_stream.then_some(Outcome::EngineError),
+            Progress::Idle => response.end_of_stream.then_some(Outcome::Completed),
+        };
+        self.outcome.or_else(|| self.response.as_ref().and_then(by_response)).unwrap_or_else(|| {
+            let is_stopping = self.context.shared.is_stopping.load(Relaxed);
+            if is_stopping { Outcome::Shutdown } else { Outcome::Cancelled }
+        })
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let (outcome, now) = (self.outcome(), self.now());
+        let (request, pipeline) = (&self.request, &self.context.pipeline);
+        let forecast = self.response.as_ref().map(|it| it.forecast).unwrap_or_default();
+        let response = self.response.as_ref().map(|it| it.view(request, now - self.began));
+        let mut state = mem::take(&mut self.state);
+        if let Some(response) = &response {
+            for hook in &pipeline.post_response {
+                pipeline.timers.call(Point::ResponseEnd, hook, request, |hook| {
+                    hook.on_end(request, &mut state, response, outcome);
+                });
+            }
+        }
+        // The state's destructors are plugin code too.
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(state)));
+
+        let ending = Ending {
+            outcome,
+            rejection: self.rejection.as_ref(),
+            response: response.as_ref(),
+            forecast,
+            unread_bytes: self.upload.size(),
+        };
+        self.watchers.tell(request, now, Event::Ended(&ending));
+        if let Some(attempt) = self.attempt.take() {
+            attempt.end(request, outcome, now);
+        }
+    }
+}

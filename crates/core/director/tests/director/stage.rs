@@ -1,0 +1,120 @@
+//! A director with scripted plugins, and ways to send it requests.
+
+use super::*;
+
+/// Pods `a` and `b` behind a faulty actor, with a sound one after it as a witness.
+pub(super) struct Stage {
+    pub(super) director: Director,
+    pub(super) pool: Pool,
+    pub(super) host: Host,
+    pub(super) witness: Arc<Actor>,
+}
+
+#[derive(Debug)]
+pub(super) struct Sent {
+    pub(super) request: Request,
+    pub(super) dispatch: Dispatch,
+}
+
+fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
+    Named { name: "actor".into(), type_name: "actor", plugin }
+}
+
+pub(super) fn pipeline(actor: &Arc<Actor>, witness: &Arc<Actor>) -> Pipeline {
+    let profile = Profile {
+        name: "default".into(),
+        filters: vec![named(actor.clone())],
+        scorers: vec![(named(actor.clone()), 9.0), (named(witness.clone()), 1.0)],
+        picker: named(actor.clone()),
+    };
+    Pipeline {
+        producers: vec![named(actor.clone())],
+        pre_request: vec![named(actor.clone())],
+        post_response: vec![named(actor.clone()), named(witness.clone())],
+        ..Pipeline::new(named(actor.clone()), vec![profile])
+    }
+}
+
+impl Stage {
+    pub(super) fn new() -> Self {
+        let (actor, witness) =
+            (Arc::new(Actor { is_faulty: true, ..Actor::default() }), Arc::new(Actor::default()));
+        let pipeline = pipeline(&actor, &witness);
+        let host = TestWorld::new().host();
+        let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
+        let endpoint = |name, port| {
+            Endpoint::new(
+                EndpointId::new("test", name),
+                ([127, 0, 0, 1], port).into(),
+                Labels::new(),
+            )
+        };
+        pool.set_endpoints([endpoint("a", 1), endpoint("b", 2)]);
+        Self {
+            director: Director::new(
+                &host,
+                pipeline,
+                pool.clone(),
+                DirectorSettings {
+                    limits: Limits { max_body_bytes: 200, ..Limits::default() },
+                    observers: vec![Arc::new(warmlane_telemetry::Metrics::new(
+                        host.metrics(),
+                        "test",
+                    ))],
+                    ..DirectorSettings::default()
+                },
+            ),
+            pool,
+            host,
+            witness,
+        }
+    }
+
+    pub(super) async fn send(
+        &self,
+        body: &str,
+        headers: &[(&str, &str)],
+        subset: Option<Subset>,
+    ) -> Result<Sent, Refusal> {
+        let mut request = self.director.begin(
+            "/v1/chat/completions".to_owned(),
+            headers.iter().copied().collect(),
+            Trust::Trusted,
+        );
+        request.check_limits()?;
+        for chunk in body.as_bytes().chunks(50) {
+            request.push(Bytes::copy_from_slice(chunk))?;
+        }
+        if let Some(subset) = subset {
+            request.restrict_to(subset);
+        }
+        Ok(Sent { dispatch: request.dispatch().await?, request })
+    }
+
+    pub(super) async fn chat(&self, headers: &[(&str, &str)]) -> Sent {
+        self.send(CHAT, headers, None).await.unwrap()
+    }
+
+    pub(super) fn loads(&self) -> Vec<Load> {
+        self.pool.snapshot().iter().map(|member| member.load()).collect()
+    }
+
+    pub(super) fn total(&self, metric: &str) -> f64 {
+        let page = self.host.metrics().render();
+        let lines = page.lines().filter(|line| line.starts_with(&format!("{metric}{{")));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// The ends since the last call, once it is sure that nothing is left in flight.
+    #[track_caller]
+    pub(super) fn settled(&self) -> Vec<(String, Outcome, String)> {
+        assert!(self.loads().iter().all(|&load| load == Load::default()));
+        let open =
+            self.total("llm_d_epp_request_total") - self.total("warmlane_requests_ended_total");
+        assert_eq!(
+            [open, self.total("llm_d_epp_request_running")].map(|count| count == 0.0),
+            [true, true]
+        );
+        std::mem::take(&mut self.witness.ends.lock())
+    }
+}

@@ -1,0 +1,150 @@
+//! The queue, and the thread that empties it into the file.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::sync::Once;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use warmlane_plugin::{Counter, Host};
+use warmlane_prefix_cache::Chain;
+use warmlane_trace::{FORMAT, Header, Request, VERSION};
+
+use super::exchange::BLOCK_BYTES;
+
+pub(crate) const QUEUE_LINES: usize = 4096;
+
+/// A recording stops at this size, which is half of what a replay reads.
+const MAX_GIB: u64 = 4;
+
+/// How long a file that does not take its last lines may hold up the end of the process.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+/// A request whose blocks have yet to be keyed.
+pub(crate) struct Line {
+    pub(crate) request: Request,
+    pub(crate) prompt: Chain,
+    pub(crate) answer: Option<Chain>,
+}
+
+/// Takes lines without waiting. Dropping it waits for them to be written.
+pub(crate) struct Writer {
+    // Fields drop in order: the queue closes, and then the thread is awaited.
+    queue: SyncSender<Line>,
+    _closing: Closing,
+    dropped: Counter,
+    warning: Once,
+}
+
+impl Writer {
+    pub(crate) fn start(file: impl Write + Send + 'static, host: &Host) -> io::Result<Self> {
+        let counter = |name, help| host.metrics().counter(name, help, &[]);
+        let written = counter("warmlane_trace_lines_written_total", "Requests in the recording.");
+        let dropped =
+            counter("warmlane_trace_lines_dropped_total", "Requests missing from the recording.");
+        let scribe = Scribe {
+            file,
+            header: Some(header()),
+            secret: RandomState::new(),
+            room: MAX_GIB << 30,
+            written,
+            dropped: dropped.clone(),
+        };
+        let (queue, lines) = mpsc::sync_channel(QUEUE_LINES);
+        let (done, is_done) = mpsc::channel();
+        thread::Builder::new().name("trace-recorder".to_owned()).spawn(move || {
+            scribe.run(&lines);
+            drop(done);
+        })?;
+        Ok(Self { queue, _closing: Closing(is_done.into()), dropped, warning: Once::new() })
+    }
+
+    pub(crate) fn send(&self, line: Line) {
+        if self.queue.try_send(line).is_err() {
+            self.dropped.increment();
+            self.warning.call_once(|| {
+                tracing::warn!("the recording is losing requests: the file is not keeping up");
+            });
+        }
+    }
+}
+
+/// Waits, when it is dropped, for the other end to be dropped. The lock only makes it `Sync`.
+struct Closing(parking_lot::Mutex<Receiver<()>>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        if self.0.get_mut().recv_timeout(CLOSING_TIME) == Err(mpsc::RecvTimeoutError::Timeout) {
+            tracing::warn!("the recording lacks its last requests: the file does not take them");
+        }
+    }
+}
+
+struct Scribe<W> {
+    file: W,
+    /// It goes out with the first request, so that a server that fails to start leaves the file empty.
+    header: Option<Header>,
+    /// The random key of a `SipHash`. A chain's own hashes would let a reader of the file test
+    /// guesses at a block's text against the hash before it, however the chain was seeded.
+    secret: RandomState,
+    room: u64,
+    written: Counter,
+    dropped: Counter,
+}
+
+impl<W: Write> Scribe<W> {
+    fn run(mut self, lines: &Receiver<Line>) {
+        while let Ok(line) = lines.recv() {
+            if let Err(error) = self.write(line) {
+                // The failed line may be torn, and only the last one can be.
+                self.dropped.increment();
+                tracing::warn!("the recording has stopped, and serving goes on: {error}");
+                for _ in lines {
+                    self.dropped.increment();
+                }
+            }
+        }
+        let (written, dropped) = (self.written.get(), self.dropped.get());
+        tracing::info!(written, dropped, "the recording has ended");
+    }
+
+    fn write(&mut self, Line { mut request, prompt, answer }: Line) -> io::Result<()> {
+        request.prompt_blocks = self.keyed(&prompt);
+        request.answer_blocks = answer.map(|answer| self.keyed(&answer)).unwrap_or_default();
+        let mut text = Vec::new();
+        if let Some(header) = self.header.take() {
+            append_line(&header, &mut text)?;
+        }
+        append_line(&request, &mut text)?;
+        let full = || io::Error::other(format!("it has reached its limit of {MAX_GIB} GiB"));
+        self.room = self.room.checked_sub(text.len() as u64).ok_or_else(full)?;
+        self.file.write_all(&text)?;
+        self.written.increment();
+        Ok(())
+    }
+
+    /// The hashes are cut to what a double holds, so that `jq` and JavaScript keep them as they are.
+    fn keyed(&self, chain: &Chain) -> Vec<u64> {
+        let keyed = |hash| self.secret.hash_one(hash) >> (u64::BITS - f64::MANTISSA_DIGITS);
+        chain.hashes().iter().map(keyed).collect()
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "a host has no calendar")]
+fn header() -> Header {
+    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    Header {
+        format: FORMAT.to_owned(),
+        version: VERSION,
+        block_bytes: BLOCK_BYTES,
+        started_unix_ms: since_epoch.as_millis().try_into().unwrap_or(u64::MAX),
+    }
+}
+
+fn append_line(value: &impl Serialize, text: &mut Vec<u8>) -> io::Result<()> {
+    serde_json::to_writer(&mut *text, value)?;
+    text.push(b'\n');
+    Ok(())
+}
