@@ -54,11 +54,11 @@ pub(crate) enum Command {
     /// Serves a few simulated pods on loopback, and plays a short chat through them
     Demo(Box<DemoFlags>),
     /// Checks a profile, with no cluster or network, and prints all that it would run
-    Check(warmlane_lab::Check),
+    Check(warmlane_inspect::Check),
     /// Lists the plugin types that this binary has, or describes one
-    Plugins(warmlane_lab::Plugins),
+    Plugins(warmlane_inspect::Plugins),
     /// Prints a JSON Schema of profiles, for an editor
-    Schema(warmlane_lab::Schema),
+    Schema(warmlane_inspect::Schema),
     /// Shows why a running Warmlane picked a pod, or where it would send a body
     Explain(warmlane_admin::Explain),
     /// Replays a workload through profiles on simulated pods, and compares them

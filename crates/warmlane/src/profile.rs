@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use warmlane_config::{Loaded, MAX_PROFILE_BYTES};
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::{LastingState};
+use warmlane_plugin::runtime::LastingState;
 
 pub(crate) use self::defaults::Defaults;
 use crate::flags::ServerFlags;

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde::Serialize;
+use warmlane_inspect::Profile;
 use warmlane_replay::Summary;
 
 use self::suite::{Source, Suite, SuiteFleet, Trial};
 use crate::output;
-use crate::profile::Profile;
 use crate::runs::{Progress, in_parallel};
 use crate::search::{Highest, highest_speed};
 use crate::table::counted;

@@ -1,26 +1,11 @@
 //! Writing to the terminal and to files.
 
 use std::fs;
-use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-
-/// Writes `text` to standard output. A reader that has left, such as `head`, is no error.
-pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
-}
-
-/// Writes `text` to standard error.
-pub(crate) fn remark(text: &str) {
-    // There is nowhere left to report a failure.
-    let _ = io::stderr().write_all(text.as_bytes());
-}
+pub(crate) use warmlane_inspect::output::{print, remark};
 
 /// A file for a result. It is checked before the work that would be lost with it.
 pub(crate) struct Destination<'a>(&'a Path);

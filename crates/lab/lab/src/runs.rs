@@ -5,10 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
+use warmlane_inspect::Profile;
 use warmlane_replay::{Fleet, Replay, Report};
 use warmlane_workload::Workload;
-
-use crate::profile::Profile;
 
 /// All that a replay needs but a profile and a speed.
 #[derive(Clone, Copy)]

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use warmlane_inspect::Profile;
 use warmlane_plugin::GoDuration;
 use warmlane_replay::{Fleet, Report};
 use warmlane_workload::Class;
@@ -20,7 +21,6 @@ use self::results::{Results, Run};
 use self::sweep::Sweep;
 use crate::inputs::Inputs;
 use crate::output::{self, Destination};
-use crate::profile::Profile;
 use crate::runs::{Progress, Scene, in_parallel};
 use crate::search::highest_speed;
 use crate::statistic::Statistic;

@@ -1,14 +1,13 @@
 //! What the tests share.
 
 use clap::{Args, Command};
+use warmlane_inspect::Profile;
 use warmlane_replay::{Fleet, Replay, Report};
 use warmlane_workload::Generator;
 use {
     warmlane_load as _, warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _,
     warmlane_scraping as _,
 };
-
-use crate::profile::Profile;
 
 /// The flags of a command, from a line of them.
 pub(crate) fn flags<T: Args>(line: &str) -> T {

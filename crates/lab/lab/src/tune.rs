@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use warmlane_inspect::Profile;
 use warmlane_replay::Report;
 use warmlane_workload::Workload;
 
@@ -18,7 +19,6 @@ use self::objective::Objective;
 use self::space::Space;
 use crate::inputs::Inputs;
 use crate::output::{self, Destination};
-use crate::profile::Profile;
 use crate::runs::{Progress, Scene};
 use crate::statistic::Statistic;
 use crate::table::{Table, counted};
@@ -196,7 +196,8 @@ mod tests {
         // One change is enough, and no other rides along.
         let numbers = tuned.account.lines().filter(|line| line.contains("-scorer."));
         assert_eq!(numbers.filter(|line| !line.ends_with("same")).count(), 1, "{}", tuned.account);
-        let pipeline = warmlane_replay::inspect("tuned", &tuned.yaml).unwrap().pipeline;
+        let profile = Profile { name: "tuned".to_owned(), text: tuned.yaml };
+        let pipeline = profile.load().unwrap().pipeline;
         let [(_, prefix), (_, load)] = pipeline.profiles[0].scorers[..] else { panic!() };
         assert!(prefix < 2.0 * load, "{}", tuned.account);
     }

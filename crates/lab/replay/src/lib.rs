@@ -10,7 +10,6 @@ mod classes;
 #[cfg(test)]
 mod faults;
 mod fleet;
-mod inspect;
 mod publishers;
 mod replay;
 mod report;
@@ -21,6 +20,5 @@ mod world;
 
 pub use classes::ClassReport;
 pub use fleet::Fleet;
-pub use inspect::inspect;
 pub use replay::{Replay, ReplayError};
 pub use report::{Report, Sample, Summary};

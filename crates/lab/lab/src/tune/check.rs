@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use warmlane_inspect::Profile;
 use warmlane_replay::Report;
 
 use super::objective::{MIN_GAIN, Objective, Verdict};
-use crate::profile::Profile;
 use crate::runs::in_parallel;
 use crate::statistic::Statistic;
 

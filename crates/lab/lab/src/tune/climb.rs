@@ -4,11 +4,11 @@
 
 use anyhow::Result;
 use fastrand::Rng;
+use warmlane_inspect::Profile;
 use warmlane_replay::Report;
 
 use super::objective::{MIN_GAIN, Objective};
 use super::space::Space;
-use crate::profile::Profile;
 use crate::runs::in_parallel;
 
 /// The candidates that are replayed at once. It is fixed, so that the number of cores decides nothing.

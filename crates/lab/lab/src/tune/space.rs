@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::json;
+use warmlane_inspect::Profile;
 use warmlane_plugin::runtime::Pipeline;
 use warmlane_yaml::{Node, unknown_name};
 
 use super::knob::{self, Knob, Step};
-use crate::profile::Profile;
 use crate::table::Table;
 
 /// A point in it is a value for each knob, in order.
@@ -85,8 +85,9 @@ impl Space {
                 warmlane_yaml::parse(value.to_string().as_bytes())?;
         }
         let text = format!("# Written by `warmlane tune`.\n{}", document.to_yaml()).into_bytes();
-        warmlane_replay::inspect(&self.name, &text)?;
-        Ok(Profile { name: self.name.clone(), text })
+        let profile = Profile { name: self.name.clone(), text };
+        profile.load()?;
+        Ok(profile)
     }
 
     /// Each knob's original value, beside its one of `values`.

@@ -1,4 +1,4 @@
-//! `warmlane check`: is this profile sound, and what would it run?
+//! `warmlane check`: reports a profile's problems, and lists what it would run.
 
 mod discovery;
 
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
+use warmlane_config::Problems;
 use warmlane_plugin::GoDuration;
 use warmlane_plugin::runtime::{Capacity, Listing, Named, Pipeline, Queueing};
 
@@ -31,10 +32,12 @@ pub struct Check {
 impl Check {
     /// Prints the problems to standard error, and the pipeline to standard output.
     pub fn run(self) -> Result<()> {
-        let Profile { name, text } = Profile::find(&self.profile)?;
-        let loaded = match warmlane_replay::inspect(&name, &text) {
+        let profile = Profile::find(&self.profile)?;
+        let Profile { name, text } = &profile;
+        let loaded = match profile.load() {
             Ok(loaded) => loaded,
-            Err(problems) => {
+            Err(error) => {
+                let problems: Problems = error.downcast()?;
                 remark("error", problems.as_slice());
                 bail!("{name} has {}", count(problems.as_slice().len(), "error"));
             }
@@ -44,7 +47,7 @@ impl Check {
         if let Some(discovery) = &loaded.pipeline.data_layer.discovery
             && !self.no_discovery
         {
-            let found = discovery::count_endpoints(&name, &text)
+            let found = discovery::count_endpoints(name, text)
                 .map_err(|error| anyhow!("{}: {error:#}", discovery.name))?;
             endpoints = format!("Its discovery finds {}.\n", count(found, "endpoint"));
         }

@@ -3,18 +3,19 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use warmlane_config::Loaded;
 use warmlane_plugin::runtime::Pipeline;
 
 use crate::output;
 
 macro_rules! shipped {
     ($($name:literal),*) => {
-        [$(($name, include_str!(concat!("../configs/profiles/", $name, ".yaml")))),*]
+        [$(($name, include_str!(concat!("../profiles/", $name, ".yaml")))),*]
     };
 }
 
 /// Our default, and then the published rules that it is compared with.
-pub(crate) const SHIPPED: [(&str, &str); 8] = shipped![
+const SHIPPED: [(&str, &str); 8] = shipped![
     "default",
     "round-robin",
     "least-requests",
@@ -25,17 +26,18 @@ pub(crate) const SHIPPED: [(&str, &str); 8] = shipped![
     "lmetric"
 ];
 
-/// A profile to replay with.
+/// A profile that a command was given.
 #[derive(Clone, Debug)]
-pub(crate) struct Profile {
+pub struct Profile {
     /// What the user called it.
-    pub(crate) name: String,
-    pub(crate) text: Vec<u8>,
+    pub name: String,
+    /// Its YAML or JSON.
+    pub text: Vec<u8>,
 }
 
 impl Profile {
     /// The file at `path`, or else the shipped profile of that name.
-    pub(crate) fn find(path: &Path) -> Result<Self> {
+    pub fn find(path: &Path) -> Result<Self> {
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         if let Some(shipped) =
             Self::shipped().find(|shipped| shipped.name == name && !path.is_file())
@@ -49,16 +51,25 @@ impl Profile {
         Ok(Self { name, text })
     }
 
-    /// Loads it and shows its warnings, which replays do not.
-    pub(crate) fn check(&self) -> Result<Pipeline> {
-        let loaded = warmlane_replay::inspect(&self.name, &self.text)?;
+    /// Builds its plugins without running them.
+    pub fn load(&self) -> Result<Loaded> {
+        // Nothing polls this runtime, so a task that a plugin spawns never starts.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let _entered = runtime.enter();
+        Ok(warmlane_config::load(&self.name, &self.text, &warmlane_system::host())?)
+    }
+
+    /// Loads it and prints its warnings.
+    pub fn check(&self) -> Result<Pipeline> {
+        let loaded = self.load()?;
         for warning in &loaded.warnings {
             output::remark(&format!("warning: {warning}\n"));
         }
         Ok(loaded.pipeline)
     }
 
-    pub(crate) fn shipped() -> impl Iterator<Item = Self> {
+    /// The profiles that are built into the binary, the default first.
+    pub fn shipped() -> impl Iterator<Item = Self> {
         SHIPPED.into_iter().map(|(name, text)| Self { name: name.to_owned(), text: text.into() })
     }
 }

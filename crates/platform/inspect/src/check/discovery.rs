@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use warmlane_plugin::EndpointSink;
 use warmlane_plugin::runtime::catch_panic;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The number of entries in the first report for the valid profile `text`.
 pub(super) fn count_endpoints(name: &str, text: &[u8]) -> Result<usize> {
@@ -32,5 +32,5 @@ async fn first_report(name: &str, text: &[u8]) -> Result<usize> {
             else => Err(anyhow!("it ended without a report")),
         }
     };
-    host.timeout(PATIENCE, report).await?
+    host.timeout(TIMEOUT, report).await?
 }
