@@ -12,6 +12,8 @@
 //! | `W` | Bytes on the wire, with no gRPC prefix added. |
 //!
 //! Any other line is a line of a response's body, and an input that starts with one gets [`OPENING`].
+//!
+//! Replies must not depend on where frames end, and no booking or buffer may outlast the stream.
 
 #![no_main]
 

@@ -1,5 +1,7 @@
 //! The decoder of KV events, and the index behind it. The input is batches with `\xc1\xc1` between them,
 //! which MessagePack never has outside a string or a number.
+//!
+//! The index must keep to its budget, and be empty once the pods have left.
 
 #![no_main]
 

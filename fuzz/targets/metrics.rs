@@ -1,4 +1,6 @@
 //! The scanner of Prometheus pages. The input is a page, and its first line is also a metric spec.
+//!
+//! Values must be in range, and neither comments nor earlier scrapes may change them.
 
 #![no_main]
 

@@ -1,4 +1,6 @@
 //! The request scan, checked against `serde_json`. The input is a body, and also a list of messages.
+//!
+//! Spacing, escapes and the order of keys must not change the prompt, and a model rewrite changes one value.
 
 #![no_main]
 

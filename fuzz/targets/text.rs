@@ -1,4 +1,6 @@
 //! What users type. The input is YAML, a profile, a list of endpoints, and each line a flag's value.
+//!
+//! What is written must read back the same, and a host has only the characters of a name or an address.
 
 #![no_main]
 

@@ -1,4 +1,6 @@
 //! The readers of traces. The input is a file.
+//!
+//! The workload must be within the limits.
 
 #![no_main]
 

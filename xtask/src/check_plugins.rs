@@ -1,4 +1,7 @@
-//! `cargo xtask check-plugins`: a new plugin of each kind, from its scaffold to a release binary.
+//! `cargo xtask check-plugins`: plugins of each kind, new and as released, from tests to a release binary.
+//!
+//! It passes if every crate passes its tests and, in the one binary, each new plugin has its effect on the
+//! demo, `check`, `plugins` and `simulate` know each type, and `check` explains one that is not linked.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,14 +12,17 @@ use anyhow::{Context, Result, ensure};
 use crate::custom_binary::{self, Features};
 use crate::demo::{ANSWER_TOKENS, Demo};
 use crate::new_plugin::{Kind, NewPlugin};
-use crate::process;
 use crate::workspace::{self, Build};
+use crate::{process, standalone};
 
 /// Enough chats at once for the default profile to use every idle pod.
 const CHATS: usize = 12;
 
 /// A round may rightly pass over a pod that is busy with the demo's own chats.
 const MAX_ROUNDS: usize = 30;
+
+/// The crates in `xtask/tests/released/`.
+const RELEASED: [&str; 3] = ["near-zone", "drain", "meter"];
 
 #[derive(clap::Args)]
 pub(crate) struct CheckPlugins {
@@ -37,9 +43,16 @@ impl CheckPlugins {
         for plugin in linked {
             plugin.test().with_context(|| format!("{} fails its own checks", plugin.name))?;
         }
-        let folders = linked.map(|plugin| plugin.folder.clone());
-        // This saves minutes, and shows that Warmlane builds without its features.
-        let program = custom_binary::build(&folders, Build::debug_if(self.debug), Features::None)?;
+        let released = RELEASED.map(Scaffold::released);
+        for plugin in &released {
+            plugin
+                .test_released()
+                .with_context(|| format!("the released {} fails", plugin.name))?;
+        }
+        let linked: Vec<_> = linked.into_iter().chain(&released).collect();
+        let folders: Vec<_> = linked.iter().map(|plugin| plugin.folder.clone()).collect();
+        // This saves minutes, and shows that Warmlane builds without its other features.
+        let program = custom_binary::build(&folders, Build::debug_if(self.debug), Features::Lab)?;
 
         for plugin in linked {
             expect_known(&program, plugin)?;
@@ -62,6 +75,18 @@ impl Scaffold {
     fn write(parent: &Path, name: &'static str, kind: Kind) -> Result<Self> {
         let folder = parent.join(format!("it's \"{name}\""));
         Ok(Self { name, folder: NewPlugin::local(name, kind, &folder).write()? })
+    }
+
+    fn released(name: &'static str) -> Self {
+        Self { name, folder: workspace::root().join("xtask/tests/released").join(name) }
+    }
+
+    /// Lints and formats may change between releases, so only its tests must still pass.
+    fn test_released(&self) -> Result<()> {
+        // With our versions of the dependencies, it shares their build with the new crates.
+        standalone::write(&self.folder.join("Cargo.lock"), &workspace::read("Cargo.lock")?)?;
+        let mut cargo = workspace::cargo_on(&self.folder, "test")?;
+        process::run(cargo.args(["--no-default-features", "--all-targets"]))
     }
 
     fn profile(&self) -> PathBuf {

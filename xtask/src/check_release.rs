@@ -1,4 +1,7 @@
 //! `cargo xtask check-release`: each way to get Warmlane gives one that works.
+//!
+//! Every package must build from its own folder, so a crate needs a symlink to `LICENSE` and to each file
+//! that it embeds. The archive's binary and the installed one must serve a chat from an empty folder.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};

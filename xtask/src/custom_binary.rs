@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use toml_edit::{DocumentMut, InlineTable, table, value};
+use toml_edit::{Array, DocumentMut, InlineTable, table, value};
 
 use self::plugin_crate::PluginCrate;
 use crate::process;
@@ -22,7 +22,8 @@ const SDK: &str = "warmlane-plugin";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Features {
     Default,
-    None,
+    /// Only Warmlane's `lab`, for `demo` and `simulate`.
+    Lab,
 }
 
 /// Builds Warmlane with the crates in `folders`, and returns the program's path.
@@ -77,7 +78,7 @@ fn generate(
 fn manifest(plugins: &[PluginCrate], features: Features, ours: &RootManifest) -> Result<String> {
     // A plugin crate's own default features may turn on Warmlane's.
     let dependency = |mut table: InlineTable| {
-        table.extend((features == Features::None).then_some(("default-features", false)));
+        table.extend((features == Features::Lab).then_some(("default-features", false)));
         value(table)
     };
     let mut manifest = DocumentMut::new();
@@ -88,6 +89,7 @@ fn manifest(plugins: &[PluginCrate], features: Features, ours: &RootManifest) ->
     manifest["package"]["edition"] = value(ours.shared("edition")?);
     manifest["package"]["rust-version"] = value(ours.shared("rust-version")?);
     manifest["dependencies"]["warmlane"] = dependency(ours.dependency_on("warmlane")?);
+    manifest["dependencies"]["warmlane"]["features"] = value(Array::from_iter(["lab"]));
     for plugin in plugins {
         manifest["dependencies"][&plugin.package] =
             dependency(standalone::path_dependency(&plugin.folder)?);

@@ -1,4 +1,7 @@
 //! `cargo xtask fuzz`: the targets in `fuzz/`, under libFuzzer.
+//!
+//! A target fails on a panic, or on an input that takes 10 seconds or 2 GiB. The corpus grows in
+//! `target/fuzz/corpus/`, and a failing input is saved in `fuzz/artifacts/`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,8 @@
 //! `cargo xtask llama`: the official OpenAI client, through Envoy and Warmlane, to two real
 //! llama.cpp servers.
+//!
+//! It passes if each second turn has more tokens cached than its first turn's prompt, and no request stays
+//! in flight. A question is shorter than one block of the index, so only the indexed answer can match.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -56,7 +56,7 @@ enum Task {
     Vllm(vllm::Vllm),
     /// Write a release archive and its checksum to target/dist/
     Dist(dist::Dist),
-    /// Check that a new plugin of each kind passes its tests and works in one release binary
+    /// Check that plugins of each kind, new and as released, pass their tests and work in one release binary
     CheckPlugins(check_plugins::CheckPlugins),
     /// Check that the packages, `cargo install` and the release archive work
     CheckRelease(check_release::CheckRelease),

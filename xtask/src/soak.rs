@@ -1,4 +1,8 @@
 //! `cargo xtask soak`: the release binary behind a real Envoy, under faults.
+//!
+//! 32 clients overload 8 mock pods, while requests break, pods come and go, and the profile is reloaded.
+//! It fails if a request without a fault is lost, a gauge of load does not return to 0, requests and ends
+//! differ in number, or the last third of the run takes over 1.1 times the memory of the middle third.
 
 use std::process::{Command, ExitCode};
 

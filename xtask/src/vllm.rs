@@ -1,4 +1,7 @@
 //! `cargo xtask vllm`: the precise index against one real vLLM on the CPU.
+//!
+//! It passes if every turn's predicted cached tokens equal those that vLLM reports, and vLLM has evicted.
+//! It needs 5 GB of memory.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -82,13 +82,13 @@ impl<'a> Candidate<'a> {
         self.endpoint
     }
 
-    /// What Warmlane has in flight there: every earlier pick of this replica, and those that the replicas
-    /// that it shares state with have told of.
+    /// What Warmlane has in flight there: this replica's requests, and those that other replicas report
+    /// through shared state.
     pub fn load(&self) -> Load {
         self.load
     }
 
-    /// How many of the requests in [`Candidate::load`] are other replicas', and so meet no hook here.
+    /// How many of the requests in [`Candidate::load`] are other replicas', for which no hook runs here.
     pub fn peer_requests(&self) -> u32 {
         self.peer_requests
     }

@@ -75,7 +75,7 @@ impl PrefixMatch {
         Self { longest_id: id, ..self }
     }
 
-    /// A number that stands for the longest match on any candidate. Requests that go their own ways
+    /// A number that stands for the longest match on any candidate. Requests that differ only
     /// after the same text, such as a system prompt, have the same one.
     pub fn longest_id(&self) -> Option<u64> {
         self.longest_id

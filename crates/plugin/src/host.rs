@@ -14,7 +14,7 @@ use warmlane_metrics::Registry;
 
 use crate::zmq::Zmq;
 
-/// A plugin's only way to the world: time, randomness, tasks, pods and files.
+/// A plugin's only access to time, randomness, tasks, pods and files.
 ///
 /// Whatever goes through it can be simulated and replayed from a seed. Clones are cheap.
 ///
@@ -47,7 +47,7 @@ struct Shared {
     metrics: Registry,
 }
 
-/// What stands behind a [`Host`]: the operating system, or a simulation of it.
+/// What a [`Host`] calls: the operating system, or a simulation of it.
 #[async_trait]
 pub trait World: Send + Sync + 'static {
     /// See [`Host::now`].

@@ -10,12 +10,12 @@ use crate::{Error, Host};
 /// A panic's own message may quote a prompt. The program's panic hook decides what to show of it.
 const PANICKED: &str = "it panicked";
 
-/// Calls into a plugin, such that its failure is logged and counted and harms no one else.
+/// Calls into a plugin, such that its failure is logged and counted and does not unwind into the caller.
 impl<R: ?Sized> Named<R> {
     /// Runs `hook`, or returns `None` if it panics.
     #[inline]
     pub fn call<T>(&self, host: &Host, hook: &'static str, run: impl FnOnce(&R) -> T) -> Option<T> {
-        // A plugin that panics may leave its own state torn. The caller's is not in its reach.
+        // A plugin that panics may leave its own state inconsistent, but cannot reach the caller's.
         panic::catch_unwind(AssertUnwindSafe(|| run(&self.plugin)))
             .map_err(|_| self.report(host, hook, &PANICKED))
             .ok()
@@ -32,7 +32,7 @@ impl<R: ?Sized> Named<R> {
         let help = "Plugin calls that failed, panicked or overran their deadline.";
         let failures = host.metrics().counter("warmlane_plugin_failures", help, &labels);
         failures.increment();
-        // A plugin that fails on every request must not drown the log.
+        // A plugin that fails on every request must not flood the log.
         let count = failures.get();
         if count <= 8 || count.is_power_of_two() {
             tracing::error!(plugin = &*self.name, hook, count, "plugin failed: {cause}");

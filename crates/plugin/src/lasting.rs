@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 /// The state that one pipeline's plugins hand on to those of the next.
 ///
-/// It passes only from a pipeline to the one that replaces it. So a profile that fails to load leaves
-/// nothing behind, and no state returns after it has missed changes to the pool.
+/// It passes only from a pipeline to the one that replaces it. So a profile that fails to load keeps no
+/// state, and a plugin that is removed and added again starts afresh rather than with stale endpoints.
 #[derive(Clone, Default)]
 pub struct LastingState(BTreeMap<Owner, Arc<dyn Any + Send + Sync>>);
 

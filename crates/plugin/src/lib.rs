@@ -48,7 +48,7 @@
 //! | [`Filter`] | in each profile that lists it | 503, since it may be guarding something |
 //! | [`Scorer`] | in each profile that lists it | it is skipped |
 //! | [`Picker`] | last in its profile | the highest score wins |
-//! | [`PreRequest`] | after the pick | 500, after the other hooks have run |
+//! | [`PreRequest`] | after the pick, for each attempt | 500, after the other hooks have run |
 //! | [`PostResponse`] | on headers, on chunks, and once at the end | that call is skipped |
 //!
 //! [`Discovery`], [`DataSource`], [`Extractor`] and [`EndpointWatcher`] work on the pool, apart from
@@ -56,6 +56,7 @@
 
 mod candidate;
 mod data;
+mod error;
 mod host;
 mod isolation;
 mod lasting;
@@ -123,9 +124,10 @@ pub use warmlane_yaml::{GoDuration, InvalidDuration};
 
 pub use candidate::Candidate;
 pub use data::{CacheState, PrefixMatch, RequestCost, StageAdvice};
+pub use error::{Error, InvalidParameter};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles, Stage};
-pub use plugin::{Error, InvalidParameter, Plugin};
+pub use plugin::Plugin;
 #[doc(hidden)]
 pub use replication::Replicated;
 pub use roles::admission::{
@@ -151,9 +153,9 @@ pub mod runtime {
     pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
     pub use crate::policy::{ModelRewrite, Objective, Policies, Rewriting, Rule};
     pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};
-    pub use crate::registry::{BuildError, Kind, Named, Registration, Role, Roles};
+    pub use crate::registry::{BuildError, Named, Registration, Role, Roles};
     pub use crate::replication::{Changes, Outbox};
-    pub use crate::setup::{Assembly, Datum, Declarations, Need, PLUGIN_NAME_LABEL, Slots};
+    pub use crate::setup::{Assembly, Datum, Declarations, Kind, Need, PLUGIN_NAME_LABEL, Slots};
     pub use crate::task::Task;
     pub use crate::zmq::{Messages, Zmq};
 }

@@ -1,8 +1,7 @@
 use std::sync::Arc;
 
-use crate::policy::Policies;
-
 use crate::lasting::LastingState;
+use crate::policy::Policies;
 use crate::queueing::FlowControl;
 use crate::registry::{Named, Registration};
 use crate::{
@@ -69,7 +68,7 @@ impl Pipeline {
     }
 }
 
-/// What there is to show of one plugin instance.
+/// One plugin instance, as `warmlane check` and the status page show it.
 #[derive(Clone, Debug)]
 pub struct Listing {
     /// Its name in the profile.
@@ -102,19 +101,19 @@ pub struct DataLayer {
     pub discovery: Option<Named<dyn Discovery>>,
     /// What is polled on each endpoint.
     pub sources: Vec<Source>,
-    /// Who is told of changes.
+    /// The plugins that are told when an endpoint changes.
     pub watchers: Vec<Named<dyn EndpointWatcher>>,
-    /// Who works in the background.
+    /// The plugins that work in the background.
     pub workers: Vec<Named<dyn Worker>>,
 }
 
-/// A page to poll, and those who read it.
+/// A page to poll, and the plugins that read it.
 #[derive(Clone, Debug)]
 pub struct Source {
     /// Fetches the page.
     pub source: Named<dyn DataSource>,
     /// Read it, in order.
     pub extractors: Vec<Named<dyn Extractor>>,
-    /// The types and parameters of them all. While this stays the same, so does what they report.
+    /// The types and parameters of them all. A reload that leaves this the same keeps the scraped metrics.
     pub settings: Arc<str>,
 }

@@ -108,7 +108,7 @@ impl<'a> Pick<'a> {
         &self.fallbacks
     }
 
-    /// The tokens booked. Until a hook knows better, it is the whole prompt until the first chunk.
+    /// The tokens booked. Unless a hook changes it, it is the whole prompt until the first chunk.
     pub fn cost(&self) -> TokenCost {
         self.cost
     }

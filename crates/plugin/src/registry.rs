@@ -1,4 +1,3 @@
-use std::any::{self, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
@@ -6,7 +5,7 @@ use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use warmlane_yaml::Node;
 
-use crate::setup::{Assembly, Declarations};
+use crate::setup::{Assembly, Declarations, Kind};
 use crate::{
     Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor,
     FairnessPolicy, Filter, Identifier, OrderingPolicy, Parser, Picker, Plugin, PostResponse,
@@ -146,10 +145,12 @@ impl Registration {
     ) -> Result<(Roles, Declarations), BuildError> {
         assembly.lasting.forget(name);
         let declarations = Declarations::default();
-        let mut setup = Setup { type_name: self.type_name, name, assembly, declarations };
+        let default_producer = |kind| Self::default_of(kind).map_or("", Self::type_name);
+        let mut setup =
+            Setup { type_name: self.type_name, name, assembly, declarations, default_producer };
         let roles = (self.build)(parameters, &mut setup)?;
-        match setup.declarations.faults.pop() {
-            Some(fault) => Err(BuildError::Plugin(fault.into())),
+        match setup.declarations.errors.pop() {
+            Some(error) => Err(BuildError::Plugin(error.into())),
             None => Ok((roles, setup.declarations)),
         }
     }
@@ -164,26 +165,6 @@ pub enum BuildError {
     /// The plugin refused them.
     #[error("{0}")]
     Plugin(Error),
-}
-
-/// A Rust type that stands for a datum or a role.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kind {
-    id: TypeId,
-    path: &'static str,
-}
-
-impl Kind {
-    /// The kind of `T`.
-    pub fn of<T: ?Sized + 'static>() -> Self {
-        Self { id: TypeId::of::<T>(), path: any::type_name::<T>() }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.path.rsplit("::").next().unwrap_or(self.path))
-    }
 }
 
 /// One of the traits that a plugin can implement, as in `dyn Scorer`.

@@ -6,7 +6,7 @@ use warmlane_types::EndpointKey;
 
 use crate::Error;
 
-/// The most that an [`Outbox`] holds while the store is away.
+/// The most that an [`Outbox`] holds while the store is unreachable.
 const OUTBOX_BYTES: usize = 16 << 20;
 
 /// Keeps state that replicas share. It is for Warmlane's own plugins, and may change in any release.
@@ -34,7 +34,7 @@ pub trait Replicated: Send + Sync {
 pub struct Changes {
     /// Empty if there are none.
     pub bytes: Vec<u8>,
-    /// How many older ones found no room to wait.
+    /// How many older ones were dropped because the outbox was full.
     pub dropped: u64,
 }
 

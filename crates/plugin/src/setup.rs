@@ -1,10 +1,10 @@
-use std::any::Any;
+use std::any::{self, Any, TypeId};
+use std::fmt;
 use std::sync::Arc;
 
 use warmlane_metrics::{Counter, Family, Gauge, Histogram, Labels, Registry};
 
 use crate::lasting::LastingState;
-use crate::registry::{Kind, Registration};
 use crate::{Host, Key};
 
 /// What a plugin can ask for while it is built.
@@ -63,6 +63,8 @@ pub struct Setup<'a> {
     pub(crate) name: &'a str,
     pub(crate) assembly: &'a mut Assembly,
     pub(crate) declarations: Declarations,
+    /// The type name of the default producer of a kind of data, or `""`.
+    pub(crate) default_producer: fn(Kind) -> &'static str,
 }
 
 impl Setup<'_> {
@@ -122,9 +124,9 @@ impl Setup<'_> {
         let Assembly { inherited, lasting, .. } = &mut *self.assembly;
         if lasting.has::<T>(self.type_name, self.name) {
             let state = Kind::of::<T>();
-            let fault =
+            let error =
                 format!("it has two lasting states of the type {state}; put both in one struct");
-            self.declarations.faults.push(fault);
+            self.declarations.errors.push(error);
         }
         lasting.take_over(inherited, (self.type_name, self.name), settings, create)
     }
@@ -187,7 +189,7 @@ impl Setup<'_> {
     ) -> Family<Histogram, N> {
         if !bounds.is_sorted_by(|low, high| low < high) || !bounds.iter().all(|it| it.is_finite()) {
             self.declarations
-                .faults
+                .errors
                 .push(format!("the bounds of `{name}` must be finite and rise"));
         }
         self.family(name, labels, move |registry, labels| {
@@ -203,16 +205,16 @@ impl Setup<'_> {
     ) -> Family<T, N> {
         let own = [(PLUGIN_NAME_LABEL, self.name), ("plugin_type", self.type_name)];
         let mut taken = vec![own[0].0, own[1].0, "le"];
-        let mut is_sound = is_metric_name(name);
+        let mut is_valid = is_metric_name(name);
         for label in labels {
-            is_sound &= is_metric_name(label) && !taken.contains(&label);
+            is_valid &= is_metric_name(label) && !taken.contains(&label);
             taken.push(label);
         }
-        if is_sound {
+        if is_valid {
             self.declarations.metrics.push(name);
             return self.assembly.host.metrics().family(name, &own, labels, find);
         }
-        self.declarations.faults.push(format!(
+        self.declarations.errors.push(format!(
             "the metric `{name}` and its labels must be named with letters, digits and `_`, and no \
              label may repeat or be `plugin_name`, `plugin_type` or `le`"
         ));
@@ -222,7 +224,7 @@ impl Setup<'_> {
 
     fn read<T: Any>(&mut self, producer: Option<&str>, required: bool) -> Key<T> {
         let kind = Kind::of::<T>();
-        let default = || Registration::default_of(kind).map_or("", Registration::type_name);
+        let default = || (self.default_producer)(kind);
         let producer = producer.filter(|name| !name.is_empty()).unwrap_or_else(|| default());
         let datum = Datum { kind, producer: producer.to_owned() };
         let slot = self.assembly.slots.shared(&datum);
@@ -268,12 +270,32 @@ pub struct Declarations {
     pub needs: Vec<Need>,
     /// Its warnings.
     pub warnings: Vec<String>,
-    /// Its parameters, with the defaults filled in.
+    /// Its parameters, with the deerrors filled in.
     pub parameters: serde_json::Value,
     /// The names of its metrics.
     pub metrics: Vec<&'static str>,
     /// Its misuses of [`Setup`], any of which fails the build.
-    pub(crate) faults: Vec<String>,
+    pub(crate) errors: Vec<String>,
+}
+
+/// A Rust type that stands for a datum or a role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    id: TypeId,
+    path: &'static str,
+}
+
+impl Kind {
+    /// The kind of `T`.
+    pub fn of<T: ?Sized + 'static>() -> Self {
+        Self { id: TypeId::of::<T>(), path: any::type_name::<T>() }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.path.rsplit("::").next().unwrap_or(self.path))
+    }
 }
 
 /// A value that passes between plugins within a request.

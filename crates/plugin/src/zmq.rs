@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 /// The messages of one connection, each a list of frames. An error is its last item.
 pub type Messages = BoxStream<'static, io::Result<Vec<Bytes>>>;
 
-/// The ZeroMQ sockets of a [`World`](crate::runtime::World). Unless it says otherwise, nobody is there.
+/// The ZeroMQ sockets of a [`World`](crate::runtime::World). By default every call fails.
 #[async_trait]
 #[expect(unused_variables, reason = "the default methods name their parameters for the docs")]
 pub trait Zmq: Send + Sync {

@@ -48,13 +48,13 @@ use crate::{Pod, TestWorld, candidates};
 /// ```
 #[derive(Debug)]
 pub struct Harness {
-    type_name: &'static str,
+    pub(crate) type_name: &'static str,
     host: Host,
     pub(crate) roles: Roles,
     declarations: Declarations,
     assembly: Assembly,
     profiles: Vec<String>,
-    /// The pods that it has been told of.
+    /// The pods for which `on_added` has been called.
     pub(crate) known_pods: BTreeSet<EndpointKey>,
     pub(crate) state: RequestState,
 }

@@ -23,7 +23,7 @@
 //! assert_eq!(Harness::new("idle-filter", "").filter(&request(), &pods), [1]);
 //! ```
 
-#![expect(clippy::disallowed_methods, reason = "in a test, this crate is the world")]
+#![expect(clippy::disallowed_methods, reason = "this crate is what `Host` calls in a test")]
 #![expect(
     clippy::expect_used,
     clippy::missing_panics_doc,
@@ -32,15 +32,15 @@
 )]
 
 mod harness;
-mod life;
 mod pod;
 mod reply;
 mod request;
+mod serve;
 mod world;
 
 pub use harness::Harness;
-pub use life::Served;
 pub use pod::{Pod, candidates};
 pub use reply::Reply;
 pub use request::{RequestBuilder, chat, post, request, request_of_tokens, request_with_prompt};
+pub use serve::Served;
 pub use world::TestWorld;

@@ -30,7 +30,7 @@ enum Shape {
     Streamed(Vec<String>),
     Whole(String),
     Error(u16),
-    Silence,
+    NoResponse,
 }
 
 impl Reply {
@@ -51,7 +51,7 @@ impl Reply {
 
     /// The pod cannot be reached, so `on_end` runs with no headers before it.
     pub fn unreachable() -> Self {
-        Self::new(Shape::Silence)
+        Self::new(Shape::NoResponse).cut_short()
     }
 
     /// Reports these counts of tokens. Without this a reply has no usage.
@@ -112,7 +112,7 @@ impl Reply {
             Shape::Streamed(_) => (200, "text/event-stream"),
             Shape::Whole(_) => (200, "application/json"),
             Shape::Error(status) => (status, "application/json"),
-            Shape::Silence => return None,
+            Shape::NoResponse => return None,
         };
         let more = self.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         Some((status, [("content-type", content_type)].into_iter().chain(more).collect()))
@@ -139,16 +139,14 @@ impl Reply {
                 json!({"choices": [choice], "usage": usage}).to_string()
             }
             Shape::Error(status) => json!({"error": {"code": status}}).to_string(),
-            Shape::Silence => return chunks,
+            Shape::NoResponse => return chunks,
         };
         chunks.extend(self.interruption.is_none().then_some((last, true)));
         chunks
     }
 
-    pub(crate) fn outcome(&self) -> Outcome {
-        self.interruption.unwrap_or(match self.shape {
-            Shape::Streamed(_) | Shape::Whole(_) => Outcome::Completed,
-            Shape::Error(_) | Shape::Silence => Outcome::EngineError,
-        })
+    /// Whether the connection to the pod fails, after any chunks.
+    pub(crate) fn is_broken(&self) -> bool {
+        self.interruption == Some(Outcome::EngineError)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -55,6 +55,7 @@ impl TestWorld {
     /// A world whose random numbers come from `seed`.
     pub fn seeded(seed: u64) -> Self {
         let script = Arc::new(Script {
+            stopped_at: Mutex::default(),
             rng: Mutex::new(fastrand::Rng::with_seed(seed)),
             responder: Mutex::new(Arc::new(|_| Err(io::ErrorKind::ConnectionRefused.into()))),
             calls: Mutex::default(),
@@ -68,6 +69,11 @@ impl TestWorld {
     /// Its one [`Host`], with the same metrics every time.
     pub fn host(&self) -> Host {
         self.host.clone()
+    }
+
+    /// Stops the clock at `now`. From then on no timer fires, and none needs a runtime.
+    pub(crate) fn set_time(&self, now: Instant) {
+        *self.script.stopped_at.lock() = Some(now);
     }
 
     /// Answers all later calls to pods. Until this is set, they are refused.
@@ -118,6 +124,8 @@ impl fmt::Debug for TestWorld {
 
 /// The [`World`] itself. It is apart from [`TestWorld`] so that it does not own its own host.
 struct Script {
+    /// The time, if it is not Tokio's.
+    stopped_at: Mutex<Option<Instant>>,
     rng: Mutex<fastrand::Rng>,
     responder: Mutex<Arc<Responder>>,
     calls: Mutex<Vec<PodRequest>>,
@@ -140,7 +148,7 @@ impl Script {
 #[async_trait]
 impl World for Script {
     fn now(&self) -> Instant {
-        tokio::time::Instant::now().into_std()
+        self.stopped_at.lock().unwrap_or_else(|| tokio::time::Instant::now().into_std())
     }
 
     fn random(&self) -> u64 {
@@ -152,6 +160,9 @@ impl World for Script {
     }
 
     async fn sleep(&self, duration: Duration) {
+        if self.stopped_at.lock().is_some() {
+            return future::pending().await;
+        }
         tokio::time::sleep(duration).await;
     }
 

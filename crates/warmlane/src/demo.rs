@@ -90,9 +90,9 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
             format!("{replicas} replicas of Warmlane that share nothing take turns at routing")
         }
     };
-    let hope = if replicas == 1 || flags.state.url().is_some() { "should" } else { "may not" };
+    let verb = if replicas == 1 || flags.state.url().is_some() { "should" } else { "may not" };
     println!(
-        "{opening} to {pod_count} simulated pods. Each later turn {hope} find its chat cached.\n"
+        "{opening} to {pod_count} simulated pods. Each later turn {verb} find its chat cached.\n"
     );
     let show = async {
         // A profile may well refuse the chat, and its author will want to see why with requests of their own.

@@ -62,11 +62,11 @@ pub(crate) enum Command {
     /// Shows why a running Warmlane picked a pod, or where it would send a body
     Explain(warmlane_admin::Explain),
     /// Replays a workload through profiles on simulated pods, and compares them
-    Simulate(warmlane_lab::Simulate),
+    Simulate(crate::lab::Simulate),
     /// Searches a profile's weights and parameters on simulated pods, and writes the better profile
-    Tune(warmlane_lab::Tune),
+    Tune(crate::lab::Tune),
     /// Compares a profile with the published rules on a fixed suite of workloads
-    Compare(warmlane_lab::Compare),
+    Compare(crate::lab::Compare),
 }
 
 #[derive(Debug, Args)]

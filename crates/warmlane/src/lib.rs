@@ -13,10 +13,12 @@
 //! ```
 
 #![expect(clippy::disallowed_methods, reason = "this crate wires the program to the real world")]
+#![cfg_attr(not(feature = "lab"), expect(dead_code, reason = "only the demo reads some fields"))]
 
 mod admin_port;
 #[cfg(feature = "mimalloc")]
 mod allocator;
+#[cfg(feature = "lab")]
 mod demo;
 mod discovery;
 mod flags;
@@ -37,6 +39,8 @@ mod server;
 mod sharing;
 mod signals;
 mod tls;
+#[cfg(any(test, not(feature = "lab")))]
+mod without_lab;
 #[cfg(not(feature = "otlp"))]
 mod without_otlp;
 
@@ -47,6 +51,8 @@ use std::time::Duration;
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
+#[cfg(feature = "lab")]
+use warmlane_lab as lab;
 #[cfg(feature = "kv-events")]
 use warmlane_precise as _;
 // A plugin crate registers itself, but only if something links it.
@@ -60,6 +66,8 @@ use {
 use crate::flags::{Cli, Command};
 use crate::server::Server;
 use crate::signals::Signals;
+#[cfg(not(feature = "lab"))]
+use crate::without_lab as lab;
 
 /// How long the exit waits for a thread that is stuck, as in reading a pipe or looking up a name.
 const BLOCKED_THREAD_LIMIT: Duration = Duration::from_secs(3);
@@ -91,6 +99,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             };
             server?.run(signals).await
         }),
+        #[cfg(not(feature = "lab"))]
+        Some(Command::Demo(_)) => Err(lab::error()),
+        #[cfg(feature = "lab")]
         Some(Command::Demo(flags)) => serve(async |signals| demo::run(*flags, signals).await),
         Some(Command::Check(command)) => offline(|| command.run()),
         Some(Command::Plugins(command)) => command.run(),
@@ -113,7 +124,7 @@ fn serve(command: impl AsyncFnOnce(Signals) -> anyhow::Result<()>) -> anyhow::Re
     result
 }
 
-/// These commands keep their own time, so they need no runtime, and a signal simply ends them.
+/// Runs a command that needs neither the runtime nor a handler for signals.
 fn offline(command: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
     logging::start(LevelFilter::WARN, logging::Format::Console);
     command()

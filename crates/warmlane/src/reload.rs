@@ -19,7 +19,7 @@ use crate::profile::{Defaults, Origin, Profile};
 /// How long a new profile's discovery may take to report.
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(10);
 
-/// How long a file must be left alone. Half of a profile may well be a valid one.
+/// How long a file must be unchanged before it is read, since a half-written profile may be valid.
 const SETTLING: Duration = Duration::from_millis(300);
 
 /// The pause before a profile whose discovery failed is tried again.

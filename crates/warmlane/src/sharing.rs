@@ -57,8 +57,8 @@ impl Sharing {
         Ok(Some(Self { replica, warm_up_limit }))
     }
 
-    /// Shares until `leaving`, from when nothing else keeps it from being ready, since state is of no use
-    /// without its endpoints. Readiness then waits for the warm-up.
+    /// Shares until `leaving`. It starts once the rest of the server is ready, since shared state refers to
+    /// endpoints. Readiness then waits for the warm-up.
     pub(crate) fn start(
         self,
         readiness: &mut Readiness,

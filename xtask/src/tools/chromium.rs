@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{debian, folder, install, on_path};
+use super::debian;
+use super::install::{folder, install, on_path};
 
 /// Runs the unpacked browser with the libraries and fonts that came with it.
 const LAUNCHER: &str = r#"#!/bin/sh

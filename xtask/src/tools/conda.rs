@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{folder, install, on_path};
+use super::install::{folder, install, on_path};
 use crate::process;
 
 const KUBERNETES: [&str; 4] = [

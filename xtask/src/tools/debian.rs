@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::on_path;
+use super::install::on_path;
 use crate::process;
 
 /// Puts the files of `package` under `root/` in `folder`.

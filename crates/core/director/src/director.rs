@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use warmlane_plugin::runtime::{Capacity, Pipeline, Policies};
-use warmlane_plugin::{Host, Replicated};
+use warmlane_plugin::{Host, Replicated, RequestState};
 use warmlane_pool::Pool;
 use warmlane_types::{Headers, InferenceRequest};
 
@@ -14,6 +14,7 @@ use crate::context::{Context, DirectorSettings, Shared};
 use crate::dry_run::DryRun;
 use crate::identity::UnknownObjectives;
 use crate::limits::Limits;
+use crate::parsing;
 use crate::request::Request;
 use crate::route::Route;
 use crate::trust::Trust;
@@ -59,14 +60,24 @@ impl Director {
     /// Starts a request for `path`, which includes the query.
     pub fn begin(&self, path: String, headers: Headers, trust: Trust) -> Request {
         let trust = if self.shared.settings.trusts_front_hop { Trust::Trusted } else { trust };
-        Request::new(self.context(), head(path, headers), trust)
+        let context = self.context();
+        let head = head(&context, path, headers);
+        Request::new(context, head, trust)
+    }
+
+    /// Starts a `request` that a test has filled in, for [`Request::dispatch_parsed`].
+    pub fn begin_parsed(&self, request: InferenceRequest, state: RequestState) -> Request {
+        let mut request = Request::new(self.context(), request, Trust::Trusted);
+        request.0.state = state;
+        request
     }
 
     /// Starts a request for `path` that only asks where it would go. Only an operator can ask.
     pub fn begin_dry_run(&self, path: String, headers: Headers) -> DryRun {
-        let mut head = head(path, headers);
+        let context = self.context();
+        let mut head = head(&context, path, headers);
         head.is_dry_run = true;
-        DryRun(Request::new(self.context(), head, Trust::Trusted))
+        DryRun(Request::new(context, head, Trust::Trusted))
     }
 
     fn context(&self) -> Context {
@@ -122,8 +133,9 @@ impl Director {
     }
 }
 
-fn head(path: String, headers: Headers) -> InferenceRequest {
+fn head(context: &Context, path: String, headers: Headers) -> InferenceRequest {
     let mut head = InferenceRequest::default();
+    head.api = parsing::api_of(&context.shared.host, &context.pipeline, &path);
     (head.path, head.headers) = (path, headers);
     head
 }

@@ -58,9 +58,14 @@ impl Request {
 
     /// Begins the first attempt, once the body is whole and the queue lets the request go.
     pub async fn dispatch(&mut self) -> Result<Dispatch, Refusal> {
+        self.0.parse().map_err(|rejection| self.refuse(rejection))?;
+        self.dispatch_parsed().await
+    }
+
+    /// As [`Request::dispatch`], for a request whose body needs no parsing.
+    pub async fn dispatch_parsed(&mut self) -> Result<Dispatch, Refusal> {
         let inner = &mut *self.0;
         let dispatch = async {
-            inner.parse()?;
             let ticket = inner.wait().await?;
             inner.begin_attempt(ticket).await
         };

@@ -13,8 +13,11 @@ pub(crate) const REQUEST_ID_HEADER: &str = "x-request-id";
 /// Requests choose the names, so only this many are remembered and logged.
 const MAX_LOGGED_OBJECTIVES: usize = 100;
 
-/// Fills in the request's id, and returns whether it had to be generated.
+/// Gives the request an id if it has none, and returns whether it had to be generated.
 pub(crate) fn give_id(host: &Host, request: &mut InferenceRequest) -> bool {
+    if !request.id.is_empty() {
+        return false;
+    }
     if let Some(id) = request.headers.get(REQUEST_ID_HEADER).filter(|id| !id.is_empty()) {
         request.id = id.to_owned();
         return false;
@@ -40,6 +43,9 @@ pub(crate) fn identify(
             None if request.is_dry_run => {}
             None => unknown.report(clip(objective)),
         }
+    }
+    if !request.fairness_id.is_empty() {
+        return;
     }
     let identified = || {
         let mut identifiers = pipeline.identifiers.iter();

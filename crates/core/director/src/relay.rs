@@ -25,6 +25,24 @@ impl Request {
         headers: Headers,
         served_by: Option<SocketAddr>,
     ) -> HeaderEdits {
+        let Inner { context, request, .. } = &*self.0;
+        let sequences = request.prompt.sequences().len().max(1);
+        let choices = sequences.saturating_mul(request.choices as usize);
+        let mut reader = ResponseReader::new(request.api, choices, status, &headers);
+        if !parsing::is_response_read(context, request) {
+            reader.give_up();
+        }
+        self.on_headers_with(reader, status, headers, served_by)
+    }
+
+    /// As [`Request::on_headers`], with the caller's `reader` for the body.
+    pub fn on_headers_with(
+        &mut self,
+        reader: ResponseReader,
+        status: u16,
+        headers: Headers,
+        served_by: Option<SocketAddr>,
+    ) -> HeaderEdits {
         let mut edits = HeaderEdits::default();
         // No informational response but an upgrade is the answer, and nothing comes after the answer.
         let is_answer = status >= 200 || status == SWITCHING_PROTOCOLS;
@@ -40,12 +58,6 @@ impl Request {
             response.member = member;
         }
 
-        let sequences = request.prompt.sequences().len().max(1);
-        let choices = sequences.saturating_mul(request.choices as usize);
-        let mut reader = ResponseReader::new(request.api, choices, status, &headers);
-        if !parsing::is_response_read(context, request) {
-            reader.give_up();
-        }
         let client_model = request.rewritten_from.as_deref();
         let restorer = client_model.and_then(|name| NameRestorer::new(name, status, &headers));
         if restorer.is_some() {

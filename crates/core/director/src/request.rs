@@ -16,6 +16,7 @@ use crate::attempt::Attempt;
 use crate::budget::Lease;
 use crate::context::{Context, Shared};
 use crate::decision::{Decision, Notes};
+use crate::identity;
 use crate::observer::{Ending, Event, Watchers};
 use crate::refusal::Refusal;
 use crate::response::Response;
@@ -24,7 +25,6 @@ use crate::subset::Subset;
 use crate::timers::Point;
 use crate::trust::Trust;
 use crate::upload::Upload;
-use crate::{identity, parsing};
 
 /// What a header takes besides its name and value, as HTTP/2 counts it.
 const HEADER_OVERHEAD_BYTES: usize = 32;
@@ -79,13 +79,12 @@ pub(crate) struct Inner {
 }
 
 impl Request {
-    /// Starts on `request`, which has its path and its headers.
+    /// Starts on `request`, which has its path, its API and its headers.
     pub(crate) fn new(context: Context, mut request: InferenceRequest, trust: Trust) -> Self {
         let Context { shared, pipeline, .. } = &context;
         let (host, began) = (&shared.host, shared.host.now());
         let removed_claims = trust.remove_claims(&mut request.headers);
         let has_generated_id = identity::give_id(host, &mut request);
-        request.api = parsing::api_of(host, pipeline, &request.path);
         let policies = shared.policies.load();
         identity::identify(host, pipeline, &policies, &shared.unknown_objectives, &mut request);
 
@@ -151,6 +150,11 @@ impl Request {
             self.0.decide(members, Notes::default(), Err(&rejection));
         }
         self.0.answer_with(rejection, Outcome::Rejected)
+    }
+
+    /// The error behind the [`Refusal`] that it has given, if it has.
+    pub fn rejection(&self) -> Option<&Rejection> {
+        self.0.rejection.as_ref()
     }
 }
 

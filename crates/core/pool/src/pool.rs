@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use warmlane_plugin::runtime::{DataLayer, Named, Source, Task, catch_panic};
 use warmlane_plugin::{EndpointWatcher, Host, Worker};
-use warmlane_types::{Endpoint, EndpointId, EndpointMetrics};
+use warmlane_types::{Endpoint, EndpointId, EndpointMetrics, Load};
 
 use crate::member::Status;
 use crate::scrape::Scraper;
@@ -93,6 +93,22 @@ impl Pool {
             changes: Arc::default(),
             judging: Mutex::new(()),
         }))
+    }
+
+    /// A pool for a test: these endpoints in this order, each with its metrics and its load.
+    pub fn fixed(
+        host: &Host,
+        endpoints: impl IntoIterator<Item = (Endpoint, Arc<EndpointMetrics>, Load)>,
+    ) -> Self {
+        let pool = Self::new(host, &DataLayer::default(), PoolSettings::default());
+        let members = endpoints.into_iter().map(|(endpoint, metrics, load)| {
+            let mut status = Status::new(pool.0.changes.clone());
+            (status.requests, status.tokens) = (load.requests.into(), load.tokens.into());
+            status.publish(metrics, load.requests);
+            Arc::new(Member { endpoint, status: Arc::new(status) })
+        });
+        pool.0.snapshot.store(Arc::new(members.collect()));
+        pool
     }
 
     /// The members now.

@@ -7,7 +7,7 @@ use warmlane_types::{InferenceRequest, Load, Rejection};
 
 use crate::{Candidate, RequestState};
 
-/// Says whose a request is, where no fairness header does. The first that answers decides.
+/// Gives a request its fairness id, if no header does. The first that answers decides.
 ///
 /// It runs before the body has come, so the request has only its id, path and headers.
 ///

@@ -272,7 +272,7 @@ pub trait EndpointWatcher: Send + Sync {
     /// The endpoint has left. Requests that it was given may still end later.
     ///
     /// This comes a minute after it was last a candidate, or once another has its name or its address.
-    /// Nothing is heard of an absence that ends before that.
+    /// If it comes back before that, no hook runs.
     fn on_removed(&self, endpoint: &Endpoint) {}
 }
 

@@ -3,11 +3,10 @@
 //! rustdoc's own lint for this is unstable. Reading lines is enough, since rustfmt starts each
 //! top-level item at the margin.
 
-#![cfg(test)]
-#![expect(clippy::disallowed_methods, reason = "this test reads the checkout")]
-
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use crate::packages::PACKAGES;
 
 #[test]
 fn every_item_of_the_plugin_api_has_an_example() {
@@ -51,11 +50,12 @@ impl Item {
     }
 }
 
-/// What the root of `crates/<folder>` offers, less the re-exports of other projects' items.
-fn public_items(folder: &str) -> Vec<Item> {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates").join(folder).join("src");
+/// What the root of the crate `warmlane-<name>` offers, less the re-exports of other projects' items.
+fn public_items(name: &str) -> Vec<Item> {
+    let package = PACKAGES.iter().find(|it| it.name == format!("warmlane-{name}")).unwrap();
+    let source = package.roots[0].parent().unwrap();
     let read = |file: PathBuf| items(&fs::read_to_string(file).unwrap());
-    let defined: Vec<Item> = files(&source).into_iter().flat_map(read).collect();
+    let defined: Vec<Item> = files(source).into_iter().flat_map(read).collect();
     let (uses, mut public): (Vec<_>, Vec<_>) =
         read(source.join("lib.rs")).into_iter().partition(|item| item.is_use);
     let is_macro = |item: &&Item| item.preamble.iter().any(|line| line == "#[macro_export]");
