@@ -57,10 +57,10 @@
 mod candidate;
 mod data;
 mod error;
+mod endpoint_events;
 mod host;
 mod isolation;
 mod lasting;
-mod legacy;
 mod pipeline;
 mod placement;
 mod plugin;
@@ -146,10 +146,10 @@ pub mod runtime {
     pub use {inventory, schemars, serde};
 
     pub use crate::candidate::Gauges;
+    pub use crate::endpoint_events::EndpointEvents;
     pub use crate::host::World;
     pub use crate::isolation::catch_panic;
     pub use crate::lasting::LastingState;
-    pub use crate::legacy::{EndpointEvents, Legacy, LegacyTable};
     pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
     pub use crate::policy::{ModelRewrite, Objective, Policies, Rewriting, Rule};
     pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};

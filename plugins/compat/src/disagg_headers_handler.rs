@@ -23,7 +23,7 @@ impl Plugin for HeadersHandler {
     }
 }
 
-/// The headers are in the departure already.
+/// The director has set the headers already.
 impl PreRequest for HeadersHandler {
     fn pre_request(
         &self,

@@ -3,7 +3,7 @@ use warmlane_plugin::{EndpointWatcher, Error, Plugin, Setup, config, register};
 
 register!("endpoint-notification-source", NotificationSource: EndpointWatcher);
 
-/// Stands in `dataLayer.sources` for the news that endpoints have come or gone.
+/// A source for `dataLayer.sources` that represents endpoints being added and removed.
 ///
 /// Any plugin may be listed as its extractor. No profile needs it: here every plugin that watches
 /// endpoints is told of them, listed or not.

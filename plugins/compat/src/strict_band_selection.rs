@@ -3,7 +3,7 @@ use warmlane_plugin::{EndpointWatcher, Error, Plugin, Setup, config, register};
 // A type must have a role, and this is the one that needs no method.
 register!("strict-band-selection-policy", StrictBandSelection: EndpointWatcher);
 
-/// Stands in `flowControl.bandSelectionPolicyPluginRef` for serving the highest priority first.
+/// A policy for `flowControl.bandSelectionPolicyPluginRef` that serves the highest priority first.
 ///
 /// No profile needs it: the queue always does so.
 #[config]

@@ -198,7 +198,7 @@ mod tests {
             world.write_file(PATH, text);
             world.host().sleep(Duration::from_millis(millis)).await;
         }
-        // Writing the same again and again does not put it off.
+        // Rewriting the same content does not restart the wait.
         for _ in 0..4 {
             world.write_file(PATH, list("whole"));
             world.host().sleep(Duration::from_millis(100)).await;

@@ -28,7 +28,6 @@ struct TokenProducer(Option<(Key<RealTokens>, Arc<Tokenizer>)>);
 /// change the pick. Without parameters it asks a pod of the pool. All other plugins go by an estimate:
 /// a token is 4 bytes of text or one token id, and an image, a sound or a file counts as 224.
 #[config]
-#[expect(clippy::struct_field_names, reason = "these are upstream's names")]
 struct Config {
     /// Who is asked, and how. Without `endpointDiscovery` that is the server at `url`, and not the pool's pods.
     vllm: Option<Vllm>,
@@ -41,14 +40,11 @@ struct Config {
     always_tokenize: bool,
     /// If set, no server is asked. Its settings are ignored.
     estimate: Option<Value>,
-    /// Not supported: a pod of the pool is asked instead.
-    uds_tokenizer_config: Option<Value>,
 }
 
 #[config]
 struct Vllm {
     /// Where the server is: `http://localhost:8000` unless set.
-    #[serde(alias = "http")]
     url: Option<String>,
     /// Has the pool's pods asked, by these rules.
     endpoint_discovery: Option<EndpointDiscovery>,
@@ -107,12 +103,7 @@ impl Plugin for TokenProducer {
             }
             return Ok(Self(None));
         }
-        let has_socket = config.uds_tokenizer_config.is_some();
-        if has_socket {
-            setup.warn("udsTokenizerConfig has no effect: an engine is asked for tokens");
-        }
-        let implies_vllm = config.model_name.is_some() && !has_socket;
-        let vllm = config.vllm.or_else(|| implies_vllm.then(Vllm::default));
+        let vllm = config.vllm.or_else(|| config.model_name.is_some().then(Vllm::default));
         let asks_pods = vllm.as_ref().is_none_or(|vllm| vllm.endpoint_discovery.is_some());
         let vllm = vllm.unwrap_or_default();
         let timeout = config.timeout.or(vllm.timeout);

@@ -35,10 +35,6 @@ struct Config {
     /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
     /// added to a profile that lacks it.
     prefix_match_info_producer_name: Option<String>,
-    /// Ignored: use `prefixMatchInfoProducerName`.
-    prefix_plugin_type: Option<String>,
-    /// Ignored: use `prefixMatchInfoProducerName`.
-    prefix_plugin_name: Option<String>,
 }
 
 impl Plugin for NoHitLruScorer {
@@ -46,12 +42,6 @@ impl Plugin for NoHitLruScorer {
 
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         InvalidParameter::check("lruSize", config.lru_size > 0, "must be at least 1")?;
-        if config.prefix_plugin_type.is_some() {
-            setup.warn("prefixPluginType is ignored: use prefixMatchInfoProducerName");
-        }
-        if config.prefix_plugin_name.is_some() {
-            setup.warn("prefixPluginName is ignored: use prefixMatchInfoProducerName");
-        }
         Ok(Self {
             prefix_match: setup.needs(config.prefix_match_info_producer_name.as_deref()),
             was_cold: setup.request_state(),
@@ -226,12 +216,5 @@ mod tests {
     #[test]
     fn checks_its_parameters() {
         assert_eq!(Harness::refusal(TYPE, "lruSize: 0"), "lruSize: must be at least 1");
-        assert_eq!(
-            Harness::new(TYPE, "{prefixPluginType: a, prefixPluginName: b}").warnings(),
-            [
-                "prefixPluginType is ignored: use prefixMatchInfoProducerName",
-                "prefixPluginName is ignored: use prefixMatchInfoProducerName",
-            ]
-        );
     }
 }

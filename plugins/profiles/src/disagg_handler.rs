@@ -5,11 +5,11 @@ mod config;
 mod tests;
 
 use warmlane_plugin::{
-    Departure, Error, InferenceRequest, Key, Placement, Plugin, PreRequest, ProfileHandler,
-    Profiles, Rejection, RequestState, Setup, Stage, StageAdvice, register,
+    Departure, Error, InferenceRequest, InvalidParameter, Key, Placement, Plugin, PreRequest,
+    ProfileHandler, Profiles, Rejection, RequestState, Setup, Stage, StageAdvice, register,
 };
 
-use self::config::{Config, Settings, StageOrder};
+use self::config::{Config, StageOrder};
 use crate::disaggregation::{Decisions, StageProfile, has_profile, require_profile};
 
 register!("disagg-profile-handler", DisaggHandler: ProfileHandler + PreRequest);
@@ -30,14 +30,20 @@ impl Plugin for DisaggHandler {
     type Config = Config;
 
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        let Settings { profiles, deciders, order } = config.check(setup)?;
+        let Config { profiles, deciders, stage_order } = config;
         require_profile(setup, "profiles.decode", &profiles.decode)?;
         let mut stages = Vec::new();
         for (stage, word, profile, decider) in [
             (Stage::Encode, "encode", profiles.encode, deciders.encode),
             (Stage::Prefill, "prefill", profiles.prefill, deciders.prefill),
         ] {
-            let is_forced = stage == Stage::Prefill && order == StageOrder::PrefillFirst;
+            let is_forced = stage == Stage::Prefill && stage_order == StageOrder::PrefillFirst;
+            let decider = decider.filter(|name| !name.is_empty());
+            InvalidParameter::check(
+                "stageOrder",
+                !is_forced || decider.is_none(),
+                "prefill-first always prefills, so it takes no prefill decider",
+            )?;
             let decider = decider.map(|name| setup.needs(Some(&name)));
             match (has_profile(setup, &profile), is_forced || decider.is_some()) {
                 (true, true) => {

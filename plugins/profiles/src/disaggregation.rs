@@ -35,7 +35,7 @@ impl StageProfile {
     ) {
         match profiles.run_stage(&self.name) {
             Some(pick) => placement.add_stage(self.stage, pick),
-            // Only the pod that has a stored response is a candidate for its sequel.
+            // Only the pod that has a stored response is a candidate for the request that continues it.
             None if request.is_dry_run || !request.previous_response_id.is_empty() => {}
             None => self.note_miss(),
         }

@@ -17,7 +17,7 @@ struct PdHandler {
     decisions: Decisions,
 }
 
-/// The forerunner of `disagg-profile-handler`, for prefill and decode alone.
+/// Splits a request between a prefill and a decode pod. `disagg-profile-handler` is its successor.
 ///
 /// It needs no header handler.
 #[config]
@@ -40,12 +40,6 @@ struct Config {
     /// The producer of the prefix match that `threshold` goes by. If unset it is
     /// `approx-prefix-cache-producer`, where the profile has one.
     prefix_match_info_producer_name: Option<String>,
-    /// Ignored.
-    prefix_plugin_type: Option<String>,
-    /// Ignored.
-    prefix_plugin_name: Option<String>,
-    /// Ignored: the producer of the prefix match knows its block size.
-    hash_block_size: Option<u64>,
 }
 
 impl Plugin for PdHandler {

@@ -1,7 +1,9 @@
 //! The plugin types that the binary has.
 
-use warmlane_plugin::runtime::{Legacy, Registration};
+use warmlane_plugin::runtime::Registration;
 use warmlane_yaml::nearest_name;
+
+use crate::{migration, missing_types};
 
 pub(crate) const LINKING_HINT: &str =
     "a plugin's crate is linked only if the binary says `use its_name as _;`";
@@ -19,7 +21,7 @@ pub fn find(
             first.module(),
             second.module(),
         )),
-        (None, _) => Err(known_absence(type_name).unwrap_or_else(|| {
+        (None, _) => Err(explain_missing(type_name).unwrap_or_else(|| {
             let known: Vec<_> = registrations.iter().map(|other| other.type_name()).collect();
             let suggestion = nearest_name(type_name, &known)
                 .map(|nearest| format!("; did you mean `{nearest}`?"))
@@ -30,17 +32,11 @@ pub fn find(
     }
 }
 
-/// What there is to say of `type_name`, if it is one of upstream's.
-pub(crate) fn known_absence(type_name: &str) -> Option<String> {
-    Legacy::all().find_map(|rule| match rule {
-        Legacy::Absent { types, advice } if types.contains(&type_name) => {
-            Some(format!("the type `{type_name}` is not supported; {advice}"))
-        }
-        Legacy::Type { old, new } if old == type_name => {
-            Some(format!("`{old}` is the old name of `{new}`"))
-        }
-        _ => None,
-    })
+/// Why `type_name` is not registered, if it is or was one of upstream's.
+pub(crate) fn explain_missing(type_name: &str) -> Option<String> {
+    let renamed = migration::new_type_name(type_name);
+    let renamed = renamed.map(|new| format!("`{type_name}` is the old name of `{new}`"));
+    renamed.or_else(|| missing_types::explain(type_name))
 }
 
 /// Every type, sorted by name, unless two claim one name.

@@ -37,7 +37,7 @@ pub(crate) fn prefix_producer(instances: &Instances<'_>) -> Option<String> {
     needs.map(|need| &need.datum).chain(produced).find(is_match).map(|it| it.producer.clone())
 }
 
-/// A producer that is added joins the end of the list, so its own needs get their turn.
+/// A producer that is added joins the end of the list, so its own needs are checked too.
 fn add_defaults(instances: &mut Instances<'_>, report: &mut Report) {
     let mut next = 0;
     while let Some(reader) = instances.all().get(next) {
@@ -130,7 +130,7 @@ impl Phase {
     }
 }
 
-/// Takes, again and again, the first producer that waits for no other.
+/// Repeatedly takes the first producer that waits for no other.
 fn in_running_order(
     instances: &Instances<'_>,
     report: &mut Report,

@@ -6,15 +6,14 @@ use warmlane_yaml::{Node, unknown_name};
 use crate::fields::{Name, drop_repeats, list, map, optional_name, plugin_ref, required_name};
 use crate::flow_section::FlowSection;
 use crate::gates::FeatureGate;
+use crate::migration::OLD_API_VERSION;
 use crate::problem::Report;
 use crate::{gates, policies, unsupported};
 
 pub(crate) const KIND: &str = "EndpointPickerConfig";
 const API_VERSION: &str = "llm-d.ai/v1";
-const ALPHA_API_VERSION: &str = "llm-d.ai/v1alpha1";
-const OLD_API_VERSION: &str = "inference.networking.x-k8s.io/v1alpha1";
 /// All are read alike, and each may have the fields of any.
-pub(crate) const API_VERSIONS: [&str; 3] = [API_VERSION, ALPHA_API_VERSION, OLD_API_VERSION];
+pub(crate) const API_VERSIONS: [&str; 3] = [API_VERSION, "llm-d.ai/v1alpha1", OLD_API_VERSION];
 
 /// The parts of a profile that could be read.
 #[derive(Debug)]
@@ -43,12 +42,9 @@ impl<'a> Document<'a> {
             "plugins",
             "schedulingProfiles",
             "dataLayer",
-            "data",
             "featureGates",
             "flowControl",
-            "saturationDetector",
             "requestHandler",
-            "parser",
             "objectives",
             "modelRewrites",
         ];
@@ -58,18 +54,14 @@ impl<'a> Document<'a> {
             plugins,
             profiles,
             data_layer,
-            data,
             gates,
             flow_control,
-            detector,
             handler,
-            parser,
             objectives,
             rewrites,
         ] = map(Some(root), keys, report);
 
         let gate = gates::flow_control(root, gates, overrides, report);
-        let data_layer = newer(data_layer, data, "dataLayer", report);
         let mut plugins = list(plugins, report, PluginEntry::read);
         drop_repeats(&mut plugins, "plugin", |plugin| &plugin.name, report);
         let mut profiles = list(profiles, report, ProfileEntry::read);
@@ -79,8 +71,8 @@ impl<'a> Document<'a> {
             plugins,
             profiles,
             data_layer: DataLayerSection::read(data_layer, report),
-            flow_control: FlowSection::read(gate, flow_control, detector, report),
-            parsers: parsers(handler, parser, report),
+            flow_control: FlowSection::read(gate, flow_control, report),
+            parsers: parsers(handler, report),
             policies: policies::read(objectives, rewrites, report),
         })
     }
@@ -107,46 +99,15 @@ fn check_kind(root: &Node, report: &mut Report) -> Option<()> {
 
 fn check_api_version(root: &Node, report: &mut Report) {
     let Some(Name { text, node }) = required_name(root, "apiVersion", report) else { return };
-    match text.as_str() {
-        API_VERSION | ALPHA_API_VERSION => {}
-        OLD_API_VERSION => {
-            report.warn(node, format!("this is the old name of `{ALPHA_API_VERSION}`"));
-        }
-        _ => report.error(node, unknown_name("version", &text, &API_VERSIONS)),
+    if !API_VERSIONS.contains(&text.as_str()) {
+        report.error(node, unknown_name("version", &text, &API_VERSIONS));
     }
 }
 
-fn parsers<'a>(
-    request_handler: Option<&'a Node>,
-    single: Option<&'a Node>,
-    report: &mut Report,
-) -> Vec<Name<'a>> {
+fn parsers<'a>(request_handler: Option<&'a Node>, report: &mut Report) -> Vec<Name<'a>> {
     let [listed, propagation] = map(request_handler, ["parsers", "propagatePriority"], report);
     unsupported::priority_propagation(propagation, report);
-    let listed = listed.filter(|listed| single.is_none() || !listed.items().is_empty());
-    let chosen = newer(listed, single, "requestHandler.parsers", report);
-    if listed.is_some() {
-        return list(chosen, report, plugin_ref);
-    }
-    let [name] = map(chosen, ["pluginRef"], report);
-    Vec::from_iter(optional_name(name, report))
-}
-
-/// The section that counts, of one that is now spelt `spelling` and its predecessor.
-pub(crate) fn newer<'a>(
-    new: Option<&'a Node>,
-    old: Option<&'a Node>,
-    spelling: &str,
-    report: &mut Report,
-) -> Option<&'a Node> {
-    match (new, old) {
-        (Some(_), Some(old)) => {
-            report.warn(old, format!("this has no effect, since `{spelling}` replaces it"));
-        }
-        (None, Some(old)) => report.warn(old, format!("this is the old spelling of `{spelling}`")),
-        (_, None) => {}
-    }
-    new.or(old)
+    list(listed, report, plugin_ref)
 }
 
 /// An item of `plugins`.
@@ -215,35 +176,17 @@ pub(crate) struct DataLayerSection<'a> {
 
 impl<'a> DataLayerSection<'a> {
     fn read(node: Option<&'a Node>, report: &mut Report) -> Self {
-        let keys = [
-            "injectDefaults",
-            "sources",
-            "discovery",
-            "peerDiscovery",
-            "crossReplica",
-            "crossReplicaSyncerPluginRef",
-            "crossReplicaSyncInterval",
-            "crossReplicaPublishTimeout",
-        ];
-        let [inject_defaults, sources, discovery, flat_peers, syncing, flat_syncing @ ..] =
-            map(node, keys, report);
-        let [endpoints, peers, bare] = map(discovery, ["endpoints", "peers", "pluginRef"], report);
+        let keys = ["injectDefaults", "sources", "discovery", "crossReplica"];
+        let [inject_defaults, sources, discovery, syncing] = map(node, keys, report);
+        let [endpoints, peers] = map(discovery, ["endpoints", "peers"], report);
         let syncing = map(syncing, ["syncerPluginRef", "syncInterval", "publishTimeout"], report);
         unsupported::replica_syncing(peers, syncing, report);
-        unsupported::replica_syncing(flat_peers, flat_syncing, report);
-        let discovery = match (endpoints, bare) {
-            (None, bare) => optional_name(bare, report),
-            (Some(endpoints), bare) => {
-                newer(Some(endpoints), bare, "dataLayer.discovery.endpoints", report);
-                plugin_ref(endpoints, report)
-            }
-        };
         Self {
             inject_defaults: inject_defaults
                 .and_then(|node| report.ok(node.deserialize()))
                 .unwrap_or(true),
             sources: list(sources, report, SourceEntry::read),
-            discovery,
+            discovery: endpoints.and_then(|node| plugin_ref(node, report)),
         }
     }
 }

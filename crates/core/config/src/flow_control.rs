@@ -6,7 +6,7 @@ use warmlane_yaml::Node;
 
 use crate::document::Document;
 use crate::fields::Name;
-use crate::flow_section::{BandEntry, DetectorEntry, QueueEntry};
+use crate::flow_section::{BandEntry, QueueEntry};
 use crate::instance::Origin;
 use crate::instances::Instances;
 use crate::problem::Report;
@@ -14,40 +14,37 @@ use crate::problem::Report;
 /// Runs after the scheduling profiles are made, so that a detector that it adds filters nothing.
 pub(crate) fn settings<'a>(
     document: &Document<'a>,
+    detector_parameters: Option<&'a Node>,
     instances: &mut Instances<'a>,
     report: &mut Report,
 ) -> FlowControl {
     let queue = document.flow_control.queue.as_ref();
     FlowControl {
-        detector: detector(document, instances, report),
+        detector: detector(document, detector_parameters, instances, report),
         queueing: queue.and_then(|entry| queueing(entry, instances, report)),
     }
 }
 
-/// The one that is named, or else the default if the binary has one.
+/// The one that is named, or else the default if the binary has one, with `detector_parameters`.
 fn detector<'a>(
     document: &Document<'a>,
+    detector_parameters: Option<&'a Node>,
     instances: &mut Instances<'a>,
     report: &mut Report,
 ) -> Option<Named<dyn SaturationDetector>> {
-    let default = Registration::default_of(Kind::of::<dyn SaturationDetector>());
-    match (&document.flow_control.detector, default.map(Registration::type_name)) {
-        (DetectorEntry::Named(name), _) => return instances.resolve_or_imply(name, report),
-        (DetectorEntry::Default, _) => {}
-        (DetectorEntry::Parameters(node), None) => {
-            report.warn(node, "this has no effect, since there is no default detector");
-        }
-        (DetectorEntry::Parameters(node), Some(name)) if instances.is_taken(name) => {
-            report.warn(node, format!("this has no effect, since `plugins` has `{name}`"));
-        }
-        (DetectorEntry::Parameters(node), Some(name)) => {
-            let spelling = format!("`- {{type: {name}, parameters: ...}}` under `plugins`");
-            report.warn(node, format!("this is the old spelling of {spelling}"));
-            let origin = Origin::Declared { entry: node, parameters: Some(node) };
-            instances.add(name, name, origin, report);
-        }
+    if let Some(name) = &document.flow_control.detector {
+        return instances.resolve_or_imply(name, report);
     }
-    default.and_then(|_| instances.default_in_role(document.root, report))
+    let default = Registration::default_of(Kind::of::<dyn SaturationDetector>())?.type_name();
+    if let Some(entry) = detector_parameters {
+        instances.add(
+            default,
+            default,
+            Origin::Declared { entry, parameters: Some(entry) },
+            report,
+        );
+    }
+    instances.default_in_role(document.root, report)
 }
 
 fn queueing<'a>(

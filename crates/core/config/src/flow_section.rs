@@ -6,7 +6,6 @@ use std::time::Duration;
 use warmlane_plugin::runtime::Capacity;
 use warmlane_yaml::{GoDuration, Node};
 
-use crate::document::newer;
 use crate::fields::{Name, list, map, optional_name};
 use crate::problem::Report;
 use crate::unsupported;
@@ -15,21 +14,11 @@ pub(crate) const DEFAULT_TTL: Duration = Duration::from_mins(1);
 pub(crate) const BAND_CAPACITY: Capacity = Capacity { requests: 5000, bytes: 1_000_000_000 };
 const UNLIMITED: Capacity = Capacity { requests: u64::MAX, bytes: u64::MAX };
 
-const DETECTOR: &str = "flowControl.saturationDetector";
-
 #[derive(Debug)]
 pub(crate) struct FlowSection<'a> {
-    pub(crate) detector: DetectorEntry<'a>,
+    pub(crate) detector: Option<Name<'a>>,
     /// `None` while the gate is off.
     pub(crate) queue: Option<QueueEntry<'a>>,
-}
-
-#[derive(Debug)]
-pub(crate) enum DetectorEntry<'a> {
-    Default,
-    Named(Name<'a>),
-    /// The oldest spelling: parameters for the default detector.
-    Parameters(&'a Node),
 }
 
 #[derive(Debug)]
@@ -59,7 +48,6 @@ impl<'a> FlowSection<'a> {
     pub(crate) fn read(
         gate: Option<&'a Node>,
         section: Option<&'a Node>,
-        old_detector: Option<&'a Node>,
         report: &mut Report,
     ) -> Self {
         let keys = [
@@ -76,6 +64,7 @@ impl<'a> FlowSection<'a> {
             "defaultNegativePriorityBand",
         ];
         let [detector, eviction, queueing @ ..] = map(section, keys, report);
+        let [detector] = map(detector, ["pluginRef"], report);
         unsupported::eviction(eviction, report);
         if gate.is_none() {
             for node in queueing.into_iter().flatten() {
@@ -83,21 +72,9 @@ impl<'a> FlowSection<'a> {
             }
         }
         Self {
-            detector: DetectorEntry::read(detector, old_detector, report),
+            detector: optional_name(detector, report),
             queue: gate.map(|gate| QueueEntry::read(gate, queueing, report)),
         }
-    }
-}
-
-impl<'a> DetectorEntry<'a> {
-    fn read(new: Option<&'a Node>, old: Option<&'a Node>, report: &mut Report) -> Self {
-        if let (None, Some(old)) = (new, old)
-            && old.get("pluginRef").is_none()
-        {
-            return Self::Parameters(old);
-        }
-        let [name] = map(newer(new, old, DETECTOR, report), ["pluginRef"], report);
-        optional_name(name, report).map_or(Self::Default, Self::Named)
     }
 }
 

@@ -3,7 +3,7 @@
 use warmlane_plugin::runtime::{Assembly, Kind, Named, Registration, Role};
 use warmlane_yaml::{Node, unknown_name};
 
-use crate::catalogue::{LINKING_HINT, known_absence};
+use crate::catalogue::{LINKING_HINT, explain_missing};
 use crate::document::PluginEntry;
 use crate::fields::Name;
 use crate::instance::{Factory, Instance, Origin};
@@ -86,7 +86,7 @@ impl<'a> Instances<'a> {
         name: &Name<'a>,
         report: &mut Report,
     ) -> Option<Named<R>> {
-        if !self.factory.has_type(&name.text) && known_absence(&name.text).is_none() {
+        if !self.factory.has_type(&name.text) && explain_missing(&name.text).is_none() {
             return self.resolve_in_role(name, report);
         }
         self.imply(&name.text, name.node, report);

@@ -1,8 +1,8 @@
 //! Turns a profile into a checked pipeline.
 //!
-//! A profile is an `EndpointPickerConfig` in YAML or JSON. This crate names no plugin: the types and
-//! the defaults are whatever the binary has registered. Loading does no I/O, and the same text always
-//! gives the same pipeline.
+//! A profile is an `EndpointPickerConfig` in YAML or JSON. The types and the defaults are whatever the
+//! binary has registered: only `migration` and `missing_types` name plugins. Loading does no I/O, and the
+//! same text always gives the same pipeline.
 
 pub mod catalogue;
 mod data_flow;
@@ -15,6 +15,7 @@ mod gates;
 mod instance;
 mod instances;
 mod migration;
+mod missing_types;
 mod parsers;
 mod policies;
 mod problem;
@@ -89,7 +90,7 @@ fn assemble(
     report: &mut Report,
 ) -> Option<Pipeline> {
     let mut root = report.ok(warmlane_yaml::parse(text))?;
-    migration::migrate(&mut root, report);
+    let detector_parameters = migration::migrate(&mut root, report);
     let document = Document::read(&root, gates, report)?;
     let factory =
         Factory::new(Assembly::new(host, scheduling::profile_names(&document), inherited));
@@ -100,7 +101,8 @@ fn assemble(
     let handler = scheduling::handler(&document, &mut instances, report);
     let sources = data_layer::sources(&document, &mut instances, report);
     let parsers = parsers::listed(&document, &mut instances, report);
-    let flow_control = flow_control::settings(&document, &mut instances, report);
+    let flow_control =
+        flow_control::settings(&document, detector_parameters.as_ref(), &mut instances, report);
     let producers = data_flow::producers(&mut instances, report);
 
     let discovery =

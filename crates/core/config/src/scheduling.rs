@@ -70,7 +70,7 @@ pub(crate) fn profiles<'a>(
     listed.collect()
 }
 
-/// A profile in the making.
+/// A scheduling profile that is being built.
 #[derive(Default)]
 struct Members {
     filters: Vec<Named<dyn Filter>>,

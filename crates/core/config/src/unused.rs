@@ -17,7 +17,7 @@ pub(crate) fn warn(instances: &Instances<'_>, pipeline: &Pipeline, report: &mut 
     }
 }
 
-/// Covers the roles that run only where the profile refers to the plugin.
+/// Checks the roles that run only where the profile refers to the plugin.
 fn unlisted(instance: &Instance<'_>, pipeline: &Pipeline) -> Option<String> {
     let Pipeline { profiles, data_layer, flow_control, .. } = pipeline;
     let sources = &data_layer.sources;
@@ -71,7 +71,7 @@ fn is_left_out<'a, R: Role + ?Sized>(
     instance.has_role::<R>() && running.into_iter().all(|plugin| plugin.name != instance.name)
 }
 
-/// Covers producers.
+/// Checks producers.
 fn unread(producer: &Instance<'_>, instances: &Instances<'_>) -> Option<String> {
     let is_read = |datum: &Datum| {
         let mut needs = instances.all().iter().flat_map(|reader| &reader.declarations.needs);

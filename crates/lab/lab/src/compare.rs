@@ -7,18 +7,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use serde::Serialize;
 use warmlane_inspect::Profile;
-use warmlane_replay::Summary;
 
 use self::suite::{Source, Suite, SuiteFleet, Trial};
+use self::tables::Cell;
 use crate::output;
 use crate::runs::{Progress, in_parallel};
 use crate::search::{Highest, highest_speed};
 use crate::table::counted;
 
-/// How many times its TTFT at a trickle the reference profile may reach at a workload's highest speed.
-const MAX_SLOWING: f64 = 10.0;
+/// How many times its TTFT at a very low load the reference profile may reach at a workload's highest speed.
+const MAX_SLOWDOWN: f64 = 10.0;
 const REFERENCE_PROFILE: &str = "upstream-default";
 
 /// Compares a profile with the published rules, on simulated pods
@@ -42,21 +41,6 @@ pub struct Compare {
     /// Prints every replay's result instead of the tables
     #[arg(long)]
     json: bool,
-}
-
-/// The result of one replay.
-#[derive(Clone, Debug, Serialize)]
-struct Cell {
-    fleet: String,
-    workload: &'static str,
-    load: f64,
-    seed: u64,
-    profile: String,
-    hit_rate: f64,
-    ceiling: f64,
-    ttft_ms: Summary,
-    e2e_ms: Summary,
-    refused: usize,
 }
 
 impl Compare {
@@ -97,7 +81,8 @@ impl Compare {
         let progress =
             Progress::new(replays.iter().map(|(trial, ..)| trial.workload.requests()).sum());
         let cells = in_parallel(&replays, |&(trial, profile, load)| {
-            let report = progress.replay(trial.scene(), profile, load * trial.highest_speed()?)?;
+            let report =
+                progress.replay(trial.scenario(), profile, load * trial.highest_speed()?)?;
             Ok(Cell {
                 fleet: trial.fleet.name.clone(),
                 workload: trial.name,
@@ -155,9 +140,10 @@ fn calibrate(suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
         trials.iter().filter(|trial| trial.fleet.seeds.first() == Some(&trial.seed)).collect();
     let progress = Progress::new(firsts.iter().map(|trial| 12 * trial.workload.requests()).sum());
     let lines = in_parallel(&firsts, |trial| {
-        let ttft =
-            |speed| anyhow::Ok(progress.replay(trial.scene(), &reference, speed)?.ttft_ms().mean);
-        let limit = MAX_SLOWING * ttft(suite.trickle)?;
+        let ttft = |speed| {
+            anyhow::Ok(progress.replay(trial.scenario(), &reference, speed)?.ttft_ms().mean)
+        };
+        let limit = MAX_SLOWDOWN * ttft(suite.trickle)?;
         let highest = highest_speed(4.0, |speed| Ok(ttft(speed)? <= limit))?;
         let speed = match highest {
             Highest::At(speed) => format!("{speed:.2}"),

@@ -9,7 +9,7 @@ use warmlane_plugin::GoDuration;
 use warmlane_replay::Fleet;
 use warmlane_workload::{Gaps, Generator, TraceLimits, Workload};
 
-use crate::runs::Scene;
+use crate::runs::Scenario;
 use crate::table::counted;
 
 #[derive(Debug, Args)]
@@ -57,11 +57,11 @@ impl Inputs {
         }
     }
 
-    /// Sentences that say what `scene`, which was made from these flags, replays.
-    pub(crate) fn describe(&self, scene: Scene<'_>) -> String {
+    /// Sentences that say what `scenario`, which was made from these flags, replays.
+    pub(crate) fn describe(&self, scenario: Scenario<'_>) -> String {
         let (requests, pods) = (
-            counted(scene.workload.requests(), "request"),
-            counted(scene.fleet.pods.into(), "pod"),
+            counted(scenario.workload.requests(), "request"),
+            counted(scenario.fleet.pods.into(), "pod"),
         );
         let fleet =
             self.fleet.as_ref().map(|path| format!(" of {}", path.display())).unwrap_or_default();
@@ -71,7 +71,7 @@ impl Inputs {
                 self.max_prompt_tokens, self.max_pause
             )
         });
-        let Gaps { invalid, unanswered } = scene.workload.gaps();
+        let Gaps { invalid, unanswered } = scenario.workload.gaps();
         let gaps = [
             (invalid, "refused as invalid, which the replay leaves out"),
             (unanswered, "without an answer, to which the replay gives one of the median length"),

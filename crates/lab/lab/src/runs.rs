@@ -11,7 +11,7 @@ use warmlane_workload::Workload;
 
 /// All that a replay needs but a profile and a speed.
 #[derive(Clone, Copy)]
-pub(crate) struct Scene<'a> {
+pub(crate) struct Scenario<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) fleet: &'a Fleet,
     pub(crate) seed: u64,
@@ -32,9 +32,14 @@ impl Progress {
         Self(bar)
     }
 
-    /// Replays `scene` once.
-    pub(crate) fn replay(&self, scene: Scene<'_>, profile: &Profile, speed: f64) -> Result<Report> {
-        let Scene { workload, fleet, seed } = scene;
+    /// Replays `scenario` once.
+    pub(crate) fn replay(
+        &self,
+        scenario: Scenario<'_>,
+        profile: &Profile,
+        speed: f64,
+    ) -> Result<Report> {
+        let Scenario { workload, fleet, seed } = scenario;
         let needed = self.0.position() + workload.requests() as u64;
         self.0.set_length(needed.max(self.0.length().unwrap_or(0)));
         let replay = Replay {

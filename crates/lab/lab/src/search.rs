@@ -3,7 +3,7 @@ use anyhow::Result;
 /// The search ends when it knows the speed to this ratio.
 const PRECISION: f64 = 1.03;
 
-/// How many times the first speed is doubled or halved in looking for the edge.
+/// How many times the first speed is doubled or halved to find a speed that holds and one that does not.
 const MAX_DOUBLINGS: u32 = 12;
 
 /// How a search for the highest speed ended.

@@ -21,7 +21,7 @@ use self::results::{Results, Run};
 use self::sweep::Sweep;
 use crate::inputs::Inputs;
 use crate::output::{self, Destination};
-use crate::runs::{Progress, Scene, in_parallel};
+use crate::runs::{Progress, Scenario, in_parallel};
 use crate::search::highest_speed;
 use crate::statistic::Statistic;
 use crate::unanswered::ensure_any_answered;
@@ -50,7 +50,8 @@ pub struct Simulate {
     /// Also writes the table and plots as one self-contained HTML page
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Finds each profile's highest speed that meets the TTFT goal, starting from --speed
+    /// Finds each profile's highest speed that meets the TTFT goal, to within 3%, up to 4,096 times above or below
+    /// --speed
     #[arg(long)]
     sweep: bool,
     /// The time to the first token that a sweep allows
@@ -75,7 +76,7 @@ impl Simulate {
                 output::remark(&format!("note: {note}\n"));
             }
         }
-        report.map_or(Ok(()), |file| file.write(page::render(&results).as_bytes()))?;
+        report.map_or(Ok(()), |file| file.write(page::render(&results)?.as_bytes()))?;
         results
             .runs
             .iter()
@@ -93,12 +94,12 @@ impl Simulate {
             }
         }
         let workload = self.inputs.workload()?.with_classes(self.classes.clone(), self.inputs.seed);
-        let scene = Scene { workload: &workload, fleet, seed: self.inputs.seed };
+        let scenario = Scenario { workload: &workload, fleet, seed: self.inputs.seed };
 
         let replays = profiles.len() * if self.sweep { REPLAYS_IN_A_SWEEP } else { 1 };
         let progress = Progress::new(replays * workload.requests());
         let runs = in_parallel(&profiles, |profile| {
-            let replay = |speed| progress.replay(scene, profile, speed);
+            let replay = |speed| progress.replay(scenario, profile, speed);
             let (report, sweep) = if self.sweep {
                 self.sweep(workload.span(), replay)?
             } else {
@@ -117,7 +118,7 @@ impl Simulate {
         };
         Ok(Results {
             workload: self.inputs.workload_name(),
-            caption: format!("{} {load}", self.inputs.describe(scene)),
+            caption: format!("{} {load}", self.inputs.describe(scenario)),
             pods: fleet.pods.into(),
             classes: self.classes.clone(),
             runs,
@@ -198,7 +199,7 @@ mod tests {
             assert!(a > 0.0 && b > 0.0 && (a + b - all).abs() < 1e-6, "{figure} of {rows}");
         }
         assert!(classed.to_text().contains("\n\nupstream-default  requests  refused  TTFT p50"));
-        assert!(page::render(&classed).contains("<td>100.0%</td>"));
+        assert!(page::render(&classed).unwrap().contains("<td>100.0%</td>"));
 
         for classes in ["--class a:1 --class a:2", "--class all:1"] {
             let error = flags::<Simulate>(&format!("--workload chat {classes}"))
@@ -235,7 +236,7 @@ mod tests {
         assert_eq!((&found["refused"], &found["sweep"]["speed"]), (&20.into(), &Value::Null));
         assert_eq!(found["sweep"]["goal"], "never_met");
         assert!(found["ttft_ms"].is_null() && found["hit_rate"].is_null(), "{found}");
-        assert!(!page::render(&results).contains("NaN"));
+        assert!(!page::render(&results).unwrap().contains("NaN"));
     }
 
     #[test]
@@ -248,7 +249,7 @@ mod tests {
             (&"too_short".into(), &Value::Null)
         );
         assert!(found["classes"][0]["tokens_per_second"].is_null(), "{found}");
-        for text in [results.to_text(), page::render(&results)] {
+        for text in [results.to_text(), page::render(&results).unwrap()] {
             assert_eq!(text.matches("too short to fill the pods").count(), 2, "{text}");
         }
     }

@@ -2,6 +2,8 @@
 
 use std::iter;
 
+use comfy_table::CellAlignment::{Left, Right};
+use comfy_table::presets::NOTHING;
 use warmlane_replay::Report;
 
 /// Rows of cells. The first row is the head, and the first column has the names.
@@ -53,17 +55,13 @@ impl Table {
 
     /// Names to the left and figures to the right.
     pub(crate) fn to_text(&self) -> String {
-        let width = |column: usize| {
-            self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-        };
-        let align = |(column, cell): (usize, &String)| match column {
-            0 => format!("{cell:<0$}", width(column)),
-            _ => format!("  {cell:>0$}", width(column)),
-        };
-        self.rows
-            .iter()
-            .map(|row| row.iter().enumerate().map(align).collect::<String>() + "\n")
-            .collect()
+        let mut table = comfy_table::Table::new();
+        table.load_style(NOTHING).add_rows(&self.rows);
+        for column in table.column_iter_mut() {
+            let alignment = if column.index == 0 { Left } else { Right };
+            column.set_padding((0, 2)).set_cell_alignment(alignment);
+        }
+        table.trim_fmt() + "\n"
     }
 }
 

@@ -2,9 +2,9 @@
 
 mod check;
 mod climb;
-mod knob;
 mod objective;
 mod space;
+mod tunable;
 
 use std::path::PathBuf;
 
@@ -19,7 +19,7 @@ use self::objective::Objective;
 use self::space::Space;
 use crate::inputs::Inputs;
 use crate::output::{self, Destination};
-use crate::runs::{Progress, Scene};
+use crate::runs::{Progress, Scenario};
 use crate::statistic::Statistic;
 use crate::table::{Table, counted};
 use crate::unanswered::ensure_any_answered;
@@ -36,21 +36,23 @@ pub struct Tune {
     /// The profile to start from: a file, or the name of a shipped one
     #[arg(long, value_name = "FILE", default_value = "default")]
     profile: PathBuf,
-    /// Where to write the profile [default: standard output, with the results on standard error]
+    /// Where to write the profile, without its comments. It may not be an input
+    /// [default: standard output, with the results on standard error]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// How many candidates to replay [default: about a minute's worth]
+    /// How many candidates to replay [default: as many as make 250,000 requests, from 16 to 400]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     trials: Option<u16>,
     /// The figure of TTFT to lower
     #[arg(long, value_name = "STATISTIC", default_value = "mean")]
     objective: Statistic,
-    /// Searches only PLUGIN.PARAMETER, PLUGIN.weight, or all of PLUGIN. It may be repeated
+    /// Searches only PLUGIN.PARAMETER, PLUGIN.weight, or all of PLUGIN. It may be repeated. A full name
+    /// also selects a number that is not searched by default
     #[arg(long, value_name = "PATH")]
     only: Vec<String>,
 }
 
-/// What the command has to say, and the profile that it recommends.
+/// The text to print, and the profile that it recommends.
 struct Tuned {
     account: String,
     yaml: Vec<u8>,
@@ -74,7 +76,7 @@ impl Tune {
         let original = Profile::find(&self.profile)?;
         let space = Space::new(&original, &original.check()?, &self.only)?;
         let (fleet, workload) = (self.inputs.fleet()?, self.inputs.workload()?);
-        let whole = Scene { workload: &workload, fleet: &fleet, seed: self.inputs.seed };
+        let whole = Scenario { workload: &workload, fleet: &fleet, seed: self.inputs.seed };
         let conversations = workload.conversations().len();
         ensure!(
             conversations >= 2,
@@ -89,7 +91,7 @@ impl Tune {
                 + 2 * SEEDS * (held_out.requests() + workload.requests()),
         );
         let replay = |workload: &Workload, profile: &Profile, seed| {
-            progress.replay(Scene { workload, seed, ..whole }, profile, self.inputs.speed)
+            progress.replay(Scenario { workload, seed, ..whole }, profile, self.inputs.speed)
         };
 
         let first = replay(&searched, &original, whole.seed)?;
@@ -193,7 +195,7 @@ mod tests {
         let spread = tuned.account.lines().find(|line| line.starts_with("held out  ")).unwrap();
         let change = spread.split_whitespace().nth(4).unwrap().trim_end_matches('%');
         assert!(change.parse::<f64>().unwrap() < -50.0, "{}", tuned.account);
-        // One change is enough, and no other rides along.
+        // One change is enough, and no other is kept.
         let numbers = tuned.account.lines().filter(|line| line.contains("-scorer."));
         assert_eq!(numbers.filter(|line| !line.ends_with("same")).count(), 1, "{}", tuned.account);
         let profile = Profile { name: "tuned".to_owned(), text: tuned.yaml };

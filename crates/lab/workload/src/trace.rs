@@ -1,24 +1,25 @@
-//! Reads traces, whatever their format and packing.
+//! Reads traces, whatever their format and compression.
 
 mod coding;
 mod error;
 mod files;
+mod limits;
 mod mooncake;
 mod numbers;
 mod objects;
 mod recording;
 #[cfg(test)]
 mod tests;
+mod texts;
 
 use std::io::BufRead;
 use std::path::Path;
-use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::error::TraceError;
+pub use self::limits::TraceLimits;
 
 use self::coding::Coding;
 use self::error::BadLine;
@@ -26,14 +27,14 @@ use self::files::Origin;
 use self::mooncake::Mooncake;
 use self::objects::{Object, Objects};
 use self::recording::Recording;
-use crate::{Conversation, Gaps, Segment, Workload};
+use crate::{Gaps, Workload};
 
 const UNKNOWN_FORMAT: &str = "this is no known trace: expected `hash_ids` (Mooncake), `requests` \
                               (coding conversations) or the header of a recording";
 
 /// Reads a recorded, Mooncake or coding-conversation trace.
 ///
-/// `path` is a file or a folder. A file may be gzip, xz, zstd or tar, and its content says which.
+/// `path` is a file or a folder. A file is text or a tar archive, plain or in gzip, xz or zstd.
 /// `seed` chooses the start times of a format that has none.
 pub fn read_trace(path: &Path, limits: &TraceLimits, seed: u64) -> Result<Workload, TraceError> {
     let mut trace = Trace { limits, format: None };
@@ -53,51 +54,6 @@ pub fn read_trace(path: &Path, limits: &TraceLimits, seed: u64) -> Result<Worklo
     Ok(Workload::new(conversations).with_gaps(gaps))
 }
 
-/// How a trace is cut down to what a replay can use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TraceLimits {
-    /// A longer prompt loses its tail.
-    pub max_prompt_tokens: u32,
-    /// A longer pause within a conversation is shortened to this.
-    pub max_pause: Duration,
-    /// A conversation ends after this many turns.
-    pub max_turns: usize,
-}
-
-impl Default for TraceLimits {
-    fn default() -> Self {
-        Self {
-            max_prompt_tokens: 131_072,
-            max_pause: Duration::from_mins(5),
-            max_turns: usize::MAX,
-        }
-    }
-}
-
-impl TraceLimits {
-    /// As much of `segments` as a prompt may have.
-    fn prompt(&self, segments: impl IntoIterator<Item = Segment>) -> Vec<Segment> {
-        let mut room = self.max_prompt_tokens.max(1);
-        let fit = |segment: Segment| {
-            let tokens = segment.tokens.min(room);
-            room -= tokens;
-            (tokens > 0).then_some(Segment { tokens, ..segment })
-        };
-        segments.into_iter().filter(|segment| segment.tokens > 0).map_while(fit).collect()
-    }
-
-    fn cut_conversations(&self, conversations: &mut Vec<Conversation>) {
-        conversations.retain_mut(|Conversation { turns, .. }| {
-            turns.truncate(self.max_turns);
-            for turn in &mut *turns {
-                turn.think_time = turn.think_time.min(self.max_pause);
-            }
-            !turns.is_empty()
-        });
-    }
-}
-
 /// What has been read so far.
 struct Trace<'a> {
     limits: &'a TraceLimits,
@@ -107,33 +63,34 @@ struct Trace<'a> {
 impl Trace<'_> {
     fn read_file(&mut self, origin: &Origin, text: &mut dyn BufRead) -> Result<(), TraceError> {
         let mut objects = Objects::new(text);
-        let mut has_begun = false;
+        let mut has_trace_line = false;
         // A folder may hold other JSON, but a trace with a bad first line must not pass for that.
-        let mut foreign = None;
+        let mut unknown_object = None;
         loop {
             let object = match objects.next().map_err(|cause| origin.unreadable(cause))? {
                 Some(Ok(object)) => object,
                 None => return Ok(()),
-                Some(Err(_)) if !has_begun && origin.is_member && !origin.is_named_json() => {
+                Some(Err(_)) if !has_trace_line && origin.is_member && !origin.is_named_json() => {
                     return Ok(());
                 }
                 // A recorder that was killed may have left half a line.
                 Some(Err(_))
-                    if objects.is_torn() && matches!(self.format, Some(Format::Recording(_))) =>
+                    if objects.is_cut_off()
+                        && matches!(self.format, Some(Format::Recording(_))) =>
                 {
                     return Ok(());
                 }
                 Some(Err(bad)) => return Err(origin.invalid(bad)),
             };
             let keys: Keys = object.parse().map_err(|bad| origin.invalid(bad))?;
-            if !has_begun && origin.is_member && keys.format().is_none() {
-                foreign.get_or_insert_with(|| object.bad(UNKNOWN_FORMAT));
+            if !has_trace_line && origin.is_member && keys.format().is_none() {
+                unknown_object.get_or_insert_with(|| object.bad(UNKNOWN_FORMAT));
                 continue;
             }
-            if let Some(bad) = foreign {
+            if let Some(bad) = unknown_object {
                 return Err(origin.invalid(bad));
             }
-            has_begun = true;
+            has_trace_line = true;
             self.add(origin, &object, &keys).map_err(|bad| origin.invalid(bad))?;
         }
     }
@@ -175,7 +132,7 @@ impl Format {
     }
 }
 
-/// The keys that give an object's format away. Each format has two, so that one may be missing.
+/// The keys that identify an object's format. Each format has two, so that one may be missing.
 #[derive(Deserialize)]
 struct Keys {
     hash_ids: Option<IgnoredAny>,
@@ -200,21 +157,5 @@ impl Keys {
 
     fn is_header(&self) -> bool {
         self.format.as_ref().is_some_and(|name| name == warmlane_trace::FORMAT)
-    }
-}
-
-/// Hands out texts that nothing else has.
-#[derive(Default)]
-struct Texts(u64);
-
-impl Texts {
-    /// The text that `id` stands for within `scope`.
-    fn named(scope: u64, id: u64) -> u64 {
-        xxh3_64_with_seed([scope, id].map(u64::to_le_bytes).as_flattened(), 0)
-    }
-
-    fn unique(&mut self, tokens: u32) -> Segment {
-        self.0 += 1;
-        Segment { id: Self::named(u64::MAX, self.0), tokens }
     }
 }

@@ -31,10 +31,12 @@ pub struct Explain {
     /// Shows where this request body would go, and sends it to no pod; - reads standard input
     #[arg(long, value_name = "FILE")]
     body: Option<PathBuf>,
-    /// The path that the body would be sent to [default: guessed from the body]
+    /// The path that the body would be sent to [default: guessed from `messages`, `system`, `prompt`
+    /// or `input`; a bare `input` counts as embeddings]
     #[arg(long, value_parser = parse_path)]
     path: Option<PathAndQuery>,
-    /// A header that the body would be sent with
+    /// A header that the body would be sent with. It may be repeated. host, origin, content-length and
+    /// transfer-encoding are left out
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = parse_header)]
     headers: Vec<(HeaderName, HeaderValue)>,
     /// The admin port of the running Warmlane

@@ -1,37 +1,11 @@
-//! What a value is worth as each type that may be wanted of it.
+//! Reads a scalar as a boolean or a number.
 
-use crate::node::{Entry, Meaning, Value};
-use crate::{Error, Node};
+use crate::node::{Meaning, Value};
 
-/// The most characters of a value that an error repeats.
-const MAX_QUOTED_CHARACTERS: usize = 60;
 /// Up to here a float holds every whole number exactly.
 const MAX_EXACT_FLOAT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 impl Value {
-    pub(crate) fn entries(&self) -> Result<&[Entry], Error> {
-        match self {
-            Self::Map(entries) => Ok(entries),
-            Self::Null => Ok(&[]),
-            _ => Err(self.is_not("a map")),
-        }
-    }
-
-    pub(crate) fn items(&self) -> Result<&[Node], Error> {
-        match self {
-            Self::List(items) => Ok(items),
-            Self::Null => Ok(&[]),
-            _ => Err(self.is_not("a list")),
-        }
-    }
-
-    pub(crate) fn text(&self) -> Option<&str> {
-        match self {
-            Self::Scalar(text, _) => Some(text),
-            _ => None,
-        }
-    }
-
     /// Takes the words of YAML 1.1 too, as Kubernetes does.
     pub(crate) fn boolean(&self) -> Option<bool> {
         match self.text()?.trim().to_ascii_lowercase().as_str() {
@@ -59,21 +33,6 @@ impl Value {
             Self::Scalar(_, Meaning::Float(float)) => Some(*float),
             _ => self.digits()?.parse().ok().filter(|float: &f64| float.is_finite()),
         }
-    }
-
-    /// The error for this value where `wanted` should be.
-    pub(crate) fn is_not(&self, wanted: &str) -> Error {
-        let found = match self {
-            Self::Null => "nothing".to_owned(),
-            Self::List(_) => "a list".to_owned(),
-            Self::Map(_) => "a map".to_owned(),
-            Self::Scalar(text, _) => {
-                let start: String = text.chars().take(MAX_QUOTED_CHARACTERS).collect();
-                let ellipsis = if start.len() < text.len() { "..." } else { "" };
-                format!("`{}{ellipsis}`", start.escape_debug())
-            }
-        };
-        Error::new(format!("expected {wanted}, found {found}"))
     }
 
     /// The text without the separators of `1_000`.

@@ -2,14 +2,15 @@ use std::fmt;
 
 use serde::de;
 
-use crate::{Node, Position, unknown_name};
+use crate::source::Position;
+use crate::suggestion::unknown_name;
 
 /// What is wrong with a document, and where.
 ///
 /// It displays as `line 7, column 24: plugins[2].parameters.blockSizeTokens: cause`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Error {
-    /// Serde makes errors without a place, and the innermost value being read supplies it.
+    /// Serde makes errors without a position, and the innermost value being read supplies it.
     position: Option<Position>,
     path: String,
     cause: String,
@@ -31,12 +32,12 @@ impl Error {
         self.position().column
     }
 
-    /// The way to the value, as in `plugins[2].type`. It is empty for the document as a whole.
+    /// The path of the value, as in `plugins[2].type`. It is empty for the document as a whole.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// What is wrong, without the place.
+    /// What is wrong, without the position.
     pub fn cause(&self) -> &str {
         &self.cause
     }
@@ -58,11 +59,11 @@ impl Error {
         Self { position: Some(position), ..Self::new(cause) }
     }
 
-    /// Places the error at `node`, unless it has a place.
-    pub(crate) fn or_at(self, node: &Node) -> Self {
+    /// Gives the error this position and path, unless it has a position.
+    pub(crate) fn or_at(self, position: Position, path: &impl fmt::Display) -> Self {
         match self.position {
             Some(_) => self,
-            None => Self { position: Some(node.position), path: node.path.to_string(), ..self },
+            None => Self { position: Some(position), path: path.to_string(), ..self },
         }
     }
 }

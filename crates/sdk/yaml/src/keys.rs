@@ -1,30 +1,30 @@
-//! Settles the keys of every map: checks them, applies merge keys and gives each value its path.
+//! Checks the keys of every map, applies merge keys and gives each value its path.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use crate::node::{Entry, Path, Value};
-use crate::{Error, Node};
+use crate::error::Error;
+use crate::node::{Entry, Node, Path, Value};
 
 const MERGE_KEY: &str = "<<";
 
-/// Settles `node`, which stands at `path`, and all within it.
-pub(crate) fn settle(node: &mut Node, path: Path) -> Result<(), Error> {
+/// Resolves `node`, which is at `path`, and all within it.
+pub(crate) fn resolve(node: &mut Node, path: Path) -> Result<(), Error> {
     node.path = path;
     match &mut node.value {
         Value::Null | Value::Scalar(..) => {}
         Value::List(items) => {
             let parent = Arc::new(node.path.clone());
             for (index, item) in items.iter_mut().enumerate() {
-                settle(item, Path::Index(parent.clone(), index))?;
+                resolve(item, Path::Index(parent.clone(), index))?;
             }
         }
         Value::Map(entries) => {
             let parent = Arc::new(node.path.clone());
             *entries = merged(mem::take(entries), &parent)?;
             for Entry { key, value } in entries {
-                settle(value, key.path.clone())?;
+                resolve(value, key.path.clone())?;
             }
         }
     }

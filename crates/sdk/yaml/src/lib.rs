@@ -24,33 +24,32 @@
 //! Under `#[serde(flatten)]`, `untagged` and `tag`, serde does not say what it wants, so these rules
 //! do not apply there.
 
-mod backend;
 mod conversion;
 mod duration;
-mod encoding;
 mod error;
+mod hints;
 mod keys;
 mod node;
+mod parser;
 mod positions;
 mod quantity;
 mod reader;
-mod slips;
+mod source;
 mod suggestion;
 mod writer;
 
 pub use duration::{GoDuration, InvalidDuration};
 pub use error::Error;
-pub use node::{Node, Position};
+pub use node::Node;
 pub use quantity::parse_quantity;
+pub use source::Position;
 pub use suggestion::{nearest_name, unknown_name};
 
 use node::Path;
-use positions::Positions;
 
 /// The longest text that [`parse`] takes.
 pub const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
 const MAX_MEBIBYTES: usize = 4;
-const MAX_DEPTH: usize = 64;
 
 /// Parses one document of YAML or JSON. Empty documents around it are skipped, and none is null.
 ///
@@ -60,21 +59,23 @@ pub fn parse(bytes: &[u8]) -> Result<Node, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::new(format!("the text is over the limit of {MAX_MEBIBYTES} MiB")));
     }
-    let text = encoding::decode(bytes)?;
-    let mut positions = Positions::scan(&text)?;
-    let mut documents = backend::documents(&text)?;
-    for document in &mut documents {
-        positions.assign(document, Position::default());
-    }
+    let documents = parser::documents(&decode(bytes)?)?;
     let mut documents = documents.into_iter().filter(|document| !document.is_null());
     let mut document = documents.next().unwrap_or_default();
     if let Some(second) = documents.next() {
         return Err(second.error("a second document starts here, and only one is allowed"));
     }
-    keys::settle(&mut document, Path::Root)?;
+    keys::resolve(&mut document, Path::Root)?;
     Ok(document)
 }
 
-fn too_deep() -> String {
-    format!("values are nested more than {MAX_DEPTH} levels deep")
+/// The text of `bytes`, with every line ended by `\n`.
+fn decode(bytes: &[u8]) -> Result<String, Error> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+    // UTF-16 without a byte-order mark is valid UTF-8, but for its zero bytes.
+    let is_bad = |it| it == '\0' || (is_malformed && it == char::REPLACEMENT_CHARACTER);
+    let Some((before, _)) = text.split_once(is_bad) else { return Ok(text) };
+    let cause = "this is not text in UTF-8, or in UTF-16 with a byte-order mark; save it as UTF-8";
+    Err(Error::at(Position::after(before), cause))
 }

@@ -1,13 +1,14 @@
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
+use crate::error::Error;
+use crate::source::Position;
+use crate::suggestion::unknown_name;
 
-use crate::reader::{Reader, UnknownKeys};
-use crate::{Error, unknown_name};
+/// The most characters of a value that an error repeats.
+const MAX_QUOTED_CHARACTERS: usize = 60;
 
-/// A value in a document, which knows where it stands. The default is null.
+/// A value in a document, with its position and path. The default is null.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     pub(crate) value: Value,
@@ -16,16 +17,6 @@ pub struct Node {
 }
 
 impl Node {
-    /// Reads the value as a `T`, by the rules in the [crate's documentation](crate).
-    pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        Reader::read(self, UnknownKeys::Refuse, PhantomData)
-    }
-
-    /// As [`Node::deserialize`], but a key that a struct does not have is ignored.
-    pub fn deserialize_leniently<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        Reader::read(self, UnknownKeys::Ignore, PhantomData)
-    }
-
     /// The value of `key` in a map. As with a struct's fields, case matters only to break a tie.
     pub fn get(&self, key: &str) -> Option<&Self> {
         best_match(key, self.value.entries().ok()?, Entry::name).map(|entry| &entry.value)
@@ -44,7 +35,7 @@ impl Node {
         errors: &mut Vec<Error>,
     ) -> [Option<&Self>; N] {
         let entries = self.value.entries().unwrap_or_else(|error| {
-            errors.push(error.or_at(self));
+            errors.push(self.locate(error));
             &[]
         });
         let mut fields = keys.map(|key| (key, None));
@@ -72,14 +63,19 @@ impl Node {
         matches!(self.value, Value::Null)
     }
 
-    /// Where the value starts. A list, map or null under a key stands at that key.
+    /// Where the value starts. A list, map or null under a key has that key's position.
     pub fn position(&self) -> Position {
         self.position
     }
 
     /// An error about this value, for a check that its type cannot make.
     pub fn error(&self, cause: impl Into<String>) -> Error {
-        Error::new(cause).or_at(self)
+        self.locate(Error::new(cause))
+    }
+
+    /// Points `error` at this value, unless it points at another.
+    pub(crate) fn locate(&self, error: Error) -> Error {
+        error.or_at(self.position, &self.path)
     }
 }
 
@@ -93,21 +89,6 @@ pub(crate) fn best_match<'a, T>(
     exact.or_else(|| candidates.iter().find(|other| name_of(other).eq_ignore_ascii_case(name)))
 }
 
-/// A place in a text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    /// The line, from 1.
-    pub line: usize,
-    /// The column in characters, from 1.
-    pub column: usize,
-}
-
-impl Default for Position {
-    fn default() -> Self {
-        Self { line: 1, column: 1 }
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Value {
     #[default]
@@ -116,6 +97,46 @@ pub(crate) enum Value {
     Scalar(Arc<str>, Meaning),
     List(Vec<Node>),
     Map(Vec<Entry>),
+}
+
+impl Value {
+    pub(crate) fn entries(&self) -> Result<&[Entry], Error> {
+        match self {
+            Self::Map(entries) => Ok(entries),
+            Self::Null => Ok(&[]),
+            _ => Err(self.is_not("a map")),
+        }
+    }
+
+    pub(crate) fn items(&self) -> Result<&[Node], Error> {
+        match self {
+            Self::List(items) => Ok(items),
+            Self::Null => Ok(&[]),
+            _ => Err(self.is_not("a list")),
+        }
+    }
+
+    pub(crate) fn text(&self) -> Option<&str> {
+        match self {
+            Self::Scalar(text, _) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The error for this value where `wanted` should be.
+    pub(crate) fn is_not(&self, wanted: &str) -> Error {
+        let found = match self {
+            Self::Null => "nothing".to_owned(),
+            Self::List(_) => "a list".to_owned(),
+            Self::Map(_) => "a map".to_owned(),
+            Self::Scalar(text, _) => {
+                let start: String = text.chars().take(MAX_QUOTED_CHARACTERS).collect();
+                let ellipsis = if start.len() < text.len() { "..." } else { "" };
+                format!("`{}{ellipsis}`", start.escape_debug())
+            }
+        };
+        Error::new(format!("expected {wanted}, found {found}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -138,7 +159,7 @@ impl Entry {
     }
 }
 
-/// The way from the root to a value. Siblings share all but its last step.
+/// The path from the root to a value. Siblings share all but its last step.
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Path {
     #[default]

@@ -1,72 +1,93 @@
-//! Finds where each value stands, which the parser that reads the values does not tell.
+//! Gives each node its position.
+//!
+//! The parser says where scalars start. A list, a map or an alias starts at its indicator, such as `[` or
+//! `*`, which lies between two scalars.
 
+use std::iter::Peekable;
 use std::vec;
 
-use saphyr_parser::{Event, Parser};
+use crate::node::{Entry, Node, Value};
+use crate::source::{Position, Source};
 
-use crate::node::{Entry, Value};
-use crate::{Error, MAX_DEPTH, Node, Position};
-
-/// The start of every key and value of a text, in the order written.
-pub(crate) struct Positions(vec::IntoIter<Start>);
-
-struct Start {
-    position: Position,
-    is_alias: bool,
+pub(crate) struct Positions<'a> {
+    source: &'a Source,
+    /// The starts of the scalars that have no position yet.
+    starts: Peekable<vec::IntoIter<usize>>,
+    /// The end of the last scalar. One that starts before this is repeated by an alias.
+    scalar_end: usize,
+    /// Where the search for indicators goes on. It never moves back.
+    cursor: usize,
 }
 
-impl Positions {
-    /// Scans as far as it can, and leaves the verdict on the syntax to the parser of values.
-    ///
-    /// Depth is checked here, because that parser's time grows with its square.
-    pub(crate) fn scan(text: &str) -> Result<Self, Error> {
-        // This parser is the stricter about tabs, and a space has the same width.
-        let text = text.replace('\t', " ");
-        let mut starts = Vec::new();
-        let mut depth = 0_usize;
-        for (event, span) in Parser::new_from_str(&text).map_while(Result::ok) {
-            let position = Position { line: span.start.line(), column: span.start.col() + 1 };
-            match event {
-                Event::Scalar(..) => starts.push(Start { position, is_alias: false }),
-                Event::Alias(_) => starts.push(Start { position, is_alias: true }),
-                Event::SequenceStart(..) | Event::MappingStart(..) => {
-                    starts.push(Start { position, is_alias: false });
-                    depth += 1;
-                }
-                Event::SequenceEnd | Event::MappingEnd => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            if depth > MAX_DEPTH {
-                return Err(Error::at(position, crate::too_deep()));
-            }
-        }
-        Ok(Self(starts.into_iter()))
+impl<'a> Positions<'a> {
+    pub(crate) fn new(source: &'a Source, starts: Vec<usize>) -> Self {
+        Self { source, starts: starts.into_iter().peekable(), scalar_end: 0, cursor: 0 }
     }
 
-    /// Gives the next document, `node`, its positions.
-    ///
-    /// A value that the scan did not reach stands at its parent, and all of an alias at the alias.
-    pub(crate) fn assign(&mut self, node: &mut Node, parent: Position) {
-        let start = self.0.next().unwrap_or(Start { position: parent, is_alias: false });
-        node.position = start.position;
-        let mut empty = Self(Vec::new().into_iter());
-        let inner = if start.is_alias { &mut empty } else { self };
+    /// Call it for each document in order. All values inside an `alias` get the alias's position.
+    pub(crate) fn assign(&mut self, node: &mut Node, mut alias: Option<Position>) {
+        let indicators = match node.value {
+            Value::List(_) => "*[-",
+            Value::Map(_) => "*{",
+            Value::Null | Value::Scalar(..) => "*",
+        };
+        let found = if alias.is_none() { self.find(indicators) } else { None };
+        let start = found.or(self.starts.peek().copied()).unwrap_or(self.cursor);
+        node.position = alias.unwrap_or(self.source.position(start));
+        let indicator = found.map(|index| self.source.at(index));
+        if indicator == Some('*') {
+            alias = Some(node.position);
+        }
         match &mut node.value {
-            Value::Null | Value::Scalar(..) => {}
+            Value::Null => self.pass_scalar(""),
+            Value::Scalar(text, _) => self.pass_scalar(text),
             Value::List(items) => {
-                for item in items {
-                    inner.assign(item, start.position);
+                for (index, item) in items.iter_mut().enumerate() {
+                    if index > 0 && indicator == Some('-') {
+                        self.find("-");
+                    }
+                    self.assign(item, alias);
                 }
             }
             Value::Map(entries) => {
                 for Entry { key, value } in entries {
-                    inner.assign(key, start.position);
-                    inner.assign(value, key.position);
+                    self.assign(key, alias);
+                    self.assign(value, alias);
                     if !matches!(value.value, Value::Scalar(..)) {
                         value.position = key.position;
                     }
                 }
             }
         }
+    }
+
+    /// Moves past the first of `indicators` that comes before the next scalar, and returns its index.
+    fn find(&mut self, indicators: &str) -> Option<usize> {
+        let source = self.source;
+        let next_scalar = self.starts.peek().copied().filter(|&start| start >= self.scalar_end);
+        while self.cursor < next_scalar.unwrap_or(source.characters.len()) {
+            let index = self.cursor;
+            self.cursor += 1;
+            let starts_word = source.at(index.wrapping_sub(1)).is_whitespace();
+            match source.at(index) {
+                '#' if starts_word => self.cursor = source.skip(index, |it| it != '\n'),
+                '-' if !starts_word || !source.at(index + 1).is_whitespace() => {}
+                '*' if next_scalar.is_some() => {}
+                other if indicators.contains(other) => return Some(index),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Moves past the next scalar, whose value is `text`. After escapes it stops a little short.
+    fn pass_scalar(&mut self, text: &str) {
+        let Some(start) = self.starts.next().filter(|&it| it >= self.scalar_end) else { return };
+        // Folding and indentation change only the white space.
+        self.scalar_end = start + usize::from("\"'|>".contains(self.source.at(start)));
+        for _ in text.chars().filter(|it| !it.is_whitespace()) {
+            self.scalar_end = self.source.skip(self.scalar_end, char::is_whitespace) + 1;
+        }
+        self.cursor = self.cursor.max(self.scalar_end);
     }
 }

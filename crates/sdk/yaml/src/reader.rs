@@ -1,35 +1,50 @@
 //! Reads a node as whichever type asks.
 
+use std::marker::PhantomData;
 use std::slice;
 
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor,
+};
 
-use crate::node::{Entry, Meaning, Value, best_match};
-use crate::{Error, Node};
+use crate::error::Error;
+use crate::node::{Entry, Meaning, Node, Value, best_match};
+
+impl Node {
+    /// Reads the value as a `T`, by the rules in the [crate's documentation](crate).
+    pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Reader::read(self, UnknownKeys::Refuse, PhantomData)
+    }
+
+    /// As [`Node::deserialize`], but a key that a struct does not have is ignored.
+    pub fn deserialize_leniently<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Reader::read(self, UnknownKeys::Ignore, PhantomData)
+    }
+}
 
 #[derive(Clone, Copy)]
-pub(crate) struct Reader<'a> {
+struct Reader<'a> {
     value: &'a Value,
     unknown_keys: UnknownKeys,
 }
 
 /// What becomes of a key that a struct does not have.
 #[derive(Clone, Copy)]
-pub(crate) enum UnknownKeys {
+enum UnknownKeys {
     Refuse,
     Ignore,
 }
 
 impl<'a> Reader<'a> {
-    /// Every node is read through here, so that each error gets the place of the innermost.
-    pub(crate) fn read<S: DeserializeSeed<'a>>(
+    /// Every node is read through here, so that each error gets the position of the innermost.
+    fn read<S: DeserializeSeed<'a>>(
         node: &'a Node,
         unknown_keys: UnknownKeys,
         seed: S,
     ) -> Result<S::Value, Error> {
         seed.deserialize(Self { value: &node.value, unknown_keys })
-            .map_err(|error| error.or_at(node))
+            .map_err(|error| node.locate(error))
     }
 
     fn entries(self, fields: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
@@ -200,7 +215,7 @@ impl<'a> MapAccess<'a> for Entries<'a> {
                 }
                 (None, UnknownKeys::Refuse) => {
                     let error: Error = de::Error::unknown_field(entry.name(), fields);
-                    return Err(error.or_at(&entry.key));
+                    return Err(entry.key.locate(error));
                 }
                 _ => {}
             }

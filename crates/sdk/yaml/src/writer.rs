@@ -2,8 +2,8 @@
 
 use std::iter;
 
-use crate::node::{Entry, Meaning, Value, best_match};
-use crate::{Error, Node};
+use crate::error::Error;
+use crate::node::{Entry, Meaning, Node, Value, best_match};
 
 const INDENT: &str = "  ";
 /// YAML looks no further than 1,024 characters for the colon of a key that has no `?` before it.
@@ -13,40 +13,55 @@ impl Node {
     /// The value of `key`, found as by [`Node::get`], or added as null if the map lacks it. Null becomes
     /// a map, and any other value has no keys.
     ///
-    /// Positions and paths still tell of the text that was parsed.
+    /// Positions and paths stay those of the parsed text, and an added value gets the map's.
     pub fn entry(&mut self, key: &str) -> Option<&mut Self> {
         if self.is_null() {
             self.value = Value::Map(Vec::new());
         }
+        let null = self.with_value(Value::Null);
         let Value::Map(entries) = &mut self.value else { return None };
         let name = best_match(key, entries, Entry::name).map_or(key, Entry::name);
         let index = entries.iter().position(|entry| entry.name() == name).unwrap_or_else(|| {
-            let key = Self { value: Value::Scalar(key.into(), Meaning::Text), ..Self::default() };
-            entries.push(Entry { key, value: Self::default() });
+            let key = null.with_value(Value::Scalar(key.into(), Meaning::Text));
+            entries.push(Entry { key, value: null });
             entries.len() - 1
         });
         Some(&mut entries[index].value)
     }
 
-    /// Makes this the scalar `text`, which reads as a quoted one does. It keeps its place.
+    /// Removes the value of `key`, found as by [`Node::get`].
+    pub fn remove(&mut self, key: &str) -> Option<Self> {
+        let Value::Map(entries) = &mut self.value else { return None };
+        let name = best_match(key, entries, Entry::name)?.name();
+        let index = entries.iter().position(|entry| entry.name() == name)?;
+        Some(entries.remove(index).value)
+    }
+
+    fn with_value(&self, value: Value) -> Self {
+        Self { value, position: self.position, path: self.path.clone() }
+    }
+
+    /// Makes this the scalar `text`, which reads as a quoted one does. It keeps its position.
     pub fn set_text(&mut self, text: &str) {
         self.value = Value::Scalar(text.into(), Meaning::Text);
     }
 
-    /// Moves the entries whose keys are `wanted` to a new map, which has this one's place.
+    /// Moves the entries whose keys are `wanted` to a new map, which has this one's position.
     #[must_use]
     pub fn split_off(&mut self, wanted: impl Fn(&str) -> bool) -> Self {
         let taken = match &mut self.value {
             Value::Map(entries) => entries.extract_if(.., |entry| wanted(entry.name())).collect(),
             _ => Vec::new(),
         };
-        Self { value: Value::Map(taken), position: self.position, path: self.path.clone() }
+        self.with_value(Value::Map(taken))
     }
 
-    /// Adds `more` to the end of a list. Any other value stays as it is.
+    /// Adds `more` to the end of a list. Null becomes a list, and any other value stays as it is.
     pub fn append(&mut self, more: Vec<Self>) {
-        if let Value::List(items) = &mut self.value {
-            items.extend(more);
+        match &mut self.value {
+            Value::Null => self.value = Value::List(more),
+            Value::List(items) => items.extend(more),
+            _ => {}
         }
     }
 

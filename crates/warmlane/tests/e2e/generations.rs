@@ -283,8 +283,68 @@ fn the_old_handlers_of_prefill_and_decode() {
          - type: prefill-header-handler\n\
          - {type: pd-profile-handler, parameters: {threshold: 10, hashBlockSize: 5}}\n\
          schedulingProfiles: [name: prefill, name: decode]",
-        &["this is the old name of `disagg-headers-handler`"],
+        &[
+            "this is the old name of `disagg-headers-handler`",
+            "this has no effect, since the producer knows its block size",
+        ],
         &["handler pd-profile-handler", "threshold: 10"],
+    );
+}
+
+#[test]
+fn the_flat_stages_load_but_not_beside_the_nested_ones() {
+    let profile = |parameters: &str| {
+        format!(
+            "plugins: [{{type: always-disagg-pd-decider, name: a}},\n  \
+               {{type: disagg-profile-handler, parameters: {{decodeProfile: d, {parameters}}}}}]\n\
+             schedulingProfiles: [name: prefill, name: d]"
+        )
+    };
+    loads(
+        &profile("deciderPluginName: a"),
+        &[
+            "this is the old spelling of `profiles.decode`",
+            "this is the old spelling of `deciders.prefill`",
+        ],
+        &["prefill: a", "decode: d"],
+    );
+    let (is_valid, _, problems) = check(&profile("deciders: {}"));
+    assert!(!is_valid);
+    assert_eq!(problems, ["cannot be mixed with `profiles` or `deciders`; write profiles.decode"]);
+}
+
+#[test]
+fn old_parameters_of_the_precise_plugins() {
+    let profile = |index: &str, tokens: &str| {
+        format!(
+            "plugins: [{{type: precise-prefix-cache-producer, name: kv, parameters: {{{index}}}}},\n  \
+               {{type: token-producer, parameters: {{{tokens}}}}},\n  \
+               {{type: prefix-cache-scorer, parameters: {{prefixMatchInfoProducerName: kv}}}}]"
+        )
+    };
+    loads(
+        &profile(
+            "indexerConfig: {tokenizersPoolConfig: {hf: {}}}",
+            "vllm: {http: 'http://render'}",
+        ),
+        &[
+            "this has no effect, since `token-producer` asks an engine for tokens",
+            "this is the old spelling of `vllm.url`",
+        ],
+        &["url: \"http://render\""],
+    );
+    // With `modelName` left, it would ask a sidecar and not the pool's pods.
+    let (_, outline, problems) = check(&profile("", "modelName: m, udsTokenizerConfig: {}"));
+    assert_eq!(problems, ["this has no effect, since an engine is asked for tokens"]);
+    assert_eq!(outline, check(&profile("", "")).1);
+}
+
+#[test]
+fn old_names_of_the_prefix_plugin_have_no_effect() {
+    loads(
+        "plugins: [{type: no-hit-lru-scorer, parameters: {prefixPluginType: a, prefixPluginName: b}}]",
+        &["this has no effect, since `prefixMatchInfoProducerName` names the producer"; 2],
+        &["producer approx-prefix-cache-producer (added)"],
     );
 }
 

@@ -37,6 +37,7 @@ mod shutdown;
 mod sick_pods;
 mod simulate;
 mod steering;
+mod stored;
 mod support;
 mod tls;
 mod trust;

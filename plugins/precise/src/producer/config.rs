@@ -89,12 +89,6 @@ struct IndexerConfig {
     kv_cache_backend_configs: Vec<Backend>,
     /// Ignored: the index is in memory, within `memoryBudgetMiB`, and always has metrics.
     kv_block_index_config: Option<Value>,
-    /// Ignored: `token-producer` gets the tokens.
-    tokenizers_pool_config: Option<Value>,
-    /// Ignored.
-    token_processor_config: Option<Value>,
-    /// Ignored.
-    prefix_store_config: Option<Value>,
 }
 
 #[config]
@@ -161,11 +155,6 @@ impl Config {
         if indexer.kv_block_index_config.is_some_and(|index| index.get("redisConfig").is_some()) {
             setup.warn(
                 "redisConfig has no effect: each replica gets the events, and keeps its own index",
-            );
-        }
-        if indexer.tokenizers_pool_config.is_some() {
-            setup.warn(
-                "tokenizersPoolConfig has no effect: `token-producer` asks an engine for tokens",
             );
         }
         Ok(Settings {

@@ -1,5 +1,5 @@
 use serde::{Deserialize, Deserializer, de};
-use warmlane_plugin::{InvalidParameter, Setup, config};
+use warmlane_plugin::config;
 
 /// Splits a request among encode, prefill and decode pods.
 ///
@@ -9,25 +9,15 @@ use warmlane_plugin::{InvalidParameter, Setup, config};
 #[config]
 pub(super) struct Config {
     /// The scheduling profile of each stage.
-    profiles: Option<StageProfiles>,
+    #[default]
+    pub(super) profiles: StageProfiles,
     /// The plugin that decides on each stage. A stage without one never runs.
-    deciders: Option<Deciders>,
+    #[default]
+    pub(super) deciders: Deciders,
     /// Whether prefill waits for a decider.
     #[default(StageOrder::DecodeFirst)]
     #[serde(deserialize_with = "StageOrder::in_any_spelling")]
-    stage_order: StageOrder,
-    /// The old spelling of `profiles.decode`.
-    decode_profile: Option<String>,
-    /// The old spelling of `profiles.prefill`.
-    prefill_profile: Option<String>,
-    /// The old spelling of `profiles.encode`.
-    encode_profile: Option<String>,
-    /// The old spelling of `deciders.prefill`.
-    prefill_decider_plugin_name: Option<String>,
-    /// An older spelling of `deciders.prefill`.
-    decider_plugin_name: Option<String>,
-    /// The old spelling of `deciders.encode`.
-    encode_decider_plugin_name: Option<String>,
+    pub(super) stage_order: StageOrder,
 }
 
 #[config]
@@ -71,51 +61,5 @@ impl StageOrder {
             "prefill" | "prefillfirst" => Ok(Self::PrefillFirst),
             _ => Err(de::Error::unknown_variant(&text, &["decode-first", "prefill-first"])),
         }
-    }
-}
-
-/// A checked [`Config`], in today's spelling.
-pub(super) struct Settings {
-    pub(super) profiles: StageProfiles,
-    pub(super) deciders: Deciders,
-    pub(super) order: StageOrder,
-}
-
-impl Config {
-    pub(super) fn check(self, setup: &mut Setup<'_>) -> Result<Settings, InvalidParameter> {
-        let is_nested = self.profiles.is_some() || self.deciders.is_some();
-        let (mut profiles, mut deciders) =
-            (self.profiles.unwrap_or_default(), self.deciders.unwrap_or_default());
-        let mut respell = |old: &'static str, new: &str, value: Option<String>| {
-            if value.is_some() {
-                let rule = format!("cannot be mixed with `profiles` or `deciders`; write {new}");
-                InvalidParameter::check(old, !is_nested, &rule)?;
-                setup.warn(format!("{old} is the old spelling of {new}"));
-            }
-            Ok(value)
-        };
-        for (old, new, value, profile) in [
-            ("decodeProfile", "profiles.decode", self.decode_profile, &mut profiles.decode),
-            ("prefillProfile", "profiles.prefill", self.prefill_profile, &mut profiles.prefill),
-            ("encodeProfile", "profiles.encode", self.encode_profile, &mut profiles.encode),
-        ] {
-            if let Some(name) = respell(old, new, value)? {
-                *profile = name;
-            }
-        }
-        let older = respell("deciderPluginName", "deciders.prefill", self.decider_plugin_name)?;
-        let old = self.prefill_decider_plugin_name;
-        let prefill = respell("prefillDeciderPluginName", "deciders.prefill", old)?.or(older);
-        let old = self.encode_decider_plugin_name;
-        let encode = respell("encodeDeciderPluginName", "deciders.encode", old)?;
-        deciders.prefill = deciders.prefill.or(prefill).filter(|name| !name.is_empty());
-        deciders.encode = deciders.encode.or(encode).filter(|name| !name.is_empty());
-
-        InvalidParameter::check(
-            "stageOrder",
-            self.stage_order == StageOrder::DecodeFirst || deciders.prefill.is_none(),
-            "prefill-first always prefills, so it takes no prefill decider",
-        )?;
-        Ok(Settings { profiles, deciders, order: self.stage_order })
     }
 }

@@ -67,16 +67,6 @@ fn a_stage_that_can_never_run_gets_a_warning() {
 }
 
 #[test]
-fn the_flat_spelling_loads_but_not_beside_the_nested_one() {
-    let handler = build("{decodeProfile: d, deciderPluginName: a}", &["d", "prefill"]).unwrap();
-    assert_eq!((handler.required_producers(), handler.warnings().len()), (vec!["a"], 2));
-    assert_eq!(
-        build("{decodeProfile: d, deciders: {}}", ALL).unwrap_err(),
-        "decodeProfile: cannot be mixed with `profiles` or `deciders`; write profiles.decode"
-    );
-}
-
-#[test]
 fn contradictions_are_refused() {
     assert_eq!(
         build("", &["a", "b"]).unwrap_err(),

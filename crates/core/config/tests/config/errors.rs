@@ -238,10 +238,13 @@ fn objectives_and_rewrites_have_names_of_their_own() {
 #[test]
 fn a_type_of_upstreams_is_refused_with_advice_unless_it_is_registered() {
     check(
-        &["plugins: [type: scorer, type: lost]", "requestHandler: {parsers: [pluginRef: gone]}"],
         &[
-            "p.yaml:1:31: plugins[1].type: the type `lost` is not supported; use `filter`",
-            "p.yaml:2:39: requestHandler.parsers[0].pluginRef: the type `gone` is not supported; use `filter`",
+            "plugins: [type: latency-scorer, type: thunder-agent]",
+            "requestHandler: {parsers: [pluginRef: vertexai-parser]}",
+        ],
+        &[
+            "p.yaml:1:39: plugins[1].type: the type `thunder-agent` is not supported; the nearest is `program-aware-fairness`",
+            "p.yaml:2:39: requestHandler.parsers[0].pluginRef: the type `vertexai-parser` is not supported; use `passthrough-parser`, which routes on load",
         ],
     );
 }

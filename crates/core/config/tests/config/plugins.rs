@@ -2,7 +2,6 @@
 
 use std::marker::PhantomData;
 
-use warmlane_plugin::runtime::{Legacy, LegacyTable, inventory};
 use warmlane_plugin::{
     Bytes, Candidate, DataProducer, DataSource, Departure, Discovery, Endpoint, EndpointMetrics,
     EndpointSink, EndpointWatcher, Error, Extractor, Filter, InferenceRequest, InvalidParameter,
@@ -31,11 +30,7 @@ register!("session-scorer", Stub<Reader<Session>>: Scorer);
 register!("orphan-scorer", Stub<Reader<Orphan>>: Scorer);
 register!("sized-scorer", Stub<Demanding>: Scorer);
 register!("contested", Stub<Plain>: Scorer);
-
-inventory::submit!(LegacyTable(&[
-    Legacy::Absent { types: &["lost", "gone", "scorer"], advice: "use `filter`" },
-    Legacy::Type { old: "picker", new: "filter" },
-]));
+register!("latency-scorer", Stub<Plain>: Scorer);
 
 mod rival {
     warmlane_plugin::register!("contested", super::Stub<super::Plain>: Filter);

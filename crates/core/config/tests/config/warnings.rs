@@ -122,3 +122,13 @@ fn settings_of_missing_features() {
         ],
     );
 }
+
+#[test]
+fn a_migrated_value_is_reported_where_it_was_written() {
+    let lines = ["plugins: [type: discovery]", "data:", "  discovery:", "    pluginRef: discovery"];
+    check(&lines, &["p.yaml:2:1: data: this is the old spelling of `dataLayer`"]);
+    assert_eq!(
+        load(&[lines[0], lines[1], lines[2], "    pluginRef: discover"]).unwrap_err().to_string(),
+        "p.yaml:4:16: data.discovery.pluginRef: unknown plugin `discover`; did you mean `discovery`?"
+    );
+}

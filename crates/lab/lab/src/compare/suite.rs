@@ -9,7 +9,7 @@ use warmlane_workload::{Generator, TraceLimits, Workload};
 use warmlane_yaml::unknown_name;
 
 use crate::inputs::read_yaml;
-use crate::runs::Scene;
+use crate::runs::Scenario;
 
 const BUILT_IN: &str = include_str!("../../configs/suite.yaml");
 
@@ -134,8 +134,8 @@ impl<'a> Source<'a> {
 }
 
 impl Trial<'_> {
-    pub(super) fn scene(&self) -> Scene<'_> {
-        Scene { workload: &self.workload, fleet: &self.pods, seed: self.seed }
+    pub(super) fn scenario(&self) -> Scenario<'_> {
+        Scenario { workload: &self.workload, fleet: &self.pods, seed: self.seed }
     }
 
     pub(super) fn highest_speed(&self) -> Result<f64> {

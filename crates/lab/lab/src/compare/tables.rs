@@ -1,6 +1,22 @@
 //! The suite's results as Markdown. Every figure over seeds or rows is a geometric mean, but for hit rates.
 
-use super::Cell;
+use serde::Serialize;
+use warmlane_replay::Summary;
+
+/// The result of one replay.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Cell {
+    pub(super) fleet: String,
+    pub(super) workload: &'static str,
+    pub(super) load: f64,
+    pub(super) seed: u64,
+    pub(super) profile: String,
+    pub(super) hit_rate: f64,
+    pub(super) ceiling: f64,
+    pub(super) ttft_ms: Summary,
+    pub(super) e2e_ms: Summary,
+    pub(super) refused: usize,
+}
 
 /// The cells of one workload at one load on one fleet.
 struct Row<'a> {
@@ -163,8 +179,6 @@ fn table(title: &str, lines: &[Vec<String>]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use warmlane_replay::Summary;
-
     use super::*;
 
     fn cell(workload: &'static str, profile: &str, milliseconds: f64) -> Cell {

@@ -1,12 +1,11 @@
 //! Samples to plots. Each has a bounded number of points, however many requests and pods there were.
 
+use anyhow::Result;
+use plotters::prelude::IntoLogRange;
 use warmlane_replay::Sample;
 
-use super::plot::{Axis, Plot};
+use super::plot::{self, short};
 use super::results::Run;
-
-const LARGE: (f64, f64) = (520.0, 300.0);
-const SMALL: (f64, f64) = (260.0, 160.0);
 
 const DISTRIBUTION_STEPS: usize = 250;
 const MAX_PERIODS: usize = 40;
@@ -15,23 +14,40 @@ const MIN_REQUESTS_IN_A_PERIOD: usize = 50;
 pub(super) const MAX_BARS: usize = 64;
 
 /// For each time, the share of the answered requests whose first token had come.
-pub(super) fn ttft_distribution(runs: &[Run]) -> String {
+pub(super) fn ttft_distribution(runs: &[Run]) -> Result<String> {
     let lines: Vec<_> = runs.iter().map(|run| quantiles(&run.report.samples)).collect();
     let times = || lines.iter().flatten().map(|&(time, _)| time);
-    let x = Axis::times(times().reduce(f64::min).unwrap_or(1.0), times().fold(0.0, f64::max));
-    draw_lines(&lines, x, "time to the first token (log scale)", "The distribution of TTFT")
+    // The labels are at powers of ten, so the axis starts and ends at one.
+    let low = 10_f64.powf(times().reduce(f64::min).unwrap_or(1.0).max(0.01).log10().floor());
+    let high = 10_f64.powf(times().fold(2.0 * low, f64::max).log10().ceil());
+    let label = |ms| if ms < 999.0 { short(ms) + " ms" } else { short(ms / 1e3) + " s" };
+    // Rounding must not drop the label at either end.
+    let axis = (low * 0.999..high * 1.001).log_scale();
+    plot::lines(
+        "The distribution of TTFT",
+        (axis, "time to the first token (log scale)", label),
+        &lines,
+    )
 }
 
 /// Time is counted in requests, so that runs at different speeds line up.
-pub(super) fn hit_rate_over_time(runs: &[Run]) -> String {
+pub(super) fn hit_rate_over_time(runs: &[Run]) -> Result<String> {
     let lines: Vec<_> = runs.iter().map(|run| hit_rates(&run.report.samples)).collect();
-    let x = Axis::linear(lines.iter().flatten().map(|&(sent, _)| sent).fold(0.0, f64::max));
-    draw_lines(&lines, x, "requests answered, in the order sent", "The hit rate over time")
+    let axis = 0.0..lines.iter().flatten().map(|&(sent, _)| sent).fold(1.0, f64::max);
+    plot::lines(
+        "The hit rate over time",
+        (axis, "requests answered, in the order sent", short),
+        &lines,
+    )
 }
 
 /// For each run, the sum of `load` on each pod, all on one scale. Of many pods, a bar shows the busiest of
 /// some neighbours.
-pub(super) fn load_per_pod(runs: &[Run], pods: usize, load: fn(&Sample) -> usize) -> Vec<String> {
+pub(super) fn load_per_pod(
+    runs: &[Run],
+    pods: usize,
+    load: fn(&Sample) -> usize,
+) -> Result<Vec<String>> {
     let totals = runs.iter().map(|run| {
         let mut totals = vec![0.0; pods];
         for sample in &run.report.samples {
@@ -42,27 +58,8 @@ pub(super) fn load_per_pod(runs: &[Run], pods: usize, load: fn(&Sample) -> usize
     let totals: Vec<Vec<f64>> = totals.collect();
     let most = totals.iter().flatten().copied().fold(0.0, f64::max);
     let pods_in_a_bar = pods.div_ceil(MAX_BARS);
-    let draw = |(series, totals): (usize, &Vec<f64>)| {
-        let mut plot = Plot::new(SMALL, Axis::places(pods), "pod", Axis::linear(most));
-        for (bar, totals) in totals.chunks(pods_in_a_bar).enumerate() {
-            let first = bar * pods_in_a_bar;
-            plot.bar(
-                series,
-                (first as f64, (first + totals.len()) as f64),
-                totals.iter().copied().fold(0.0, f64::max),
-            );
-        }
-        plot.into_svg("The load on each pod")
-    };
+    let draw = |(series, totals): (_, &Vec<_>)| plot::bars(series, totals, pods_in_a_bar, most);
     totals.iter().enumerate().map(draw).collect()
-}
-
-fn draw_lines(lines: &[Vec<(f64, f64)>], x: Axis, x_title: &str, description: &str) -> String {
-    let mut plot = Plot::new(LARGE, x, x_title, Axis::shares());
-    for (series, points) in lines.iter().enumerate() {
-        plot.line(series, points);
-    }
-    plot.into_svg(description)
 }
 
 /// Pairs of a TTFT in milliseconds and the share of requests at or below it.
@@ -104,6 +101,18 @@ mod tests {
             (points[125], points[225]),
             ((report.ttft_ms().p50, 0.5), (report.ttft_ms().p90, 0.9))
         );
+    }
+
+    #[test]
+    fn the_time_axis_is_logarithmic_and_labelled_at_both_ends() {
+        let mut report = small_report();
+        for (sample, ms) in report.samples.iter_mut().zip([23, 1400].into_iter().cycle()) {
+            sample.ttft = std::time::Duration::from_millis(ms);
+        }
+        let svg =
+            ttft_distribution(&[Run { profile: String::new(), report, sweep: None }]).unwrap();
+        let labels: Vec<_> = svg.lines().filter(|line| line.ends_with('s')).collect();
+        assert_eq!(labels, ["10 ms", "100 ms", "1 s", "10 s"]);
     }
 
     #[test]

@@ -8,7 +8,6 @@ use warmlane_plugin::runtime::Pipeline;
 use warmlane_replay::{ClassReport, Report, Summary};
 use warmlane_workload::Class;
 
-use super::results::Run;
 use super::sweep::filling_seconds;
 use crate::output;
 use crate::table::Table;
@@ -71,9 +70,9 @@ pub(super) fn rows<'a>(classes: &'a [Class], report: &Report) -> Vec<Row<'a>> {
     each.chain(all).collect()
 }
 
-pub(super) fn table(classes: &[Class], run: &Run) -> Table {
+pub(super) fn table(classes: &[Class], profile: &str, report: &Report) -> Table {
     let head = [
-        &run.profile,
+        profile,
         "requests",
         "refused",
         "TTFT p50",
@@ -98,6 +97,6 @@ pub(super) fn table(classes: &[Class], run: &Run) -> Table {
         ];
         cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())).to_vec()
     };
-    let body = rows(classes, &run.report).into_iter().map(cells);
+    let body = rows(classes, report).into_iter().map(cells);
     Table { rows: iter::once(head.map(str::to_owned).to_vec()).chain(body).collect() }
 }

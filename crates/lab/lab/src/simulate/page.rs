@@ -1,20 +1,21 @@
 //! The report: one HTML page that needs no script and no other file.
 
+use anyhow::Result;
 use warmlane_replay::Sample;
 
 use super::charts::{self, MAX_BARS};
-use super::plot::series_class;
+use super::plot::color;
 use super::results::{Results, Run};
 use crate::table::Table;
 
 const STYLE: &str = include_str!("page.css");
 
-pub(super) fn render(results: &Results) -> String {
+pub(super) fn render(results: &Results) -> Result<String> {
     let Results { workload, caption, runs, .. } = results;
     let (workload, caption) = (escape(workload), escape(caption));
     let legend = each(runs, |series, run| format!("<li>{}</li>", label(series, run)));
     let (table, hit_rates) = (table(results), each(runs, hit_rate_bar));
-    let (ttft, over_time) = (charts::ttft_distribution(runs), charts::hit_rate_over_time(runs));
+    let (ttft, over_time) = (charts::ttft_distribution(runs)?, charts::hit_rate_over_time(runs)?);
     let classes: String = results.class_tables().map(|table| class_table(&table)).collect();
     let notes = results
         .notes()
@@ -22,10 +23,10 @@ pub(super) fn render(results: &Results) -> String {
         .map(|note| format!("<p>{}</p>", escape(note)))
         .collect::<Vec<_>>()
         .concat();
-    let requests = pod_figures(results, |_| 1);
+    let requests = pod_figures(results, |_| 1)?;
     let prefill =
-        pod_figures(results, |sample| sample.prompt_tokens.saturating_sub(sample.cached_tokens));
-    format!(
+        pod_figures(results, |sample| sample.prompt_tokens.saturating_sub(sample.cached_tokens))?;
+    Ok(format!(
         r#"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -54,7 +55,7 @@ pub(super) fn render(results: &Results) -> String {
 <div class="pods">{prefill}</div>
 </html>
 "#
-    )
+    ))
 }
 
 fn table(results: &Results) -> String {
@@ -83,27 +84,27 @@ fn hit_rate_bar(series: usize, run: &Run) -> String {
     let (rate, ceiling) = (run.report.hit_rate() * 100.0, run.report.ceiling * 100.0);
     format!(
         r#"<span>{}</span><svg height="24" aria-hidden="true"><rect class="track" y="4" width="100%" height="16"/>
-<rect class="bar {}" y="4" width="{rate:.1}%" height="16"/><rect class="ceiling" x="{ceiling:.1}%" width="2" height="24"/></svg>
+<rect fill="{}" y="4" width="{rate:.1}%" height="16"/><rect class="ceiling" x="{ceiling:.1}%" width="2" height="24"/></svg>
 <span>{rate:.1}% (ceiling {ceiling:.1}%)</span>"#,
         escape(&run.profile),
-        series_class(series),
+        color(series),
     )
 }
 
-fn pod_figures(results: &Results, load: fn(&Sample) -> usize) -> String {
-    let plots = charts::load_per_pod(&results.runs, results.pods, load);
-    each(&results.runs, |series, run| {
+fn pod_figures(results: &Results, load: fn(&Sample) -> usize) -> Result<String> {
+    let plots = charts::load_per_pod(&results.runs, results.pods, load)?;
+    Ok(each(&results.runs, |series, run| {
         format!(
             "<figure><figcaption>{}</figcaption>{}</figure>",
             escape(&run.profile),
             plots[series]
         )
-    })
+    }))
 }
 
 /// A run's name, after a piece of its line.
 fn label(series: usize, run: &Run) -> String {
-    let line = format!(r#"<path class="line {}" d="M0 5h32"/>"#, series_class(series));
+    let line = format!(r#"<path class="line" stroke="{}" d="M0 5h32"/>"#, color(series));
     format!(
         r#"<svg class="key" viewBox="0 0 32 10" aria-hidden="true">{line}</svg>{}"#,
         escape(&run.profile)
@@ -135,6 +136,7 @@ mod tests {
             classes: Vec::new(),
             runs,
         })
+        .unwrap()
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl Results {
     /// A table for each profile, if there are classes.
     pub(super) fn class_tables(&self) -> impl Iterator<Item = Table> {
         let runs = self.runs.iter().filter(|_| !self.classes.is_empty());
-        runs.map(|run| classes::table(&self.classes, run))
+        runs.map(|run| classes::table(&self.classes, &run.profile, &run.report))
     }
 
     pub(super) fn to_json(&self) -> Result<String> {

@@ -15,8 +15,8 @@ use crate::runs::in_parallel;
 const ROUND: usize = 8;
 
 /// The most that a step multiplies or divides a value by, in the first round and in the last.
-const FIRST_REACH: f64 = 16.0;
-const LAST_REACH: f64 = 2.0;
+const FIRST_MAX_FACTOR: f64 = 16.0;
+const LAST_MAX_FACTOR: f64 = 2.0;
 
 /// A round stops looking for candidates that are new and that load after this many draws.
 const MAX_DRAWS: usize = 50 * ROUND;
@@ -43,10 +43,10 @@ pub(super) fn search(
     while found.trials < budget {
         let base =
             found.winner.as_ref().map_or_else(|| space.start(), |(values, _)| values.clone());
-        let reach =
-            FIRST_REACH * (LAST_REACH / FIRST_REACH).powf(found.trials as f64 / budget as f64);
+        let max_factor = FIRST_MAX_FACTOR
+            * (LAST_MAX_FACTOR / FIRST_MAX_FACTOR).powf(found.trials as f64 / budget as f64);
         let candidates = (0..MAX_DRAWS).filter_map(|_| {
-            let values = Some(space.step(&base, reach, &mut rng))
+            let values = Some(space.step(&base, max_factor, &mut rng))
                 .filter(|values| !drawn.contains(values))?;
             drawn.push(values.clone());
             Some((space.profile(&values).ok()?, values))
@@ -69,7 +69,7 @@ pub(super) fn search(
     Ok(found)
 }
 
-/// Takes back each change without which the cost stays about as low, and with the last the winner.
+/// Undoes each change that the low cost does not need. If none is needed, there is no winner.
 fn trim(
     space: &Space,
     objective: &Objective,

@@ -42,7 +42,7 @@ impl Objective {
         self.original_ms
     }
 
-    /// The figure to lower, unless `report` pays too much for it.
+    /// The figure to lower, unless `report` is too much worse in others.
     pub(super) fn cost(&self, report: &Report) -> Option<f64> {
         self.fault(report).is_none().then(|| self.statistic.of_answered(report))
     }

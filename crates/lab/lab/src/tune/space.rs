@@ -7,15 +7,15 @@ use warmlane_inspect::Profile;
 use warmlane_plugin::runtime::Pipeline;
 use warmlane_yaml::{Node, unknown_name};
 
-use super::knob::{self, Knob, Step};
+use super::tunable::{self, Step, Tunable};
 use crate::table::Table;
 
-/// A point in it is a value for each knob, in order.
+/// A point in it is a value for each tunable, in order.
 pub(super) struct Space {
     name: String,
     document: Node,
     /// Never empty.
-    knobs: Vec<Knob>,
+    tunables: Vec<Tunable>,
 }
 
 impl Space {
@@ -23,65 +23,68 @@ impl Space {
     pub(super) fn new(original: &Profile, pipeline: &Pipeline, only: &[String]) -> Result<Self> {
         let mut document = warmlane_yaml::parse(&original.text)?;
         spell_out_scheduling(&mut document, pipeline)?;
-        let mut knobs = Knob::all(&document, pipeline);
+        let mut tunables = Tunable::all(&document, pipeline);
 
-        let names: Vec<&str> = knobs.iter().map(|knob| knob.name.as_str()).collect();
+        let names: Vec<&str> = tunables.iter().map(|tunable| tunable.name.as_str()).collect();
         for path in only {
             ensure!(
-                knobs.iter().any(|knob| selects(path, knob)),
+                tunables.iter().any(|tunable| selects(path, tunable)),
                 "--only: {}",
                 unknown_name("number", path, &names)
             );
         }
-        knobs.retain(|knob| {
+        tunables.retain(|tunable| {
             if only.is_empty() {
-                knob.is_usual
+                tunable.is_usual
             } else {
-                only.iter().any(|path| selects(path, knob))
+                only.iter().any(|path| selects(path, tunable))
             }
         });
-        ensure!(!knobs.is_empty(), "{} has no weights or parameters to tune", original.name);
-        Ok(Self { name: original.name.clone(), document, knobs })
+        ensure!(!tunables.is_empty(), "{} has no weights or parameters to tune", original.name);
+        Ok(Self { name: original.name.clone(), document, tunables })
     }
 
     /// The original's values.
     pub(super) fn start(&self) -> Vec<f64> {
-        self.knobs.iter().map(|knob| knob.start).collect()
+        self.tunables.iter().map(|tunable| tunable.start).collect()
     }
 
-    /// `base` with one to three knobs turned. With more, changes that do nothing would ride along.
-    pub(super) fn step(&self, base: &[f64], reach: f64, rng: &mut Rng) -> Vec<f64> {
+    /// `base` with one to three values changed. With more, changes that do nothing would be kept beside one that helps.
+    pub(super) fn step(&self, base: &[f64], max_factor: f64, rng: &mut Rng) -> Vec<f64> {
         let mut values = base.to_vec();
         for _ in 0..rng.u8(1..=3) {
             let index = rng.usize(..values.len());
-            values[index] = self.knobs[index].step(base[index], reach, rng);
+            values[index] = self.tunables[index].step(base[index], max_factor, rng);
         }
         values
     }
 
-    /// `values` with one of its turned knobs turned back, for each of those.
+    /// `values` with one of its changed values restored, for each of those.
     pub(super) fn with_one_change_less(&self, values: &[f64]) -> Vec<Vec<f64>> {
-        let turned =
-            self.knobs.iter().enumerate().filter(|&(at, knob)| is_turned(knob, values[at]));
-        let turn_back = |(at, knob): (usize, &Knob)| {
+        let changed = self
+            .tunables
+            .iter()
+            .enumerate()
+            .filter(|&(at, tunable)| is_changed(tunable, values[at]));
+        let restore = |(at, tunable): (usize, &Tunable)| {
             let mut values = values.to_vec();
-            values[at] = knob.start;
+            values[at] = tunable.start;
             values
         };
-        turned.map(turn_back).collect()
+        changed.map(restore).collect()
     }
 
     /// The profile with these `values`, unless a plugin refuses them.
     pub(super) fn profile(&self, values: &[f64]) -> Result<Profile> {
         let mut document = self.document.clone();
-        for (knob, value) in
-            self.knobs.iter().zip(values).filter(|(knob, value)| is_turned(knob, **value))
+        for (tunable, value) in
+            self.tunables.iter().zip(values).filter(|(tunable, value)| is_changed(tunable, **value))
         {
-            let place = knob.path.iter().try_fold(&mut document, |node, step| match step {
+            let place = tunable.path.iter().try_fold(&mut document, |node, step| match step {
                 Step::Key(key) => node.entry(key),
                 Step::Item(index) => node.items_mut().get_mut(*index),
             });
-            *place.with_context(|| format!("cannot set {}", knob.name))? =
+            *place.with_context(|| format!("cannot set {}", tunable.name))? =
                 warmlane_yaml::parse(value.to_string().as_bytes())?;
         }
         let text = format!("# Written by `warmlane tune`.\n{}", document.to_yaml()).into_bytes();
@@ -90,12 +93,13 @@ impl Space {
         Ok(profile)
     }
 
-    /// Each knob's original value, beside its one of `values`.
+    /// Each tunable's original value, beside its one of `values`.
     pub(super) fn table(&self, values: &[f64]) -> Table {
         let mut rows = vec![["number", "original", "winner"].map(str::to_owned).to_vec()];
-        for (knob, &value) in self.knobs.iter().zip(values) {
-            let winner = if is_turned(knob, value) { value.to_string() } else { "same".to_owned() };
-            rows.push(vec![knob.name.clone(), knob.start.to_string(), winner]);
+        for (tunable, &value) in self.tunables.iter().zip(values) {
+            let winner =
+                if is_changed(tunable, value) { value.to_string() } else { "same".to_owned() };
+            rows.push(vec![tunable.name.clone(), tunable.start.to_string(), winner]);
         }
         Table { rows }
     }
@@ -104,7 +108,7 @@ impl Space {
 /// Lists the scheduling profile that a document without any implies, so that weights have a place.
 fn spell_out_scheduling(document: &mut Node, pipeline: &Pipeline) -> Result<()> {
     let ([implied], None) =
-        (&pipeline.profiles[..], knob::items(document, "schedulingProfiles").next())
+        (&pipeline.profiles[..], tunable::items(document, "schedulingProfiles").next())
     else {
         return Ok(());
     };
@@ -113,7 +117,8 @@ fn spell_out_scheduling(document: &mut Node, pipeline: &Pipeline) -> Result<()> 
         .chain(implied.scorers.iter().map(|(scorer, _)| &scorer.name))
         .chain([&implied.picker.name])
         .collect();
-    let declared = knob::items(document, "plugins").map(|(_, entry)| knob::plugin_name(entry));
+    let declared =
+        tunable::items(document, "plugins").map(|(_, entry)| tunable::plugin_name(entry));
     let members = declared.filter(|name| members.iter().any(|member| ***member == **name));
     let members: Vec<_> = members.map(|name| json!({"pluginRef": name})).collect();
     let listed = json!([{"name": *implied.name, "plugins": members}]).to_string();
@@ -122,13 +127,13 @@ fn spell_out_scheduling(document: &mut Node, pipeline: &Pipeline) -> Result<()> 
     Ok(())
 }
 
-/// A full name selects any knob, and the start of a name selects the usual ones.
-fn selects(path: &str, knob: &Knob) -> bool {
-    knob.name == path || knob.is_usual && knob.name.starts_with(&format!("{path}."))
+/// A full name selects any tunable, and the start of a name selects the usual ones.
+fn selects(path: &str, tunable: &Tunable) -> bool {
+    tunable.name == path || tunable.is_usual && tunable.name.starts_with(&format!("{path}."))
 }
 
-fn is_turned(knob: &Knob, value: f64) -> bool {
-    value.total_cmp(&knob.start).is_ne()
+fn is_changed(tunable: &Tunable, value: f64) -> bool {
+    value.total_cmp(&tunable.start).is_ne()
 }
 
 #[cfg(test)]
@@ -149,12 +154,12 @@ mod tests {
         Space::new(&original, &original.check().unwrap(), &only)
     }
 
-    fn knobs(only: &[&str]) -> Vec<String> {
+    fn tunables(only: &[&str]) -> Vec<String> {
         space(PLUGINS, only)
             .unwrap()
-            .knobs
+            .tunables
             .iter()
-            .map(|knob| format!("{} {}", knob.name, knob.start))
+            .map(|tunable| format!("{} {}", tunable.name, tunable.start))
             .collect()
     }
 
@@ -167,13 +172,13 @@ mod tests {
             "busy.idleThreshold 3",
             "busy.maxBusyScore 1",
         ];
-        assert_eq!(knobs(&[]), expected);
+        assert_eq!(tunables(&[]), expected);
     }
 
     #[test]
     fn only_narrows_and_a_full_name_reaches_any_number() {
-        assert_eq!(knobs(&["no-hit-lru-scorer"]), ["no-hit-lru-scorer.weight 1"]);
-        assert_eq!(knobs(&["no-hit-lru-scorer.lruSize"]), ["no-hit-lru-scorer.lruSize 100"]);
+        assert_eq!(tunables(&["no-hit-lru-scorer"]), ["no-hit-lru-scorer.weight 1"]);
+        assert_eq!(tunables(&["no-hit-lru-scorer.lruSize"]), ["no-hit-lru-scorer.lruSize 100"]);
         let error = |keys, only| space(keys, only).err().unwrap().to_string();
         assert_eq!(
             error(PLUGINS, &["busy.wieght"]),

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::error::BadLine;
+use super::limits::TraceLimits;
 use super::numbers::{BlockId, OutputTokens, Seconds, Tokens};
 use super::objects::Object;
-use super::{Texts, TraceLimits};
+use super::texts::Texts;
 use crate::{Conversation, Segment, Turn};
 
 const MEAN_SECONDS_BETWEEN_STARTS: f64 = 10.0;
@@ -42,10 +43,10 @@ impl Coding {
             Some(Scope::Local) | None => GLOBAL + 1 + self.conversations.len() as u64,
         };
         let texts = &mut self.texts;
-        let mut script = Script { limits, texts, scope, block_tokens, turns: Vec::new() };
-        script.play(requests, tool_tokens.unwrap_or_default());
-        if !script.turns.is_empty() {
-            self.conversations.push((file.to_owned(), script.turns));
+        let mut builder = TurnBuilder { limits, texts, scope, block_tokens, turns: Vec::new() };
+        builder.add_entries(requests, tool_tokens.unwrap_or_default());
+        if !builder.turns.is_empty() {
+            self.conversations.push((file.to_owned(), builder.turns));
         }
         Ok(())
     }
@@ -66,8 +67,8 @@ impl Coding {
     }
 }
 
-/// One conversation on its way to turns.
-struct Script<'a> {
+/// Makes the turns of one conversation.
+struct TurnBuilder<'a> {
     limits: &'a TraceLimits,
     texts: &'a mut Texts,
     scope: u64,
@@ -75,14 +76,14 @@ struct Script<'a> {
     turns: Vec<Turn>,
 }
 
-impl Script<'_> {
+impl TurnBuilder<'_> {
     /// A subagent's requests take the place of its entry. The JSON reader bounds their nesting.
-    fn play(&mut self, entries: Vec<Entry>, tools: Tokens) {
+    fn add_entries(&mut self, entries: Vec<Entry>, tools: Tokens) {
         let mut previous = None;
         for entry in entries {
             match entry {
                 Entry::Subagent { requests, tool_tokens } => {
-                    self.play(requests, tool_tokens.unwrap_or(tools));
+                    self.add_entries(requests, tool_tokens.unwrap_or(tools));
                 }
                 Entry::Request(request) => {
                     let gap = request.time.saturating_sub(previous.unwrap_or(request.time));

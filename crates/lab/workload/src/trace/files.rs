@@ -1,29 +1,24 @@
 //! From a path to the texts within it, through folders, archives and compression.
 
-mod decoders;
-
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Component, Path};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use lzma_rust2::XzReader;
 use walkdir::WalkDir;
 
-use self::decoders::{Utf16, Zstd};
 use super::error::{BadLine, TraceError};
 
-/// The most that is read and inflated for one trace, all files and layers together.
+/// The most that is read and inflated for one trace, all files together.
 const MAX_GIB: u64 = 8;
-
-/// How many archives and compressions may lie within each other.
-const MAX_LAYERS: usize = 6;
 
 /// The most memory that an xz file may call for. `xz -9` takes a quarter of it.
 const MAX_XZ_KIB: u32 = 256 << 10;
 
-/// Enough of a file to tell what it is.
+/// Enough of a file for the magic number of each format.
 const HEAD_BYTES: u64 = 512;
 
 pub(super) type Visitor<'a> = dyn FnMut(&Origin, &mut dyn BufRead) -> Result<(), TraceError> + 'a;
@@ -76,65 +71,105 @@ struct Unpacker<'a, 'b> {
     budget: &'a Cell<u64>,
 }
 
-impl Unpacker<'_, '_> {
+impl<'a> Unpacker<'a, '_> {
     #[expect(clippy::disallowed_methods, reason = "a trace is read before there is a host")]
     fn open(&mut self, path: &Path, is_member: bool) -> Result<(), TraceError> {
         let origin = Origin::of(path, is_member);
         let file = File::open(path).map_err(|cause| origin.unreadable(cause))?;
-        self.unpack(&origin, &mut Metered { source: file, budget: self.budget }, 0)
-    }
-
-    fn unpack(
-        &mut self,
-        origin: &Origin,
-        source: &mut dyn Read,
-        layers: usize,
-    ) -> Result<(), TraceError> {
-        let refuse = |cause: &str| Err(origin.unreadable(io::Error::other(cause)));
-        if layers > MAX_LAYERS {
-            return refuse(&format!("it is packed more than {MAX_LAYERS} times over"));
+        let (format, source) =
+            self.decompress(&origin, Limited { source: file, budget: self.budget })?;
+        if format == Format::Tar {
+            self.untar(&origin, source)
+        } else {
+            self.read(&origin, format, source)
         }
-        let mut head = Vec::new();
-        source.take(HEAD_BYTES).read_to_end(&mut head).map_err(|cause| origin.unreadable(cause))?;
-        let mut whole = BufReader::new(Cursor::new(&head).chain(source));
-        let decoder: Box<dyn Read> = match head[..] {
-            _ if head.get(257..262) == Some(b"ustar") => return self.untar(origin, whole, layers),
-            [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(whole)),
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                Box::new(XzReader::new_mem_limit(whole, true, MAX_XZ_KIB))
-            }
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(Zstd::new(whole)),
-            [0xff, 0xfe, ..] => Box::new(Utf16::new(whole, u16::from_le_bytes)),
-            [0xfe, 0xff, ..] => Box::new(Utf16::new(whole, u16::from_be_bytes)),
-            [b'P', b'K', 3, 4, ..] | [b'B', b'Z', b'h', ..]
-                if !origin.is_member || origin.is_named_json() =>
-            {
-                return refuse("zip and bzip2 are not read; unpack it first");
-            }
-            _ => return (self.visitor)(origin, &mut whole),
-        };
-        self.unpack(origin, &mut Metered { source: decoder, budget: self.budget }, layers + 1)
     }
 
-    fn untar(
-        &mut self,
+    /// Undoes the compression of `source`, if it has one, and returns the format of what was inside.
+    fn decompress<'r>(
+        &self,
         origin: &Origin,
-        source: impl Read,
-        layers: usize,
-    ) -> Result<(), TraceError> {
+        source: impl Read + 'r,
+    ) -> Result<(Format, Box<dyn Read + 'r>), TraceError>
+    where
+        'a: 'r,
+    {
+        let unreadable = |cause| origin.unreadable(cause);
+        let (format, source) = identify(source).map_err(unreadable)?;
+        let source: Box<dyn Read + 'r> = match format {
+            Format::Gzip => Box::new(MultiGzDecoder::new(source)),
+            Format::Xz => Box::new(XzReader::new_mem_limit(source, true, MAX_XZ_KIB)),
+            Format::Zstd => Box::new(zstd::Decoder::with_buffer(source).map_err(unreadable)?),
+            _ => return Ok((format, Box::new(source))),
+        };
+        let (format, source) =
+            identify(Limited { source, budget: self.budget }).map_err(unreadable)?;
+        Ok((format, Box::new(source)))
+    }
+
+    fn untar(&mut self, origin: &Origin, source: impl Read) -> Result<(), TraceError> {
         let unreadable = |cause| origin.unreadable(cause);
         let mut archive = tar::Archive::new(source);
         for entry in archive.entries().map_err(unreadable)? {
-            let mut entry = entry.map_err(unreadable)?;
+            let entry = entry.map_err(unreadable)?;
             let path = entry.path().map_err(unreadable)?.into_owned();
             if entry.header().entry_type().is_file() && !is_hidden(&path) {
-                let name = format!("{}/{}", origin.name, path.display());
-                self.unpack(&Origin { name, is_member: true }, &mut entry, layers + 1)?;
+                let member =
+                    Origin { name: format!("{}/{}", origin.name, path.display()), is_member: true };
+                let (format, source) = self.decompress(&member, entry)?;
+                self.read(&member, format, source)?;
             }
         }
         // The checksum of a compressed archive comes after its last entry.
         io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop).map_err(unreadable)
     }
+
+    fn read(
+        &mut self,
+        origin: &Origin,
+        format: Format,
+        source: impl Read,
+    ) -> Result<(), TraceError> {
+        let cause = match format {
+            Format::Tar => "an archive inside an archive is not read; unpack the outer one first",
+            Format::Gzip | Format::Xz | Format::Zstd => {
+                "it is compressed twice; decompress it once first"
+            }
+            Format::ZipOrBzip2 if !origin.is_member || origin.is_named_json() => {
+                "zip and bzip2 are not read; unpack it first"
+            }
+            Format::ZipOrBzip2 | Format::Text => {
+                let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source);
+                return (self.visitor)(origin, &mut BufReader::new(text));
+            }
+        };
+        Err(origin.unreadable(io::Error::other(cause)))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Text,
+    Tar,
+    Gzip,
+    Xz,
+    Zstd,
+    ZipOrBzip2,
+}
+
+/// The format that the magic number of `source` names, and all of `source`.
+fn identify(mut source: impl Read) -> io::Result<(Format, impl BufRead)> {
+    let mut head = Vec::new();
+    source.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    let format = match head[..] {
+        _ if head.get(257..262) == Some(b"ustar") => Format::Tar,
+        [0x1f, 0x8b, ..] => Format::Gzip,
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Format::Xz,
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Format::Zstd,
+        [b'P', b'K', 3, 4, ..] | [b'B', b'Z', b'h', ..] => Format::ZipOrBzip2,
+        _ => Format::Text,
+    };
+    Ok((format, BufReader::new(Cursor::new(head).chain(source))))
 }
 
 fn is_hidden(path: &Path) -> bool {
@@ -144,12 +179,12 @@ fn is_hidden(path: &Path) -> bool {
 }
 
 /// Fails once the `budget` of bytes is spent.
-struct Metered<'a, R> {
+struct Limited<'a, R> {
     source: R,
     budget: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         let left = self.budget.get().checked_sub(count as u64).ok_or_else(|| {
@@ -167,7 +202,7 @@ mod tests {
     #[test]
     fn readers_share_one_budget() {
         let budget = Cell::new(10);
-        let read = || Metered { source: &[0; 6][..], budget: &budget }.read_to_end(&mut Vec::new());
+        let read = || Limited { source: &[0; 6][..], budget: &budget }.read_to_end(&mut Vec::new());
         assert_eq!(read().unwrap(), 6);
         assert_eq!(read().unwrap_err().to_string(), "the trace is over 8 GiB when unpacked");
     }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::error::BadLine;
+use super::limits::TraceLimits;
 use super::numbers::{BlockId, Milliseconds, OutputTokens, Tokens};
 use super::objects::Object;
-use super::{Texts, TraceLimits};
+use super::texts::Texts;
 use crate::{Conversation, Segment, Turn};
 
 const BLOCK_TOKENS: u32 = 512;

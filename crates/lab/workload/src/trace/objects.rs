@@ -10,7 +10,7 @@ use super::error::BadLine;
 const MAX_OBJECT_MIB: usize = 256;
 
 /// What may stand between objects, besides the brackets of an array: commas, white space and byte-order marks.
-const FILLER: &[u8] = b", \t\r\n\xef\xbb\xbf";
+const SEPARATORS: &[u8] = b", \t\r\n\xef\xbb\xbf";
 
 pub(super) struct Objects<'a> {
     source: &'a mut dyn BufRead,
@@ -18,7 +18,7 @@ pub(super) struct Objects<'a> {
     line: usize,
     /// The line of a `[` that has not been closed.
     open_array: Option<usize>,
-    is_torn: bool,
+    is_cut_off: bool,
 }
 
 /// One object, not yet known to be valid JSON.
@@ -29,7 +29,7 @@ pub(super) struct Object {
 
 impl<'a> Objects<'a> {
     pub(super) fn new(source: &'a mut dyn BufRead) -> Self {
-        Self { source, line: 1, open_array: None, is_torn: false }
+        Self { source, line: 1, open_array: None, is_cut_off: false }
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Result<Object, BadLine>>> {
@@ -40,7 +40,7 @@ impl<'a> Objects<'a> {
                 (Some(b'\n'), _) => self.line += 1,
                 (Some(b'['), None) => self.open_array = Some(self.line),
                 (Some(b']'), Some(_)) => self.open_array = None,
-                (Some(byte), _) if FILLER.contains(byte) => {}
+                (Some(byte), _) if SEPARATORS.contains(byte) => {}
                 (Some(byte), _) => {
                     let cause = format!("expected a JSON object, found `{}`", byte.escape_ascii());
                     return Ok(bad(self.line, &cause));
@@ -55,8 +55,8 @@ impl<'a> Objects<'a> {
     }
 
     /// Whether the text ended in the first line of an object.
-    pub(super) fn is_torn(&self) -> bool {
-        self.is_torn
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.is_cut_off
     }
 
     fn read_object(&mut self) -> io::Result<Result<Object, BadLine>> {
@@ -66,7 +66,7 @@ impl<'a> Objects<'a> {
         loop {
             let chunk = self.source.fill_buf()?;
             if chunk.is_empty() {
-                self.is_torn = !text.trim_ascii_end().contains(&b'\n');
+                self.is_cut_off = !text.trim_ascii_end().contains(&b'\n');
                 let cause = "the JSON object that starts here is cut off".to_owned();
                 return Ok(Err(BadLine { line, cause }));
             }

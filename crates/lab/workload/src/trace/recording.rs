@@ -12,8 +12,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::error::BadLine;
+use super::limits::TraceLimits;
 use super::objects::Object;
-use super::{Texts, TraceLimits};
+use super::texts::Texts;
 use crate::{Conversation, Gaps, Segment, Turn};
 use warmlane_trace::{Header, MAX_OUTPUT_TOKENS, Request, VERSION};
 

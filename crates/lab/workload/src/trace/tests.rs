@@ -4,6 +4,7 @@ mod packing;
 mod recording;
 
 use std::fs;
+use std::time::Duration;
 
 use super::*;
 use crate::Turn;

@@ -1,21 +1,20 @@
 //! Columns of text that is safe to show in a terminal.
 
-use unicode_width::UnicodeWidthStr;
+use comfy_table::CellAlignment::{Left, Right};
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
 
 /// Aligns `rows`. The columns for which `is_figure` holds go to the right.
 pub(super) fn align(rows: &[Vec<String>], is_figure: impl Fn(usize) -> bool) -> String {
-    let rows: Vec<Vec<String>> =
-        rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let width =
-        |column| rows.iter().filter_map(|row| row.get(column)).map(|it: &String| it.width()).max();
-    let widths: Vec<usize> = (0..columns).filter_map(width).collect();
-    let pad = |(column, cell): (usize, &String)| {
-        let padding = " ".repeat(widths[column] - cell.width());
-        if is_figure(column) { format!("{padding}{cell}  ") } else { format!("{cell}{padding}  ") }
-    };
-    let line = |row: &Vec<String>| row.iter().enumerate().map(pad).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+    let mut table = Table::new();
+    table
+        .load_style(NOTHING)
+        .add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
+    for column in table.column_iter_mut() {
+        let alignment = if is_figure(column.index) { Right } else { Left };
+        column.set_padding((0, 2)).set_cell_alignment(alignment);
+    }
+    table.lines().map(|line| line.trim_end().to_owned() + "\n").collect()
 }
 
 /// `text` with an escape for each character that a terminal would obey or hide.

@@ -60,6 +60,9 @@ fn values_know_their_positions() {
         ("a: &a {x: 2}\nb:\n- 1\n- <<: *a\n", 4, 7),
         ("{\n\t\"b\": [1,\n\t\t{\"x\":\t2}]\n}", 3, 9),
         ("a: [\n  1,\n]\nb:\n- 1\n- x: 2\n", 6, 6),
+        ("a: \"x\u{2028}y\"\nb: [1, {x: \"\\t\"}]\n", 2, 12),
+        ("a: &a 2\nb: # *a\n- |\n  * {\n  - x\n- x: *a\n", 6, 6),
+        ("a: &a [1, {x: 2}]\nc: [*a, '*']\nb:\n  *a\n", 4, 3),
         ("a: |\n  text\nb:\n-\n- y:\n  x:\n    z: 1\n", 6, 3),
     ] {
         let document = parse(text.as_bytes()).unwrap();
@@ -67,6 +70,23 @@ fn values_know_their_positions() {
         assert_eq!(value.position(), Position { line, column }, "{text:?}");
         assert_eq!(value.error("").path(), "b[1].x");
     }
+}
+
+#[test]
+fn each_item_of_a_list_starts_at_its_first_character() {
+    let text =
+        "- &a a\n- *a\n- {}\n- [b]\n- - *a\n- >\n  - [c\n  {\n- d: 'e'\n# - {\n- {\n  f: 1}\n- ~\n";
+    let document = parse(text.as_bytes()).unwrap();
+    let positions: Vec<_> = document.items().iter().map(Node::position).collect();
+    assert_eq!(positions, [1, 2, 3, 4, 5, 6, 9, 11, 13].map(|line| Position { line, column: 3 }));
+}
+
+#[test]
+fn a_number_keeps_its_spelling_wherever_it_is() {
+    let text =
+        "é: [1.10, &a # 2\n  1.10, *a, !!float '1.10', &b !!float 1.10]\nb: [\"\u{85}\", 1.10]";
+    let lists: BTreeMap<String, Vec<String>> = read(text).unwrap();
+    assert_eq!((&lists["é"], &*lists["b"][1]), (&vec!["1.10".to_owned(); 5], "1.10"));
 }
 
 #[test]
@@ -91,6 +111,10 @@ fn bad_syntax_is_explained() {
             "é: b: c\n",
             "line 1, column 5: invalid YAML: mapping values are not allowed in this context",
         ),
+        (
+            "'a' @",
+            "line 1, column 5: invalid YAML: found character that cannot start any token, while scanning for the next token",
+        ),
         ("a: *b\n", "line 1, column 4: invalid YAML: unknown anchor"),
         (
             "a: !b c\n",
@@ -102,13 +126,13 @@ fn bad_syntax_is_explained() {
 }
 
 #[test]
-fn slips_of_pasting_are_named() {
-    for (text, slip) in [
+fn mistakes_of_pasting_are_named() {
+    for (text, hint) in [
         ("```yaml\na: 1\n```", "; line 1 has a Markdown fence"),
         ("a: 1\nb:\u{A0}2\nc: 3\n", "; line 2 has a no-break space"),
         ("// note\n{\"a\": 1}", "; line 1 has `//`, but a comment starts with `#`"),
     ] {
-        assert!(error(text).ends_with(slip), "{}", error(text));
+        assert!(error(text).ends_with(hint), "{}", error(text));
     }
 }
 
@@ -136,6 +160,8 @@ fn size_and_depth_are_limited() {
     assert!(error(bomb).ends_with(too_large));
     let long_text = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(1_000));
     assert!(error(long_text).ends_with(too_large));
+    let long_key = format!("? {}\n: [{}]", "x".repeat(1_000_000), "1,".repeat(100_000));
+    assert!(error(long_key).ends_with(too_large));
 
     let too_deep = "values are nested more than 64 levels deep";
     assert!(parse(format!("{}1{}", "[".repeat(64), "]".repeat(64)).as_bytes()).is_ok());

@@ -2,7 +2,6 @@ use std::io::Write;
 
 use flate2::write::GzEncoder;
 use lzma_rust2::{XzOptions, XzWriter};
-use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
 use super::*;
 
@@ -23,7 +22,10 @@ fn xz(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn zstd(bytes: &[u8]) -> Vec<u8> {
-    compress_to_vec(bytes, CompressionLevel::Fastest)
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.include_checksum(true).unwrap();
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
@@ -89,9 +91,20 @@ fn damaged_packing_is_an_error() {
     }
     let mut packed = zstd(TWO_LINES.as_bytes());
     *packed.last_mut().unwrap() ^= 1;
-    assert_eq!(error(packed), "cannot read trace: the zstd checksum does not match");
-    let onion = (0..7).fold(TWO_LINES.as_bytes().to_vec(), |bytes, _| gzip(&bytes));
-    assert_eq!(error(onion), "cannot read trace: it is packed more than 6 times over");
+    assert_eq!(error(packed), "cannot read trace: Restored data doesn't match checksum");
+}
+
+#[test]
+fn double_compression_and_nested_archives_are_refused() {
+    let text = TWO_LINES.as_bytes();
+    assert_eq!(
+        error(xz(&gzip(text))),
+        "cannot read trace: it is compressed twice; decompress it once first"
+    );
+    assert_eq!(
+        error(tar(&[("a", text), ("b.tgz", &gzip(&tar(&[("c", text)])))])),
+        "cannot read trace/b.tgz: an archive inside an archive is not read; unpack the outer one first"
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The numbers of a profile, and which of them are worth turning.
+//! The numbers of a profile, and which of them are worth searching.
 
 use fastrand::Rng;
 use serde_json::Value as Schema;
@@ -12,7 +12,7 @@ const STEPS_TO_A_ZERO: u8 = 10;
 
 /// One number of a profile, written there or not.
 #[derive(Clone, Debug)]
-pub(super) struct Knob {
+pub(super) struct Tunable {
     /// As in `queue-scorer.weight`.
     pub(super) name: String,
     pub(super) path: Vec<Step>,
@@ -29,10 +29,10 @@ pub(super) enum Step {
     Item(usize),
 }
 
-impl Knob {
+impl Tunable {
     /// The weights and then the parameters of `document`, which loads as `pipeline`.
     pub(super) fn all(document: &Node, pipeline: &Pipeline) -> Vec<Self> {
-        let mut knobs = weights(document, pipeline);
+        let mut tunables = weights(document, pipeline);
         let registrations = Registration::all();
         for (index, entry) in items(document, "plugins") {
             let (type_name, name) = (text(entry, "type"), plugin_name(entry));
@@ -47,24 +47,24 @@ impl Knob {
                 path,
                 node: entry.get("parameters"),
             };
-            place.collect(registration.schema().as_value(), &mut knobs);
+            place.collect(registration.schema().as_value(), &mut tunables);
         }
-        knobs
+        tunables
     }
 
-    /// A value near `value`: at most `reach` times more or less, and of the same sign.
-    pub(super) fn step(&self, value: f64, reach: f64, rng: &mut Rng) -> f64 {
+    /// A value near `value`: at most `max_factor` times more or less, and of the same sign.
+    pub(super) fn step(&self, value: f64, max_factor: f64, rng: &mut Rng) -> f64 {
         if value != 0.0 && rng.u8(..STEPS_TO_A_ZERO) == 0 {
             return 0.0;
         }
         let scale = [value, self.start].into_iter().find(|&scale| scale != 0.0).unwrap_or(1.0);
-        let next = rounded(scale * reach.powf(2.0 * rng.f64() - 1.0));
+        let next = rounded(scale * max_factor.powf(2.0 * rng.f64() - 1.0));
         if self.is_whole { next.round() } else { next }
     }
 }
 
-fn weights(document: &Node, pipeline: &Pipeline) -> Vec<Knob> {
-    let mut knobs = Vec::new();
+fn weights(document: &Node, pipeline: &Pipeline) -> Vec<Tunable> {
+    let mut tunables = Vec::new();
     for ((index, entry), profile) in items(document, "schedulingProfiles").zip(&pipeline.profiles) {
         for (member, node) in items(entry, "plugins") {
             let plugin = text(node, "pluginRef");
@@ -76,7 +76,7 @@ fn weights(document: &Node, pipeline: &Pipeline) -> Vec<Knob> {
             } else {
                 String::new()
             };
-            knobs.push(Knob {
+            tunables.push(Tunable {
                 name: format!("{plugin}.weight{which}"),
                 path: vec![
                     key("schedulingProfiles"),
@@ -95,7 +95,7 @@ fn weights(document: &Node, pipeline: &Pipeline) -> Vec<Knob> {
             });
         }
     }
-    knobs
+    tunables
 }
 
 /// What a plugin has to do with the pick.
@@ -140,17 +140,17 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    fn collect(self, schema: &Schema, knobs: &mut Vec<Knob>) {
+    fn collect(self, schema: &Schema, tunables: &mut Vec<Tunable>) {
         for (property, schema) in schema["properties"].as_object().into_iter().flatten() {
             let (name, path) =
                 (format!("{}.{property}", self.name), [&self.path[..], &[key(property)]].concat());
             let node = self.node.and_then(|node| node.get(property));
-            Place { part: self.part, name, path, node }.collect(schema, knobs);
+            Place { part: self.part, name, path, node }.collect(schema, tunables);
         }
-        knobs.extend(self.into_knob(schema));
+        tunables.extend(self.into_tunable(schema));
     }
 
-    fn into_knob(self, schema: &Schema) -> Option<Knob> {
+    fn into_tunable(self, schema: &Schema) -> Option<Tunable> {
         // An optional value has a list of types.
         let has_type = |name: &str| schema["type"] == name || schema["type"][0] == name;
         let is_whole = has_type("integer");
@@ -160,14 +160,14 @@ impl Place<'_> {
         let written: Option<f64> = self.node.and_then(|node| node.deserialize().ok());
         let start = written.or(schema["default"].as_f64()).filter(|start| start.is_finite())?;
         // A `usize` or `isize` counts things in memory and a `u16` is a port. In a plugin that only
-        // assists, any whole number is a size or a limit: a fact of the fleet, which a replay would bend.
+        // assists, any whole number is a size or a limit: a fact of the fleet, which tuning must not change.
         let is_size = ["uint", "int", "uint16"].iter().any(|format| schema["format"] == *format);
         let is_usual = match self.part {
             Part::Judges => !is_size,
             Part::Assists => written.is_some() && !is_whole,
             Part::Nothing => false,
         };
-        Some(Knob { name: self.name, path: self.path, start, is_whole, is_usual })
+        Some(Tunable { name: self.name, path: self.path, start, is_whole, is_usual })
     }
 }
 
