@@ -2,10 +2,17 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 
 use futures_util::FutureExt;
+use warmlane_metrics::{Counter, metrics};
 
 use crate::registry::Named;
 use crate::setup::PLUGIN_NAME_LABEL;
 use crate::{Error, Host};
+
+metrics! {
+    /// Plugin calls that failed, panicked or overran their deadline.
+    FAILURES: Counter = "warmlane_plugin_failures_total",
+        ["extension_point", PLUGIN_NAME_LABEL, "plugin_type"];
+}
 
 /// A panic's own message may quote a prompt. The program's panic hook decides what to show of it.
 const PANICKED: &str = "it panicked";
@@ -24,13 +31,7 @@ impl<R: ?Sized> Named<R> {
     /// Logs and counts a failure of `hook`.
     #[cold]
     pub fn report(&self, host: &Host, hook: &'static str, cause: &dyn Display) {
-        let labels = [
-            ("extension_point", hook),
-            (PLUGIN_NAME_LABEL, &*self.name),
-            ("plugin_type", self.type_name),
-        ];
-        let help = "Plugin calls that failed, panicked or overran their deadline.";
-        let failures = host.metrics().counter("warmlane_plugin_failures", help, &labels);
+        let failures = host.metrics().series(&FAILURES, [hook, &self.name, self.type_name]);
         failures.increment();
         // A plugin that fails on every request must not flood the log.
         let count = failures.get();

@@ -2,7 +2,7 @@ use std::any::{self, Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
-use warmlane_metrics::{Counter, Family, Gauge, Histogram, Labels, Registry};
+use warmlane_metrics::{Counter, Family, Gauge, Histogram, Metric, Registry};
 
 use crate::lasting::LastingState;
 use crate::{Host, Key};
@@ -166,7 +166,7 @@ impl Setup<'_> {
         help: &'static str,
         labels: [&'static str; N],
     ) -> Family<Counter, N> {
-        self.family(name, labels, move |registry, labels| registry.counter(name, help, labels))
+        self.family(name, help, &[], labels)
     }
 
     /// As [`Setup::gauge`], with further `labels`.
@@ -176,7 +176,7 @@ impl Setup<'_> {
         help: &'static str,
         labels: [&'static str; N],
     ) -> Family<Gauge, N> {
-        self.family(name, labels, move |registry, labels| registry.gauge(name, help, labels))
+        self.family(name, help, &[], labels)
     }
 
     /// As [`Setup::histogram`], with further `labels`.
@@ -192,17 +192,17 @@ impl Setup<'_> {
                 .errors
                 .push(format!("the bounds of `{name}` must be finite and rise"));
         }
-        self.family(name, labels, move |registry, labels| {
-            registry.histogram(name, help, bounds, labels)
-        })
+        self.family(name, help, bounds, labels)
     }
 
-    fn family<T, const N: usize>(
+    fn family<T: warmlane_metrics::Kind, const N: usize>(
         &mut self,
         name: &'static str,
+        help: &'static str,
+        bounds: &'static [f64],
         labels: [&'static str; N],
-        find: impl Fn(&Registry, Labels<'_>) -> T + Send + Sync + 'static,
     ) -> Family<T, N> {
+        let metric = Metric::new(name, help, labels).with_bounds(bounds);
         let own = [(PLUGIN_NAME_LABEL, self.name), ("plugin_type", self.type_name)];
         let mut taken = vec![own[0].0, own[1].0, "le"];
         let mut is_valid = is_metric_name(name);
@@ -212,14 +212,14 @@ impl Setup<'_> {
         }
         if is_valid {
             self.declarations.metrics.push(name);
-            return self.assembly.host.metrics().family(name, &own, labels, find);
+            return self.assembly.host.metrics().family(metric, &own);
         }
         self.declarations.errors.push(format!(
             "the metric `{name}` and its labels must be named with letters, digits and `_`, and no \
              label may repeat or be `plugin_name`, `plugin_type` or `le`"
         ));
         // One bad name would make Prometheus refuse the whole page.
-        Registry::default().family(name, &own, labels, find)
+        Registry::default().family(metric, &own)
     }
 
     fn read<T: Any>(&mut self, producer: Option<&str>, required: bool) -> Key<T> {

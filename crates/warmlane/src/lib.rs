@@ -29,7 +29,6 @@ mod listen;
 mod logging;
 mod memory;
 mod metrics_port;
-mod old_metrics;
 mod profile;
 mod readiness;
 mod reload;

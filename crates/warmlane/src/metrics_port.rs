@@ -11,6 +11,7 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::AbortHandle;
+use warmlane_metrics::{Gauge, metrics};
 use warmlane_plugin::Host;
 
 use crate::tls::{self, TlsListener};
@@ -18,7 +19,17 @@ use crate::tls::{self, TlsListener};
 /// One more closes the oldest, so that idle connections cannot keep a scraper out.
 const MAX_CONNECTIONS: usize = 128;
 
+metrics! {
+    /// Always 1. Its labels name the build that is running.
+    INFO: Gauge = "llm_d_epp_info", ["commit", "build_ref"];
+}
+
+/// `/metrics`, with the build's version and upstream's deprecated names added to `host`'s metrics.
 pub(crate) fn routes(host: Host) -> Router {
+    let commit = option_env!("WARMLANE_COMMIT").unwrap_or("unknown");
+    let version = concat!("warmlane-", env!("CARGO_PKG_VERSION"));
+    host.metrics().series(&INFO, [commit, version]).set(1.0);
+    host.metrics().add_aliases(warmlane_telemetry::metric_aliases());
     let page = move || async move {
         // A page of many series takes long enough to delay the streams of a worker thread.
         let page = tokio::task::spawn_blocking(move || host.metrics().render()).await;

@@ -67,7 +67,6 @@ impl Server {
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
         flags.inert.warn();
         let host = warmlane_system::host();
-        crate::old_metrics::export(host.metrics());
         let tls = Tls::start(&flags.tls, &host).await?;
         let telemetry = if flags.tracing == Some(false) { None } else { Otlp::from_env()? };
         let admin_address = flags.ports.admin_addr.unwrap_or_default();

@@ -99,7 +99,11 @@ impl Tokenizer {
             host: setup.host().clone(),
             resolved: Mutex::default(),
             pauses: Mutex::default(),
-            calls: setup.counters(calls, "Prompts sent to be tokenized.", ["result"]),
+            calls: setup.counters(
+                calls,
+                "Prompts sent to be tokenized, by `result`: `ok`, `refused` or `failed`.",
+                ["result"],
+            ),
             seconds: setup.histogram(
                 seconds,
                 "How long requests waited for their tokens.",

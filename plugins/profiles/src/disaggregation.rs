@@ -22,7 +22,7 @@ pub(crate) struct StageProfile {
 
 impl StageProfile {
     pub(crate) fn new(setup: &mut Setup<'_>, stage: Stage, name: String) -> Self {
-        let help = "Requests that were to have a stage, for which its profile found no pod.";
+        let help = "Requests that needed a stage for which `profile` found no pod. Alert on it.";
         let misses = setup.counters("warmlane_disagg_stage_misses", help, ["profile"]);
         Self { stage, name, host: setup.host().clone(), misses, next_warning: Mutex::default() }
     }
@@ -59,7 +59,8 @@ pub(crate) struct Decisions(Family<Counter, 2>);
 
 impl Decisions {
     pub(crate) fn new(setup: &mut Setup<'_>, name: &'static str) -> Self {
-        let help = "Requests by the stages that they were given.";
+        let help = "Requests, by their stages: `decode-only`, `prefill-decode`, `encode-decode` or \
+                 `encode-prefill-decode`.";
         Self(setup.counters(name, help, ["model_name", "decision_type"]))
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
+use warmlane_metrics::{Gauge, metrics};
 use warmlane_plugin::runtime::{Capacity, Pipeline, Policies};
 use warmlane_plugin::{Host, Replicated, RequestState};
 use warmlane_pool::Pool;
@@ -19,6 +20,13 @@ use crate::request::Request;
 use crate::route::Route;
 use crate::trust::Trust;
 
+metrics! {
+    /// Bytes in memory that count against `--max-buffered-size`.
+    BUFFERED_BYTES: Gauge = "warmlane_buffered_bytes", [];
+    /// Open requests, which count against `--max-streams`.
+    OPEN_STREAMS: Gauge = "warmlane_open_streams", [];
+}
+
 /// Sends requests to the endpoints of one route. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Director {
@@ -31,13 +39,10 @@ impl Director {
     pub fn new(host: &Host, pipeline: Pipeline, pool: Pool, settings: DirectorSettings) -> Self {
         let Limits { max_buffered_bytes, max_streams, .. } = settings.limits;
         let [memory, streams] = [max_buffered_bytes, max_streams].map(Budget::new);
-        let gauges = [
-            ("warmlane_buffered_bytes", "What counts against --max-buffered-size.", memory.clone()),
-            ("warmlane_open_streams", "What counts against --max-streams.", streams.clone()),
-        ];
+        let gauges = [(BUFFERED_BYTES, memory.clone()), (OPEN_STREAMS, streams.clone())];
         host.metrics().add_source(move |registry| {
-            for (name, help, budget) in &gauges {
-                registry.gauge(name, help, &[]).set(budget.used() as f64);
+            for (gauge, budget) in &gauges {
+                registry.series(gauge, []).set(budget.used() as f64);
             }
         });
         let shared = Shared {

@@ -1,12 +1,18 @@
 //! A request's id, priority and fairness id, from its headers.
 
 use dashmap::DashSet;
-use warmlane_metrics::{Counter, Registry, clip};
+use warmlane_metrics::{Counter, Registry, clip, metrics};
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::{Pipeline, Policies};
 use warmlane_types::InferenceRequest;
 
 use crate::trust::{FAIRNESS_HEADERS, OBJECTIVE_HEADERS, header};
+
+metrics! {
+    /// Requests that named an objective that is not defined, and so got priority 0. The log has each name
+    /// once.
+    UNKNOWN_OBJECTIVES: Counter = "warmlane_unknown_objective_requests_total", [];
+}
 
 pub(crate) const REQUEST_ID_HEADER: &str = "x-request-id";
 
@@ -66,9 +72,7 @@ pub(crate) struct UnknownObjectives {
 
 impl UnknownObjectives {
     pub(crate) fn new(registry: &Registry) -> Self {
-        let help = "Requests that named an objective that is not defined, and so got priority 0.";
-        let requests = registry.counter("warmlane_unknown_objective_requests", help, &[]);
-        Self { requests, logged: DashSet::new() }
+        Self { requests: registry.series(&UNKNOWN_OBJECTIVES, []), logged: DashSet::new() }
     }
 
     fn report(&self, objective: &str) {

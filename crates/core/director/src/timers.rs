@@ -3,13 +3,22 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use warmlane_metrics::{Counter, Family, Histogram};
+use warmlane_metrics::{Counter, Family, Histogram, metrics};
 use warmlane_plugin::runtime::{Named, PLUGIN_NAME_LABEL, Pipeline};
 use warmlane_plugin::{Host, InferenceRequest};
 
 /// The buckets of the time that Warmlane's own work takes. They are upstream's, since dashboards name them.
 pub const SCHEDULING_SECONDS: &[f64] =
     &[0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1];
+
+metrics! {
+    /// Time that a request spent in filters, scorers and pickers.
+    SCHEDULING: Histogram = "llm_d_epp_scheduler_e2e_duration_seconds", [], SCHEDULING_SECONDS;
+    /// Time in one call of a filter, a scorer, a picker or a hook. `ResponseStreaming` is the hook at a
+    /// request's end: those on chunks are not timed.
+    PLUGIN_TIME: Histogram = "llm_d_epp_plugin_duration_seconds",
+        ["extension_point", PLUGIN_NAME_LABEL, "plugin_type"], SCHEDULING_SECONDS;
+}
 
 /// The hooks that are timed. Those for each chunk are too quick and too many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,17 +72,10 @@ impl Timers {
         let mut timers = Self {
             host: host.clone(),
             histograms: Vec::new(),
-            scheduling: host.metrics().histogram(
-                "llm_d_epp_scheduler_e2e_duration_seconds",
-                "Time spent in filters, scorers and pickers.",
-                SCHEDULING_SECONDS,
-                &[],
-            ),
+            scheduling: host.metrics().series(&SCHEDULING, []),
             failed_picks: host.metrics().family(
-                "llm_d_epp_scheduler_attempts",
+                warmlane_pool::SCHEDULER_ATTEMPTS.with_labels(["target_model_name"]),
                 &[("status", "failure")],
-                ["target_model_name"],
-                warmlane_pool::scheduler_attempts,
             ),
         };
         for profile in &pipeline.profiles {
@@ -122,16 +124,8 @@ impl Timers {
         plugins: impl IntoIterator<Item = &'a Named<R>>,
     ) {
         for Named { name, type_name, .. } in plugins {
-            let histogram = self.host.metrics().histogram(
-                "llm_d_epp_plugin_duration_seconds",
-                "Time spent in one hook of a plugin.",
-                SCHEDULING_SECONDS,
-                &[
-                    ("extension_point", point.label()),
-                    (PLUGIN_NAME_LABEL, name),
-                    ("plugin_type", type_name),
-                ],
-            );
+            let histogram =
+                self.host.metrics().series(&PLUGIN_TIME, [point.label(), name, type_name]);
             self.histograms.push((point, name.clone(), histogram));
         }
     }

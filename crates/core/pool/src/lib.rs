@@ -15,7 +15,7 @@ mod tests;
 mod triage;
 
 pub use booking::Booking;
-pub use export::scheduler_attempts;
+pub use export::SCHEDULER_ATTEMPTS;
 pub use member::Member;
 pub use pool::{Pool, PoolSettings, Snapshot};
 pub use roster::Roster;

@@ -53,7 +53,7 @@ impl Member {
             *count += 1;
         } else {
             // Made-up names must not keep out one that pods serve.
-            let room = if registry.is_vouched_for(model) { 4 * MAX_MODELS } else { MAX_MODELS };
+            let room = if registry.is_served_model(model) { 4 * MAX_MODELS } else { MAX_MODELS };
             let label = if picks.len() < room { model } else { OVERFLOW };
             *picks.entry(label.to_owned()).or_default() += 1;
         }

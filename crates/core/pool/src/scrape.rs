@@ -2,11 +2,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use warmlane_metrics::{Counter, metrics};
 use warmlane_plugin::runtime::{Source, catch_panic};
 use warmlane_plugin::{DataSource, Error};
 use warmlane_types::EndpointMetrics;
 
 use crate::{Member, Pool};
+
+metrics! {
+    /// Scrapes of an endpoint's metrics that failed.
+    POLL_ERRORS: Counter = "llm_d_epp_datalayer_poll_errors_total", ["source_type"];
+    /// Scraped pages that an extractor could not read.
+    EXTRACT_ERRORS: Counter = "llm_d_epp_datalayer_extract_errors_total",
+        ["source_type", "extractor_type"];
+}
 
 /// A backstop for a data source that sets no time limit of its own.
 const FETCH_LIMIT: Duration = Duration::from_secs(10);
@@ -68,10 +77,7 @@ impl Scraper {
         let fetch =
             catch_panic(async { host.timeout(FETCH_LIMIT, source.plugin.fetch(endpoint)).await? });
         let page = fetch.await.inspect_err(|_| {
-            let labels = [("source_type", source.type_name)];
-            host.metrics()
-                .counter("llm_d_epp_datalayer_poll_errors", "Failed scrapes.", &labels)
-                .increment();
+            host.metrics().series(&POLL_ERRORS, [source.type_name]).increment();
         })?;
 
         let _updating = status.updating.lock();
@@ -86,14 +92,8 @@ impl Scraper {
                     .call(host, "extract", |plugin| plugin.extract(endpoint, &page, &mut metrics));
                 result.unwrap_or_else(|| Err("the extractor panicked".into())).inspect_err(
                     |_| {
-                        let labels = [
-                            ("source_type", source.type_name),
-                            ("extractor_type", extractor.type_name),
-                        ];
-                        let help = "Scraped pages that could not be read.";
-                        host.metrics()
-                            .counter("llm_d_epp_datalayer_extract_errors", help, &labels)
-                            .increment();
+                        let labels = [source.type_name, extractor.type_name];
+                        host.metrics().series(&EXTRACT_ERRORS, labels).increment();
                     },
                 )?;
             }

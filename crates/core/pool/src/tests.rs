@@ -422,7 +422,7 @@ async fn at_most_half_are_demoted_while_they_answer_scrapes_and_never_all() {
 async fn made_up_models_leave_a_served_one_its_own_count_of_picks() {
     let (pool, _, host) = pool_in(&TestWorld::new());
     pool.set_endpoints([endpoint("a", 1)]);
-    host.metrics().vouch_for("served");
+    host.metrics().add_served_model("served");
     for model in (0..100).map(|number| format!("made-up-{number}")).chain(["served".into()]) {
         pool.report_pick(&pool.snapshot()[0], &model);
     }

@@ -2,9 +2,18 @@
 
 use tokio::time::Instant;
 use tonic::Code;
-use warmlane_metrics::{Gauge, Histogram, Registry};
+use warmlane_metrics::{Counter, Gauge, Histogram, Registry, metrics};
 
 const SECONDS: &[f64] = &[0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0];
+
+metrics! {
+    /// With `--enable-grpc-stream-metrics`: open gRPC streams from Envoy.
+    OPEN: Gauge = "llm_d_epp_extproc_streams_inflight", [];
+    /// With `--enable-grpc-stream-metrics`: how long each gRPC stream was open.
+    DURATION: Histogram = "llm_d_epp_extproc_stream_duration_seconds", [], SECONDS;
+    /// With `--enable-grpc-stream-metrics`: gRPC streams that have ended, by their status `code`.
+    ENDED: Counter = "llm_d_epp_extproc_streams_total", ["code"];
+}
 
 /// Counts and times ext_proc streams.
 #[derive(Clone, Debug)]
@@ -17,16 +26,8 @@ pub struct StreamMetrics {
 impl StreamMetrics {
     /// Metrics that `registry` exports.
     pub fn new(registry: &Registry) -> Self {
-        let duration = "llm_d_epp_extproc_stream_duration_seconds";
-        Self {
-            registry: registry.clone(),
-            open: registry.gauge(
-                "llm_d_epp_extproc_streams_inflight",
-                "Open ext_proc streams.",
-                &[],
-            ),
-            duration: registry.histogram(duration, "The life of an ext_proc stream.", SECONDS, &[]),
-        }
+        let (open, duration) = (registry.series(&OPEN, []), registry.series(&DURATION, []));
+        Self { registry: registry.clone(), open, duration }
     }
 
     pub(crate) fn start(self) -> StreamMeter {
@@ -52,8 +53,7 @@ impl Drop for StreamMeter {
             Code::Cancelled => "Canceled".to_owned(),
             other => format!("{other:?}"),
         };
-        let help = "ext_proc streams that have ended.";
-        registry.counter("llm_d_epp_extproc_streams", help, &[("code", &code)]).increment();
+        registry.series(&ENDED, [&code]).increment();
         duration.observe(self.start.elapsed().as_secs_f64());
         open.add(-1.0);
     }

@@ -1,24 +1,19 @@
-use std::sync::Arc;
-
 use kube::{Client, Config};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warmlane_plugin::Endpoint;
 use warmlane_plugin::runtime::Policies;
 
-use crate::api::{Api, Resource};
-use crate::discovery::PodDiscovery;
+use crate::api::Namespace;
+use crate::discovery::{Membership, PodDiscovery};
 use crate::failure::with_causes;
 use crate::lease::{Candidate, LeaseSettings};
 use crate::policies::{self, PoolRef};
-use crate::{Membership, Reviewer};
+use crate::review::Reviewer;
 
 /// One namespace of a cluster.
 #[derive(Clone)]
-pub struct Cluster {
-    client: Client,
-    namespace: Arc<str>,
-}
+pub struct Cluster(Namespace);
 
 impl Cluster {
     /// Takes its credentials from a kubeconfig, or else from the pod's service account. It calls no API.
@@ -33,7 +28,7 @@ impl Cluster {
         config.default_retry = false;
         let client =
             Client::try_from(config).map_err(|error| Error::Credentials(with_causes(&error)))?;
-        Ok(Self { client, namespace: namespace.into() })
+        Ok(Self(Namespace { client, name: namespace.into() }))
     }
 
     /// Calls `on_change` with the endpoints of `membership`, and again whenever they change.
@@ -45,7 +40,7 @@ impl Cluster {
         membership: Membership,
         on_change: F,
     ) -> impl Future<Output = ()> + Send + 'static + use<F> {
-        PodDiscovery { cluster: self.clone(), on_change }.run(membership)
+        PodDiscovery { namespace: self.0.clone(), on_change }.run(membership)
     }
 
     /// Calls `on_change` with the pool's objectives and rewrites, and again whenever they change.
@@ -58,7 +53,7 @@ impl Cluster {
         pool_group: String,
         on_change: F,
     ) -> impl Future<Output = ()> + Send + 'static + use<F> {
-        policies::follow(self.clone(), PoolRef { name: pool_name, group: pool_group }, on_change)
+        policies::follow(self.0.clone(), PoolRef { name: pool_name, group: pool_group }, on_change)
     }
 
     /// Competes for the pool's lease and tells `is_leader`, until `stop`. It then releases the lease.
@@ -72,20 +67,12 @@ impl Cluster {
         is_leader: watch::Sender<bool>,
         stop: CancellationToken,
     ) -> impl Future<Output = ()> + Send + 'static + use<> {
-        Candidate::new(self, lease, is_leader).run(stop)
+        Candidate::new(&self.0, lease, is_leader).run(stop)
     }
 
     /// A checker of bearer tokens. Its clones share one cache.
     pub fn reviewer(&self) -> Reviewer {
-        Reviewer::new(&self.client)
-    }
-
-    pub(crate) fn namespace(&self) -> &str {
-        &self.namespace
-    }
-
-    pub(crate) fn api(&self, resource: Resource) -> Api {
-        Api::new(self.client.clone(), resource, Some(self.namespace.clone()))
+        Reviewer::new(&self.0.client)
     }
 }
 

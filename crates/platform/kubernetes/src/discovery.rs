@@ -2,15 +2,16 @@ use std::convert::Infallible;
 use std::future::pending;
 
 use futures_util::future::select_all;
+use kube::runtime::watcher::Config;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use warmlane_plugin::Endpoint;
 
-use crate::mirror::{BURST, Mirror, Need, Reading, Scope, View};
-use crate::object::Custom;
+use crate::api::{Custom, Namespace};
 use crate::pod::{self, PODS};
 use crate::pool::{OLD_GROUP, OLD_POOLS, POOLS, Pool};
-use crate::{Cluster, Selector};
+use crate::selector::Selector;
+use crate::watcher::{BURST, Need, Reading, View, Watcher, named};
 
 /// What says which pods are in the pool.
 #[derive(Clone, Debug)]
@@ -32,7 +33,7 @@ pub enum Membership {
 }
 
 pub(crate) struct PodDiscovery<F> {
-    pub(crate) cluster: Cluster,
+    pub(crate) namespace: Namespace,
     pub(crate) on_change: F,
 }
 
@@ -59,21 +60,20 @@ impl<F: Fn(Option<Vec<Endpoint>>)> PodDiscovery<F> {
         group: &str,
         current: &watch::Sender<Option<Pool>>,
     ) -> Infallible {
-        let mirror = |resource, need, read: fn(Custom) -> Reading<Pool>| {
-            let scope = Scope { fields: Some(format!("metadata.name={name}")), labels: None };
-            Mirror::new(self.cluster.api(resource), scope, need, read)
+        let watcher = |resource, need, read: fn(Custom) -> Reading<Pool>| {
+            Watcher::new(self.namespace.objects(resource), named(name), need, read)
         };
-        let mirrors = if group == OLD_GROUP {
+        let watchers = if group == OLD_GROUP {
             vec![
-                mirror(OLD_POOLS, Need::Optional, Pool::read_old),
-                mirror(POOLS, Need::Optional, Pool::read),
+                watcher(OLD_POOLS, Need::Optional, Pool::read_old),
+                watcher(POOLS, Need::Optional, Pool::read),
             ]
         } else {
-            vec![mirror(POOLS, Need::Required, Pool::read)]
+            vec![watcher(POOLS, Need::Required, Pool::read)]
         };
-        let views = mirrors.iter().map(Mirror::view).collect();
+        let views = watchers.iter().map(Watcher::view).collect();
         tokio::select! {
-            (never, ..) = select_all(mirrors.iter().map(|it| Box::pin(it.run()))) => never,
+            (never, ..) = select_all(watchers.iter().map(|it| Box::pin(it.run()))) => never,
             never = self.choose_pool(name, views, current) => never,
         }
     }
@@ -85,22 +85,22 @@ impl<F: Fn(Option<Vec<Endpoint>>)> PodDiscovery<F> {
         mut views: Vec<watch::Receiver<View<Pool>>>,
         current: &watch::Sender<Option<Pool>>,
     ) -> Infallible {
-        let mut has_complained = false;
+        let mut has_logged = false;
         loop {
             let _ = select_all(views.iter_mut().map(|view| Box::pin(view.changed()))).await;
             if views.iter().any(|view| view.borrow().is_pending()) {
                 continue;
             }
-            let pool = views.iter().find_map(|view| view.borrow().objects().next().cloned());
-            // A lone mirror is required, so it has logged its own refusal as the error.
-            let is_explained = matches!(&views[..], [view] if view.borrow().listed().is_none());
-            if pool.is_none() && !is_explained && !has_complained {
-                let namespace = self.cluster.namespace();
+            let pool = views.iter().find_map(|view| view.borrow().objects().pop());
+            // A lone watcher is required, so it has logged its own refusal as the error.
+            let is_explained = matches!(&views[..], [view] if !view.borrow().is_listed());
+            if pool.is_none() && !is_explained && !has_logged {
+                let namespace = &self.namespace.name;
                 tracing::error!(
                     "found no InferencePool {namespace}/{name}; not ready until it exists"
                 );
             }
-            has_complained = pool.is_none() && (has_complained || !is_explained);
+            has_logged = pool.is_none() && (has_logged || !is_explained);
             if *current.borrow() != pool {
                 current.send_replace(pool);
             }
@@ -129,22 +129,22 @@ impl<F: Fn(Option<Vec<Endpoint>>)> PodDiscovery<F> {
     async fn follow_pods(&self, pool: &Pool) -> Infallible {
         let Pool { selector, ports } = pool;
         tracing::info!(%selector, ?ports, "following the pool's pods");
-        let scope = Scope { labels: Some(selector.to_string()), fields: None };
-        let read = |pod| pod::endpoints(pod, self.cluster.namespace(), ports);
-        let mirror = Mirror::new(self.cluster.api(PODS), scope, Need::Required, read);
-        let mut view = mirror.view();
+        let selection = Config::default().labels(&selector.to_string());
+        let read = |pod| pod::endpoints(&pod, &self.namespace.name, ports);
+        let watcher = Watcher::new(self.namespace.objects(PODS), selection, Need::Required, read);
+        let mut view = watcher.view();
         let report = async {
             loop {
                 let _ = view.changed().await;
                 sleep(BURST).await;
                 let view = view.borrow_and_update();
-                if let Some(pods) = view.listed() {
-                    (self.on_change)(Some(pods.values().flatten().cloned().collect()));
+                if view.is_listed() {
+                    (self.on_change)(Some(view.objects().into_iter().flatten().collect()));
                 }
             }
         };
         tokio::select! {
-            never = mirror.run() => never,
+            never = watcher.run() => never,
             never = report => never,
         }
     }

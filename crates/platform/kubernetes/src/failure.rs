@@ -1,17 +1,16 @@
 use std::error::Error;
+use std::time::Duration;
 use std::{iter, mem};
-
-use crate::api::Resource;
 
 /// Why a call to the API server failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("the API server is away: {0}")]
-    Away(String),
+    Unavailable(String),
     #[error("RBAC does not let the service account {verb} {objects}")]
     Forbidden { verb: &'static str, objects: String },
-    #[error("the cluster has no {}.{} at {}; is its CRD installed?", .0.plural, .0.group, .0.version)]
-    Absent(Resource),
+    #[error("the cluster has no {0}; is its CRD installed?")]
+    NotFound(String),
     #[error("someone else changed the object first")]
     Conflict,
     #[error("the API server cannot continue from the last version seen")]
@@ -20,38 +19,32 @@ pub(crate) enum Failure {
     Other(String),
 }
 
-impl From<kube::core::request::Error> for Failure {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::Other(with_causes(&error))
-    }
-}
-
-impl From<serde_json::Error> for Failure {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Other(format!("malformed JSON: {error}"))
+impl Failure {
+    pub(crate) fn timed_out(limit: Duration) -> Self {
+        Self::Unavailable(format!("no answer in {limit:?}"))
     }
 }
 
 /// The failures since the last success, so that each is logged once.
 #[derive(Default)]
-pub(crate) struct Trouble(Vec<Failure>);
+pub(crate) struct RecentFailures(Vec<Failure>);
 
-impl Trouble {
+impl RecentFailures {
     /// Notes `failure`, and says whether it is the first of its kind.
-    pub(crate) fn is_news(&mut self, failure: &Failure) -> bool {
+    pub(crate) fn insert(&mut self, failure: &Failure) -> bool {
         let is_alike = |known: &Failure| match (known, failure) {
             (Failure::Forbidden { verb, .. }, Failure::Forbidden { verb: new, .. }) => verb == new,
             _ => mem::discriminant(known) == mem::discriminant(failure),
         };
-        let is_news = !self.0.iter().any(is_alike);
-        if is_news {
+        let is_new = !self.0.iter().any(is_alike);
+        if is_new {
             self.0.push(failure.clone());
         }
-        is_news
+        is_new
     }
 
-    /// Notes a success, and says whether it ends any trouble.
-    pub(crate) fn ends(&mut self) -> bool {
+    /// Notes a success, and says whether it follows any failure.
+    pub(crate) fn clear(&mut self) -> bool {
         !mem::take(&mut self.0).is_empty()
     }
 }
@@ -69,10 +62,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_kind_of_failure_is_news_once_until_a_success() {
-        let away = |cause: &str| Failure::Away(cause.into());
+    fn each_kind_of_failure_is_new_once_until_a_success() {
+        let away = |cause: &str| Failure::Unavailable(cause.into());
         let forbidden = |verb| Failure::Forbidden { verb, objects: String::new() };
-        let mut trouble = Trouble::default();
+        let mut recent = RecentFailures::default();
         let failures = [
             away("reset"),
             forbidden("list"),
@@ -80,8 +73,8 @@ mod tests {
             forbidden("watch"),
             forbidden("list"),
         ];
-        assert_eq!(failures.map(|it| trouble.is_news(&it)), [true, true, false, true, false]);
-        assert_eq!([trouble.ends(), trouble.ends()], [true, false]);
-        assert!(trouble.is_news(&away("reset")));
+        assert_eq!(failures.map(|it| recent.insert(&it)), [true, true, false, true, false]);
+        assert_eq!([recent.clear(), recent.clear()], [true, false]);
+        assert!(recent.insert(&away("reset")));
     }
 }

@@ -10,18 +10,15 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::Cluster;
-use crate::api::{Api, Resource};
-use crate::failure::{Failure, Trouble};
-
-const LEASES: Resource = Resource { group: "coordination.k8s.io", version: "v1", plural: "leases" };
+use crate::api::{Api, Namespace};
+use crate::failure::{Failure, RecentFailures};
 
 /// The duration of a lease that states none.
 const LEASE_SECONDS: i32 = 15;
 const STANDBY_PERIOD: Duration = Duration::from_millis(400);
 /// A standby sees a renewal up to a period late, and the expiry too, so it counts the lease this much
 /// shorter. A client-go leader has given up by then: its deadline is 10 of the 15 seconds.
-const HEAD_START: Duration = Duration::from_millis(1500);
+const EXPIRY_MARGIN: Duration = Duration::from_millis(1500);
 const CALL_LIMIT: Duration = Duration::from_secs(4);
 /// Not reading the lease for this long is an outage, after which the leader has as long to renew.
 const OUTAGE: Duration = Duration::from_secs(5);
@@ -39,24 +36,24 @@ pub struct LeaseSettings {
 }
 
 pub(crate) struct Candidate {
-    api: Api,
+    api: Api<Lease>,
     name: String,
     seconds: i32,
     renew_period: Duration,
     identity: String,
     is_leader: watch::Sender<bool>,
-    sighting: Sighting,
+    observed: ObservedLease,
 }
 
 impl Candidate {
     pub(crate) fn new(
-        cluster: &Cluster,
+        namespace: &Namespace,
         lease: LeaseSettings,
         is_leader: watch::Sender<bool>,
     ) -> Self {
         let host = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         Self {
-            api: cluster.api(LEASES).with_time_limit(CALL_LIMIT),
+            api: namespace.api().with_time_limit(CALL_LIMIT),
             name: lease.name,
             seconds: lease.duration.as_millis().div_ceil(1000).try_into().unwrap_or(i32::MAX),
             renew_period: lease.renew_period,
@@ -66,34 +63,36 @@ impl Candidate {
                 fastrand::u64(..)
             ),
             is_leader,
-            sighting: Sighting::new(Instant::now()),
+            observed: ObservedLease::new(Instant::now()),
         }
     }
 
     pub(crate) async fn run(mut self, stop: CancellationToken) {
         stop.run_until_cancelled(self.compete()).await;
         self.is_leader.send_replace(false);
-        // Even a standby looks, since a claim that was cut short may have landed.
+        // A standby checks too, since a write that `stop` cancelled may have reached the server.
         let released = timeout(RELEASE_LIMIT, self.release()).await;
-        if let Err(failure) = released.unwrap_or_else(|_| Err(Failure::Away("no answer".into()))) {
+        if let Err(failure) =
+            released.unwrap_or_else(|_| Err(Failure::Unavailable("no answer".into())))
+        {
             tracing::warn!(lease = self.name, "cannot release the lease: {failure}");
         }
     }
 
     async fn compete(&mut self) {
-        let mut trouble = Trouble::default();
+        let mut recent = RecentFailures::default();
         loop {
             match self.claim().await {
                 Ok(holds) => {
-                    if trouble.ends() {
+                    if recent.clear() {
                         tracing::info!(lease = self.name, "the lease is within reach again");
                     }
                     self.announce(holds);
                 }
                 // The next reading shows who won.
                 Err(Failure::Conflict) => {}
-                Err(failure) if !trouble.is_news(&failure) => {}
-                Err(failure @ Failure::Away(_)) => {
+                Err(failure) if !recent.insert(&failure) => {}
+                Err(failure @ Failure::Unavailable(_)) => {
                     tracing::warn!(lease = self.name, "keeping this replica's role: {failure}");
                 }
                 Err(failure) => {
@@ -105,7 +104,7 @@ impl Candidate {
         }
     }
 
-    /// Takes or renews the lease unless another holds it, and says whether it did.
+    /// Takes or rechange the lease unless another holds it, and says whether it did.
     async fn claim(&mut self) -> Result<bool, Failure> {
         let Some(mut lease) = self.read().await? else {
             let mut lease = Lease::default();
@@ -115,7 +114,7 @@ impl Candidate {
             return self.api.create(&lease).await.map(|_| true);
         };
         let record = lease.spec.take().unwrap_or_default();
-        let is_free = self.sighting.is_free(&record, Instant::now());
+        let is_free = self.observed.is_free(&record, Instant::now());
         if !is_free && !self.holds(&record) {
             return Ok(false);
         }
@@ -142,7 +141,7 @@ impl Candidate {
 
     async fn read(&self) -> Result<Option<Lease>, Failure> {
         match self.api.get(&self.name).await {
-            Err(Failure::Absent(_)) => Ok(None),
+            Err(Failure::NotFound(_)) => Ok(None),
             result => result.map(Some),
         }
     }
@@ -165,22 +164,22 @@ impl Candidate {
 
     fn announce(&self, holds: bool) {
         if *self.is_leader.borrow() != holds {
-            let news =
+            let change =
                 if holds { "became the leader" } else { "lost the lease to another replica" };
-            tracing::info!(lease = self.name, identity = self.identity, "{news}");
+            tracing::info!(lease = self.name, identity = self.identity, "{change}");
             self.is_leader.send_replace(holds);
         }
     }
 }
 
 /// The lease as last read. It expires by this replica's clock, since the holder's may differ.
-struct Sighting {
+struct ObservedLease {
     record: LeaseSpec,
     read_at: Instant,
     expires_at: Instant,
 }
 
-impl Sighting {
+impl ObservedLease {
     fn new(now: Instant) -> Self {
         Self { record: LeaseSpec::default(), read_at: now, expires_at: now }
     }
@@ -191,7 +190,7 @@ impl Sighting {
             let seconds = record.lease_duration_seconds.unwrap_or(LEASE_SECONDS).unsigned_abs();
             let duration = Duration::from_secs(seconds.into());
             self.record = record.clone();
-            self.expires_at = now + duration - HEAD_START.min(duration / 10);
+            self.expires_at = now + duration - EXPIRY_MARGIN.min(duration / 10);
         } else if now > self.read_at + OUTAGE {
             self.expires_at = self.expires_at.max(now + OUTAGE);
         }
@@ -204,14 +203,14 @@ impl Sighting {
 mod tests {
     use super::*;
 
-    /// The first of `seconds` at which a lease is free, if its holder last renews it at `last_renewal`.
+    /// The first of `seconds` at which a lease is free, if its holder last rechange it at `last_renewal`.
     fn free_at(
         holder: &str,
         last_renewal: u16,
         seconds: impl IntoIterator<Item = u16>,
     ) -> Option<u16> {
         let start = Instant::now();
-        let mut sighting = Sighting::new(start);
+        let mut observed = ObservedLease::new(start);
         seconds.into_iter().find(|&second| {
             // The holder's clock is decades behind.
             let renewed = Timestamp::from_second(second.min(last_renewal).into()).unwrap();
@@ -221,7 +220,7 @@ mod tests {
                 renew_time: Some(MicroTime(renewed)),
                 ..LeaseSpec::default()
             };
-            sighting.is_free(&record, start + Duration::from_secs(second.into()))
+            observed.is_free(&record, start + Duration::from_secs(second.into()))
         })
     }
 

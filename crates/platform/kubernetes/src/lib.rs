@@ -2,21 +2,19 @@
 //!
 //! Nothing here gives up. A failure is logged once and retried, and what was last known stays in force.
 
-#![expect(clippy::disallowed_methods, reason = "this crate is part of the real world")]
+#![expect(clippy::disallowed_methods, reason = "this crate talks to a real cluster, on real time")]
 
 mod api;
 mod cluster;
 mod discovery;
 mod failure;
-mod label_selector;
 mod lease;
-mod mirror;
-mod object;
 mod pod;
 mod policies;
 mod pool;
 mod review;
 mod selector;
+mod watcher;
 
 pub use cluster::{Cluster, Error};
 pub use discovery::Membership;

@@ -1,30 +1,39 @@
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 
+use kube::ResourceExt;
+use kube::api::Object;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use warmlane_plugin::{Endpoint, EndpointId};
 
-use crate::api::Resource;
-use crate::mirror::Reading;
-use crate::object::{Annotations, Metadata, Object};
+use crate::api::ResourcePath;
+use crate::watcher::Reading;
 
-pub(crate) const PODS: Resource = Resource { group: "", version: "v1", plural: "pods" };
+pub(crate) const PODS: ResourcePath = ["", "v1", "pods"];
 
-pub(crate) type Pod = Object<IgnoredAny, PodStatus>;
+/// The annotations that list a pod's active ports. The first one that it has counts.
+const ACTIVE_PORTS: [&str; 2] =
+    ["llm-d.ai/active-ports", "inference.networking.k8s.io/active-ports"];
+
+/// A pod's spec and most of its status are skipped while parsing.
+pub(crate) type Pod = Object<Option<IgnoredAny>, PodStatus>;
 
 /// The endpoints of a pod that is ready: one for each of `ports` that it has active.
-pub(crate) fn endpoints(pod: Pod, namespace: &str, ports: &[u16]) -> Reading<Vec<Endpoint>> {
-    let Pod { metadata: Metadata { name, labels, annotations, .. }, status, .. } = pod;
+pub(crate) fn endpoints(pod: &Pod, namespace: &str, ports: &[u16]) -> Reading<Vec<Endpoint>> {
+    let Some(status) = &pod.status else { return Ok(None) };
     let is_ready = status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "True");
     if !is_ready || status.ip.is_empty() {
         return Ok(None);
     }
     let ip = status.ip.parse::<IpAddr>()?;
+    let (name, labels) = (pod.name_any(), pod.labels());
+    let active_ports = ACTIVE_PORTS.iter().find_map(|&key| pod.annotations().get(key));
+    let is_active = |port: u16| {
+        active_ports.is_none_or(|list| list.split(',').any(|it| it.trim().parse() == Ok(port)))
+    };
     let mut endpoints = Vec::new();
-    for (rank, &port) in
-        ports.iter().enumerate().filter(|(_, port)| is_active(**port, &annotations))
-    {
+    for (rank, &port) in ports.iter().enumerate().filter(|&(_, &port)| is_active(port)) {
         let id = EndpointId::new(namespace, format!("{name}-rank-{rank}"));
         let port = NonZeroU16::new(port).ok_or("0 is not a port")?;
         endpoints.push(Endpoint::new(id, SocketAddr::new(ip, port.get()), labels.clone()));
@@ -32,12 +41,7 @@ pub(crate) fn endpoints(pod: Pod, namespace: &str, ports: &[u16]) -> Reading<Vec
     Ok(Some(endpoints))
 }
 
-fn is_active(port: u16, annotations: &Annotations) -> bool {
-    let list = annotations.active_ports.as_ref().or(annotations.old_active_ports.as_ref());
-    list.is_none_or(|list| list.split(',').any(|active| active.trim().parse() == Ok(port)))
-}
-
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct PodStatus {
     #[serde(rename = "podIP")]
@@ -45,7 +49,7 @@ pub(crate) struct PodStatus {
     conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Condition {
     #[serde(rename = "type")]
@@ -67,7 +71,7 @@ mod tests {
                 {"type": "Initialized", "status": "True"}, {"type": "Ready", "status": ready},
             ]},
         });
-        let found = endpoints(serde_json::from_value(pod).unwrap(), "ns", &[80, 81]).unwrap();
+        let found = endpoints(&serde_json::from_value(pod).unwrap(), "ns", &[80, 81]).unwrap();
         let describe = |it: Endpoint| {
             let (ip, port) = (it.address().ip(), it.address().port());
             format!("{} {ip} {port} {}", it.id(), it.labels()["zone"])

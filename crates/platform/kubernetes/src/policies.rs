@@ -2,41 +2,42 @@
 
 use futures_util::FutureExt;
 use futures_util::future::select_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use kube::runtime::watcher::Config;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 use warmlane_plugin::Labels;
 use warmlane_plugin::runtime::{ModelRewrite, Objective, Policies, Rule};
 
-use crate::Cluster;
-use crate::api::Resource;
-use crate::label_selector::LabelSelector;
-use crate::mirror::{BURST, Mirror, Need, Reading, Scope, View};
-use crate::object::Custom;
+use crate::api::{Custom, Namespace};
 use crate::pool::{GROUP, OLD_GROUP, OLD_POOLS, POOLS};
+use crate::watcher::{BURST, Need, Reading, View, Watcher, named};
 
 /// The first wins a clash of names.
 const GROUPS: [&str; 2] = ["llm-d.ai", OLD_GROUP];
 
-pub(crate) async fn follow(cluster: Cluster, pool: PoolRef, on_change: impl Fn(Policies)) {
-    let api = |group, plural| cluster.api(Resource { group, version: "v1alpha2", plural });
+pub(crate) async fn follow(namespace: Namespace, pool: PoolRef, on_change: impl Fn(Policies)) {
+    let api = |group, plural| namespace.objects([group, "v1alpha2", plural]);
     let objectives = GROUPS.map(|group| {
         let read = |object| read_objective(object, &pool);
-        Mirror::new(api(group, "inferenceobjectives"), Scope::default(), Need::Optional, read)
+        Watcher::new(api(group, "inferenceobjectives"), Config::default(), Need::Optional, read)
     });
     let rewrites = GROUPS.map(|group| {
         let read = |object| read_rewrite(object, &pool);
-        Mirror::new(api(group, "inferencemodelrewrites"), Scope::default(), Need::Optional, read)
+        Watcher::new(api(group, "inferencemodelrewrites"), Config::default(), Need::Optional, read)
     });
-    let pool_labels = Mirror::new(
-        cluster.api(if pool.group == OLD_GROUP { OLD_POOLS } else { POOLS }),
-        Scope { fields: Some(format!("metadata.name={}", pool.name)), labels: None },
+    let pool_labels = Watcher::new(
+        namespace.objects(if pool.group == OLD_GROUP { OLD_POOLS } else { POOLS }),
+        named(&pool.name),
         Need::Optional,
-        |pool: Custom| -> Reading<Labels> { Ok(Some(pool.metadata.labels)) },
+        |pool: Custom| -> Reading<Labels> { Ok(Some(pool.labels().clone())) },
     );
     let mut label_view = pool_labels.view();
-    let mut objective_views = objectives.each_ref().map(Mirror::view);
-    let mut rewrite_views = rewrites.each_ref().map(Mirror::view);
+    let mut objective_views = objectives.each_ref().map(Watcher::view);
+    let mut rewrite_views = rewrites.each_ref().map(Watcher::view);
     let report = async {
         loop {
             let objectives = objective_views.iter_mut().map(|view| view.changed().boxed());
@@ -64,8 +65,8 @@ pub(crate) async fn follow(cluster: Cluster, pool: PoolRef, on_change: impl Fn(P
 
 /// The policies of both groups, unless one of the views is pending.
 fn merge(
-    objectives: [&View<Targeted>; 2],
-    rewrites: [&View<Dated>; 2],
+    objectives: [&View<PoolObjective>; 2],
+    rewrites: [&View<DatedRewrite>; 2],
     pool_labels: &View<Labels>,
 ) -> Option<Policies> {
     if objectives.iter().any(|it| it.is_pending())
@@ -74,18 +75,17 @@ fn merge(
     {
         return None;
     }
-    let is_selected =
-        |selector: &LabelSelector| pool_labels.objects().any(|it| selector.matches(it));
+    let pool_labels = pool_labels.objects();
+    let is_selected = |selector: &Selector| pool_labels.iter().any(|it| selector.matches(it));
     let objectives = objectives.into_iter().flat_map(View::objects);
-    let objectives = objectives.filter(|it| it.condition.as_ref().is_none_or(is_selected));
-    let [new, old] = rewrites;
-    let is_hidden = |it: &Dated| new.listed().is_some_and(|new| new.contains_key(&it.rewrite.name));
-    let mut rewrites: Vec<_> =
-        new.objects().chain(old.objects().filter(|it| !is_hidden(it))).collect();
-    rewrites.sort_by_key(|&it| (&it.created, &it.rewrite.name));
+    let objectives = objectives.filter(|it| it.pool_selector.as_ref().is_none_or(is_selected));
+    let [mut rewrites, mut old] = rewrites.map(View::objects);
+    old.retain(|old| rewrites.iter().all(|new| new.rewrite.name != old.rewrite.name));
+    rewrites.append(&mut old);
+    rewrites.sort_by(|a, b| (&a.created, &a.rewrite.name).cmp(&(&b.created, &b.rewrite.name)));
     Some(Policies::new(
-        objectives.map(|it| it.objective.clone()).collect(),
-        rewrites.into_iter().map(|it| it.rewrite.clone()).collect(),
+        objectives.map(|it| it.objective).collect(),
+        rewrites.into_iter().map(|it| it.rewrite).collect(),
     ))
 }
 
@@ -104,36 +104,38 @@ impl PoolRef {
     }
 }
 
-#[derive(PartialEq)]
-struct Targeted {
+#[derive(Clone, PartialEq)]
+struct PoolObjective {
     objective: Objective,
     /// What the pool's labels must match, unless the objective names the pool.
-    condition: Option<LabelSelector>,
+    pool_selector: Option<Selector>,
 }
 
-#[derive(PartialEq)]
-struct Dated {
-    created: Option<String>,
+#[derive(Clone, PartialEq)]
+struct DatedRewrite {
+    created: Option<Time>,
     rewrite: ModelRewrite,
 }
 
-fn read_objective(Custom { metadata, spec, .. }: Custom, pool: &PoolRef) -> Reading<Targeted> {
-    let condition = match &spec["poolSelector"] {
+fn read_objective(Custom { metadata, spec, .. }: Custom, pool: &PoolRef) -> Reading<PoolObjective> {
+    let (name, spec) = (metadata.name.unwrap_or_default(), spec.unwrap_or_default());
+    let pool_selector = match &spec["poolSelector"] {
         _ if pool.is_named_by(&spec) => None,
         Value::Null => return Ok(None),
-        selector => Some(LabelSelector::deserialize(selector)?),
+        selector => Some(LabelSelector::deserialize(selector)?.try_into()?),
     };
     let priority = Option::<i32>::deserialize(&spec["priority"])?.unwrap_or(0);
-    Ok(Some(Targeted { objective: Objective { name: metadata.name, priority }, condition }))
+    Ok(Some(PoolObjective { objective: Objective { name, priority }, pool_selector }))
 }
 
-fn read_rewrite(Custom { metadata, spec, .. }: Custom, pool: &PoolRef) -> Reading<Dated> {
+fn read_rewrite(Custom { metadata, spec, .. }: Custom, pool: &PoolRef) -> Reading<DatedRewrite> {
+    let (name, spec) = (metadata.name.unwrap_or_default(), spec.unwrap_or_default());
     if !pool.is_named_by(&spec) {
         return Ok(None);
     }
     let rules = Option::<Vec<Rule>>::deserialize(&spec["rules"])?.unwrap_or_default();
-    let rewrite = ModelRewrite { name: metadata.name, rules };
-    Ok(Some(Dated { created: metadata.creation_timestamp, rewrite }))
+    let rewrite = ModelRewrite { name, rules };
+    Ok(Some(DatedRewrite { created: metadata.creation_timestamp, rewrite }))
 }
 
 #[cfg(test)]
@@ -143,7 +145,7 @@ mod tests {
     use super::*;
 
     /// Rewrites by name, year, pool and model. Each has its year as its target.
-    fn view(rewrites: &[(&str, &str, &str, &str)]) -> View<Dated> {
+    fn view(rewrites: &[(&str, &str, &str, &str)]) -> View<DatedRewrite> {
         let ours = PoolRef { name: "ours".into(), group: GROUP.into() };
         let read = |&(name, year, pool, model): &(&str, &str, &str, &str)| {
             let rule = json!({"matches": [{"model": {"value": model}}], "targets": [{"modelRewrite": year}]});
@@ -154,7 +156,7 @@ mod tests {
             let dated = read_rewrite(serde_json::from_value(object).unwrap(), &ours).unwrap()?;
             Some((name.to_owned(), dated))
         };
-        View::Listed(rewrites.iter().filter_map(read).collect())
+        View::listed(rewrites.iter().filter_map(read))
     }
 
     #[test]
@@ -174,22 +176,27 @@ mod tests {
     #[test]
     fn an_objective_finds_its_pool_by_a_name_a_list_or_a_selector() {
         let ours = PoolRef { name: "ours".into(), group: GROUP.into() };
+        let tier_is = |operator| json!({"key": "tier", "operator": operator, "values": ["gold"]});
         let specs = [
             ("a-named", json!({"poolRef": {"name": "ours"}})),
             ("b-listed", json!({"poolRefs": [{"name": "theirs"}, {"name": "ours"}]})),
             ("c-selected", json!({"poolSelector": {"matchLabels": {"tier": "gold"}}})),
             ("d-unlisted", json!({"poolRefs": [{"name": "theirs"}]})),
             ("e-unselected", json!({"poolSelector": {"matchLabels": {"tier": "lead"}}})),
+            ("f-in", json!({"poolSelector": {"matchExpressions": [tier_is("In")]}})),
+            ("g-not-in", json!({"poolSelector": {"matchExpressions": [tier_is("NotIn")]}})),
+            ("h-exists", json!({"poolSelector": {"matchExpressions": [tier_is("Exists")]}})),
+            ("i-absent", json!({"poolSelector": {"matchExpressions": [tier_is("DoesNotExist")]}})),
         ];
         let read = |(name, spec): (&str, Value)| {
             let object = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
             Some((name.to_owned(), read_objective(object.unwrap(), &ours).unwrap()?))
         };
-        let objectives = View::Listed(specs.into_iter().filter_map(read).collect());
+        let objectives = View::listed(specs.into_iter().filter_map(read));
         let labels = Labels::from([("tier".into(), "gold".into())]);
-        let pool = View::Listed([("ours".to_owned(), labels)].into());
+        let pool = View::listed([("ours".to_owned(), labels)]);
         let policies = merge([&objectives, &View::Refused], [&View::Refused; 2], &pool).unwrap();
         let names: Vec<_> = policies.objectives().map(|(name, _)| name).collect();
-        assert_eq!(names, ["a-named", "b-listed", "c-selected"]);
+        assert_eq!(names, ["a-named", "b-listed", "c-selected", "f-in", "h-exists"]);
     }
 }

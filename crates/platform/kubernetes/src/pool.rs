@@ -5,17 +5,15 @@ use std::num::NonZeroU16;
 use serde::Deserialize;
 use warmlane_plugin::Labels;
 
-use crate::Selector;
-use crate::api::Resource;
-use crate::mirror::Reading;
-use crate::object::Custom;
+use crate::api::{Custom, ResourcePath};
+use crate::selector::Selector;
+use crate::watcher::Reading;
 
 pub(crate) const GROUP: &str = "inference.networking.k8s.io";
 pub(crate) const OLD_GROUP: &str = "inference.networking.x-k8s.io";
 
-pub(crate) const POOLS: Resource =
-    Resource { group: GROUP, version: "v1", plural: "inferencepools" };
-pub(crate) const OLD_POOLS: Resource = Resource { group: OLD_GROUP, version: "v1alpha2", ..POOLS };
+pub(crate) const POOLS: ResourcePath = [GROUP, "v1", "inferencepools"];
+pub(crate) const OLD_POOLS: ResourcePath = [OLD_GROUP, "v1alpha2", "inferencepools"];
 
 /// Which pods serve, and on which ports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +24,8 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub(crate) fn read(object: Custom) -> Reading<Self> {
-        let Spec { selector, target_ports } = serde_json::from_value(object.spec)?;
+        let Spec { selector, target_ports } =
+            serde_json::from_value(object.spec.unwrap_or_default())?;
         if target_ports.is_empty() {
             return Err("it has no targetPorts".into());
         }
@@ -35,7 +34,8 @@ impl Pool {
     }
 
     pub(crate) fn read_old(object: Custom) -> Reading<Self> {
-        let OldSpec { selector, target_port_number } = serde_json::from_value(object.spec)?;
+        let OldSpec { selector, target_port_number } =
+            serde_json::from_value(object.spec.unwrap_or_default())?;
         let ports = vec![target_port_number.get()];
         Ok(Some(Self { selector: Selector::matching(&selector)?, ports }))
     }

@@ -12,18 +12,13 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
-use crate::api::{Api, Resource};
-use crate::failure::{Failure, Trouble};
-
-const TOKEN_REVIEWS: Resource =
-    Resource { group: "authentication.k8s.io", version: "v1", plural: "tokenreviews" };
-const ACCESS_REVIEWS: Resource =
-    Resource { group: "authorization.k8s.io", version: "v1", plural: "subjectaccessreviews" };
+use crate::api::Api;
+use crate::failure::{Failure, RecentFailures};
 
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 const MAX_CONCURRENT_REVIEWS: usize = 8;
 const MAX_CACHED_VERDICTS: usize = 1024;
-/// It includes the wait for a turn.
+/// It includes the wait for a permit.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const ALLOWANCE_LIFETIME: Duration = Duration::from_mins(1);
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(10);
@@ -33,11 +28,11 @@ const REFUSAL_LIFETIME: Duration = Duration::from_secs(10);
 pub struct Reviewer(Arc<Shared>);
 
 struct Shared {
-    tokens: Api,
-    access: Api,
-    turns: Semaphore,
+    tokens: Api<TokenReview>,
+    access: Api<SubjectAccessReview>,
+    permits: Semaphore,
     cache: Mutex<Cache>,
-    trouble: Mutex<Trouble>,
+    failures: Mutex<RecentFailures>,
 }
 
 /// What a [`Reviewer`] found.
@@ -56,11 +51,11 @@ pub enum Verdict {
 impl Reviewer {
     pub(crate) fn new(client: &Client) -> Self {
         Self(Arc::new(Shared {
-            tokens: Api::new(client.clone(), TOKEN_REVIEWS, None),
-            access: Api::new(client.clone(), ACCESS_REVIEWS, None),
-            turns: Semaphore::new(MAX_CONCURRENT_REVIEWS),
+            tokens: Api::new(kube::Api::all(client.clone()), &()),
+            access: Api::new(kube::Api::all(client.clone()), &()),
+            permits: Semaphore::new(MAX_CONCURRENT_REVIEWS),
             cache: Mutex::default(),
-            trouble: Mutex::default(),
+            failures: Mutex::default(),
         }))
     }
 
@@ -77,7 +72,7 @@ impl Reviewer {
             return verdict;
         }
         let review = async {
-            let _turn = self.0.turns.acquire().await;
+            let _permit = self.0.permits.acquire().await;
             if let Some(verdict) = cached() {
                 return Ok(verdict);
             }
@@ -85,9 +80,9 @@ impl Reviewer {
             self.0.cache.lock().insert(key, verdict.clone(), Instant::now());
             Ok(verdict)
         };
-        let late = |_| Err(Failure::Away(format!("no verdict in {TIME_LIMIT:?}")));
+        let late = |_| Err(Failure::Unavailable(format!("no verdict in {TIME_LIMIT:?}")));
         timeout(TIME_LIMIT, review).await.unwrap_or_else(late).unwrap_or_else(|failure| {
-            if self.0.trouble.lock().is_news(&failure) {
+            if self.0.failures.lock().insert(&failure) {
                 tracing::error!("cannot review a token: {failure}");
             }
             Verdict::Unavailable(failure.to_string())
@@ -113,7 +108,7 @@ impl Reviewer {
         };
         let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
         let is_allowed = self.0.access.create(&review).await?.status.is_some_and(|it| it.allowed);
-        self.0.trouble.lock().ends();
+        self.0.failures.lock().clear();
         Ok(if is_allowed { Verdict::Allowed } else { Verdict::Forbidden })
     }
 }

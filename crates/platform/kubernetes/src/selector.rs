@@ -5,6 +5,8 @@ use warmlane_plugin::Labels;
 
 /// A label selector, as `kubectl --selector` takes it. It is checked here and applied by the API server.
 ///
+/// `kube` has no parser for this text, and the server would report a mistake only after the start.
+///
 /// ```
 /// # use warmlane_kubernetes::Selector;
 /// assert!("app=vllm, role in (decode, both), !canary".parse::<Selector>().is_ok());

@@ -8,7 +8,7 @@ mod metrics;
 mod otlp;
 mod recorder;
 
-pub use metrics::Metrics;
+pub use metrics::{Metrics, metric_aliases};
 #[cfg(feature = "otlp")]
 pub use otlp::{Otlp, OtlpError};
 pub use recorder::{RecordError, Recorder};

@@ -1,5 +1,6 @@
 //! The metrics of requests, under upstream's names.
 
+mod aliases;
 mod bounds;
 mod flows;
 mod queue;
@@ -9,14 +10,22 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use warmlane_director::{Event, Forecast, Observer, Watcher};
-use warmlane_metrics::{Counter, Family, Registry};
+use warmlane_metrics::{Counter, Family, Registry, metrics};
 use warmlane_types::{InferenceRequest, Outcome};
 
+pub use self::aliases::metric_aliases;
 use self::flows::FlowLabels;
 use self::queue::{QueueMetrics, Wait};
 use self::requests::{Meter, RequestMetrics};
 
-const REWRITES: &str = "llm_d_epp_model_rewrite_decisions";
+metrics! {
+    /// Requests whose model was changed by a rewrite rule.
+    REWRITES: Counter = "llm_d_epp_model_rewrite_decisions_total",
+        ["model_rewrite_name", "model_name", "target_model"];
+    /// Estimated prompt tokens, by `part`: `all` of them, those cached on the `best` candidate, and those
+    /// `predicted` to be cached on the endpoint that was picked.
+    PROMPT_TOKENS: Counter = "warmlane_prompt_tokens_total", ["part"];
+}
 
 /// Counts and times each request.
 #[derive(Debug)]
@@ -36,17 +45,9 @@ impl Metrics {
         Self {
             requests: RequestMetrics::new(registry, &labels),
             queue: QueueMetrics::new(registry, &labels, pool),
-            rewrites: registry.family(
-                REWRITES,
-                &[],
-                ["model_rewrite_name", "model_name", "target_model"],
-                |registry, labels| registry.counter(REWRITES, "Rewrite rules applied.", labels),
-            ),
-            forecasts: ["all", "best", "predicted"].map(|part| {
-                let help = "Estimated prompt tokens: all, those cached on the best candidate, and \
-                            those cached on the pick.";
-                registry.counter("warmlane_prompt_tokens", help, &[("part", part)])
-            }),
+            rewrites: registry.family(REWRITES, &[]),
+            forecasts: ["all", "best", "predicted"]
+                .map(|part| registry.series(&PROMPT_TOKENS, [part])),
         }
     }
 

@@ -33,7 +33,7 @@ pub struct Recorder {
 impl Recorder {
     /// Starts a trace at `path`, which must be new or empty.
     pub fn start(path: &Path, host: &Host) -> Result<Self, RecordError> {
-        Ok(Self::on(file::claim(path)?, host)?)
+        Ok(Self::on(file::open_locked(path)?, host)?)
     }
 
     fn on(file: impl Write + Send + 'static, host: &Host) -> io::Result<Self> {

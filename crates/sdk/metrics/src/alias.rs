@@ -1,7 +1,6 @@
-use std::collections::BTreeMap;
-
-use crate::page::{Metric, Series};
-use crate::{Counter, Gauge};
+use crate::metric::{Description, without_total};
+use crate::page::Entry;
+use crate::series::Series;
 
 /// A second name for a metric, with some of its labels. It is summed when the page is made, so it costs
 /// nothing to update.
@@ -16,43 +15,43 @@ pub struct Alias {
 }
 
 impl Alias {
-    pub(crate) fn derive(&self, metric: &Metric) -> Metric {
-        let mut sums = BTreeMap::new();
+    /// The alias's series, summed from those of `metric`.
+    pub(crate) fn derive(&self, metric: &Entry) -> Entry {
+        let mut alias = Entry::new(Description {
+            name: without_total(self.name),
+            labels: self.labels.iter().map(|&(_, renamed)| renamed).collect(),
+            ..metric.description
+        });
         for (labels, series) in &metric.series {
             let kept = self.labels.iter().filter_map(|&(own, renamed)| {
-                labels
-                    .iter()
-                    .find(|(name, _)| *name == own)
-                    .map(|(_, value)| (renamed, value.clone()))
+                let (_, value) = labels.iter().find(|(name, _)| *name == own)?;
+                Some((renamed, value.clone()))
             });
-            let sum = sums.entry(kept.collect()).or_insert_with(|| match series {
-                Series::Counter(_) => Series::Counter(Counter::default()),
-                Series::Gauge(_) => Series::Gauge(Gauge::default()),
-                Series::Histogram(histogram) => Series::Histogram(histogram.empty_twin()),
-            });
-            match (sum, series) {
-                (Series::Counter(sum), Series::Counter(part)) => sum.add(part.get()),
-                (Series::Gauge(sum), Series::Gauge(part)) => sum.add(part.get()),
-                (Series::Histogram(sum), Series::Histogram(part)) => sum.absorb(part),
-                _ => {}
-            }
+            let empty = || Series::new(metric.description.kind, series.bounds());
+            alias.series.entry(kept.collect()).or_insert_with(empty).add(series);
         }
-        Metric { help: metric.help, kind: metric.kind, series: sums }
+        alias
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Registry;
+    use crate::{Counter, Histogram, Registry, metrics};
+
+    metrics! {
+        /// Hits.
+        HITS: Counter = "hits", ["endpoint", "tenant"];
+        /// Size.
+        SIZE: Histogram = "size", ["endpoint", "tenant"], &[2.0];
+    }
 
     #[test]
     fn an_alias_sums_over_the_labels_that_it_drops() {
         let registry = Registry::default();
         for (tenant, size) in [("a", 1.0), ("b", 5.0)] {
-            let labels = [("endpoint", "x"), ("tenant", tenant)];
-            registry.counter("hits", "Hits.", &labels).add(2);
-            registry.histogram("size", "Size.", &[2.0], &labels).observe(size);
+            registry.series(&HITS, ["x", tenant]).add(2);
+            registry.series(&SIZE, ["x", tenant]).observe(size);
         }
         let labels = &[("endpoint", "pod")];
         registry.add_aliases(

@@ -1,10 +1,6 @@
-use std::fmt;
-use std::sync::Arc;
-
-use crate::{Labels, Registry};
-
-/// How many series a [`Family`] may have. Later values share the label value [`OVERFLOW`].
-pub const MAX_SERIES: usize = 1000;
+use crate::metric::Metric;
+use crate::registry::{Labels, Registry};
+use crate::series::Kind;
 
 /// The label value of whatever is over a limit on series.
 pub const OVERFLOW: &str = "other";
@@ -23,75 +19,65 @@ pub fn clip(value: &str) -> &str {
 /// serve have room for 1,000 more.
 ///
 /// ```
-/// # let registry = warmlane_metrics::Registry::default();
-/// # let tokens = registry.family("tokens", &[], ["model"], |it, labels| it.counter("tokens", "", labels));
+/// # use warmlane_metrics::{Counter, Metric, Registry};
+/// # let tokens = Registry::default().family(Metric::<Counter, 1>::new("tokens", "", ["model"]), &[]);
 /// tokens.with(["llama"]).add(16);
 /// assert_eq!(tokens.with(["llama"]).get(), 16);
 /// assert_eq!(tokens.with(["qwen"]).get(), 0);
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Family<T, const N: usize> {
     registry: Registry,
-    name: &'static str,
+    metric: Metric<T, N>,
     fixed: Vec<(&'static str, String)>,
-    labels: [&'static str; N],
-    find: Arc<Find<T>>,
 }
 
-type Find<T> = dyn Fn(&Registry, Labels<'_>) -> T + Send + Sync;
-
 impl Registry {
-    /// The metric `name` with `fixed` and variable `labels`. `find` asks for one of its series.
-    pub fn family<T, const N: usize>(
+    /// The series of `metric` that have the `fixed` labels before its own.
+    pub fn family<T: Kind, const N: usize>(
         &self,
-        name: &'static str,
+        metric: Metric<T, N>,
         fixed: Labels<'_>,
-        labels: [&'static str; N],
-        find: impl Fn(&Registry, Labels<'_>) -> T + Send + Sync + 'static,
     ) -> Family<T, N> {
-        let fixed = fixed.iter().map(|&(label, value)| (label, value.to_owned())).collect();
-        Family { registry: self.clone(), name, fixed, labels, find: Arc::new(find) }
+        let names: Vec<_> = fixed.iter().map(|&(name, _)| name).collect();
+        self.describe(metric.description(&names));
+        let fixed = fixed.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        Family { registry: self.clone(), metric, fixed }
     }
 }
 
-impl<T, const N: usize> Family<T, N> {
+impl<T: Kind, const N: usize> Family<T, N> {
     /// The series with these `values`, in the order of the labels.
     ///
     /// This takes a lock. That is cheap once a request; for each chunk, keep what it returns.
     pub fn with(&self, values: [&str; N]) -> T {
-        let fixed = self.fixed.iter().map(|(label, value)| (*label, value.as_str()));
-        let mut labels: Vec<_> =
-            fixed.chain(self.labels.into_iter().zip(values.map(clip))).collect();
-        if !self.registry.has_room(self.name, &labels) {
-            labels[self.fixed.len()..].iter_mut().for_each(|(_, value)| *value = OVERFLOW);
+        let own = self.metric.labels.into_iter().zip(values.map(|value| clip(value).to_owned()));
+        let mut labels: Vec<_> = self.fixed.iter().cloned().chain(own).collect();
+        if !self.registry.has_room(self.metric.base_name(), &labels) {
+            for (_, value) in &mut labels[self.fixed.len()..] {
+                OVERFLOW.clone_into(value);
+            }
         }
-        (self.find)(&self.registry, &labels)
-    }
-}
-
-impl<T, const N: usize> fmt::Debug for Family<T, N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Family").field("name", &self.name).finish_non_exhaustive()
+        self.registry.get_or_create(&self.metric, labels)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Counter, MAX_SERIES};
 
     #[test]
     fn values_past_the_limit_share_one_series() {
         let registry = Registry::default();
-        let family = || {
-            let name = "hits_total";
-            registry.family(name, &[("own", "x")], ["model"], |it, all| it.counter(name, "", all))
-        };
+        let hits = || Metric::<Counter, 1>::new("hits_total", "", ["model"]);
+        let family = || registry.family(hits(), &[("own", "x")]);
         for number in 0..MAX_SERIES + 5 {
             family().with([&number.to_string()]).increment();
         }
         assert_eq!(["0", "new", OVERFLOW].map(|model| family().with([model]).get()), [1, 5, 5]);
         assert_eq!(registry.render().matches("own=\"x\"").count(), MAX_SERIES + 1);
-        registry.vouch_for("real");
+        registry.add_served_model("real");
         assert_eq!(family().with(["real"]).get(), 0);
     }
 

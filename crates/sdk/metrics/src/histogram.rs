@@ -1,13 +1,18 @@
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::scalar::AtomicF64;
+use prometheus_client::encoding::{MetricEncoder, NoLabelSet};
+
+use crate::scalar::Gauge;
 
 /// Counts observations by size. A plugin gets one from `Setup::histogram`.
 ///
 /// ```
+/// # use warmlane_metrics::{Histogram, Metric};
+/// # const WAIT: Metric<Histogram, 1> = Metric::new("wait_seconds", "", ["pool"]).with_bounds(&[0.1, 1.0]);
 /// # let registry = warmlane_metrics::Registry::default();
-/// # let wait_seconds = registry.histogram("wait_seconds", "", &[0.1, 1.0], &[("pool", "a")]);
+/// # let wait_seconds = registry.series(&WAIT, ["a"]);
 /// // With the bounds 0.1 and 1, these fall in the first bucket and in the one beyond both.
 /// wait_seconds.observe(0.1);
 /// wait_seconds.observe(2.5);
@@ -21,13 +26,13 @@ struct Buckets {
     bounds: &'static [f64],
     /// One for each bound, and a last one for everything greater.
     counts: Box<[AtomicU64]>,
-    sum: AtomicF64,
+    sum: Gauge,
 }
 
 impl Histogram {
     pub(crate) fn new(bounds: &'static [f64]) -> Self {
         let counts = (0..=bounds.len()).map(|_| AtomicU64::new(0)).collect();
-        Self(Arc::new(Buckets { bounds, counts, sum: AtomicF64::default() }))
+        Self(Arc::new(Buckets { bounds, counts, sum: Gauge::default() }))
     }
 
     /// Records one value.
@@ -36,57 +41,59 @@ impl Histogram {
         self.0.sum.add(value);
     }
 
-    /// An empty tally with this histogram's buckets.
+    /// An empty histogram with the same buckets, for one task to fill.
     #[doc(hidden)]
-    pub fn tally(&self) -> Tally {
-        Tally { bounds: self.0.bounds, counts: vec![0; self.0.counts.len()].into(), sum: 0.0 }
+    pub fn local(&self) -> LocalHistogram {
+        let counts = vec![0; self.0.counts.len()].into();
+        LocalHistogram { bounds: self.0.bounds, counts, sum: 0.0 }
     }
 
-    /// Records all that `tally` observed.
+    /// Records all that `local` observed.
     #[doc(hidden)]
-    pub fn merge(&self, tally: &Tally) {
+    pub fn merge(&self, local: &LocalHistogram) {
         for (total, &count) in
-            self.0.counts.iter().zip(&tally.counts).filter(|&(_, &count)| count > 0)
+            self.0.counts.iter().zip(&local.counts).filter(|&(_, &count)| count > 0)
         {
             total.fetch_add(count, Relaxed);
         }
-        self.0.sum.add(tally.sum);
+        self.0.sum.add(local.sum);
     }
 
-    pub(crate) fn empty_twin(&self) -> Self {
-        Self::new(self.0.bounds)
+    pub(crate) fn bounds(&self) -> &'static [f64] {
+        self.0.bounds
     }
 
-    /// Records all that `other`, which has the same buckets, has observed.
-    pub(crate) fn absorb(&self, other: &Self) {
-        let counts = other.0.counts.iter().map(|count| count.load(Relaxed)).collect();
-        self.merge(&Tally { bounds: other.0.bounds, counts, sum: other.0.sum.get() });
-    }
-
-    /// The sum, and the count of each bucket beside its upper bound.
-    pub(crate) fn read(&self) -> (f64, Vec<(f64, u64)>) {
-        let bounds = self.0.bounds.iter().copied().chain([f64::INFINITY]);
-        (
-            self.0.sum.get(),
-            bounds.zip(self.0.counts.iter().map(|count| count.load(Relaxed))).collect(),
-        )
+    pub(crate) fn snapshot(&self) -> LocalHistogram {
+        let counts = self.0.counts.iter().map(|count| count.load(Relaxed)).collect();
+        LocalHistogram { bounds: self.0.bounds, counts, sum: self.0.sum.get() }
     }
 }
 
-/// Observations gathered in private, to be merged into a [`Histogram`] at once.
+/// Observations that one task gathers without touching shared memory, to merge into a [`Histogram`] at once.
 #[doc(hidden)]
 #[derive(Clone, Debug)]
-pub struct Tally {
+pub struct LocalHistogram {
     bounds: &'static [f64],
     counts: Box<[u64]>,
     sum: f64,
 }
 
-impl Tally {
+impl LocalHistogram {
     /// Records one value.
     pub fn observe(&mut self, value: f64) {
         self.counts[bucket(self.bounds, value)] += 1;
         self.sum += value;
+    }
+
+    pub(crate) fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
+        let count = self.counts.iter().sum();
+        // A histogram takes many lines, so an empty one is left out.
+        if count == 0 {
+            return Ok(());
+        }
+        let bounds = self.bounds.iter().copied().chain([f64::INFINITY]);
+        let buckets: Vec<_> = bounds.zip(self.counts.iter().copied()).collect();
+        encoder.encode_histogram::<NoLabelSet>(self.sum, count, &buckets, None)
     }
 }
 

@@ -1,11 +1,16 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fmt, mem};
 
 use parking_lot::Mutex;
 
-use crate::page::{self, Metric, Series};
-use crate::{Alias, Counter, Gauge, Histogram, MAX_SERIES};
+use crate::alias::Alias;
+use crate::metric::{Description, Metric, without_total};
+use crate::page::{Entry, Page};
+use crate::series::{Kind, Series};
+
+/// How many series a [`Family`](crate::Family) may have before new label values share one.
+pub const MAX_SERIES: usize = 1000;
 
 /// The names and values of one series' labels.
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -19,43 +24,20 @@ pub struct Registry(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    families: Mutex<BTreeMap<&'static str, Metric>>,
+    metrics: Mutex<Page>,
     sources: Mutex<Vec<Source>>,
     aliases: Mutex<Vec<Alias>>,
-    vouched: Mutex<BTreeSet<String>>,
+    served_models: Mutex<BTreeSet<String>>,
 }
 
 type Source = Box<dyn Fn(&Registry) + Send + Sync>;
 
 impl Registry {
-    /// The counter `name`, which is exported with the suffix `_total`.
-    pub fn counter(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Counter {
-        match self.series(stem(name), help, labels, Series::Counter(Counter::default())) {
-            Series::Counter(counter) => counter,
-            _ => Counter::default(),
-        }
-    }
-
-    /// The gauge `name`.
-    pub fn gauge(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Gauge {
-        match self.series(name, help, labels, Series::Gauge(Gauge::default())) {
-            Series::Gauge(gauge) => gauge,
-            _ => Gauge::default(),
-        }
-    }
-
-    /// The histogram `name`, with buckets that end at the rising `bounds`.
-    pub fn histogram(
-        &self,
-        name: &'static str,
-        help: &'static str,
-        bounds: &'static [f64],
-        labels: Labels<'_>,
-    ) -> Histogram {
-        match self.series(name, help, labels, Series::Histogram(Histogram::new(bounds))) {
-            Series::Histogram(histogram) => histogram,
-            _ => Histogram::new(bounds),
-        }
+    /// The series of `metric` with these label `values`. Values that a client chooses need a
+    /// [family](Self::family), which limits them.
+    pub fn series<T: Kind, const N: usize>(&self, metric: &Metric<T, N>, values: [&str; N]) -> T {
+        let labels = metric.labels.into_iter().zip(values.map(str::to_owned));
+        self.get_or_create(metric, labels.collect())
     }
 
     /// Has `source` fill an empty registry for each rendering, so that its series vanish with the
@@ -71,87 +53,81 @@ impl Registry {
 
     /// Stops exporting the series that have all of `labels`, with values that `is_gone`.
     pub fn forget<const N: usize>(&self, labels: [&str; N], is_gone: impl Fn([&str; N]) -> bool) {
-        self.0.families.lock().retain(|_, family| {
-            family.series.retain(|own, _| {
+        self.0.metrics.lock().0.retain(|_, metric| {
+            metric.series.retain(|own, _| {
                 let find = |label| own.iter().find(|(name, _)| *name == label).map(|it| &*it.1);
                 let values = labels.map(find);
                 values.contains(&None) || !is_gone(values.map(Option::unwrap_or_default))
             });
-            !family.series.is_empty()
+            !metric.series.is_empty()
         });
     }
 
     /// The Prometheus text format of every series, sorted by name.
     pub fn render(&self) -> String {
-        let fleeting = Registry::default();
+        let from_sources = Registry::default();
         for source in self.0.sources.lock().iter() {
-            source(&fleeting);
+            source(&from_sources);
         }
-        let mut families = self.0.families.lock().clone();
-        for (name, mut metric) in mem::take(&mut *fleeting.0.families.lock()) {
-            metric.series.extend(families.remove(name).into_iter().flat_map(|kept| kept.series));
-            families.insert(name, metric);
+        let mut page = self.0.metrics.lock().clone();
+        for (name, mut metric) in mem::take(&mut from_sources.0.metrics.lock().0) {
+            metric.series.extend(page.0.remove(name).into_iter().flat_map(|kept| kept.series));
+            page.0.insert(name, metric);
         }
         for alias in self.0.aliases.lock().iter() {
-            let twin = families.get(stem(alias.of)).map(|metric| alias.derive(metric));
-            families.extend(twin.map(|twin| (stem(alias.name), twin)));
+            let derived = page.0.get(without_total(alias.of)).map(|metric| alias.derive(metric));
+            page.0.extend(derived.map(|derived| (derived.description.name, derived)));
         }
-        page::render(families)
+        page.render()
     }
 
-    /// Says that `value` is a real name, which made-up ones must not keep out of a full family. The
+    /// The metrics that have a family or a series, sorted by name.
+    pub fn descriptions(&self) -> Vec<Description> {
+        self.0.metrics.lock().0.values().map(|metric| metric.description.clone()).collect()
+    }
+
+    /// Notes that pods serve `model`, so that made-up names cannot keep it out of a full family. The
     /// caller limits how many there are.
-    pub fn vouch_for(&self, value: &str) {
-        let mut vouched = self.0.vouched.lock();
-        if !value.is_empty() && !vouched.contains(value) {
-            vouched.insert(value.to_owned());
+    pub fn add_served_model(&self, model: &str) {
+        let mut served = self.0.served_models.lock();
+        if !model.is_empty() && !served.contains(model) {
+            served.insert(model.to_owned());
         }
     }
 
-    /// Whether [`Registry::vouch_for`] has been given `value`.
-    pub fn is_vouched_for(&self, value: &str) -> bool {
-        self.0.vouched.lock().contains(value)
+    /// Whether [`Registry::add_served_model`] has been given `model`.
+    pub fn is_served_model(&self, model: &str) -> bool {
+        self.0.served_models.lock().contains(model)
+    }
+
+    pub(crate) fn describe(&self, description: Description) {
+        self.0.metrics.lock().0.entry(description.name).or_insert_with(|| Entry::new(description));
     }
 
     /// Whether the metric `name` has the series with `labels`, or may still get it.
-    pub(crate) fn has_room(&self, name: &str, labels: Labels<'_>) -> bool {
-        let families = self.0.families.lock();
-        families.get(name).or_else(|| families.get(stem(name))).is_none_or(|family| {
-            let count = family.series.len();
-            let is_real = || labels.iter().any(|(_, value)| self.is_vouched_for(value));
+    pub(crate) fn has_room(&self, name: &str, labels: &[(&'static str, String)]) -> bool {
+        self.0.metrics.lock().0.get(name).is_none_or(|metric| {
+            let count = metric.series.len();
+            let is_served = || labels.iter().any(|(_, value)| self.is_served_model(value));
             count < MAX_SERIES
-                || family.series.contains_key(&owned(labels))
-                || (count < 2 * MAX_SERIES && is_real())
+                || metric.series.contains_key(labels)
+                || (count < 2 * MAX_SERIES && is_served())
         })
     }
 
-    fn series(
+    pub(crate) fn get_or_create<T: Kind, const N: usize>(
         &self,
-        name: &'static str,
-        help: &'static str,
-        labels: Labels<'_>,
-        new: Series,
-    ) -> Series {
-        let mut families = self.0.families.lock();
-        let family = families.entry(name).or_insert_with(|| Metric {
-            help,
-            kind: new.kind(),
-            series: BTreeMap::new(),
+        metric: &Metric<T, N>,
+        labels: Vec<(&'static str, String)>,
+    ) -> T {
+        let mut page = self.0.metrics.lock();
+        let new = || Entry::new(metric.description(&[]));
+        let entry = page.0.entry(metric.base_name()).or_insert_with(new);
+        let series = (entry.description.kind == T::TYPE).then(|| {
+            entry.series.entry(labels).or_insert_with(|| Series::new(T::TYPE, metric.bounds))
         });
-        if family.kind != new.kind() {
-            return new;
-        }
-        family.series.entry(owned(labels)).or_insert(new).clone()
+        series.and_then(|series| series.handle()).unwrap_or_else(|| T::empty(metric.bounds))
     }
-}
-
-/// A counter's name without the suffix that the encoder adds.
-fn stem(name: &str) -> &str {
-    name.strip_suffix("_total").unwrap_or(name)
-}
-
-fn owned(labels: Labels<'_>) -> Vec<(&'static str, String)> {
-    labels.iter().map(|&(name, value)| (name, value.to_owned())).collect()
 }
 
 impl fmt::Debug for Registry {
@@ -163,6 +139,17 @@ impl fmt::Debug for Registry {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Counter, Declaration, Gauge, Histogram, metrics};
+
+    metrics! {
+        /// Hits, by
+        /// `pod`.
+        HITS: Counter = "hits_total", ["pod"];
+        /// Size.
+        SIZE: Histogram = "size", [], &[1.0, 10.0];
+        /// Up.
+        UP: Counter = "up", ["pod"];
+    }
 
     fn samples(registry: &Registry) -> Vec<String> {
         registry.render().lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
@@ -171,17 +158,29 @@ mod tests {
     #[test]
     fn one_name_and_labels_are_one_series() {
         let registry = Registry::default();
-        registry.counter("hits_total", "Hits.", &[("pod", "a")]).increment();
-        registry.counter("hits", "Hits.", &[("pod", "a")]).add(2);
-        registry.gauge("hits", "Another type.", &[("pod", "b")]).set(9.0);
+        registry.series(&HITS, ["a"]).increment();
+        registry.series(&Metric::<Counter, 1>::new("hits", "Hits.", ["pod"]), ["a"]).add(2);
+        registry.series(&Metric::<Gauge, 1>::new("hits", "Another type.", ["pod"]), ["b"]).set(9.0);
         assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 3"#]);
+    }
+
+    #[test]
+    fn a_metric_is_described_before_it_has_a_series_and_exported_only_after() {
+        let declared = Declaration::all().find(|it| it.help == "Hits, by `pod`.").unwrap();
+        assert_eq!((declared.name, declared.labels), ("hits", vec!["pod"]));
+        let registry = Registry::default();
+        registry.family(HITS, &[("zone", "a")]);
+        assert_eq!(registry.descriptions()[0].labels, ["zone", "pod"]);
+        assert_eq!(registry.render(), "");
+        registry.series(&SIZE, []);
+        assert!(samples(&registry).is_empty());
     }
 
     #[test]
     fn series_are_forgotten_by_a_label() {
         let registry = Registry::default();
-        for labels in [("pod", "a"), ("pod", "b"), ("zone", "b")] {
-            registry.counter("hits", "Hits.", &[labels]).increment();
+        for (label, value) in [("pod", "a"), ("pod", "b"), ("zone", "b")] {
+            registry.series(&HITS.with_labels([label]), [value]).increment();
         }
         registry.forget(["pod"], |[pod]| pod == "b");
         assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 1"#, r#"hits_total{zone="b"} 1"#]);
@@ -190,19 +189,19 @@ mod tests {
     #[test]
     fn label_values_stay_text() {
         let registry = Registry::default();
-        registry.counter("hits", "Hits.", &[("model", "a\"} 1\nforged\\")]).increment();
+        registry.series(&HITS.with_labels(["model"]), ["a\"} 1\nforged\\"]).increment();
         assert_eq!(samples(&registry), [r#"hits_total{model="a\"} 1\nforged\\"} 1"#]);
     }
 
     #[test]
-    fn a_tally_merges_like_single_observations() {
+    fn a_local_histogram_merges_like_single_observations() {
         let registry = Registry::default();
-        let histogram = registry.histogram("size", "Size.", &[1.0, 10.0], &[]);
+        let histogram = registry.series(&SIZE, []);
         histogram.observe(1.0);
-        let mut tally = histogram.tally();
-        tally.observe(2.0);
-        tally.observe(50.0);
-        histogram.merge(&tally);
+        let mut local = histogram.local();
+        local.observe(2.0);
+        local.observe(50.0);
+        histogram.merge(&local);
         let mut samples = samples(&registry);
         samples.sort();
         assert_eq!(
@@ -223,7 +222,7 @@ mod tests {
         let pod = Arc::new(Mutex::new("a"));
         let current = pod.clone();
         registry.add_source(move |out| {
-            out.counter("up", "Up.", &[("pod", *current.lock())]).increment();
+            out.series(&UP, [*current.lock()]).increment();
         });
         assert_eq!(samples(&registry), [r#"up_total{pod="a"} 1"#]);
         *pod.lock() = "b";

@@ -1,5 +1,6 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::{counter, gauge};
 
 /// A count that only rises. A plugin gets one from `Setup::counter`.
 ///
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// assert_eq!(tokens.get(), 17);
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Counter(Arc<AtomicU64>);
+pub struct Counter(pub(crate) counter::Counter);
 
 impl Counter {
     /// Adds one.
@@ -21,12 +22,12 @@ impl Counter {
 
     /// Adds `amount`.
     pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
+        self.0.inc_by(amount);
     }
 
     /// The count so far.
     pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.0.get()
     }
 }
 
@@ -39,34 +40,21 @@ impl Counter {
 /// assert_eq!(sessions.get(), 2.0);
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Gauge(Arc<AtomicF64>);
+pub struct Gauge(pub(crate) gauge::Gauge<f64, AtomicU64>);
 
 impl Gauge {
     /// Replaces the value.
     pub fn set(&self, value: f64) {
-        self.0.0.store(value.to_bits(), Relaxed);
+        self.0.set(value);
     }
 
     /// Adds `amount`, which may be negative.
     pub fn add(&self, amount: f64) {
-        self.0.add(amount);
+        self.0.inc_by(amount);
     }
 
     /// The current value.
     pub fn get(&self) -> f64 {
         self.0.get()
-    }
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct AtomicF64(AtomicU64);
-
-impl AtomicF64 {
-    pub(crate) fn add(&self, amount: f64) {
-        self.0.update(Relaxed, Relaxed, |bits| (f64::from_bits(bits) + amount).to_bits());
-    }
-
-    pub(crate) fn get(&self) -> f64 {
-        f64::from_bits(self.0.load(Relaxed))
     }
 }

@@ -2,7 +2,16 @@
 
 use tokio::sync::watch;
 use warmlane_admin::ProfileStatus;
+use warmlane_metrics::metrics;
 use warmlane_plugin::{Counter, Gauge, Host};
+
+metrics! {
+    /// Reloads of the profile, by `result`: `success` or `failure`. A watched endpoints file that is
+    /// refused counts as a failure.
+    RELOADS: Counter = "warmlane_profile_reloads_total", ["result"];
+    /// 0 while an old profile or endpoints file is in use because the latest was refused, else 1.
+    IS_CURRENT: Gauge = "warmlane_profile_current", [];
+}
 
 pub(crate) struct Reporter {
     status: watch::Sender<ProfileStatus>,
@@ -15,13 +24,9 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn new(host: &Host, status: watch::Sender<ProfileStatus>) -> Self {
-        let [successes, failures] = ["success", "failure"].map(|result| {
-            let help = "Attempts to reload the profile, and lists of endpoints that were refused.";
-            host.metrics().counter("warmlane_profile_reloads", help, &[("result", result)])
-        });
-        let help =
-            "0 while an old profile or list of endpoints is in use because the latest was refused.";
-        let is_current = host.metrics().gauge("warmlane_profile_current", help, &[]);
+        let [successes, failures] =
+            ["success", "failure"].map(|result| host.metrics().series(&RELOADS, [result]));
+        let is_current = host.metrics().series(&IS_CURRENT, []);
         is_current.set(1.0);
         Self { status, profile_error: None, endpoints_error: None, successes, failures, is_current }
     }

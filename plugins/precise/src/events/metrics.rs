@@ -24,39 +24,50 @@ impl Metrics {
             ),
             subscribers: setup.gauge(
                 "llm_d_epp_kv_cache_events_active_subscribers",
-                "Open connections to publishers.",
+                "Open connections to the engines' KV event sockets.",
             ),
             reconnections: setup.counter(
                 "llm_d_epp_kv_cache_events_subscriber_reconnections",
-                "Connections to publishers that were lost.",
+                "Connections to KV event sockets that were lost.",
             ),
-            socket_errors: setup
-                .counter("llm_d_epp_kv_cache_events_zmq_errors", "Sockets that failed or ended."),
+            socket_errors: setup.counter(
+                "llm_d_epp_kv_cache_events_zmq_errors",
+                "Event sockets that failed or ended.",
+            ),
             skipped: setup.counters(
                 "warmlane_kv_events_skipped",
-                "Events and whole batches that were not applied.",
+                "KV events and whole batches that were not applied, by `reason`: `unreadable`, \
+                 `repeated` or `unknown_endpoint`.",
                 ["reason"],
             ),
             replays: setup.counters(
                 "warmlane_kv_replays",
-                "Requests for missed batches.",
+                "Requests to replay missed KV events, by `result`: `ok` or `failed`.",
                 ["result"],
             ),
-            admissions: setup.counter("llm_d_epp_kv_cache_index_admissions", "Blocks stored."),
-            evictions: setup.counter("llm_d_epp_kv_cache_index_evictions", "Blocks removed."),
+            admissions: setup.counter(
+                "llm_d_epp_kv_cache_index_admissions",
+                "Blocks that KV events added to the index.",
+            ),
+            evictions: setup.counter(
+                "llm_d_epp_kv_cache_index_evictions",
+                "Blocks that KV events removed from the index.",
+            ),
             skipped_stores: setup.counters(
                 "llm_d_epp_kv_cache_events_stores_skipped",
-                "Stored blocks that were not indexed.",
+                "Blocks that an engine stored and the index did not, by `reason`: `unknown_block` \
+                 or `windowed_attention`.",
                 ["reason"],
             ),
             skipped_removals: setup.counters(
                 "llm_d_epp_kv_cache_events_removals_skipped",
-                "Removed blocks that were not in the index.",
+                "Blocks that an engine removed and the index did not have.",
                 ["reason"],
             ),
             resets: setup.counters(
                 "warmlane_kv_index_resets",
-                "Times that all of an endpoint's blocks were forgotten.",
+                "Times that all of an endpoint's blocks were forgotten, by `reason`: `gap`, \
+                 `restart`, `cleared` or `memory`.",
                 ["reason"],
             ),
         }

@@ -18,40 +18,54 @@ pub(super) struct Metrics {
 
 impl Metrics {
     pub(super) fn new(setup: &mut Setup<'_>) -> Self {
-        let hits = "Blocks that the best endpoint held, over all look-ups.";
+        let hits = "Blocks of the prompt that the best endpoint held, summed over look-ups.";
         Self {
             matches: setup.counters(
                 "warmlane_kv_matches",
-                "Requests, by what their prefix match went by.",
+                "Requests, by the `basis` of their prefix match. It used KV events for every \
+                 candidate (`exact`) or for some (`partial`). Or it used the approximate index: \
+                 no candidate had events (`no_events`), the tokens of such requests are not \
+                 trusted (`unconfirmed`), the tokenizer failed, refused or was late \
+                 (`no_tokens`), tokens could not have changed the pick (`skipped`), or the prompt \
+                 cannot be tokenized or matched, as with media (`unsupported`).",
                 ["basis"],
             ),
             endpoints: setup.gauges(
                 "warmlane_kv_endpoints",
-                "Endpoints, by what their events tell of their caches.",
+                "Endpoints, by how much of their cache is known from KV events: all of it \
+                 (`exact`), part of it (`partial`), nothing yet (`unheard`), or nothing although \
+                 the engine is working (`silent`). Alert on `silent`.",
                 ["knowledge"],
             ),
             blocks: setup
                 .gauge("warmlane_kv_index_blocks", "Blocks known from events, over all endpoints."),
-            lookups: setup
-                .counter("llm_d_epp_kv_cache_index_lookup_requests", "Prompts looked up."),
+            lookups: setup.counter(
+                "llm_d_epp_kv_cache_index_lookup_requests",
+                "Prompts looked up in the KV index.",
+            ),
             hits: [
                 setup.counter("llm_d_epp_kv_cache_index_lookup_hits", hits),
                 setup.counter("llm_d_epp_kv_cache_index_max_pod_hit_count", hits),
             ],
             latency: setup.histogram(
                 "llm_d_epp_kv_cache_index_lookup_latency_seconds",
-                "The time of a look-up.",
+                "Time of one look-up in the KV index.",
                 LATENCY_BOUNDS,
             ),
             predicted: setup.counter(
                 "warmlane_kv_predicted_tokens",
-                "Cached tokens predicted from events, where the engine reported its own count.",
+                "Cached tokens predicted from KV events, for picks of `exact` endpoints whose \
+                 usage has `cached_tokens`.",
             ),
-            reported: setup
-                .counter("warmlane_kv_reported_tokens", "The engines' counts for those requests."),
+            reported: setup.counter(
+                "warmlane_kv_reported_tokens",
+                "Cached tokens that the engines reported, for the requests in \
+                 `warmlane_kv_predicted_tokens_total`.",
+            ),
             error: setup.counter(
                 "warmlane_kv_mispredicted_tokens",
-                "The differences between the two, each taken as positive.",
+                "Sum of the absolute differences between predicted and reported cached tokens. It \
+                 should stay near 0.",
             ),
         }
     }

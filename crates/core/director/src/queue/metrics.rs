@@ -2,49 +2,63 @@
 
 use std::collections::BTreeSet;
 
-use warmlane_metrics::{Histogram, Labels, Registry};
-use warmlane_plugin::runtime::Capacity;
+use warmlane_metrics::{Gauge, Histogram, Metric, Registry, metrics};
 
 use super::state::State;
-use super::waiters::Occupancy;
 
 const CYCLE_SECONDS: &[f64] = &[0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1];
 
-pub(crate) fn cycle_time(registry: &Registry) -> Histogram {
-    let name = "llm_d_epp_flow_control_dispatch_cycle_duration_seconds";
-    registry.histogram(name, "Time to decide whether a waiting request may go.", CYCLE_SECONDS, &[])
+metrics! {
+    /// Time that it took to decide whether a waiting request may go.
+    CYCLE_TIME: Histogram = "llm_d_epp_flow_control_dispatch_cycle_duration_seconds",
+        [], CYCLE_SECONDS;
+    /// The saturation detector's reading, even with flow control off. From 1 up, requests wait or are shed.
+    /// An empty pool reads 1. `stage` is always `effective`.
+    SATURATION: Gauge = "llm_d_epp_flow_control_pool_saturation", ["inference_pool", "stage"];
+    /// The share of the whole queue's `maxRequests` that is in use, if that is set.
+    TOTAL_REQUESTS: Gauge = "llm_d_epp_flow_control_global_capacity_utilization_requests",
+        ["inference_pool"];
+    /// The share of the whole queue's `maxBytes` that is in use, if that is set.
+    TOTAL_BYTES: Gauge = "llm_d_epp_flow_control_global_capacity_utilization_bytes",
+        ["inference_pool"];
+    /// The share of a priority band's `maxRequests` that is in use.
+    BAND_REQUESTS: Gauge = "llm_d_epp_flow_control_capacity_utilization_requests",
+        ["priority", "inference_pool"];
+    /// The share of a priority band's `maxBytes` that is in use.
+    BAND_BYTES: Gauge = "llm_d_epp_flow_control_capacity_utilization_bytes",
+        ["priority", "inference_pool"];
 }
 
-pub(crate) fn export(pool_name: &str, state: &State, registry: &Registry) {
-    let pool = ("inference_pool", pool_name);
-    let help = "How full the pool is. From 1 up, requests wait or are shed.";
-    registry
-        .gauge("llm_d_epp_flow_control_pool_saturation", help, &[pool, ("stage", "effective")])
-        .set(state.saturation().unwrap_or(1.0));
+pub(crate) fn cycle_time(registry: &Registry) -> Histogram {
+    registry.series(&CYCLE_TIME, [])
+}
+
+pub(crate) fn export(pool: &str, state: &State, registry: &Registry) {
+    registry.series(&SATURATION, [pool, "effective"]).set(state.saturation().unwrap_or(1.0));
     let Some(queueing) = &state.settings.queueing else { return };
 
-    let set = |names: [&'static str; 2],
-               labels: Labels<'_>,
-               used: Occupancy,
-               capacity: Capacity| {
-        let parts = [(used.requests, capacity.requests), (used.bytes, capacity.bytes)];
-        for (name, (used, limit)) in names.into_iter().zip(parts).filter(|it| it.1.1 != u64::MAX) {
-            let help = "The share of the queue's limit that is in use.";
-            registry.gauge(name, help, labels).set(used as f64 / limit as f64);
-        }
-    };
-    let names = [
-        "llm_d_epp_flow_control_global_capacity_utilization_requests",
-        "llm_d_epp_flow_control_global_capacity_utilization_bytes",
-    ];
-    set(names, &[pool], state.queue.total(), queueing.capacity);
-    let names = [
-        "llm_d_epp_flow_control_capacity_utilization_requests",
-        "llm_d_epp_flow_control_capacity_utilization_bytes",
-    ];
+    let (used, limit) = (state.queue.total(), queueing.capacity);
+    set_share(registry, &TOTAL_REQUESTS, [pool], used.requests, limit.requests);
+    set_share(registry, &TOTAL_BYTES, [pool], used.bytes, limit.bytes);
     let listed = queueing.bands.keys().copied().chain([0]);
     for priority in listed.chain(state.queue.priorities()).collect::<BTreeSet<_>>() {
-        let (label, capacity) = (priority.to_string(), queueing.band(priority).capacity);
-        set(names, &[("priority", &label), pool], state.queue.occupancy(priority), capacity);
+        let (used, limit) = (state.queue.occupancy(priority), queueing.band(priority).capacity);
+        let priority = priority.to_string();
+        let labels = [priority.as_str(), pool];
+        set_share(registry, &BAND_REQUESTS, labels, used.requests, limit.requests);
+        set_share(registry, &BAND_BYTES, labels, used.bytes, limit.bytes);
+    }
+}
+
+/// A limit of `u64::MAX` is none, and gives no series.
+fn set_share<const N: usize>(
+    registry: &Registry,
+    gauge: &Metric<Gauge, N>,
+    labels: [&str; N],
+    used: u64,
+    limit: u64,
+) {
+    if limit != u64::MAX {
+        registry.series(gauge, labels).set(used as f64 / limit as f64);
     }
 }

@@ -19,7 +19,7 @@ pub(crate) const QUEUE_SECONDS: &[f64] = &[
     60.0,
 ];
 
-/// 32778 is upstream's slip for 32768, kept because it shows in the `le` label.
+/// 32778 is upstream's typo for 32768, kept because it shows in the `le` label.
 pub(crate) const TOKENS: &[f64] = &[
     1.0,
     8.0,

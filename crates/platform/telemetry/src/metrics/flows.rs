@@ -1,8 +1,8 @@
 //! The metric labels that clients choose, held to a limit.
 //!
-//! A client can make up names without end, so a name's room depends on what pods have shown of it. Names
-//! that no pod serves share a little room, and cannot take that of the others. A label is never taken
-//! away, so no counter falls and no series comes and goes.
+//! A client can make up any number of names, so there is a separate quota for each kind of evidence that a
+//! name is real. Made-up names can then fill only the small quotas. A label is never taken away, so no
+//! counter falls and no series comes and goes.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use dashmap::DashMap;
 use foldhash::HashSet;
 use foldhash::fast::{FixedState, RandomState};
 use parking_lot::Mutex;
-use warmlane_metrics::{Labels, MAX_SERIES, OVERFLOW, Registry, clip};
+use warmlane_metrics::{MAX_SERIES, OVERFLOW, Registry, clip};
 use warmlane_types::InferenceRequest;
 
 /// How many flows each kind of [`Evidence`] has room for, and how many bytes of their labels. Each byte is
 /// repeated on some hundreds of lines.
-const ROOMS: [Room; 5] = [
-    Room { flows: 32, bytes: 2 << 10 },
-    Room { flows: 32, bytes: 2 << 10 },
-    Room { flows: 64, bytes: 4 << 10 },
-    Room { flows: MAX_SERIES, bytes: 64 << 10 },
-    Room { flows: MAX_SERIES, bytes: 64 << 10 },
+const QUOTAS: [Quota; 5] = [
+    Quota { flows: 32, bytes: 2 << 10 },
+    Quota { flows: 32, bytes: 2 << 10 },
+    Quota { flows: 64, bytes: 4 << 10 },
+    Quota { flows: MAX_SERIES, bytes: 64 << 10 },
+    Quota { flows: MAX_SERIES, bytes: 64 << 10 },
 ];
 
 /// How many flows that were served without a label are remembered, in case they are served again.
@@ -61,16 +61,10 @@ impl Flow {
         self.target_model.as_ref().unwrap_or(&self.model)
     }
 
-    /// Has `find` look a series up by this flow's labels and `more`.
-    pub(crate) fn with_labels<T>(&self, more: Labels<'_>, find: impl FnOnce(Labels<'_>) -> T) -> T {
-        let priority = self.priority.to_string();
-        let own = [
-            ("model_name", self.model.as_str()),
-            ("target_model_name", self.target()),
-            ("fairness_id", &self.fairness_id),
-            ("priority", &priority),
-        ];
-        find(&[&own, more].concat())
+    /// The values of the labels `model_name`, `target_model_name`, `fairness_id` and `priority`.
+    pub(crate) fn labels(&self) -> [String; 4] {
+        let (model, target) = (self.model.clone(), self.target().to_owned());
+        [model, target, self.fairness_id.clone(), self.priority.to_string()]
     }
 }
 
@@ -82,14 +76,14 @@ pub(crate) enum Evidence {
     None,
     /// A pod has answered it with success.
     Served,
-    /// Some engines answer for any name, so one success does not give much room.
+    /// Some engines answer for any name, so the quota for one success is small.
     ServedAgain,
     /// A pod's own metrics name its model.
     Reported,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Room {
+struct Quota {
     flows: usize,
     bytes: usize,
 }
@@ -104,15 +98,15 @@ pub(crate) struct FlowLabels {
 #[derive(Debug)]
 struct Admitted {
     flows: HashSet<Flow>,
-    /// What is left of [`ROOMS`].
-    rooms: [Room; ROOMS.len()],
+    /// What is left of [`QUOTAS`].
+    quotas: [Quota; QUOTAS.len()],
     served: HashSet<u64>,
 }
 
 impl FlowLabels {
     pub(crate) fn new(registry: &Registry) -> Self {
         let admitted =
-            Admitted { flows: HashSet::default(), rooms: ROOMS, served: HashSet::default() };
+            Admitted { flows: HashSet::default(), quotas: QUOTAS, served: HashSet::default() };
         Self { registry: registry.clone(), admitted: Mutex::new(admitted) }
     }
 
@@ -130,15 +124,15 @@ impl FlowLabels {
         Flow { model: OVERFLOW.to_owned(), target_model: None, ..of_model }
     }
 
-    /// Gives `request`'s names the room that `evidence` earns, and returns whether its model has a label.
-    pub(crate) fn prove(&self, request: &InferenceRequest, evidence: Evidence) -> bool {
+    /// Gives `request`'s names labels from the quota of `evidence`, and returns whether its model has one.
+    pub(crate) fn add_evidence(&self, request: &InferenceRequest, evidence: Evidence) -> bool {
         let (flow, mut admitted) = (Flow::of(request), self.admitted.lock());
         let has_label = admitted.admit(&flow.of_model(), evidence);
         if has_label {
-            self.registry.vouch_for(&flow.model);
-            self.registry.vouch_for(flow.target());
+            self.registry.add_served_model(&flow.model);
+            self.registry.add_served_model(flow.target());
         }
-        // A pod knows its models, but no tenant.
+        // A pod's metrics name its models, but say nothing of tenants.
         if evidence != Evidence::Reported || flow.fairness_id == "default-flow" {
             admitted.admit(&flow, evidence);
         }
@@ -151,22 +145,22 @@ impl Admitted {
         if self.flows.contains(flow) {
             return true;
         }
-        let is_admitted = self.take_room(flow, evidence)
+        let is_admitted = self.take_quota(flow, evidence)
             || (evidence == Evidence::Served
                 && self.was_served_before(flow)
-                && self.take_room(flow, Evidence::ServedAgain));
+                && self.take_quota(flow, Evidence::ServedAgain));
         if is_admitted {
             self.flows.insert(flow.clone());
         }
         is_admitted
     }
 
-    fn take_room(&mut self, flow: &Flow, evidence: Evidence) -> bool {
-        let room = &mut self.rooms[evidence as usize];
+    fn take_quota(&mut self, flow: &Flow, evidence: Evidence) -> bool {
+        let quota = &mut self.quotas[evidence as usize];
         let bytes = flow.model.len() + flow.target().len() + flow.fairness_id.len();
-        let fits = room.flows > 0 && room.bytes >= bytes;
+        let fits = quota.flows > 0 && quota.bytes >= bytes;
         if fits {
-            *room = Room { flows: room.flows - 1, bytes: room.bytes - bytes };
+            *quota = Quota { flows: quota.flows - 1, bytes: quota.bytes - bytes };
         }
         fits
     }
@@ -216,7 +210,7 @@ mod tests {
         let request = request(model, tenant);
         labels.flow(&request, Evidence::None);
         for &evidence in evidence {
-            labels.prove(&request, evidence);
+            labels.add_evidence(&request, evidence);
         }
         let flow = labels.flow(&request, Evidence::None);
         format!("{} {}", flow.model, flow.fairness_id)

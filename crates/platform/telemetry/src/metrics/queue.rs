@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use warmlane_director::SCHEDULING_SECONDS;
-use warmlane_metrics::{Counter, Gauge, Histogram, Registry};
+use warmlane_metrics::{Counter, Gauge, Histogram, Registry, metrics};
 use warmlane_types::InferenceRequest;
 
 use super::bounds;
@@ -13,6 +13,27 @@ use super::flows::{Flow, FlowLabels, Flows};
 /// Upstream's values of the label `outcome`, besides those of errors.
 pub(super) const DISPATCHED: &str = "Dispatched";
 pub(super) const CANCELLED: &str = "EvictedContextCancelled";
+
+const QUEUED: [&str; 5] =
+    ["model_name", "target_model_name", "fairness_id", "priority", "inference_pool"];
+
+metrics! {
+    /// Requests that are waiting in the queue.
+    SIZE: Gauge = "llm_d_epp_flow_control_queue_size", QUEUED;
+    /// Size of the bodies of the requests that are waiting in the queue.
+    BYTES: Gauge = "llm_d_epp_flow_control_queue_bytes", QUEUED;
+    /// Requests that came to the queue, by `outcome`: `Dispatched`, `RejectedCapacity` (it was full),
+    /// `EvictedTTL` (the wait was too long), `RejectedNoEndpoints` and `EvictedNoEndpoints` (the same two
+    /// with an empty pool), `EvictedContextCancelled` (the client left) or `EvictedOther` (shutdown).
+    TOTAL: Counter = "llm_d_epp_flow_control_requests_total",
+        ["priority", "outcome", "inference_pool"];
+    /// Time that a request spent in the queue.
+    WAIT: Histogram = "llm_d_epp_flow_control_request_queue_duration_seconds",
+        ["model_name", "target_model_name", "fairness_id", "priority", "outcome", "inference_pool"], bounds::QUEUE_SECONDS;
+    /// Time that it took to put a request in the queue.
+    JOINING: Histogram = "llm_d_epp_flow_control_request_enqueue_duration_seconds",
+        ["fairness_id", "priority", "outcome"], SCHEDULING_SECONDS;
+}
 
 #[derive(Debug)]
 pub(super) struct QueueMetrics {
@@ -77,42 +98,22 @@ impl QueueMetrics {
     }
 
     fn series(&self, flow: &Flow) -> Series {
-        let gauge = |name, help| {
-            let pool = ("inference_pool", self.pool.as_str());
-            flow.with_labels(&[pool], |labels| self.registry.gauge(name, help, labels))
-        };
+        let [model, target, tenant, priority] = &flow.labels();
+        let labels = [model, target, tenant, priority, &self.pool].map(String::as_str);
         Series {
-            requests: gauge("llm_d_epp_flow_control_queue_size", "Requests in the queue."),
-            bytes: gauge("llm_d_epp_flow_control_queue_bytes", "The size of their bodies."),
+            requests: self.registry.series(&SIZE, labels),
+            bytes: self.registry.series(&BYTES, labels),
             dispatched: OnceLock::new(),
             flow: flow.clone(),
         }
     }
 
     fn outcomes(&self, flow: &Flow, outcome: &str) -> Outcomes {
-        flow.with_labels(&[("outcome", outcome), ("inference_pool", &self.pool)], |labels| {
-            let only = |names: [&str; 3]| -> Vec<_> {
-                labels.iter().copied().filter(|(name, _)| names.contains(name)).collect()
-            };
-            Outcomes {
-                total: self.registry.counter(
-                    "llm_d_epp_flow_control_requests",
-                    "Requests that came to the queue, by how they left it.",
-                    &only(["outcome", "priority", "inference_pool"]),
-                ),
-                wait: self.registry.histogram(
-                    "llm_d_epp_flow_control_request_queue_duration_seconds",
-                    "Time in the queue.",
-                    bounds::QUEUE_SECONDS,
-                    labels,
-                ),
-                joining: self.registry.histogram(
-                    "llm_d_epp_flow_control_request_enqueue_duration_seconds",
-                    "Time to join the queue.",
-                    SCHEDULING_SECONDS,
-                    &only(["fairness_id", "priority", "outcome"]),
-                ),
-            }
-        })
+        let ([model, target, tenant, priority], pool) = (&flow.labels(), &self.pool);
+        Outcomes {
+            total: self.registry.series(&TOTAL, [priority, outcome, pool]),
+            wait: self.registry.series(&WAIT, [model, target, tenant, priority, outcome, pool]),
+            joining: self.registry.series(&JOINING, [tenant, priority, outcome]),
+        }
     }
 }

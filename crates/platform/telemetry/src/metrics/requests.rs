@@ -4,13 +4,51 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use warmlane_metrics::{Counter, Gauge, Histogram, Labels, Registry, Tally};
+use warmlane_metrics::{Counter, Gauge, Histogram, LocalHistogram, Registry, metrics};
 use warmlane_parser::Output;
 use warmlane_pool::Member;
 use warmlane_types::{InferenceRequest, InferenceResponse, Outcome};
 
 use super::bounds;
 use super::flows::{Evidence, Flow, FlowLabels, Flows};
+
+const FLOW: [&str; 4] = ["model_name", "target_model_name", "fairness_id", "priority"];
+
+metrics! {
+    /// Requests that were given an endpoint.
+    TOTAL: Counter = "llm_d_epp_request_total", FLOW;
+    /// Requests that were given an endpoint and have not ended.
+    RUNNING: Gauge = "llm_d_epp_request_running", FLOW;
+    /// Requests that were refused or failed. `error_code` is `ModelServerError` for an engine's error, and
+    /// otherwise names Warmlane's refusal, such as `BadRequest`.
+    ERRORS: Counter = "llm_d_epp_request_error_total",
+        ["model_name", "target_model_name", "fairness_id", "priority", "error_code"];
+    /// Requests that were given an endpoint and have ended, by `outcome`: `completed`, `engine_error`,
+    /// `cancelled`, `rejected`, `shutdown`, or `unobserved` if the proxy shows no response.
+    ENDED: Counter = "warmlane_requests_ended_total", ["outcome"];
+    /// Time from a request's arrival to its end, for those that completed.
+    DURATION: Histogram = "llm_d_epp_request_duration_seconds", FLOW, bounds::SECONDS;
+    /// Size of request bodies.
+    REQUEST_SIZE: Histogram = "llm_d_epp_request_size_bytes", FLOW, bounds::REQUEST_BYTES;
+    /// Size of the response bodies of requests that completed.
+    RESPONSE_SIZE: Histogram = "llm_d_epp_response_size_bytes", FLOW, bounds::RESPONSE_BYTES;
+    /// A request's prompt tokens, where the engine reports them.
+    INPUT_TOKENS: Histogram = "llm_d_epp_request_input_tokens", FLOW, bounds::TOKENS;
+    /// A request's generated tokens, where the engine reports them.
+    OUTPUT_TOKENS: Histogram = "llm_d_epp_request_output_tokens", FLOW, bounds::OUTPUT_TOKENS;
+    /// A request's prompt tokens that the engine had cached, where it reports them.
+    CACHED_TOKENS: Histogram = "llm_d_epp_request_cached_tokens", FLOW, bounds::TOKENS;
+    /// A completed request's duration, divided by the tokens generated.
+    NORMALIZED_TOKEN_TIME: Histogram = "llm_d_epp_request_ntpot_seconds",
+        FLOW, bounds::NORMALIZED_TOKEN_SECONDS;
+    /// Time from a request's arrival to the first chunk of its response that carries output.
+    FIRST_TOKEN_TIME: Histogram = "llm_d_epp_request_ttft_seconds",
+        ["model_name", "target_model_name", "fairness_id", "priority", "streaming"], bounds::FIRST_TOKEN_SECONDS;
+    /// A stream's mean time for each token after the first.
+    TOKEN_TIME: Histogram = "llm_d_epp_request_streaming_tpot_seconds", FLOW, bounds::TOKEN_SECONDS;
+    /// Time between the chunks of a stream that carry output.
+    CHUNK_GAP: Histogram = "llm_d_epp_request_streaming_itl_seconds", FLOW, bounds::TOKEN_SECONDS;
+}
 
 #[derive(Debug)]
 pub(crate) struct RequestMetrics {
@@ -26,11 +64,7 @@ impl RequestMetrics {
 
     /// The series that `request` counts in.
     fn series(&self, request: &InferenceRequest) -> Arc<Series> {
-        self.series.get(request, |flow| {
-            Arc::new(
-                flow.with_labels(&[], |labels| Series::new(&self.registry, flow.clone(), labels)),
-            )
-        })
+        self.series.get(request, |flow| Arc::new(Series::new(&self.registry, flow.clone())))
     }
 
     pub(crate) fn count_refusal(&self, request: &InferenceRequest, code: &str) {
@@ -39,11 +73,8 @@ impl RequestMetrics {
 }
 
 fn count_error(registry: &Registry, flow: &Flow, code: &str) {
-    flow.with_labels(&[("error_code", code)], |labels| {
-        registry
-            .counter("llm_d_epp_request_error", "Requests refused or failed.", labels)
-            .increment();
-    });
+    let [model, target, tenant, priority] = &flow.labels();
+    registry.series(&ERRORS, [model, target, tenant, priority, code]).increment();
 }
 
 /// The metrics of one model and fairness id.
@@ -52,7 +83,7 @@ pub(crate) struct Series {
     registry: Registry,
     flow: Flow,
     /// Whether its model has a label that all its tenants can fall back on.
-    is_proven: AtomicBool,
+    has_model_label: AtomicBool,
     total: Counter,
     running: Gauge,
     completed: Counter,
@@ -69,86 +100,35 @@ pub(crate) struct Series {
     chunk_gap: Histogram,
 }
 
-fn ended(registry: &Registry, outcome: Outcome) -> Counter {
-    let help = "Requests that were given an endpoint and have ended.";
-    registry.counter("warmlane_requests_ended", help, &[("outcome", outcome.as_str())])
-}
-
 impl Series {
-    fn new(registry: &Registry, flow: Flow, common: Labels<'_>) -> Self {
-        let histogram = |name, help, bounds| registry.histogram(name, help, bounds, common);
+    fn new(registry: &Registry, flow: Flow) -> Self {
+        let labels = flow.labels();
+        let labels @ [model, target, tenant, priority] = labels.each_ref().map(String::as_str);
         let first_token_time = |streaming| {
-            let (labels, help) =
-                ([common, &[("streaming", streaming)]].concat(), "Time to the first output.");
-            registry.histogram(
-                "llm_d_epp_request_ttft_seconds",
-                help,
-                bounds::FIRST_TOKEN_SECONDS,
-                &labels,
-            )
+            registry.series(&FIRST_TOKEN_TIME, [model, target, tenant, priority, streaming])
         };
         Self {
             registry: registry.clone(),
-            is_proven: AtomicBool::new(false),
-            total: registry.counter(
-                "llm_d_epp_request",
-                "Requests that were given an endpoint.",
-                common,
-            ),
-            running: registry.gauge("llm_d_epp_request_running", "Requests in flight.", common),
-            completed: ended(registry, Outcome::Completed),
-            duration: histogram(
-                "llm_d_epp_request_duration_seconds",
-                "Time to complete.",
-                bounds::SECONDS,
-            ),
-            request_size: histogram(
-                "llm_d_epp_request_size_bytes",
-                "Request bodies.",
-                bounds::REQUEST_BYTES,
-            ),
-            response_size: histogram(
-                "llm_d_epp_response_size_bytes",
-                "Response bodies.",
-                bounds::RESPONSE_BYTES,
-            ),
-            input_tokens: histogram(
-                "llm_d_epp_request_input_tokens",
-                "Prompt tokens.",
-                bounds::TOKENS,
-            ),
-            output_tokens: histogram(
-                "llm_d_epp_request_output_tokens",
-                "Tokens generated.",
-                bounds::OUTPUT_TOKENS,
-            ),
-            cached_tokens: histogram(
-                "llm_d_epp_request_cached_tokens",
-                "Prompt tokens found cached.",
-                bounds::TOKENS,
-            ),
-            normalized_token_time: histogram(
-                "llm_d_epp_request_ntpot_seconds",
-                "Time to complete, divided by the tokens generated.",
-                bounds::NORMALIZED_TOKEN_SECONDS,
-            ),
+            has_model_label: AtomicBool::new(false),
+            total: registry.series(&TOTAL, labels),
+            running: registry.series(&RUNNING, labels),
+            completed: registry.series(&ENDED, [Outcome::Completed.as_str()]),
+            duration: registry.series(&DURATION, labels),
+            request_size: registry.series(&REQUEST_SIZE, labels),
+            response_size: registry.series(&RESPONSE_SIZE, labels),
+            input_tokens: registry.series(&INPUT_TOKENS, labels),
+            output_tokens: registry.series(&OUTPUT_TOKENS, labels),
+            cached_tokens: registry.series(&CACHED_TOKENS, labels),
+            normalized_token_time: registry.series(&NORMALIZED_TOKEN_TIME, labels),
             first_token_time: ["false", "true"].map(first_token_time),
-            token_time: histogram(
-                "llm_d_epp_request_streaming_tpot_seconds",
-                "A stream's mean time for each token after the first.",
-                bounds::TOKEN_SECONDS,
-            ),
-            chunk_gap: histogram(
-                "llm_d_epp_request_streaming_itl_seconds",
-                "Time between the chunks of a stream that carry output.",
-                bounds::TOKEN_SECONDS,
-            ),
+            token_time: registry.series(&TOKEN_TIME, labels),
+            chunk_gap: registry.series(&CHUNK_GAP, labels),
             flow,
         }
     }
 }
 
-/// Measures one request in private, so that a chunk touches nothing shared.
+/// Measures one request. A chunk writes only to it, and to no memory that threads share.
 #[derive(Debug)]
 pub(crate) struct Meter {
     series: Arc<Series>,
@@ -156,7 +136,7 @@ pub(crate) struct Meter {
     /// The size of the body, until the request has been counted.
     uncounted_bytes: Option<usize>,
     outputs: Option<Outputs>,
-    chunk_gaps: Tally,
+    chunk_gaps: LocalHistogram,
     response_bytes: usize,
 }
 
@@ -178,19 +158,20 @@ impl Meter {
         start: Instant,
     ) -> Self {
         let mut series = metrics.series(request);
-        if !series.is_proven.load(Relaxed) && reports_model(member, request.requested_model()) {
-            series = prove(metrics, request, &series, Evidence::Reported);
+        if !series.has_model_label.load(Relaxed) && reports_model(member, request.requested_model())
+        {
+            series = add_evidence(metrics, request, &series, Evidence::Reported);
         }
         series.running.add(1.0);
         let mut meter = Self {
-            chunk_gaps: series.chunk_gap.tally(),
+            chunk_gaps: series.chunk_gap.local(),
             series,
             start,
             uncounted_bytes: Some(request.body.len()),
             outputs: None,
             response_bytes: 0,
         };
-        // A request without labels of its own may yet earn them by its answer.
+        // A request without labels of its own is counted later, since a successful answer may give it some.
         if !meter.series.flow.is_shared() {
             meter.count_request();
         }
@@ -204,8 +185,10 @@ impl Meter {
         request: &InferenceRequest,
         has_served: bool,
     ) {
-        if has_served && (self.series.flow.is_shared() || !self.series.is_proven.load(Relaxed)) {
-            let series = prove(metrics, request, &self.series, Evidence::Served);
+        if has_served
+            && (self.series.flow.is_shared() || !self.series.has_model_label.load(Relaxed))
+        {
+            let series = add_evidence(metrics, request, &self.series, Evidence::Served);
             self.series.running.add(-1.0);
             series.running.add(1.0);
             self.series = series;
@@ -272,21 +255,21 @@ impl Meter {
             }
             series.completed.increment();
         } else {
-            ended(&series.registry, outcome).increment();
+            series.registry.series(&ENDED, [outcome.as_str()]).increment();
         }
         series.running.add(-1.0);
     }
 }
 
 /// The series of `request` once there is `evidence` for it. It was in `series` before.
-fn prove(
+fn add_evidence(
     metrics: &RequestMetrics,
     request: &InferenceRequest,
     series: &Series,
     evidence: Evidence,
 ) -> Arc<Series> {
-    if metrics.labels.prove(request, evidence) && !series.flow.is_shared() {
-        series.is_proven.store(true, Relaxed);
+    if metrics.labels.add_evidence(request, evidence) && !series.flow.is_shared() {
+        series.has_model_label.store(true, Relaxed);
     }
     metrics.series(request)
 }

@@ -19,7 +19,7 @@ pub enum RecordError {
     Io(#[from] io::Error),
 }
 
-pub(super) fn claim(path: &Path) -> Result<File, RecordError> {
+pub(super) fn open_locked(path: &Path) -> Result<File, RecordError> {
     let file = File::options().create(true).append(true).open(path)?;
     // A file system without locks can still take a recording.
     if let Err(TryLockError::WouldBlock) = file.try_lock() {

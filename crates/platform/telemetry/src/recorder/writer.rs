@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
+use warmlane_metrics::metrics;
 use warmlane_plugin::{Counter, Host};
 use warmlane_prefix_cache::Chain;
 use warmlane_trace::{FORMAT, Header, Request, VERSION};
@@ -21,6 +22,13 @@ const MAX_GIB: u64 = 4;
 
 /// How long a file that does not take its last lines may hold up the end of the process.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+metrics! {
+    /// With `--record-trace`: requests that were written to the recording.
+    WRITTEN: Counter = "warmlane_trace_lines_written_total", [];
+    /// With `--record-trace`: requests that are missing from the recording.
+    DROPPED: Counter = "warmlane_trace_lines_dropped_total", [];
+}
 
 /// A request whose blocks have yet to be keyed.
 pub(crate) struct Line {
@@ -40,22 +48,19 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn start(file: impl Write + Send + 'static, host: &Host) -> io::Result<Self> {
-        let counter = |name, help| host.metrics().counter(name, help, &[]);
-        let written = counter("warmlane_trace_lines_written_total", "Requests in the recording.");
-        let dropped =
-            counter("warmlane_trace_lines_dropped_total", "Requests missing from the recording.");
-        let scribe = Scribe {
+        let [written, dropped] = [WRITTEN, DROPPED].map(|it| host.metrics().series(&it, []));
+        let writer = WriterThread {
             file,
             header: Some(header()),
             secret: RandomState::new(),
-            room: MAX_GIB << 30,
+            bytes_left: MAX_GIB << 30,
             written,
             dropped: dropped.clone(),
         };
         let (queue, lines) = mpsc::sync_channel(QUEUE_LINES);
         let (done, is_done) = mpsc::channel();
         thread::Builder::new().name("trace-recorder".to_owned()).spawn(move || {
-            scribe.run(&lines);
+            writer.run(&lines);
             drop(done);
         })?;
         Ok(Self { queue, _closing: Closing(is_done.into()), dropped, warning: Once::new() })
@@ -82,19 +87,19 @@ impl Drop for Closing {
     }
 }
 
-struct Scribe<W> {
+struct WriterThread<W> {
     file: W,
     /// It goes out with the first request, so that a server that fails to start leaves the file empty.
     header: Option<Header>,
     /// The random key of a `SipHash`. A chain's own hashes would let a reader of the file test
     /// guesses at a block's text against the hash before it, however the chain was seeded.
     secret: RandomState,
-    room: u64,
+    bytes_left: u64,
     written: Counter,
     dropped: Counter,
 }
 
-impl<W: Write> Scribe<W> {
+impl<W: Write> WriterThread<W> {
     fn run(mut self, lines: &Receiver<Line>) {
         while let Ok(line) = lines.recv() {
             if let Err(error) = self.write(line) {
@@ -119,7 +124,7 @@ impl<W: Write> Scribe<W> {
         }
         append_line(&request, &mut text)?;
         let full = || io::Error::other(format!("it has reached its limit of {MAX_GIB} GiB"));
-        self.room = self.room.checked_sub(text.len() as u64).ok_or_else(full)?;
+        self.bytes_left = self.bytes_left.checked_sub(text.len() as u64).ok_or_else(full)?;
         self.file.write_all(&text)?;
         self.written.increment();
         Ok(())
@@ -132,7 +137,7 @@ impl<W: Write> Scribe<W> {
     }
 }
 
-#[expect(clippy::disallowed_methods, reason = "a host has no calendar")]
+#[expect(clippy::disallowed_methods, reason = "`Host` does not give the time of day")]
 fn header() -> Header {
     let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     Header {

@@ -1,6 +1,7 @@
-//! The names that upstream's metrics had before `llm_d_epp_`, which older dashboards use.
+//! The names that upstream's metrics had before `llm_d_epp_`. Upstream exports them too, as deprecated, and
+//! many dashboards use them.
 
-use warmlane_metrics::{Alias, Registry};
+use warmlane_metrics::Alias;
 
 type Kept = &'static [(&'static str, &'static str)];
 
@@ -25,13 +26,9 @@ macro_rules! aliases {
     };
 }
 
-/// Exports the old names, and the build's version under both.
-pub(crate) fn export(registry: &Registry) {
-    let commit = option_env!("WARMLANE_COMMIT").unwrap_or("unknown");
-    let build =
-        [("commit", commit), ("build_ref", concat!("warmlane-", env!("CARGO_PKG_VERSION")))];
-    registry.gauge("llm_d_epp_info", "The build that is running.", &build).set(1.0);
-    registry.add_aliases(aliases! {
+/// Upstream's deprecated names, each as an alias of the current one.
+pub fn metric_aliases() -> Vec<Alias> {
+    aliases! {
         ["inference_objective_", "inference_model_"] {
             "request_total" => "request_total", &[MODEL, TARGET, PRIORITY];
             "request_error_total" => "request_error_total", &[MODEL, TARGET, ("error_code", "error_code")];
@@ -92,5 +89,5 @@ pub(crate) fn export(registry: &Registry) {
             "datalayer_extract_errors_total" => "datalayer_extract_errors_total",
                 &[("source_type", "source_type"), ("extractor_type", "extractor_type")];
         }
-    });
+    }
 }
