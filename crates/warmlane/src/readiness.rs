@@ -14,13 +14,13 @@ use warmlane_ext_proc::ExtProc;
 /// The service names that say whether to send requests. Upstream's charts probe the last two.
 const READINESS_NAMES: [&str; 4] = ["", ExtProc::NAME, "readiness", "inference-extension"];
 
-/// The conditions that must all hold, each with what to say while it does not.
+/// The conditions that must all hold, each with the reason to log while it does not.
 #[derive(Clone, Default)]
 pub(crate) struct Readiness(Vec<(&'static str, watch::Receiver<bool>)>);
 
 impl Readiness {
-    pub(crate) fn require(&mut self, condition: watch::Receiver<bool>, otherwise: &'static str) {
-        self.0.push((otherwise, condition));
+    pub(crate) fn require(&mut self, condition: watch::Receiver<bool>, reason: &'static str) {
+        self.0.push((reason, condition));
     }
 
     /// Ends once all the conditions that have been required so far hold.
@@ -29,7 +29,7 @@ impl Readiness {
         let so_far = self.clone();
         async move {
             let mut changes = so_far.changes().chain(stream::pending());
-            while so_far.obstacle().is_some() {
+            while so_far.unmet().is_some() {
                 changes.next().await;
             }
         }
@@ -40,22 +40,22 @@ impl Readiness {
         let reporter = HealthReporter::new();
         reporter.set_service_status("liveness", ServingStatus::Serving).await;
         let service = Health { reporter: reporter.clone(), closing: CancellationToken::new() };
-        let (mut changes, mut published) = (self.changes(), self.obstacle());
+        let (mut changes, mut published) = (self.changes(), self.unmet());
         report(&reporter, published).await;
         tokio::spawn(async move {
             while changes.next().await.is_some() {
-                let obstacle = self.obstacle();
-                if obstacle != published {
-                    report(&reporter, obstacle).await;
-                    published = obstacle;
+                let unmet = self.unmet();
+                if unmet != published {
+                    report(&reporter, unmet).await;
+                    published = unmet;
                 }
             }
         });
         service
     }
 
-    fn obstacle(&self) -> Option<&'static str> {
-        self.0.iter().find(|(_, holds)| !*holds.borrow()).map(|&(otherwise, _)| otherwise)
+    fn unmet(&self) -> Option<&'static str> {
+        self.0.iter().find(|(_, holds)| !*holds.borrow()).map(|&(reason, _)| reason)
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {
@@ -67,13 +67,13 @@ impl Readiness {
     }
 }
 
-async fn report(reporter: &HealthReporter, obstacle: Option<&str>) {
-    let status = obstacle.map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
+async fn report(reporter: &HealthReporter, unmet: Option<&str>) {
+    let status = unmet.map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
     for name in READINESS_NAMES {
         reporter.set_service_status(name, status).await;
     }
-    if let Some(obstacle) = obstacle {
-        tracing::info!("not ready: {obstacle}");
+    if let Some(reason) = unmet {
+        tracing::info!("not ready: {reason}");
     } else {
         tracing::info!("ready");
     }
@@ -87,7 +87,7 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    /// Ends every `Watch` at `closing`. A port that waits for its streams would else never close.
+    /// Ends every `Watch` at `closing`. A port that waits for its streams would otherwise never close.
     pub(crate) fn until(self, closing: CancellationToken) -> Self {
         Self { closing, ..self }
     }

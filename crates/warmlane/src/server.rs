@@ -19,6 +19,7 @@ use warmlane_ext_proc::incoming;
 use warmlane_plugin::Host;
 #[cfg(feature = "otlp")]
 use warmlane_telemetry::Otlp;
+use warmlane_workers::Workers;
 
 use crate::admin_port::AdminAddress;
 use crate::flags::{PortFlags, ServerFlags};
@@ -38,7 +39,7 @@ use crate::without_otlp::Otlp;
 const KUBERNETES_DRAIN: Duration = Duration::from_secs(5);
 
 /// How long the exit may wait for the lease to be released, and the traces and the last state to be sent.
-const FAREWELL_LIMIT: Duration = Duration::from_secs(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A running Warmlane.
 pub(crate) struct Server {
@@ -48,17 +49,19 @@ pub(crate) struct Server {
     director: Director,
     telemetry: Option<Otlp>,
     drain_timeout: Duration,
-    /// A condition of readiness.
-    is_staying: watch::Sender<bool>,
-    /// The task that stands for election, and what makes it release the lease.
-    candidacy: Option<(JoinHandle<()>, CancellationToken)>,
-    /// The task that shares state, and what makes it say its last word.
+    /// False from the start of the shutdown, which makes the process not ready.
+    is_running: watch::Sender<bool>,
+    /// The leader election task, and the token that makes it release the lease.
+    election: Option<(JoinHandle<()>, CancellationToken)>,
+    /// The task that shares state, and the token that makes it send its last changes and end.
     sharing: Option<(JoinHandle<()>, CancellationToken)>,
     /// Tells the request ports to take no more.
     closing: CancellationToken,
+    /// The threads that serve the request ports' connections. They stop only after `Director::stop`.
+    workers: Workers,
     /// The ports that take requests. Each task ends once it is closed and its requests have ended.
-    request_ports: JoinSet<anyhow::Result<()>>,
-    /// The status ports, and what follows a cluster. If one of them ends, so does the process.
+    request_ports: JoinSet<()>,
+    /// The status ports, and the Kubernetes watches. If one of them ends, so does the process.
     background: JoinSet<anyhow::Result<()>>,
 }
 
@@ -84,18 +87,19 @@ impl Server {
         let metrics = metrics_routes(&flags, &host, kubernetes.clone()).await?;
 
         let listeners = Listeners::open(&flags.ports)?;
-        let usual_drain = kubernetes.as_ref().map_or(Duration::ZERO, |_| KUBERNETES_DRAIN);
+        let default_drain = kubernetes.as_ref().map_or(Duration::ZERO, |_| KUBERNETES_DRAIN);
         let mut server = Self {
             http_address: listeners.http.as_ref().map(TcpListener::local_addr).transpose()?,
             metrics_address: listeners.metrics.local_addr()?,
             admin: None,
             director: director.clone(),
             telemetry,
-            drain_timeout: flags.ports.drain_timeout.map_or(usual_drain, Duration::from),
-            is_staying: watch::Sender::new(true),
-            candidacy: None,
+            drain_timeout: flags.ports.drain_timeout.map_or(default_drain, Duration::from),
+            is_running: watch::Sender::new(true),
+            election: None,
             sharing: None,
             closing: CancellationToken::new(),
+            workers: Workers::start().await.context("cannot start the worker threads")?,
             request_ports: JoinSet::new(),
             background: JoinSet::new(),
         };
@@ -116,16 +120,15 @@ impl Server {
             .then(|| health.until(server.closing.clone()));
         let ext_proc = GrpcPort::new(&flags, tls.grpc, director.clone(), &host).serve(
             listeners.grpc,
+            server.workers.clone(),
             health,
             server.closing.clone(),
         );
-        server.request_ports.spawn(async { ext_proc.await.context("the gRPC port failed") });
+        server.request_ports.spawn(ext_proc);
         if let Some(listener) = listeners.http {
             let closing = server.closing.clone().cancelled_owned();
-            server.request_ports.spawn(async {
-                warmlane_proxy::serve(listener, director, closing).await;
-                Ok(())
-            });
+            let proxy = warmlane_proxy::serve(listener, director, server.workers.clone(), closing);
+            server.request_ports.spawn(proxy);
         }
         Ok(server)
     }
@@ -135,21 +138,21 @@ impl Server {
         let failure = |result: anyhow::Result<()>| result.and(Err(anyhow!("a port closed")));
         let stop = tokio::select! {
             stop = signals.next() => Ok(stop),
-            Some(ended) = self.request_ports.join_next() => failure(ended?),
+            Some(ended) = self.request_ports.join_next() => failure(Ok(ended?)),
             Some(ended) = self.background.join_next() => failure(ended?),
         };
-        self.is_staying.send_replace(false);
-        if let Some((_, resign)) = &self.candidacy {
+        self.is_running.send_replace(false);
+        if let Some((_, resign)) = &self.election {
             resign.cancel();
         }
         if matches!(stop, Ok(Stop::Drain)) {
             signals.unless_stopped(self.drain()).await;
         }
-        signals.unless_stopped(timeout(FAREWELL_LIMIT, self.take_leave())).await;
+        signals.unless_stopped(timeout(FLUSH_TIMEOUT, self.flush())).await;
         stop.map(drop)
     }
 
-    /// Starts following any cluster and any other replicas, and returns all that readiness depends on.
+    /// Starts the Kubernetes watches and the sharing of state, and returns the conditions of readiness.
     fn readiness(
         &mut self,
         flags: &ServerFlags,
@@ -157,7 +160,7 @@ impl Server {
         sharing: Option<Sharing>,
     ) -> Readiness {
         let mut readiness = Readiness::default();
-        readiness.require(self.is_staying.subscribe(), "it is stopping");
+        readiness.require(self.is_running.subscribe(), "it is stopping");
         if let Some(kubernetes) = kubernetes {
             kubernetes.follow(&self.director, &mut readiness, &mut self.background);
         }
@@ -170,7 +173,7 @@ impl Server {
         {
             let resign = CancellationToken::new();
             let task = kubernetes.lead(&flags.pool, &mut readiness, resign.clone());
-            self.candidacy = Some((task, resign));
+            self.election = Some((task, resign));
         }
         readiness
     }
@@ -184,8 +187,8 @@ impl Server {
         while self.request_ports.join_next().await.is_some() {}
     }
 
-    async fn take_leave(&mut self) {
-        let released = OptionFuture::from(self.candidacy.take().map(|(task, _)| task));
+    async fn flush(&mut self) {
+        let released = OptionFuture::from(self.election.take().map(|(task, _)| task));
         let flushed = OptionFuture::from(self.telemetry.take().map(Otlp::shutdown));
         let shared = OptionFuture::from(self.sharing.take().map(|(task, leave)| {
             leave.cancel();

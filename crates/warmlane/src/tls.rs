@@ -19,13 +19,10 @@ use warmlane_plugin::{FileChanges, Host};
 
 pub(crate) use self::listener::{ACCEPT_PAUSE, TlsListener};
 use self::protocols::Protocols;
-pub(crate) use self::stream::TlsStream;
+pub(crate) use self::stream::{Settings, TlsStream};
 use crate::flags::TlsFlags;
 
 const MAX_PEM_BYTES: usize = 4 << 20;
-
-/// What a port's next connection is to use.
-pub(crate) type Settings = watch::Receiver<Arc<ServerConfig>>;
 
 /// The settings of the ports that have TLS.
 pub(crate) struct Tls {
@@ -34,7 +31,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    /// Reads the files that `flags` name, and follows them if they ask for that.
+    /// Reads the files that `flags` name, and watches them if reloading is on.
     pub(crate) async fn start(flags: &TlsFlags, host: &Host) -> anyhow::Result<Self> {
         let protocols = Protocols::of(flags)?;
         let port = |flag, alpn, folder: Option<&PathBuf>, authorities: Option<&PathBuf>| Port {
@@ -68,7 +65,7 @@ struct Port {
     protocols: Protocols,
     flag: &'static str,
     alpn: &'static str,
-    /// The files of the certificate and its key. Without them, it signs its own.
+    /// The files of the certificate and its key. Without them, a self-signed one is made.
     pair: Option<[PathBuf; 2]>,
     client_authorities: Option<PathBuf>,
 }

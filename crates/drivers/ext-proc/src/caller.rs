@@ -1,10 +1,10 @@
-//! What a proxy says of itself, in the gRPC metadata of its call.
+//! The options that a proxy sets in the gRPC metadata of its call.
 
 use http::HeaderMap;
 use warmlane_director::Trust;
 
-/// The proxy passes requests on as its clients sent them. A Gateway does not say this, and is trusted
-/// to police them.
+/// The proxy passes requests on as its clients sent them. A Gateway does not set this, and is trusted
+/// to remove the headers that clients may not send.
 const UNTRUSTED_CLIENTS: &str = "x-warmlane-untrusted-clients";
 
 /// The proxy takes one address as the destination, and each fallback under a metadata key of its own.

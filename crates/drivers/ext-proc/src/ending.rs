@@ -9,8 +9,8 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use warmlane_director::Request;
 
-/// How long an endpoint may take to accept or refuse a connection. Silence is not held against it.
-const CHECK_LIMIT: Duration = Duration::from_millis(500);
+/// How long an endpoint may take to accept or refuse a connection. A timeout is not counted as a failure.
+const CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Time for the proxy to forward a request, and for the engine to count it.
 const TIME_TO_COUNT: Duration = Duration::from_millis(200);
@@ -31,7 +31,7 @@ pub(crate) fn unobserved(request: Request, scrape_interval: Duration) {
 /// second case does the endpoint refuse connections.
 pub(crate) fn interrupted(request: Request, address: SocketAddr) {
     spawn(async move {
-        if let Ok(Err(error)) = timeout(CHECK_LIMIT, TcpStream::connect(address)).await
+        if let Ok(Err(error)) = timeout(CHECK_TIMEOUT, TcpStream::connect(address)).await
             && matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::HostUnreachable)
         {
             request.fail(&error.to_string());

@@ -16,10 +16,11 @@ use warmlane_proto::ProcessingRequest;
 use warmlane_types::{ErrorCode, Rejection};
 
 use crate::caller::Caller;
-use crate::inbox::{Awaited, Fault, Inbox};
-use crate::metrics::StreamMeter;
+use crate::inbox::{Expected, Inbox, ReadError};
+use crate::metrics::{StreamMeter, StreamMetrics};
+use crate::modes;
 use crate::session::{Session, State};
-use crate::{ExtProcSettings, StreamMetrics, modes};
+use crate::settings::ExtProcSettings;
 
 /// The response body of one `Process` call, which drives its [`Session`].
 ///
@@ -29,7 +30,7 @@ pub(crate) struct Exchange {
     inbox: Inbox,
     session: Session,
     phase: Phase,
-    /// When the request must be whole. It is set only once the request has kept us waiting.
+    /// When the request must be whole. It is set at the first read that has to wait.
     receive_deadline: Option<Pin<Box<Sleep>>>,
     meter: Option<StreamMeter>,
 }
@@ -62,21 +63,21 @@ impl Exchange {
         match &mut self.session.state {
             State::Refused => return Poll::Ready(ControlFlow::Break(Status::ok(""))),
             State::Dispatching { dispatching, end } => {
-                // Later messages wait their turn, and so does a half-close: a proxy may have said all
-                // that it will. One whose client has left resets the stream, and this is dropped.
+                // Nothing is read during the pick. A half-close only means that the proxy has no more
+                // to send. If its client has left it resets the stream, and this is dropped.
                 let ((request, result), end) = (ready!(dispatching.poll_unpin(context)), *end);
                 self.session.on_dispatched(request, result, end);
                 return Poll::Ready(ControlFlow::Continue(()));
             }
             _ => {}
         }
-        let awaited = if self.session.is_receiving() {
-            Awaited::Request
+        let expected = if self.session.is_receiving() {
+            Expected::Request
         } else {
             self.receive_deadline = None;
-            Awaited::Response
+            Expected::Response
         };
-        let Poll::Ready(message) = self.inbox.poll_message(context, awaited) else {
+        let Poll::Ready(message) = self.inbox.poll_message(context, expected) else {
             if self.poll_receive_deadline(context).is_pending() {
                 ready!(self.poll_mode_deadline(context));
             }
@@ -85,7 +86,7 @@ impl Exchange {
         Poll::Ready(match message {
             Ok(Some(message)) => self.on_message(message),
             Ok(None) => ControlFlow::Break(Status::ok("")),
-            Err(fault) => self.on_fault(fault),
+            Err(error) => self.on_read_error(error),
         })
     }
 
@@ -108,7 +109,7 @@ impl Exchange {
             return Poll::Pending;
         };
         ready!(deadline.poll_unpin(context));
-        if self.inbox.is_amid_message() {
+        if self.inbox.has_partial_message() {
             return Poll::Pending;
         }
         self.session.reject(modes::misconfigured("no request body follows the headers"));
@@ -130,17 +131,17 @@ impl Exchange {
         }
     }
 
-    fn on_fault(&mut self, fault: Fault) -> ControlFlow<Status> {
-        let rejection = match fault {
-            Fault::OutOfMemory => self.session.director.limits().out_of_memory(),
+    fn on_read_error(&mut self, error: ReadError) -> ControlFlow<Status> {
+        let rejection = match error {
+            ReadError::OutOfMemory => self.session.director.limits().out_of_memory(),
             // In buffered mode a body over the limit arrives as a message over the limit.
-            Fault::Stream(status)
+            ReadError::Stream(status)
                 if status.code() == Code::ResourceExhausted
                     && matches!(self.session.state, State::Receiving { .. }) =>
             {
                 Rejection::new(ErrorCode::PayloadTooLarge, status.message())
             }
-            Fault::Stream(status) => return ControlFlow::Break(status),
+            ReadError::Stream(status) => return ControlFlow::Break(status),
         };
         if !self.session.is_receiving() {
             return ControlFlow::Break(Status::resource_exhausted(rejection.message));

@@ -10,8 +10,8 @@ use warmlane_director::{Budget, Lease};
 /// A gRPC message starts with a compression flag and a length of four bytes.
 pub(crate) const PREFIX_BYTES: usize = 5;
 
-/// The room set aside for a message, as a multiple of what has come of it.
-const TRUST_FACTOR: usize = 16;
+/// The most that is reserved for a message, as a multiple of the part that has arrived.
+const MAX_RESERVE_FACTOR: usize = 16;
 
 /// Cuts a gRPC request stream into messages. It holds no memory between them.
 pub(crate) struct Inbox {
@@ -28,7 +28,7 @@ pub(crate) struct Inbox {
 
 /// What the next message is expected to be a part of, which decides how its memory is charged.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Awaited {
+pub(crate) enum Expected {
     /// It can be refused, and the director charges for it once it is whole.
     Request,
     /// It may overdraw the budget, and is charged until it has been sent back.
@@ -37,14 +37,14 @@ pub(crate) enum Awaited {
 
 /// Why there is no next message.
 #[derive(Debug)]
-pub(crate) enum Fault {
+pub(crate) enum ReadError {
     /// The memory budget has no room for it.
     OutOfMemory,
     /// The stream is broken. A message over the limit is [`Code::ResourceExhausted`].
     Stream(Status),
 }
 
-impl From<Status> for Fault {
+impl From<Status> for ReadError {
     fn from(status: Status) -> Self {
         Self::Stream(status)
     }
@@ -62,7 +62,7 @@ impl Inbox {
     }
 
     /// Whether a message has begun to arrive and is not yet whole.
-    pub(crate) fn is_amid_message(&self) -> bool {
+    pub(crate) fn has_partial_message(&self) -> bool {
         !self.partial.is_empty()
     }
 
@@ -70,13 +70,13 @@ impl Inbox {
     pub(crate) fn poll_message(
         &mut self,
         context: &mut Context<'_>,
-        awaited: Awaited,
-    ) -> Poll<Result<Option<Bytes>, Fault>> {
+        expected: Expected,
+    ) -> Poll<Result<Option<Bytes>, ReadError>> {
         loop {
             if !ready!(self.poll_readable(context))? {
                 return Poll::Ready(Ok(None));
             }
-            if let Some(message) = self.take_message(awaited)? {
+            if let Some(message) = self.take_message(expected)? {
                 return Poll::Ready(Ok(Some(message)));
             }
         }
@@ -98,7 +98,7 @@ impl Inbox {
         Poll::Ready(Ok(true))
     }
 
-    fn take_message(&mut self, awaited: Awaited) -> Result<Option<Bytes>, Fault> {
+    fn take_message(&mut self, expected: Expected) -> Result<Option<Bytes>, ReadError> {
         if self.partial.is_empty()
             && let Some(end) = self.message_end(&self.frame)?
             && end <= self.frame.len()
@@ -108,33 +108,33 @@ impl Inbox {
         }
         self.fill_partial(PREFIX_BYTES);
         let Some(end) = self.message_end(&self.partial)? else { return Ok(None) };
-        self.make_room(end, awaited)?;
+        self.make_room(end, expected)?;
         self.fill_partial(end);
         if self.partial.len() < end {
             return Ok(None);
         }
         let message = Bytes::from(std::mem::take(&mut self.partial));
-        let message = match (self.lease.take(), awaited) {
-            (Some(lease), Awaited::Response) => lease.attach(message),
+        let message = match (self.lease.take(), expected) {
+            (Some(lease), Expected::Response) => lease.attach(message),
             _ => message,
         };
         Ok(Some(message.slice(PREFIX_BYTES..)))
     }
 
-    /// Has `partial` fit the latest frame's part of a message that stops at `end`.
-    fn make_room(&mut self, end: usize, awaited: Awaited) -> Result<(), Fault> {
+    /// Grows `partial` to hold the latest frame's part of a message that stops at `end`.
+    fn make_room(&mut self, end: usize, expected: Expected) -> Result<(), ReadError> {
         let needed = end.min(self.partial.len() + self.frame.len());
         if needed <= self.partial.capacity() {
             return Ok(());
         }
-        let room = end.min(needed.saturating_mul(TRUST_FACTOR));
+        let room = end.min(needed.saturating_mul(MAX_RESERVE_FACTOR));
         let lease = self.lease.get_or_insert_with(|| self.memory.lease());
-        let is_granted = match awaited {
-            Awaited::Request => lease.resize(room),
-            Awaited::Response => lease.overdraw(room),
+        let is_granted = match expected {
+            Expected::Request => lease.resize(room),
+            Expected::Response => lease.overdraw(room),
         };
         if !is_granted {
-            return Err(Fault::OutOfMemory);
+            return Err(ReadError::OutOfMemory);
         }
         self.partial.reserve_exact(room - self.partial.len());
         Ok(())
@@ -184,8 +184,8 @@ mod tests {
         Inbox::new(Body::new(StreamBody::new(stream::iter(frames))), memory.clone(), limit)
     }
 
-    fn next(inbox: &mut Inbox, awaited: Awaited) -> Result<Option<Bytes>, Fault> {
-        let poll = inbox.poll_message(&mut Context::from_waker(Waker::noop()), awaited);
+    fn next(inbox: &mut Inbox, expected: Expected) -> Result<Option<Bytes>, ReadError> {
+        let poll = inbox.poll_message(&mut Context::from_waker(Waker::noop()), expected);
         let Poll::Ready(result) = poll else { panic!("every frame is ready") };
         result
     }
@@ -193,10 +193,10 @@ mod tests {
     fn read(wire: &[u8], frame_bytes: usize) -> Result<Vec<Bytes>, Code> {
         let memory = Budget::new(25);
         let (mut inbox, mut messages) = (inbox(wire, frame_bytes, &memory, 20), Vec::new());
-        while let Some(message) = next(&mut inbox, Awaited::Request).transpose() {
-            messages.push(message.map_err(|fault| match fault {
-                Fault::Stream(status) => status.code(),
-                Fault::OutOfMemory => panic!("any one message fits"),
+        while let Some(message) = next(&mut inbox, Expected::Request).transpose() {
+            messages.push(message.map_err(|error| match error {
+                ReadError::Stream(status) => status.code(),
+                ReadError::OutOfMemory => panic!("any one message fits"),
             })?);
         }
         assert_eq!((inbox.partial.capacity(), memory.used()), (0, 0));
@@ -207,16 +207,16 @@ mod tests {
     fn a_prefix_alone_sets_little_aside() {
         let memory = Budget::new(usize::MAX);
         let mut inbox = inbox(&[0, 4, 0, 0, 0, 1, 2, 3, 4, 5], 10, &memory, 64 << 20);
-        assert!(matches!(next(&mut inbox, Awaited::Request), Ok(None)));
+        assert!(matches!(next(&mut inbox, Expected::Request), Ok(None)));
         assert_eq!((inbox.partial.capacity(), memory.used()), (160, 160));
     }
 
     #[test]
     fn only_a_response_may_overdraw_and_it_is_charged_while_it_lives() {
         let (memory, wire) = (Budget::new(100), [&[0, 0, 0, 0, 110][..], &[7; 110]].concat());
-        let read = |awaited| next(&mut inbox(&wire, 50, &memory, 200), awaited);
-        assert!(matches!(read(Awaited::Request), Err(Fault::OutOfMemory)));
-        let message = read(Awaited::Response).unwrap().unwrap();
+        let read = |expected| next(&mut inbox(&wire, 50, &memory, 200), expected);
+        assert!(matches!(read(Expected::Request), Err(ReadError::OutOfMemory)));
+        let message = read(Expected::Response).unwrap().unwrap();
         assert_eq!((&message[..], memory.used()), (&wire[PREFIX_BYTES..], 115));
         drop(message);
         assert_eq!(memory.used(), 0);

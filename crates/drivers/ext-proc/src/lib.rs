@@ -21,9 +21,11 @@ mod modes;
 mod outbox;
 mod service;
 mod session;
+mod settings;
 mod transport;
 
 pub use connection::Connection;
 pub use metrics::StreamMetrics;
-pub use service::{ExtProc, ExtProcSettings};
+pub use service::ExtProc;
+pub use settings::ExtProcSettings;
 pub use transport::{incoming, transport};

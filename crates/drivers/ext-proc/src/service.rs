@@ -11,28 +11,15 @@ use tower_service::Service;
 use warmlane_director::Director;
 use warmlane_proto::external_processor_server::SERVICE_NAME;
 
-use crate::StreamMetrics;
 use crate::caller::Caller;
 use crate::exchange::Exchange;
+use crate::settings::ExtProcSettings;
 
 /// Envoy's `ExternalProcessor` service, over a director.
 #[derive(Clone, Debug)]
 pub struct ExtProc {
     director: Director,
     settings: ExtProcSettings,
-}
-
-/// How an [`ExtProc`] treats what the proxy sends.
-#[derive(Clone, Debug)]
-pub struct ExtProcSettings {
-    /// The largest gRPC message to accept.
-    pub max_message_bytes: usize,
-    /// Whether the proxy's subset hint limits the candidates.
-    pub honours_subset: bool,
-    /// Whether to connect to an endpoint whose answer is cut off, to learn if it has died.
-    pub checks_endpoints: bool,
-    /// Where to count the streams, if anywhere.
-    pub metrics: Option<StreamMetrics>,
 }
 
 impl ExtProc {

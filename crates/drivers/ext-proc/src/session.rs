@@ -17,15 +17,17 @@ use warmlane_proto::{
     TrailersResponse,
 };
 use warmlane_types::{ErrorCode, HeaderEdits, Headers, Rejection};
+use warmlane_workers::run_pick;
 
 use crate::caller::Caller;
 use crate::modes::{self, Modes};
 use crate::outbox::{Direction, Outbox};
-use crate::{ExtProcSettings, ending, messages};
+use crate::settings::ExtProcSettings;
+use crate::{ending, messages};
 
 /// How long a proxy that did not announce its mode may take to start sending a body. One that buffers
 /// never will, since it is waiting for our reply to the headers.
-const UNANNOUNCED_MODE_PATIENCE: Duration = Duration::from_secs(5);
+const UNANNOUNCED_MODE_TIMEOUT: Duration = Duration::from_secs(5);
 
 const SWITCHING_PROTOCOLS: u16 = 101;
 
@@ -37,6 +39,7 @@ pub(crate) struct Session {
     modes: Modes,
     subset: Option<Subset>,
     kind: RequestKind,
+    body_bytes: usize,
     /// Whether the proxy has sent the request's last byte.
     has_request_ended: bool,
     pub(crate) state: State,
@@ -67,11 +70,11 @@ enum RequestKind {
     Exchange,
     /// A WebSocket, whose bytes pass both ways until either side closes it.
     Tunnel,
-    /// The proxy asks for a pick on the side, and will show no response. It sends no pseudo-headers.
+    /// The proxy asks only for a pick, and will not send the response. It sends no pseudo-headers.
     PickOnly,
 }
 
-/// The message that completed the request, which decides how the pick is told.
+/// The message that completed the request, which decides which reply carries the pick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RequestEnd {
     Headers,
@@ -90,6 +93,7 @@ impl Session {
             modes: Modes::default(),
             subset: None,
             kind: RequestKind::Exchange,
+            body_bytes: 0,
             has_request_ended: false,
             state: State::Opened,
             outbox: Outbox::default(),
@@ -208,7 +212,7 @@ impl Session {
             self.send(Response::RequestHeaders(HeadersResponse::default()));
         }
         let deadline = (!self.modes.are_announced)
-            .then(|| Box::pin(tokio::time::sleep(UNANNOUNCED_MODE_PATIENCE)));
+            .then(|| Box::pin(tokio::time::sleep(UNANNOUNCED_MODE_TIMEOUT)));
         self.state = State::Receiving { request, deadline };
         Ok(())
     }
@@ -219,6 +223,7 @@ impl Session {
     ) -> Result<(), Refusal> {
         match mem::replace(&mut self.state, State::Passing) {
             State::Receiving { mut request, .. } => {
+                self.body_bytes += body.len();
                 request.push(body)?;
                 match (self.modes.request, end_of_stream) {
                     (BodySendMode::Buffered, _) => self.dispatch(request, RequestEnd::BufferedBody),
@@ -324,14 +329,15 @@ impl Session {
         if let Some(subset) = self.subset.take() {
             request.restrict_to(subset);
         }
-        let dispatching = async move {
+        let pick = async move {
             let result = request.dispatch().await;
             (request, result)
         };
-        self.state = State::Dispatching { dispatching: dispatching.boxed(), end };
+        let dispatching = run_pick(self.body_bytes, pick.boxed()).boxed();
+        self.state = State::Dispatching { dispatching, end };
     }
 
-    /// Moves to [`State::Passing`], and gives up the request if there was one.
+    /// Moves to [`State::Passing`], and returns the request if there was one.
     fn take_request(&mut self) -> Option<Request> {
         if let State::Observing(request) = mem::replace(&mut self.state, State::Passing) {
             Some(request)

@@ -21,43 +21,43 @@ use crate::transport::{self, BUFFER_BYTES, MAX_HEADERS, Server};
 use crate::tunnel::Tunnel;
 
 /// How long a client may read nothing of its answer. It holds a stream and a pod all that time.
-const STALL_LIMIT: Duration = Duration::from_mins(1);
+const STALL_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// How long a connection must have been idle to give its place to a new one.
-const CROWDED_IDLE_LIMIT: Duration = Duration::from_secs(1);
+/// How long a connection must have been idle to be closed for a new one, when the port is full.
+const FULL_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long a connection that is to close waits for a request that may be on its way.
-const CLOSING_IDLE_LIMIT: Duration = Duration::from_millis(250);
+const CLOSING_IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The silence that ends a WebSocket once the port has closed. It has no last request to wait for.
-const CLOSING_TUNNEL_IDLE_LIMIT: Duration = Duration::from_secs(5);
+const CLOSING_TUNNEL_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The kernel would otherwise hold megabytes for each client that has stopped reading.
 #[cfg(target_os = "linux")]
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
-/// What the port tells its connections.
+/// The state of the port, which each of its connections watches.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Notice {
-    None,
-    /// A new connection is waiting for a place.
-    Crowded,
+pub(crate) enum PortState {
+    Open,
+    /// A new connection is waiting for another to close.
+    Full,
     Closed,
 }
 
-/// Serves the requests on `stream` until the client closes it, or it is idle and not wanted.
+/// Serves the requests on `stream` until the client closes it, it is idle for too long, or the port closes.
 pub(crate) async fn serve(
     stream: TcpStream,
     server: Arc<Server>,
     proxy: Arc<Proxy>,
-    mut notices: watch::Receiver<Notice>,
+    mut port: watch::Receiver<PortState>,
 ) {
     // This fails only on a connection that has died already.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
-    let (activity, idle_limit) = (Activity::new(), transport::idle_limit(proxy.limits()));
+    let (activity, idle_timeout) = (Activity::new(), transport::idle_timeout(proxy.limits()));
     let writer = ClientWriter { activity: activity.clone(), blocked: None };
-    let socket = TokioIo::new(Socket::new(stream, writer, idle_limit.min(STALL_LIMIT)));
+    let socket = TokioIo::new(Socket::new(stream, writer, idle_timeout.min(STALL_TIMEOUT)));
     let upgraded = Arc::new(Mutex::new(None::<Tunnel>));
     let service = service_fn({
         let (activity, upgraded) = (activity.clone(), upgraded.clone());
@@ -74,20 +74,20 @@ pub(crate) async fn serve(
     });
     {
         let mut connection = pin!(server.serve_connection_with_upgrades(socket, service));
-        let unwanted = async {
-            _ = notices
-                .wait_for(|&notice| match notice {
-                    Notice::None => false,
-                    Notice::Crowded => activity.idle_time() >= CROWDED_IDLE_LIMIT,
-                    Notice::Closed => true,
+        let must_close = async {
+            _ = port
+                .wait_for(|&state| match state {
+                    PortState::Open => false,
+                    PortState::Full => activity.idle_time() >= FULL_IDLE_TIMEOUT,
+                    PortState::Closed => true,
                 })
                 .await;
         };
         let is_open = tokio::select! {
             biased;
             _ = &mut connection => false,
-            () = unwanted => true,
-            () = activity.idle_for(idle_limit) => true,
+            () = must_close => true,
+            () = activity.idle_for(idle_timeout) => true,
         };
         if is_open {
             connection.as_mut().graceful_shutdown();
@@ -95,31 +95,31 @@ pub(crate) async fn serve(
             tokio::select! {
                 biased;
                 _ = connection => {}
-                () = activity.idle_for(CLOSING_IDLE_LIMIT) => {}
+                () = activity.idle_for(CLOSING_IDLE_TIMEOUT) => {}
             }
         }
     }
 
     let Some(tunnel) = upgraded.lock().take() else { return };
     let closing = async {
-        _ = notices.wait_for(|&notice| notice == Notice::Closed).await;
-        activity.idle_for(CLOSING_TUNNEL_IDLE_LIMIT).await;
+        _ = port.wait_for(|&state| state == PortState::Closed).await;
+        activity.idle_for(CLOSING_TUNNEL_IDLE_TIMEOUT).await;
     };
     tokio::select! {
         () = tunnel.run(&activity) => {}
-        () = activity.idle_for(idle_limit) => {}
+        () = activity.idle_for(idle_timeout) => {}
         () = closing => {}
     }
 }
 
-/// Keeps the connection busy while a write waits, and has the refusal of headers name their limits.
+/// Keeps the connection busy while a write waits, and adds a body to Hyper's 431 that names the limits.
 struct ClientWriter {
     activity: Activity,
     blocked: Option<Busy>,
 }
 
 /// How the response starts that Hyper makes by itself. It has no body, and Hyper takes none for it.
-const BARE_REFUSAL: &[u8] =
+const HYPER_431: &[u8] =
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n";
 
 impl Writer for ClientWriter {
@@ -129,8 +129,7 @@ impl Writer for ClientWriter {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if slices.first().is_some_and(|it| it.starts_with(BARE_REFUSAL)) && self.activity.is_idle()
-        {
+        if slices.first().is_some_and(|it| it.starts_with(HYPER_431)) && self.activity.is_idle() {
             let written = stream.poll_write(context, too_many_headers().as_bytes());
             return written.map_ok(|_| socket::total_length(slices));
         }

@@ -20,14 +20,14 @@ mod user_timeout;
 
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux needs them"))]
 impl Keepalive {
-    /// A peer that is alive may read nothing for `stall_limit`.
-    pub(crate) fn start(stream: &TcpStream, stall_limit: Duration) -> Self {
+    /// A peer that is alive may read nothing for `stall_timeout`.
+    pub(crate) fn start(stream: &TcpStream, stall_timeout: Duration) -> Self {
         let probes = TcpKeepalive::new().with_time(PROBE_INTERVAL).with_interval(PROBE_INTERVAL);
         // This fails only on a connection that has died already.
         let _ = SockRef::from(stream).set_tcp_keepalive(&probes);
         Self {
             #[cfg(target_os = "linux")]
-            user_timeout: user_timeout::UserTimeout::start(stream, stall_limit),
+            user_timeout: user_timeout::UserTimeout::start(stream, stall_timeout),
         }
     }
 

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -26,18 +27,20 @@ use tokio::time::{sleep, timeout};
 use crate::socket::{self, Socket, Writer};
 use crate::transport;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Under the five seconds after which vLLM, SGLang and llama.cpp close an idle connection.
-const IDLE_LIMIT: Duration = Duration::from_secs(4);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The idle connections to each pod, with the latest last. Clones share them.
+/// The idle connections of each worker to each pod, with the latest last. Clones share them.
+///
+/// A worker uses only those that it opened, or every event would have to wake another thread.
 #[derive(Clone)]
 pub(crate) struct Pods {
-    idle: Arc<Mutex<HashMap<SocketAddr, Vec<Idle>>>>,
-    stall_limit: Duration,
+    idle: Arc<Mutex<HashMap<(ThreadId, SocketAddr), Vec<Idle>>>>,
+    stall_timeout: Duration,
 }
 
 struct Idle {
@@ -53,15 +56,16 @@ pub(crate) struct Connection {
 }
 
 impl Pods {
-    /// A pod that is alive may read nothing of a request for `stall_limit`.
-    pub(crate) fn new(stall_limit: Duration) -> Self {
-        Self { idle: Arc::default(), stall_limit }
+    /// A pod that is alive may read nothing of a request for `stall_timeout`.
+    pub(crate) fn new(stall_timeout: Duration) -> Self {
+        Self { idle: Arc::default(), stall_timeout }
     }
 
     pub(crate) async fn connect(&self, address: SocketAddr) -> io::Result<Connection> {
-        let late = |_| io::Error::other(format!("no connection within {CONNECT_LIMIT:?}"));
-        let stream = timeout(CONNECT_LIMIT, TcpStream::connect(address)).await.map_err(late)??;
-        let socket = TokioIo::new(Socket::new(stream, PodWriter, self.stall_limit));
+        let late = |_| io::Error::other(format!("no connection within {CONNECT_TIMEOUT:?}"));
+        let stream =
+            timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(late)??;
+        let socket = TokioIo::new(Socket::new(stream, PodWriter, self.stall_timeout));
         let (sender, driver) =
             transport::client().handshake(socket).await.map_err(io::Error::other)?;
         let task = tokio::spawn(driver.with_upgrades()).abort_handle();
@@ -71,25 +75,25 @@ impl Pods {
     /// The connection to `address` that was last in use. The pod may be about to close it.
     pub(crate) fn take_idle(&self, address: SocketAddr) -> Option<Connection> {
         let mut pods = self.idle.lock();
-        let idle = pods.get_mut(&address)?;
-        let place = idle.iter().rposition(|it| it.connection.sender.is_ready())?;
-        Some(idle.remove(place).connection)
+        let idle = pods.get_mut(&(thread::current().id(), address))?;
+        let index = idle.iter().rposition(|it| it.connection.sender.is_ready())?;
+        Some(idle.remove(index).connection)
     }
 
     /// Keeps a connection whose response has been read to its end.
     pub(crate) fn keep(&self, connection: Connection) {
-        let idle = Idle { connection, since: Instant::now() };
-        self.idle.lock().entry(idle.connection.address).or_default().push(idle);
+        let key = (thread::current().id(), connection.address);
+        self.idle.lock().entry(key).or_default().push(Idle { connection, since: Instant::now() });
     }
 
     /// Closes connections before they have been idle for too long.
-    pub(crate) async fn sweep(&self) -> Infallible {
+    pub(crate) async fn close_expired(&self) -> Infallible {
         loop {
             sleep(SWEEP_INTERVAL).await;
             let next_sweep = Instant::now() + SWEEP_INTERVAL;
             self.idle.lock().retain(|_, idle| {
                 idle.retain(|it| {
-                    next_sweep < it.since + IDLE_LIMIT && !it.connection.sender.is_closed()
+                    next_sweep < it.since + IDLE_TIMEOUT && !it.connection.sender.is_closed()
                 });
                 !idle.is_empty()
             });

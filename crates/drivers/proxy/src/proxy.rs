@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use tokio::time::timeout;
 use warmlane_director::{Director, Dispatch, Limits, Refusal, Request, Trust};
 use warmlane_types::{ErrorCode, Rejection};
+use warmlane_workers::run_pick;
 
 use crate::body::ObservedBody;
 use crate::cause::root_cause;
@@ -21,7 +22,7 @@ use crate::{headers, upload};
 
 /// A pod that closes a used connection this soon after a request, with no answer, is taken not to have
 /// read it. The body is kept for so long.
-const RESEND_LIMIT: Duration = Duration::from_secs(1);
+const RESEND_WINDOW: Duration = Duration::from_secs(1);
 
 /// A body of this size is kept whatever the budget, since a new connection has buffers as large.
 const SMALL_BODY_BYTES: usize = 64 << 10;
@@ -66,16 +67,22 @@ impl Proxy {
             Trust::Untrusted,
         );
         head.uri = path.into();
-        upload::receive(&head.headers, body, &mut request, self.limits()).await?;
-        self.forward(head, request).await
+        let body_bytes = upload::receive(&head.headers, body, &mut request, self.limits()).await?;
+        self.forward(head, request, body_bytes).await
     }
 
     /// Makes attempts until a pod answers, or the director gives up.
-    async fn forward(&self, mut head: Parts, mut request: Request) -> Result<Reply, Refusal> {
+    async fn forward(
+        &self,
+        mut head: Parts,
+        mut request: Request,
+        body_bytes: usize,
+    ) -> Result<Reply, Refusal> {
         let upgrade = tunnel::requested(&mut head);
-        let mut dispatch = request.dispatch().await?;
+        let pick = Box::pin(async move { (request.dispatch().await, request) });
+        let (mut dispatch, mut request) = run_pick(body_bytes, pick).await;
         let (mut response, connection) = loop {
-            match self.send(&head, dispatch, upgrade.is_some()).await {
+            match self.send(&head, dispatch?, upgrade.is_some()).await {
                 Ok(answer) => break answer,
                 Err(Failure::Unreachable(error, _) | Failure::Other(error))
                     if is_local_shortage(&error) =>
@@ -86,7 +93,10 @@ impl Proxy {
                     );
                 }
                 Err(Failure::Unreachable(error, body)) => {
-                    dispatch = request.retry(body, &root_cause(&error)).await?;
+                    let cause = root_cause(&error);
+                    let pick =
+                        Box::pin(async move { (request.retry(body, &cause).await, request) });
+                    (dispatch, request) = run_pick(body_bytes, pick).await;
                 }
                 Err(Failure::Other(error)) => return Err(request.fail(&root_cause(&error))),
             }
@@ -143,7 +153,7 @@ impl Proxy {
         let mut may_have_reached_pod = false;
         if may_keep_body && let Some(mut connection) = self.pods.take_idle(address) {
             let mut answer = pin!(connection.send(message(body.clone())));
-            match timeout(RESEND_LIMIT, &mut answer).await {
+            match timeout(RESEND_WINDOW, &mut answer).await {
                 Ok(Err(error)) if !error.is_parse() => may_have_reached_pod = !error.is_canceled(),
                 Ok(answer) => return Ok((answer?, connection)),
                 Err(_) => {

@@ -6,8 +6,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use warmlane_director::Director;
+use warmlane_workers::Workers;
 
-use crate::client::{self, Notice};
+use crate::client::{self, PortState};
 use crate::pods::Pods;
 use crate::proxy::Proxy;
 use crate::transport;
@@ -18,58 +19,64 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The connections allowed beyond one for each open request: those that are idle, or being refused.
 const SPARE_CONNECTIONS: usize = 1024;
 
-/// How often idle connections are asked to make room while a new one waits.
-const CROWDED_INTERVAL: Duration = Duration::from_millis(250);
+/// How often idle connections are told to close while a new one waits for the limit.
+const FULL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Proxies the requests that come to `listener` until `shutdown`, then waits for those in flight.
-pub async fn serve(listener: TcpListener, director: Director, shutdown: impl Future<Output = ()>) {
-    let pods = Pods::new(transport::idle_limit(director.limits()));
+pub async fn serve(
+    listener: TcpListener,
+    director: Director,
+    workers: Workers,
+    shutdown: impl Future<Output = ()>,
+) {
+    let pods = Pods::new(transport::idle_timeout(director.limits()));
     let proxy = Arc::new(Proxy::new(director, pods.clone()));
-    let notices = watch::Sender::new(Notice::None);
+    let port = watch::Sender::new(PortState::Open);
     tokio::select! {
-        never = admit(listener, proxy, &notices) => match never {},
-        never = pods.sweep() => match never {},
+        never = accept_all(listener, proxy, &workers, &port) => match never {},
+        never = pods.close_expired() => match never {},
         () = shutdown => {}
     }
-    notices.send_replace(Notice::Closed);
+    port.send_replace(PortState::Closed);
     tokio::select! {
-        never = pods.sweep() => match never {},
-        () = notices.closed() => {}
+        never = pods.close_expired() => match never {},
+        () = port.closed() => {}
     }
 }
 
-/// Serves each connection once there is a place for it.
-async fn admit(
+/// Gives each connection to a worker, once the limit on connections allows.
+async fn accept_all(
     listener: TcpListener,
     proxy: Arc<Proxy>,
-    notices: &watch::Sender<Notice>,
+    workers: &Workers,
+    port: &watch::Sender<PortState>,
 ) -> Infallible {
     let max_connections = proxy.limits().max_streams.saturating_add(SPARE_CONNECTIONS);
-    let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
+    let permits = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
     let server = Arc::new(transport::server());
     loop {
-        let stream = accept(&listener, notices).await;
-        let place = loop {
-            match timeout(CROWDED_INTERVAL, places.clone().acquire_owned()).await {
-                Ok(place) => break place,
-                Err(_) => _ = notices.send_replace(Notice::Crowded),
+        let stream = accept(&listener, port).await;
+        let permit = loop {
+            match timeout(FULL_INTERVAL, permits.clone().acquire_owned()).await {
+                Ok(permit) => break permit,
+                Err(_) => _ = port.send_replace(PortState::Full),
             }
         };
-        let (server, proxy, notices) = (server.clone(), proxy.clone(), notices.subscribe());
-        tokio::spawn(async move {
-            client::serve(stream, server, proxy, notices).await;
-            drop(place);
+        let (server, proxy, port) = (server.clone(), proxy.clone(), port.subscribe());
+        workers.serve(stream, async |stream| {
+            client::serve(stream, server, proxy, port).await;
+            drop(permit);
         });
     }
 }
 
-async fn accept(listener: &TcpListener, notices: &watch::Sender<Notice>) -> TcpStream {
+async fn accept(listener: &TcpListener, port: &watch::Sender<PortState>) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,
             Err(error) => {
                 tracing::warn!(%error, "cannot accept an HTTP connection");
-                notices.send_replace(Notice::Crowded);
+                port.send_replace(PortState::Full);
                 sleep(ACCEPT_PAUSE).await;
             }
         }

@@ -26,11 +26,11 @@ pub(crate) trait Writer: Unpin {
 }
 
 impl<W> Socket<W> {
-    /// A peer that is alive may read nothing for `stall_limit`.
-    pub(crate) fn new(stream: TcpStream, writer: W, stall_limit: Duration) -> Self {
+    /// A peer that is alive may read nothing for `stall_timeout`.
+    pub(crate) fn new(stream: TcpStream, writer: W, stall_timeout: Duration) -> Self {
         // This fails only on a connection that has died already.
         let _ = stream.set_nodelay(true);
-        Self { keepalive: Keepalive::start(&stream, stall_limit), stream, writer }
+        Self { keepalive: Keepalive::start(&stream, stall_timeout), stream, writer }
     }
 
     fn watch_while<T>(&mut self, context: &mut Context<'_>, poll: Poll<T>) -> Poll<T> {

@@ -47,7 +47,7 @@ pub(crate) fn client() -> http1::Builder {
 }
 
 /// How long a connection may carry nothing.
-pub(crate) fn idle_limit(limits: &Limits) -> Duration {
+pub(crate) fn idle_timeout(limits: &Limits) -> Duration {
     match limits.http_idle_timeout {
         Duration::ZERO => LONGEST_TIMEOUT,
         timeout => timeout.min(LONGEST_TIMEOUT),

@@ -22,7 +22,7 @@ pub(crate) struct Tunnel {
     pub(crate) request: Request,
 }
 
-/// The client's connection to be, if it asks for a WebSocket.
+/// The upgrade of the client's connection, if it asks for a WebSocket.
 ///
 /// No other upgrade is passed on. Uvicorn refuses `h2c`, and a pod that took it would get requests
 /// that the director never saw.
@@ -42,7 +42,7 @@ impl Tunnel {
         let Ok(client) = self.client.await else { return };
         let (from_client, to_client) = split(TokioIo::new(client));
         let (from_pod, to_pod) = split(TokioIo::new(self.pod));
-        // Once the client has closed its half, the pod still has its last word.
+        // Once the client has closed its half, the pod may still send.
         let upward = async {
             relay(from_client, to_pod, activity).await?;
             future::pending().await

@@ -13,15 +13,15 @@ use warmlane_types::{ErrorCode, Rejection};
 use crate::cause::root_cause;
 
 /// How long the rest of a refused upload is read and discarded.
-const LINGER_LIMIT: Duration = Duration::from_secs(5);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Gives `request` the whole of `body`, within the `limits`.
+/// Gives `request` the whole of `body`, within the `limits`, and returns its size.
 pub(crate) async fn receive(
     headers: &HeaderMap,
     mut body: Incoming,
     request: &mut Request,
     limits: &Limits,
-) -> Result<(), Refusal> {
+) -> Result<usize, Refusal> {
     if let Err(refusal) = request.check_limits() {
         // Reading would tell a client that expects `100 Continue` to send its body.
         if !headers.contains_key(EXPECT) {
@@ -43,18 +43,21 @@ pub(crate) async fn receive(
 /// Reads on for a while, since many clients read no response until they have sent everything.
 fn discard(mut body: Incoming) {
     tokio::spawn(timeout(
-        LINGER_LIMIT,
+        LINGER_TIMEOUT,
         async move { while let Some(Ok(_)) = body.frame().await {} },
     ));
 }
 
-async fn read(body: &mut Incoming, request: &mut Request) -> Result<(), Refusal> {
+async fn read(body: &mut Incoming, request: &mut Request) -> Result<usize, Refusal> {
+    let mut size = 0;
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| {
             let message = format!("the request body could not be read: {}", root_cause(&error));
             request.refuse(Rejection::new(ErrorCode::BadRequest, message))
         })?;
-        request.push(frame.into_data().unwrap_or_default())?;
+        let chunk = frame.into_data().unwrap_or_default();
+        size += chunk.len();
+        request.push(chunk)?;
     }
-    Ok(())
+    Ok(size)
 }

@@ -17,7 +17,7 @@ use {
     warmlane_profiles as _, warmlane_scraping as _,
 };
 
-use crate::SHORT_METRICS_PAGE;
+use crate::workload::SHORT_METRICS_PAGE;
 
 /// The name and the text of each profile that is measured.
 pub const PROFILES: [(&str, &str); 2] = [

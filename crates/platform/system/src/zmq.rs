@@ -12,7 +12,7 @@ use warmlane_plugin::runtime::{Messages, Zmq};
 use warmlane_plugin::{Bytes, async_trait};
 use warmlane_zmtp::{Connection, SocketType};
 
-const OPENING_LIMIT: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A subscriber sends nothing, so only these probes tell it that its publisher's machine is gone.
 const KEEPALIVE: TcpKeepalive =
@@ -23,8 +23,10 @@ pub(crate) struct Sockets;
 #[async_trait]
 impl Zmq for Sockets {
     async fn subscribe(&self, publisher: SocketAddr, topic: &str) -> io::Result<Messages> {
-        in_time(async { subscribe(TcpStream::connect(publisher).await?, topic.to_owned()).await })
-            .await
+        with_timeout(async {
+            subscribe(TcpStream::connect(publisher).await?, topic.to_owned()).await
+        })
+        .await
     }
 
     async fn listen(
@@ -44,13 +46,14 @@ impl Zmq for Sockets {
             }
         });
         // The greeting is part of each connection's stream, so that a slow peer holds up no other.
-        let greet =
-            move |stream| in_time(subscribe(stream, topic.clone())).try_flatten_stream().boxed();
+        let greet = move |stream| {
+            with_timeout(subscribe(stream, topic.clone())).try_flatten_stream().boxed()
+        };
         Ok(streams.map(greet).boxed())
     }
 
     async fn ask(&self, router: SocketAddr, question: Vec<Bytes>) -> io::Result<Messages> {
-        in_time(async {
+        with_timeout(async {
             let stream = TcpStream::connect(router).await?;
             let mut connection = Connection::open(stream, SocketType::Dealer).await?;
             connection.send(&question).await?;
@@ -75,6 +78,6 @@ fn messages(connection: Connection<TcpStream>) -> Messages {
     stream::try_unfold(connection, next).boxed()
 }
 
-async fn in_time(opening: impl Future<Output = io::Result<Messages>>) -> io::Result<Messages> {
-    tokio::time::timeout(OPENING_LIMIT, opening).await?
+async fn with_timeout(opening: impl Future<Output = io::Result<Messages>>) -> io::Result<Messages> {
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, opening).await?
 }

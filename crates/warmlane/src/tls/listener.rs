@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::transport::server::TcpIncoming;
 
-use super::{Settings, TlsStream};
+use super::stream::{Settings, TlsStream};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The pause after a failed accept, which is most often a lack of file descriptors.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -30,11 +30,11 @@ impl TlsListener {
         Self { incoming, settings, handshakes: JoinSet::new() }
     }
 
-    fn shake_hands(&mut self, socket: TcpStream) {
-        let config = self.settings.borrow().clone();
+    fn start_handshake(&mut self, socket: TcpStream) {
+        let settings = self.settings.clone();
         self.handshakes.spawn(async move {
             let peer = socket.peer_addr()?;
-            Ok((timeout(HANDSHAKE_LIMIT, TlsStream::accept(socket, config)).await??, peer))
+            Ok((timeout(HANDSHAKE_TIMEOUT, TlsStream::accept(socket, settings)).await??, peer))
         });
     }
 }
@@ -47,7 +47,7 @@ impl Listener for TlsListener {
         loop {
             tokio::select! {
                 Some(socket) = self.incoming.next() => match socket {
-                    Ok(socket) => self.shake_hands(socket),
+                    Ok(socket) => self.start_handshake(socket),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a TLS connection");
                         sleep(ACCEPT_PAUSE).await;

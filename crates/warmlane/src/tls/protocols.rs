@@ -19,9 +19,9 @@ impl Protocols {
         let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
         let tls12 = provider.tls12_cipher_suites.to_mut();
         let tls13 = provider.tls13_cipher_suites.iter().map(|it| it.common.suite);
-        let spoken: Vec<_> = tls12.iter().map(|it| it.common.suite).chain(tls13).collect();
+        let supported: Vec<_> = tls12.iter().map(|it| it.common.suite).chain(tls13).collect();
         for name in &names {
-            if !spoken.iter().any(|&suite| is_named(suite, name)) {
+            if !supported.iter().any(|&suite| is_named(suite, name)) {
                 tracing::warn!("--tls-cipher-suites: {name:?} is not spoken, and is left out");
             }
         }

@@ -10,10 +10,14 @@ use rustls_next::crypto::cipher::OutboundPlain;
 use rustls_next::{Connection, ServerConfig, ServerSide, Tcp, VecInput};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 
 /// The most that one write encrypts, which bounds what is buffered for a slow peer.
 const MAX_WRITE_BYTES: usize = 64 << 10;
 const MAX_WRITE_SLICES: usize = 4;
+
+/// The current TLS configuration of a port.
+pub(crate) type Settings = watch::Receiver<Arc<ServerConfig>>;
 
 pub(crate) struct TlsStream {
     socket: TcpStream,
@@ -26,8 +30,9 @@ pub(crate) struct TlsStream {
 }
 
 impl TlsStream {
-    /// Shakes hands with the client of `socket`.
-    pub(crate) async fn accept(socket: TcpStream, config: Arc<ServerConfig>) -> io::Result<Self> {
+    /// Does the handshake with the client of `socket`.
+    pub(crate) async fn accept(socket: TcpStream, settings: Settings) -> io::Result<Self> {
+        let config = settings.borrow().clone();
         let mut stream = Self {
             socket,
             session: Box::new(

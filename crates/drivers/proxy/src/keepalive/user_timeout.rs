@@ -1,4 +1,4 @@
-//! `TCP_USER_TIMEOUT`, for a peer that vanishes while data is in flight. TCP's keepalive rests then,
+//! `TCP_USER_TIMEOUT`, for a peer that vanishes while data is in flight. TCP sends no keepalive probes then,
 //! and retransmissions go on for a quarter of an hour.
 //!
 //! Linux applies the same timeout to a peer that answers every probe but has no room in its window, so
@@ -14,27 +14,27 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 /// How long a peer may leave probes or data unacknowledged.
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+const USER_TIMEOUT: Duration = Duration::from_secs(30);
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct UserTimeout {
     checks: Interval,
-    stall_limit: Duration,
+    stall_timeout: Duration,
 }
 
 impl UserTimeout {
-    pub(super) fn start(stream: &TcpStream, stall_limit: Duration) -> Self {
-        set(stream, SILENCE_LIMIT);
+    pub(super) fn start(stream: &TcpStream, stall_timeout: Duration) -> Self {
+        set(stream, USER_TIMEOUT);
         let mut checks = interval_at(Instant::now() + CHECK_INTERVAL, CHECK_INTERVAL);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { checks, stall_limit }
+        Self { checks, stall_timeout }
     }
 
     pub(super) fn watch(&mut self, stream: &TcpStream, context: &mut Context<'_>) {
         while self.checks.poll_tick(context).is_ready() {
             if let Ok(is_stalled) = is_stalled(stream) {
-                set(stream, if is_stalled { self.stall_limit } else { SILENCE_LIMIT });
+                set(stream, if is_stalled { self.stall_timeout } else { USER_TIMEOUT });
             }
         }
     }

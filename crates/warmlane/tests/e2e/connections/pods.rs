@@ -1,5 +1,7 @@
 //! The HTTP port's connections to its pods.
 
+use std::net::SocketAddr;
+
 use tokio::io::AsyncWriteExt;
 
 use super::wire::{Wire, WirePod};
@@ -8,12 +10,19 @@ use crate::support::client::post;
 use crate::support::front::{Front, Stack};
 use crate::support::pods::MockPods;
 use crate::support::wait::eventually_eq;
-use crate::support::warmlane::LOG_USAGE;
+use crate::support::warmlane::{LOG_USAGE, PLAINTEXT, Warmlane, command, endpoints_flag};
+
+/// Each worker has pod connections of its own, and each request here may come to another worker.
+async fn with_one_worker(pods: &[SocketAddr], flags: &[&str]) -> Stack {
+    let mut command = command(&[&[PLAINTEXT, &endpoints_flag(pods)], flags].concat());
+    command.env("TOKIO_WORKER_THREADS", "1");
+    Stack::without_envoy(Warmlane::launch(command).await)
+}
 
 #[tokio::test]
 async fn a_pod_that_closes_after_each_stream_without_reading_on_loses_no_request() {
     let mut pod = WirePod::start().await;
-    let stack = Stack::start(Front::HttpPort, &[pod.address], &[LOG_USAGE]).await;
+    let stack = with_one_worker(&[pod.address], &[LOG_USAGE]).await;
     let events = [&chat::delta("Hi"), FINISH, DONE].concat();
     let mut used = None::<Wire>;
     for number in 0..6 {
@@ -42,7 +51,7 @@ async fn a_pod_that_closes_after_each_stream_without_reading_on_loses_no_request
 #[tokio::test]
 async fn a_request_is_sent_again_only_once_and_only_while_its_body_is_kept() {
     let mut pods = MockPods::start(1).await;
-    let stack = Stack::start(Front::HttpPort, &pods.addresses, &[]).await;
+    let stack = with_one_worker(&pods.addresses, &[]).await;
     let request = || chat::request(&["Hello"]);
 
     chat::complete(&stack, &mut pods, request()).await;
@@ -63,7 +72,7 @@ async fn a_request_is_sent_again_only_once_and_only_while_its_body_is_kept() {
 #[tokio::test]
 async fn a_connection_is_used_again_unless_there_is_no_room_to_keep_the_body() {
     let mut pod = WirePod::start().await;
-    let stack = Stack::start(Front::HttpPort, &[pod.address], &["--max-buffered-size=400k"]).await;
+    let stack = with_one_worker(&[pod.address], &["--max-buffered-size=400k"]).await;
     let mut used = None;
     for (length, is_new) in [(1, true), (1, false), (120_000, true), (1, false)] {
         let pending = stack.send(chat::request(&[&"x".repeat(length)])).await;

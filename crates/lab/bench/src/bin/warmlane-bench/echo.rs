@@ -1,7 +1,8 @@
 //! The floor: a tonic server that only hands each message back.
 //!
 //! It has Warmlane's allocator, transport settings and messages, whose bodies are not copied out of
-//! the buffer. It spawns no task and has no channel.
+//! the buffer. It spawns no task and has no channel. Its runtime is single-threaded, which batches
+//! writes: on the multi-thread one it costs three times as much.
 
 use std::net::SocketAddr;
 
@@ -20,7 +21,7 @@ use warmlane_proto::{
 };
 
 pub(crate) fn serve(address: SocketAddr) -> Result<()> {
-    tokio::runtime::Runtime::new()?.block_on(async {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let incoming = warmlane_ext_proc::incoming(TcpListener::bind(address).await?);
         let mut server = warmlane_ext_proc::transport();
         Ok(server

@@ -1,7 +1,7 @@
 //! Plays Envoy's part of ext_proc, in full-duplex mode, over one connection.
 
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -9,7 +9,6 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
-use warmlane_bench::Workload;
 use warmlane_proto::body_mutation::Mutation;
 use warmlane_proto::external_processor_client::ExternalProcessorClient;
 use warmlane_proto::processing_request::Request;
@@ -19,7 +18,7 @@ use warmlane_proto::{
     ProcessingResponse, ProtocolConfiguration,
 };
 
-use crate::load::Latencies;
+use crate::latencies::Latencies;
 
 /// A request body is sent in pieces of this size, as Envoy sends what it has read so far.
 const PIECE_BYTES: usize = 64 << 10;
@@ -47,17 +46,25 @@ impl EnvoyPlayer {
         Ok(Self(ExternalProcessorClient::new(channel)))
     }
 
-    /// Plays one request and its answer. Each event is awaited before the next is sent.
-    pub(crate) async fn play(&self, workload: &Workload, latencies: &mut Latencies) -> Result<()> {
-        let body = workload.next_request();
+    /// Plays one request and its answer. Each event is awaited, and then any `gap`, before the next is sent.
+    pub(crate) async fn play(
+        &self,
+        body: Bytes,
+        events: &[Bytes],
+        gap: Option<Duration>,
+        latencies: &mut Latencies,
+    ) -> Result<()> {
         let start = Instant::now();
         let mut stream = self.open(body).await?;
         latencies.requests.push(start.elapsed().as_secs_f64());
         stream.start_answer().await?;
-        for (number, event) in (1..).zip(workload.events()) {
+        for (number, event) in (1..).zip(events) {
             let start = Instant::now();
-            stream.pass(event, number == workload.events().len()).await?;
+            stream.pass(event, number == events.len()).await?;
             latencies.events.push(start.elapsed().as_secs_f64());
+            if let Some(gap) = gap {
+                tokio::time::sleep(gap).await;
+            }
         }
         drop(stream.messages);
         ensure!(stream.replies.message().await?.is_none(), "a reply came after the end");

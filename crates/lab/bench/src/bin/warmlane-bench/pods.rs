@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 /// Long enough that each event is a write, a packet and a read of its own, as a real engine's is.
-const EVENT_GAP: Duration = Duration::from_millis(1);
+pub(crate) const EVENT_GAP: Duration = Duration::from_millis(1);
 
 const MODELS: &str =
     r#"{"object":"list","data":[{"id":"bench","object":"model","owned_by":"vllm"}]}"#;

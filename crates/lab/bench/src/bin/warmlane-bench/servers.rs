@@ -1,22 +1,23 @@
 //! Starts the servers that are compared.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::net::TcpStream;
 
-use crate::Options;
+use crate::options::Options;
 use crate::pods::Pods;
 use crate::process::Process;
 
 const ENVOY_CONFIG: &str = include_str!("../../../configs/envoy/envoy.yaml");
-const START_LIMIT: Duration = Duration::from_mins(1);
+const START_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// How long a proxy may refuse requests while it finds its pods.
-pub(crate) const DISCOVERY_LIMIT: Duration = Duration::from_mins(1);
+pub(crate) const DISCOVERY_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A running server.
 pub(crate) struct Server {
@@ -32,44 +33,59 @@ pub(crate) enum Front {
     Http,
 }
 
-/// Starts servers on the core that the load runs on.
+/// Starts the servers, and what they need around them.
 pub(crate) struct Launcher<'a> {
     options: &'a Options,
+    /// The core of the servers that are measured, once they are pinned.
+    server_core: Option<CpuSet>,
 }
 
 impl<'a> Launcher<'a> {
     pub(crate) fn new(options: &'a Options) -> Self {
-        Self { options }
+        Self { options, server_core: None }
     }
 
-    /// Confines this thread to one core, and with it every process that it starts from now on.
-    ///
-    /// Taking turns on a core, client and server each handle many messages for each system call. That
-    /// is the echo at its cheapest, and so the hardest comparison.
-    pub(crate) fn pin(&self) -> Result<()> {
+    /// From now on the measured servers get one core. This thread, Envoy and Valkey get another.
+    pub(crate) fn pin(&mut self) -> Result<()> {
         if !self.options.unpinned {
-            let mut core = CpuSet::new();
-            core.set(sched_getcpu());
-            sched_setaffinity(None, &core)?;
+            let allowed = sched_getaffinity(None)?;
+            let cores = || (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+            let (mut load, mut server) = (CpuSet::new(), CpuSet::new());
+            load.set(cores().next().context("there is no core")?);
+            server.set(cores().nth(1).context("with only one core, add --unpinned")?);
+            sched_setaffinity(None, &load)?;
+            self.server_core = Some(server);
         }
         Ok(())
+    }
+
+    /// The name and the path of each Warmlane binary to compare. The one under test is last.
+    pub(crate) fn programs(&self) -> impl Iterator<Item = (&str, &Path)> {
+        let baseline = self.options.baseline.as_deref().map(|path| ("baseline", path));
+        baseline.into_iter().chain([self.program("warmlane")])
+    }
+
+    /// The binary under test, to be called `name`.
+    pub(crate) fn program<'b>(&'b self, name: &'b str) -> (&'b str, &'b Path) {
+        (name, &self.options.warmlane)
     }
 
     pub(crate) async fn echo(&self) -> Result<Server> {
         let address = free_address()?;
         let mut command = Command::new(std::env::current_exe()?);
-        start("echo", command.arg(format!("--echo-on={address}")), address).await
+        start("echo", command.arg(format!("--echo-on={address}")), address, self.server_core).await
     }
 
     pub(crate) async fn warmlane(
         &self,
-        (name, profile): (&str, &str),
+        program: (&str, &Path),
+        profile: &str,
         pods: impl Iterator<Item = SocketAddr>,
         front: Front,
     ) -> Result<Server> {
         let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
         let flags = ["-v=0", "--config-text", profile, "--endpoints", &endpoints.join(",")];
-        self.warmlane_with(name, front, &flags, Stdio::inherit()).await
+        self.warmlane_at(free_address()?, program, front, &flags, Stdio::inherit()).await
     }
 
     /// A Warmlane on free loopback ports, but for any that `flags` set.
@@ -80,18 +96,18 @@ impl<'a> Launcher<'a> {
         flags: &[&str],
         log: Stdio,
     ) -> Result<Server> {
-        self.warmlane_at(free_address()?, name, front, flags, log).await
+        self.warmlane_at(free_address()?, self.program(name), front, flags, log).await
     }
 
     async fn warmlane_at(
         &self,
         address: SocketAddr,
-        name: &str,
+        (name, program): (&str, &Path),
         front: Front,
         flags: &[&str],
         log: Stdio,
     ) -> Result<Server> {
-        let mut command = Command::new(&self.options.warmlane);
+        let mut command = Command::new(program);
         command
             .env("WARMLANE_STATE_SECRET", "the secret of the benchmark")
             .env_remove("WARMLANE_STATE_PASSWORD");
@@ -99,7 +115,7 @@ impl<'a> Launcher<'a> {
         command.args(["--grpc-port=0", "--grpc-health-port=0", "--metrics-port=0"]);
         let port = if front == Front::Http { "http" } else { "grpc" };
         command.arg(format!("--{port}-port={}", address.port())).args(flags).stderr(log);
-        start(name, &mut command, address).await
+        start(name, &mut command, address, self.server_core).await
     }
 
     /// A Warmlane with the default profile, which shares its state if there is a `store`.
@@ -114,13 +130,14 @@ impl<'a> Launcher<'a> {
         let mut own = vec!["-v=0".to_owned(), format!("--endpoints={}", endpoints.join(","))];
         own.extend(store.map(|store| format!("--state-url=redis://{}", store.address)));
         let flags: Vec<_> = own.iter().map(String::as_str).chain(flags.iter().copied()).collect();
-        self.warmlane_at(address, "replica", Front::ExtProc, &flags, Stdio::null()).await
+        self.warmlane_at(address, self.program("replica"), Front::ExtProc, &flags, Stdio::null())
+            .await
     }
 
     pub(crate) async fn valkey(&self) -> Result<Server> {
         let (address, mut command) = (free_address()?, Command::new(&self.options.valkey));
         command.args(["--bind", "127.0.0.1", "--save", "", "--port", &address.port().to_string()]);
-        start("Valkey", &mut command, address).await
+        start("Valkey", &mut command, address, None).await
     }
 
     /// An Envoy that asks `picker`.
@@ -151,7 +168,7 @@ impl<'a> Launcher<'a> {
             "--config-yaml",
             &config,
         ]);
-        start("Envoy", &mut command, address).await
+        start("Envoy", &mut command, address, None).await
     }
 
     pub(crate) async fn smg(&self, pods: &Pods) -> Result<Server> {
@@ -166,16 +183,25 @@ impl<'a> Launcher<'a> {
         command
             .arg("--worker-urls")
             .args(pods.addresses().map(|address| format!("http://{address}")));
-        start("smg", &mut command, address).await
+        start("smg", &mut command, address, self.server_core).await
     }
 }
 
-async fn start(name: &str, command: &mut Command, address: SocketAddr) -> Result<Server> {
+async fn start(
+    name: &str,
+    command: &mut Command,
+    address: SocketAddr,
+    core: Option<CpuSet>,
+) -> Result<Server> {
+    // A child inherits the cores of the thread that starts it.
+    let own = sched_getaffinity(None)?;
+    sched_setaffinity(None, &core.unwrap_or(own))?;
     let child =
         command.stdout(Stdio::null()).spawn().with_context(|| format!("cannot start {name}"))?;
+    sched_setaffinity(None, &own)?;
     let (mut process, start) = (Process::from(child), Instant::now());
     while TcpStream::connect(address).await.is_err() {
-        ensure!(!process.has_ended() && start.elapsed() < START_LIMIT, "{name} did not start");
+        ensure!(!process.has_ended() && start.elapsed() < START_TIMEOUT, "{name} did not start");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Ok(Server { name: name.to_owned(), address, process })

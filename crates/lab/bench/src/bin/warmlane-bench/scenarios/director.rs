@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use warmlane_bench::{PROFILES, Rig, Shape, Workload};
 
-use crate::{Options, table};
+use crate::options::Options;
+use crate::table;
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     picks(options)?;

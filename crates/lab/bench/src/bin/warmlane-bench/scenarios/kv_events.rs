@@ -1,4 +1,4 @@
-//! Decoding and applying the KV events of a fleet whose caches are full.
+//! Decoding and applying the KV events of a set whose caches are full.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -10,7 +10,8 @@ use warmlane_plugin::{Endpoint, EndpointId, EndpointKey, Labels};
 use warmlane_sim::engine::CacheEvent;
 use warmlane_sim::kv_events::{Batcher, Encoding};
 
-use crate::{Options, table};
+use crate::options::Options;
+use crate::table;
 
 const PODS: u16 = 100;
 const BLOCK_TOKENS: usize = 16;

@@ -5,7 +5,8 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use warmlane_bench::{PROFILES, Rig, Shape, Workload};
 
-use crate::{Options, table};
+use crate::options::Options;
+use crate::table;
 
 const PODS: u16 = 5000;
 

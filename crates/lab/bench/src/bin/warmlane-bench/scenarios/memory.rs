@@ -21,10 +21,13 @@ async fn open_streams(launcher: &Launcher<'_>) -> Result<()> {
     );
     let (pods, workload) =
         (Pods::start(8, SHORT_METRICS_PAGE, &[]).await?, Workload::new(Shape::AGENTIC));
-    for server in [
-        launcher.echo().await?,
-        launcher.warmlane(PROFILES[0], pods.addresses(), Front::ExtProc).await?,
-    ] {
+    let mut servers = vec![launcher.echo().await?];
+    for program in launcher.programs() {
+        servers.push(
+            launcher.warmlane(program, PROFILES[0].1, pods.addresses(), Front::ExtProc).await?,
+        );
+    }
+    for server in servers {
         let player = EnvoyPlayer::connect(server.address).await?;
         let (at_rest, mut streams) = (server.process.resident_bytes()?, Vec::new());
         for count in [500, 5000] {
@@ -48,29 +51,32 @@ async fn open_streams(launcher: &Launcher<'_>) -> Result<()> {
 async fn unique_prompts(launcher: &Launcher<'_>) -> Result<()> {
     table::start(
         &format!("Unique prompts of 400 KB, with an index budget of {BUDGET_MIB} MiB"),
-        &["Prompts", "MiB of hashes offered", "Resident MiB"],
+        &["Server", "Prompts", "MiB of hashes offered", "Resident MiB"],
     );
     let limits = format!("memoryBudgetMiB: {BUDGET_MIB}\n      lruCapacityPerServer: 1000000000");
     let profile = PROFILES[0].1.replace("indexResponses: true", &limits);
     let (pods, workload) =
         (Pods::start(8, SHORT_METRICS_PAGE, &[]).await?, Workload::new(Shape::PROMPT));
-    let server = launcher.warmlane(("default", &profile), pods.addresses(), Front::ExtProc).await?;
-    let player = EnvoyPlayer::connect(server.address).await?;
-    for number in 1..=16_000_u64 {
-        // The salt seeds every hash.
-        let salt = format!(r#"{{"cache_salt":"{number}","#);
-        player
-            .open([salt.as_bytes(), &workload.next_request()[1..]].concat().into())
-            .await?
-            .start_answer()
-            .await?;
-        if [100, 2000, 16_000].contains(&number) {
-            let hash_bytes = number * Shape::PROMPT.prompt_bytes as u64 / 256 * 8;
-            table::row(&[
-                &number,
-                &table::mebibytes(hash_bytes),
-                &table::mebibytes(server.process.resident_bytes()?),
-            ]);
+    for program in launcher.programs() {
+        let server = launcher.warmlane(program, &profile, pods.addresses(), Front::ExtProc).await?;
+        let player = EnvoyPlayer::connect(server.address).await?;
+        for number in 1..=16_000_u64 {
+            // The salt seeds every hash.
+            let salt = format!(r#"{{"cache_salt":"{number}","#);
+            player
+                .open([salt.as_bytes(), &workload.next_request()[1..]].concat().into())
+                .await?
+                .start_answer()
+                .await?;
+            if [100, 2000, 16_000].contains(&number) {
+                let hash_bytes = number * Shape::PROMPT.prompt_bytes as u64 / 256 * 8;
+                table::row(&[
+                    &server.name,
+                    &number,
+                    &table::mebibytes(hash_bytes),
+                    &table::mebibytes(server.process.resident_bytes()?),
+                ]);
+            }
         }
     }
     Ok(())

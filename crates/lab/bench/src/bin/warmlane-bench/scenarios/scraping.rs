@@ -4,9 +4,10 @@ use anyhow::Result;
 use warmlane_bench::{PROFILES, Shape, Workload};
 
 use crate::envoy_player::EnvoyPlayer;
+use crate::options::Options;
 use crate::pods::Pods;
-use crate::servers::{Front, Launcher};
-use crate::{Options, table};
+use crate::servers::{Front, Launcher, Server};
+use crate::table;
 
 const VLLM_METRICS_PAGE: &str = include_str!("../../../../vllm.metrics");
 const PODS: usize = 100;
@@ -18,6 +19,7 @@ pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()
             VLLM_METRICS_PAGE.len() / 1000
         ),
         &[
+            "Server",
             "Open requests",
             "Cores",
             "Scrapes a second",
@@ -26,7 +28,14 @@ pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()
         ],
     );
     let pods = Pods::start(PODS, VLLM_METRICS_PAGE, &[]).await?;
-    let server = launcher.warmlane(PROFILES[0], pods.addresses(), Front::ExtProc).await?;
+    for program in launcher.programs() {
+        let server = launcher.warmlane(program, PROFILES[0].1, pods.addresses(), Front::ExtProc);
+        measure(options, &server.await?, &pods).await?;
+    }
+    Ok(())
+}
+
+async fn measure(options: &Options, server: &Server, pods: &Pods) -> Result<()> {
     let (player, workload) =
         (EnvoyPlayer::connect(server.address).await?, Workload::new(Shape::CHAT));
     let mut open_streams = Vec::new();
@@ -46,6 +55,7 @@ pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()
             befores.zip(afters).map(|(&before, &after)| after - before).max()
         };
         table::row(&[
+            &server.name,
             &requests,
             &format!("{:.3}", cpu.as_secs_f64() / seconds),
             &format!("{:.0}", scrapes.iter().map(Vec::len).sum::<usize>() as f64 / seconds),

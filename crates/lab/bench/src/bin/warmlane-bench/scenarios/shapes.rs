@@ -1,11 +1,19 @@
-use anyhow::Result;
-use warmlane_bench::{PROFILES, SHORT_METRICS_PAGE, Shape, Workload};
+//! CPU, latency and memory under each shape of load, by each way that a request can come.
 
-use crate::load::{self, Contender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use warmlane_bench::{PROFILES, SHORT_METRICS_PAGE, Workload};
+
+use crate::http_client::HttpClient;
+use crate::latencies::Latencies;
+use crate::load::{self, Client, Load, Target};
+use crate::options::Options;
 use crate::pods::Pods;
 use crate::process::Process;
-use crate::servers::{Front, Launcher, Server};
-use crate::{Options, table};
+use crate::servers::{DISCOVERY_TIMEOUT, Front, Launcher, Server};
+
+const PODS: usize = 8;
 
 /// Turns flow control on, with room for more requests than any shape has.
 const IDLE_QUEUE: &str = "\
@@ -14,49 +22,92 @@ flowControl: {saturationDetector: {pluginRef: concurrency-detector}}
 plugins:
   - type: concurrency-detector";
 
-pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
-    table::start(
-        "Playing Envoy over gRPC, with 8 pods",
-        &[
-            "Shape",
-            "Server",
-            "CPU ms a request",
-            "Times the echo",
-            "Request ms, p50 / p99",
-            "Event ms, p50 / p99",
-            "Peak MiB",
-        ],
-    );
-    let queueing = PROFILES[0].1.replacen("plugins:", IDLE_QUEUE, 1);
-    for shape in Shape::ALL {
-        let pods = Pods::start(8, SHORT_METRICS_PAGE, &[]).await?;
-        let mut contenders = vec![Contender::over_ext_proc(launcher.echo().await?).await?];
-        for profile in PROFILES.into_iter().chain([("idle queue", queueing.as_str())]) {
-            contenders.push(
-                Contender::over_ext_proc(
-                    launcher.warmlane(profile, pods.addresses(), Front::ExtProc).await?,
-                )
-                .await?,
-            );
+pub(crate) async fn direct(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
+    load::start_table("Playing Envoy over gRPC");
+    for load in Load::all() {
+        let (pods, mut targets) = (Pods::start(PODS, SHORT_METRICS_PAGE, &[]).await?, Vec::new());
+        let foreign = options.target.zip(options.pid).map(|(address, id)| Server {
+            name: "target".to_owned(),
+            address,
+            process: Process::foreign(id),
+        });
+        let warmlanes = warmlanes(launcher, &pods, Front::ExtProc).await?;
+        for server in [launcher.echo().await?].into_iter().chain(foreign).chain(warmlanes) {
+            targets.push(Target::over_ext_proc(server).await?);
         }
-        if let Some((address, id)) = options.target.zip(options.pid) {
-            let target =
-                Server { name: "target".to_owned(), address, process: Process::foreign(id) };
-            target.process.cpu_time()?;
-            contenders.push(Contender::over_ext_proc(target).await?);
-        }
-        let records = load::compare(options, &Workload::new(shape), &contenders).await?;
-        for (Contender { server, .. }, record) in contenders.iter().zip(&records) {
-            table::row(&[
-                &shape.name,
-                &server.name,
-                &format!("{:.3}", table::median(record.cpu.iter().copied())),
-                &table::ratio(&record.cpu, &records[0].cpu),
-                &load::spread(&record.latencies.requests),
-                &load::spread(&record.latencies.events),
-                &table::mebibytes(server.process.peak_bytes()?),
-            ]);
-        }
+        load::compare(options, &load, &targets).await?;
     }
     Ok(())
+}
+
+pub(crate) async fn profiles(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
+    load::start_table("Other profiles, playing Envoy over gRPC");
+    let queueing = PROFILES[0].1.replacen("plugins:", IDLE_QUEUE, 1);
+    for load in Load::all() {
+        let (pods, mut targets) = (Pods::start(PODS, SHORT_METRICS_PAGE, &[]).await?, Vec::new());
+        for (name, profile) in [PROFILES[1], ("idle queue", &queueing), PROFILES[0]] {
+            let program = launcher.program(name);
+            let server = launcher.warmlane(program, profile, pods.addresses(), Front::ExtProc);
+            targets.push(Target::over_ext_proc(server.await?).await?);
+        }
+        load::compare(options, &load, &targets).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn through_envoy(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
+    load::start_table("Behind a real Envoy (the picker's CPU and memory alone)");
+    for load in Load::all() {
+        let pods = Pods::start(PODS, SHORT_METRICS_PAGE, load.workload.events()).await?;
+        let (mut targets, mut envoys) = (Vec::new(), Vec::new());
+        let warmlanes = warmlanes(launcher, &pods, Front::ExtProc).await?;
+        for server in [launcher.echo().await?].into_iter().chain(warmlanes) {
+            let envoy = launcher.envoy(&server).await?;
+            let client = ready_client(&envoy, &pods, &load.workload).await?;
+            targets.push(Target { server, client });
+            envoys.push(envoy);
+        }
+        load::compare(options, &load, &targets).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn through_listener(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
+    load::start_table("Through the HTTP listener");
+    for load in Load::all() {
+        let pods = Pods::start(PODS, SHORT_METRICS_PAGE, load.workload.events()).await?;
+        let smg = if options.smg.is_some() { Some(launcher.smg(&pods).await?) } else { None };
+        let mut targets = Vec::new();
+        for server in smg.into_iter().chain(warmlanes(launcher, &pods, Front::Http).await?) {
+            let client = ready_client(&server, &pods, &load.workload).await?;
+            targets.push(Target { server, client });
+        }
+        load::compare(options, &load, &targets).await?;
+    }
+    Ok(())
+}
+
+/// Each Warmlane binary, with the default profile.
+async fn warmlanes(launcher: &Launcher<'_>, pods: &Pods, front: Front) -> Result<Vec<Server>> {
+    let mut servers = Vec::new();
+    for program in launcher.programs() {
+        servers.push(launcher.warmlane(program, PROFILES[0].1, pods.addresses(), front).await?);
+    }
+    Ok(servers)
+}
+
+/// A client of `proxy`, once a request has come through it.
+async fn ready_client(proxy: &Server, pods: &Pods, workload: &Workload) -> Result<Client> {
+    let client =
+        HttpClient::new(proxy.address, pods.addresses().next().context("there are no pods")?);
+    let (start, mut unused) = (Instant::now(), Latencies::default());
+    while let Err(error) =
+        client.play(workload.next_request(), workload.events(), &mut unused).await
+    {
+        if start.elapsed() > DISCOVERY_TIMEOUT {
+            return Err(error.context(format!("{} does not route", proxy.name)));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(Client::Http(Box::new(client)))
 }

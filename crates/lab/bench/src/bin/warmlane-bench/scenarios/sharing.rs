@@ -7,14 +7,16 @@ use futures_util::future::try_join_all;
 use warmlane_bench::{SHORT_METRICS_PAGE, Shape, Workload};
 
 use crate::envoy_player::EnvoyPlayer;
-use crate::load::{self, Latencies};
+use crate::latencies::Latencies;
+use crate::load;
+use crate::options::Options;
 use crate::pods::Pods;
 use crate::servers::{Launcher, Server, free_address};
-use crate::{Options, table};
+use crate::table;
 
 const REPLICAS: usize = 3;
 
-struct Fleet {
+struct ReplicaSet {
     replicas: Vec<Server>,
     players: Vec<EnvoyPlayer>,
     /// CPU milliseconds of all replicas for a request, in each round.
@@ -39,13 +41,13 @@ pub(crate) async fn run(options: &Options, launcher: &Launcher<'_>) -> Result<()
         let (pods, store) =
             (Pods::start(8, SHORT_METRICS_PAGE, &[]).await?, launcher.valkey().await?);
         let (mut alone, mut sharing) = (
-            Fleet::start(launcher, &pods, None).await?,
-            Fleet::start(launcher, &pods, Some(&store)).await?,
+            ReplicaSet::start(launcher, &pods, None).await?,
+            ReplicaSet::start(launcher, &pods, Some(&store)).await?,
         );
         let workload = Workload::new(shape);
-        for fleet in [&mut alone, &mut sharing] {
-            fleet.take_turn(&workload, options.turn() / 2).await?;
-            (fleet.cpu, fleet.requests) = (Vec::new(), 0);
+        for set in [&mut alone, &mut sharing] {
+            set.take_turn(&workload, options.turn() / 2).await?;
+            (set.cpu, set.requests) = (Vec::new(), 0);
         }
         let mut spent = [0.0; 3];
         for _ in 0..options.rounds {
@@ -80,7 +82,7 @@ fn totals(store: &Server) -> Result<[f64; 3]> {
     Ok([cpu * 1e3, figure("total_net_input_bytes")? / 1e3, figure("total_net_output_bytes")? / 1e3])
 }
 
-impl Fleet {
+impl ReplicaSet {
     async fn start(launcher: &Launcher<'_>, pods: &Pods, store: Option<&Server>) -> Result<Self> {
         let mut replicas = Vec::new();
         for _ in 0..REPLICAS {
@@ -96,7 +98,9 @@ impl Fleet {
             || self.replicas.iter().map(|it| it.process.cpu_time()).sum::<Result<Duration>>();
         let before = cpu_time()?;
         let play = async |number: usize, latencies: &mut Latencies| {
-            self.players[number % REPLICAS].play(workload, latencies).await
+            self.players[number % REPLICAS]
+                .play(workload.next_request(), workload.events(), None, latencies)
+                .await
         };
         let requests = load::keep_busy(workload, length, play).await?.requests.len();
         self.cpu.push(cpu_time()?.saturating_sub(before).as_secs_f64() * 1e3 / requests as f64);

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use self::client::{Fault, Ledger};
+use self::client::{Clients, Fault};
 use self::operator::Operator;
 use self::pods::Pods;
 use crate::process::Process;
@@ -56,15 +56,15 @@ pub(crate) async fn run(launcher: &Launcher<'_>, length: Duration) -> Result<()>
         launcher.warmlane_with("Warmlane", Front::ExtProc, &flags, log.into()).await?;
     let envoy = launcher.envoy(&warmlane).await?;
 
-    let (ledger, end) = (Ledger::new(envoy.address, &pods), Instant::now() + length);
+    let (clients, end) = (Clients::new(envoy.address, &pods), Instant::now() + length);
     let (_, operated, memory) = tokio::join!(
-        join_all((0..CLIENTS).map(|seed| ledger.send_until(end, seed))),
-        operator.disturb_until(end),
-        watch_memory(&warmlane.process, &ledger, length),
+        join_all((0..CLIENTS).map(|seed| clients.send_until(end, seed))),
+        operator.change_until(end),
+        watch_memory(&warmlane.process, &clients, length),
     );
-    let (memory, page) = (memory?, operated.and(settle(metrics).await)?);
+    let (memory, page) = (memory?, operated.and(metrics_at_rest(metrics).await)?);
 
-    let last_streams = join_all((0..CLIENTS / 4).map(|seed| ledger.send(Fault::None, seed)));
+    let last_streams = join_all((0..CLIENTS / 4).map(|seed| clients.send(Fault::None, seed)));
     let stop = async {
         while sum(&client::get(metrics, "/metrics").await?, GAUGES[0]) < Some(1.0) {}
         warmlane.process.signal(rustix::process::Signal::TERM)
@@ -72,7 +72,7 @@ pub(crate) async fn run(launcher: &Launcher<'_>, length: Duration) -> Result<()>
     tokio::join!(last_streams, stop).1?;
     sleep(Duration::from_secs(3)).await;
 
-    let faults = ledger.report();
+    let faults = clients.report();
     table::start("At rest", &["Metric", "Value"]);
     let totals = [
         "llm_d_epp_request_total",
@@ -100,7 +100,7 @@ pub(crate) async fn run(launcher: &Launcher<'_>, length: Duration) -> Result<()>
 /// Prints the progress, and returns the most memory seen for each row.
 async fn watch_memory(
     process: &Process,
-    ledger: &Ledger<'_>,
+    clients: &Clients<'_>,
     length: Duration,
 ) -> Result<Vec<u64>> {
     const SAMPLES_IN_A_ROW: u32 = 20;
@@ -112,7 +112,7 @@ async fn watch_memory(
             sleep(length / ROWS / SAMPLES_IN_A_ROW).await;
             most = most.max(process.resident_bytes()?);
         }
-        let (sent, lost) = ledger.sent_and_lost();
+        let (sent, lost) = clients.sent_and_lost();
         table::row(&[&start.elapsed().as_secs(), &sent, &lost, &table::mebibytes(most)]);
         rows.push(most);
     }
@@ -120,7 +120,7 @@ async fn watch_memory(
 }
 
 /// The metrics once every gauge is 0, or as they are after a while.
-async fn settle(metrics: SocketAddr) -> Result<String> {
+async fn metrics_at_rest(metrics: SocketAddr) -> Result<String> {
     let deadline = Instant::now() + Duration::from_secs(30);
     loop {
         let page = client::get(metrics, "/metrics").await?;

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use warmlane_plugin::BYTES_PER_TOKEN;
 use warmlane_workload::{Conversation, Segment, Turn};
 
-use crate::servers::DISCOVERY_LIMIT;
+use crate::servers::DISCOVERY_TIMEOUT;
 
 /// Plays conversations as legacy completions.
 pub(crate) struct Client {
@@ -30,7 +30,7 @@ impl Client {
         let http = legacy::Client::builder(TokioExecutor::new()).build(connector);
         let (client, start) = (Self { http, proxy }, Instant::now());
         while let Err(error) = client.get(proxy, "/v1/models").await {
-            ensure!(start.elapsed() < DISCOVERY_LIMIT, "the proxy does not route: {error:#}");
+            ensure!(start.elapsed() < DISCOVERY_TIMEOUT, "the proxy does not route: {error:#}");
             sleep(Duration::from_millis(100)).await;
         }
         Ok(client)

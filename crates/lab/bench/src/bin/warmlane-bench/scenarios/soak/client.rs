@@ -24,7 +24,7 @@ use crate::table;
 const PATH: &str = "/v1/chat/completions";
 
 /// A request that takes longer is lost.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fault {
@@ -51,7 +51,7 @@ const CHOSEN: [Fault; 6] = [
     Fault::CutStream,
 ];
 
-pub(super) struct Ledger<'a> {
+pub(super) struct Clients<'a> {
     front: SocketAddr,
     pods: &'a Pods,
     sent: Cell<u64>,
@@ -59,7 +59,7 @@ pub(super) struct Ledger<'a> {
     results: RefCell<BTreeMap<Fault, (u64, Vec<String>)>>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Clients<'a> {
     pub(super) fn new(front: SocketAddr, pods: &'a Pods) -> Self {
         Self { front, pods, sent: Cell::new(0), results: RefCell::default() }
     }
@@ -74,7 +74,7 @@ impl<'a> Ledger<'a> {
 
     pub(super) async fn send(&self, fault: Fault, seed: u64) {
         let id = self.sent.replace(self.sent.get() + 1).to_string();
-        let result = timeout(PATIENCE, self.play(&id, fault, Rng::with_seed(seed))).await;
+        let result = timeout(REQUEST_TIMEOUT, self.play(&id, fault, Rng::with_seed(seed))).await;
         let (fault, result) =
             if self.pods.has_dropped(&id) { (Fault::PodDown, Ok(Ok(()))) } else { (fault, result) };
         let mut results = self.results.borrow_mut();

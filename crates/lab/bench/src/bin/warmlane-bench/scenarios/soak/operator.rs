@@ -39,7 +39,7 @@ impl<'a> Operator<'a> {
     }
 
     /// It leaves every pod up and listed, and the queue on.
-    pub(super) async fn disturb_until(&mut self, end: Instant) -> Result<()> {
+    pub(super) async fn change_until(&mut self, end: Instant) -> Result<()> {
         while Instant::now() < end {
             let pod = self.rng.usize(..self.generations.len());
             self.pods.set_down(Some(pod));
