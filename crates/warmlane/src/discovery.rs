@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use warmlane_plugin::runtime::{Named, Pipeline};
 use warmlane_plugin::{Discovery, EndpointSink, EndpointSpec, Error, async_trait};
-use warmlane_pool::{Pool, Roster};
+use warmlane_pool::{DiscoveryRunner, Pool};
 
 use crate::flags::PoolFlags;
 
@@ -58,9 +58,9 @@ impl Source {
 /// Keeps the pool as `--endpoints` or the profile says, if one of them is the source.
 pub(crate) enum Endpoints {
     Flag {
-        _roster: Roster,
+        _runner: DiscoveryRunner,
     },
-    Profile(Roster),
+    Profile(DiscoveryRunner),
     /// The cluster gives addresses, which go straight to the pool.
     Kubernetes,
 }
@@ -76,12 +76,12 @@ impl Endpoints {
         let mut endpoints = match source {
             Source::Flag => {
                 let (name, plugin) = ("--endpoints", Arc::new(Listed(flags.endpoints.clone())));
-                let mut roster = Roster::new(pool);
-                follow(&mut roster, Named { name: name.into(), type_name: name, plugin }, None)
+                let mut runner = DiscoveryRunner::new(pool);
+                follow(&mut runner, Named { name: name.into(), type_name: name, plugin }, None)
                     .await?;
-                Self::Flag { _roster: roster }
+                Self::Flag { _runner: runner }
             }
-            Source::Profile => Self::Profile(Roster::new(pool)),
+            Source::Profile => Self::Profile(DiscoveryRunner::new(pool)),
             Source::Kubernetes => Self::Kubernetes,
         };
         endpoints.adopt(pipeline, None).await?;
@@ -89,9 +89,9 @@ impl Endpoints {
     }
 
     /// Waits until the profile's discovery refuses a list, or takes one after it has refused another.
-    pub(crate) async fn next_verdict(&mut self) -> Result<(), String> {
+    pub(crate) async fn next_list_result(&mut self) -> Result<(), String> {
         match self {
-            Self::Profile(roster) => roster.next_verdict().await,
+            Self::Profile(runner) => runner.next_list_result().await,
             Self::Flag { .. } | Self::Kubernetes => future::pending().await,
         }
     }
@@ -106,11 +106,11 @@ impl Endpoints {
         let reason = match self {
             Self::Flag { .. } => "the endpoints were given",
             Self::Kubernetes => "the endpoints are from Kubernetes until a restart",
-            Self::Profile(roster) => {
+            Self::Profile(runner) => {
                 let discovery = declared.context(
                     "there are no model servers to route to: the profile needs dataLayer.discovery",
                 )?;
-                return follow(roster, discovery, patience).await;
+                return follow(runner, discovery, patience).await;
             }
         };
         if let Some(Named { name, .. }) = declared {
@@ -121,12 +121,12 @@ impl Endpoints {
 }
 
 async fn follow(
-    roster: &mut Roster,
+    runner: &mut DiscoveryRunner,
     discovery: Named<dyn Discovery>,
     patience: Option<Duration>,
 ) -> anyhow::Result<()> {
     let name = discovery.name.clone();
-    roster.follow(discovery, patience).await.map_err(|error| anyhow!("{name}: {error}"))
+    runner.follow(discovery, patience).await.map_err(|error| anyhow!("{name}: {error}"))
 }
 
 struct Listed(Vec<EndpointSpec>);

@@ -78,8 +78,8 @@ impl Reloader {
         loop {
             let trigger = tokio::select! {
                 trigger = triggers.next(pause) => trigger,
-                verdict = self.endpoints.next_verdict() => {
-                    self.reporter.endpoints_reloaded(verdict);
+                result = self.endpoints.next_list_result() => {
+                    self.reporter.endpoints_reloaded(result);
                     continue;
                 }
             };

@@ -20,7 +20,7 @@ struct CacheAwareScorer {
 /// max n > `balanceRelThreshold` × min n.
 #[config]
 struct Config {
-    /// The share of the prompt, from 0 to 1, that a match must exceed to be followed.
+    /// The share of the prompt, from 0 to 1, that the longest match must exceed to decide the pick.
     #[default(0.3)]
     cache_threshold: f64,
     /// The load is out of balance only if the most requests exceed the fewest by more than this.

@@ -29,7 +29,7 @@ struct DynamoCostScorer {
     tracked: Key<Tracked>,
 }
 
-/// Minimises the tokens to prefill plus those that running requests hold, this one counted in both.
+/// Minimises the tokens to prefill plus the tokens in the KV cache, including this request's.
 ///
 /// This is the rule of Dynamo's KV router. A candidate's cost is p + h, where p is the tokens in
 /// flight plus this request's cost, which is at least 1, and h is the prompt tokens that the
@@ -134,9 +134,9 @@ impl DynamoCostScorer {
     }
 }
 
-/// How many running requests hold each block, by endpoint. It has nothing once they have ended.
+/// How many running requests hold each block, by endpoint.
 ///
-/// A prefix match would not do: it cannot tell a block in use from one that is only cached.
+/// The prefix index cannot give this: it does not tell a block in use from one that is only cached.
 #[derive(Default)]
 struct ActiveBlocks(HashMap<EndpointKey, HashMap<BlockHash, usize>>);
 
@@ -145,7 +145,7 @@ impl ActiveBlocks {
     fn count_with(&self, endpoint: EndpointKey, chains: &[Chain]) -> usize {
         let held = self.0.get(&endpoint);
         let is_held = |block: &BlockHash| held.is_some_and(|held| held.contains_key(block));
-        // Whatever holds a block holds all before it.
+        // An endpoint that holds a block holds all before it, so binary search works.
         let added = |chain: &Chain| chain.hashes().len() - chain.hashes().partition_point(is_held);
         held.map_or(0, HashMap::len) + chains.iter().map(added).sum::<usize>()
     }

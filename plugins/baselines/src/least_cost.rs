@@ -1,4 +1,4 @@
-//! What the rules that minimise a cost share.
+//! Shared by the scorers that minimise a cost.
 
 use warmlane_plugin::{Candidate, InferenceRequest, Key, RequestCost, RequestState, Setup, config};
 
@@ -8,7 +8,7 @@ pub(crate) fn prefer_cheapest(
     cost: impl Fn(&Candidate<'_>) -> f64,
     scores: &mut [f64],
 ) {
-    // Without the 1, a cost of 0 would tie all the others.
+    // Without the 1, a least cost of 0 would give every other candidate the same score, 0.
     for (candidate, score) in candidates.iter().zip(&mut *scores) {
         *score = 1.0 + cost(candidate);
     }

@@ -8,7 +8,7 @@ register!("lmetric-scorer", LmetricScorer: Scorer);
 
 struct LmetricScorer(Prefill);
 
-/// Minimises the tokens to prefill times the requests in flight, this request counted in both.
+/// Minimises the tokens to prefill times the requests in flight, including this request.
 ///
 /// This is the rule of `LMetric`. A candidate's cost is p × (n + 1), where n is its requests in
 /// flight, and p is the tokens in flight plus this request's cost, which is at least 1. The score

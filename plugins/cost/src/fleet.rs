@@ -1,23 +1,23 @@
-//! All that the scorer knows and has learned.
+//! The scorer's state: each endpoint's backlog and speed, and the typical request.
 
 use std::time::Instant;
 
 use foldhash::HashMap;
 use warmlane_plugin::EndpointKey;
 
-use crate::ledger::Ledger;
-use crate::pace::{Pace, Timing};
+use crate::backlog::Backlog;
 use crate::popularity::Popularity;
+use crate::slowdown::{SlowdownAverage, Timing};
 
-/// The share of a typical value that each new request makes up.
+/// The weight of each new request in a moving average.
 const TYPICAL_SHARE: f64 = 0.02;
 
 #[derive(Debug)]
 pub(crate) struct Fleet {
     epoch: Instant,
     pub(crate) pods: HashMap<EndpointKey, Pod>,
-    paces: Paces,
-    /// The kind of timing that speeds are taken from.
+    slowdowns: Slowdowns,
+    /// Which of the two averages is in use.
     best_timed: Timed,
     pub(crate) popularity: Popularity,
     pub(crate) typical: Typical,
@@ -25,8 +25,8 @@ pub(crate) struct Fleet {
 
 #[derive(Debug, Default)]
 pub(crate) struct Pod {
-    pub(crate) ledger: Ledger,
-    paces: Paces,
+    pub(crate) backlog: Backlog,
+    slowdowns: Slowdowns,
 }
 
 /// What a timing was taken of.
@@ -37,20 +37,20 @@ pub(crate) enum Timed {
     WholeResponse,
 }
 
-type Paces = [Pace; 2];
+type Slowdowns = [SlowdownAverage; 2];
 
 /// Recent requests, as moving averages.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Typical {
-    /// As it was predicted, in seconds on the reference engine.
+    /// The predicted time, in seconds on the reference engine.
     pub(crate) first_token_time: f64,
     pub(crate) prompt_tokens: f64,
     pub(crate) answer_tokens: f64,
 }
 
 /// Moves a [`Typical`] value towards the `latest`.
-pub(crate) fn blend(typical: &mut f64, latest: f64) {
-    // One monstrous request, which the engine may well refuse, must not become what is typical.
+pub(crate) fn update_average(typical: &mut f64, latest: f64) {
+    // Capped, so that one huge request, which the engine may refuse, does not skew the average.
     *typical += TYPICAL_SHARE * (latest.min(20.0 * *typical + 1.0) - *typical);
 }
 
@@ -61,7 +61,7 @@ impl Fleet {
         Self {
             epoch,
             pods: HashMap::default(),
-            paces: Paces::default(),
+            slowdowns: Slowdowns::default(),
             best_timed: Timed::FirstToken,
             popularity: Popularity::default(),
             typical,
@@ -74,17 +74,21 @@ impl Fleet {
 
     /// The slowdown of the fleet as a whole.
     pub(crate) fn usual_slowdown(&self) -> f64 {
-        self.paces[self.best_timed as usize].slowdown().unwrap_or(1.0)
+        self.slowdowns[self.best_timed as usize].slowdown().unwrap_or(1.0)
     }
 
     pub(crate) fn slowdown(&self, pod: &Pod, now: f64) -> f64 {
-        pod.paces[self.best_timed as usize].slowdown_near(self.usual_slowdown(), now)
+        pod.slowdowns[self.best_timed as usize].slowdown_near(self.usual_slowdown(), now)
     }
 
-    /// The ledger and the slowdown of `endpoint`, unless it has left.
-    pub(crate) fn ledger(&mut self, endpoint: EndpointKey, now: f64) -> Option<(&mut Ledger, f64)> {
+    /// The backlog and the slowdown of `endpoint`, unless it has been removed.
+    pub(crate) fn backlog(
+        &mut self,
+        endpoint: EndpointKey,
+        now: f64,
+    ) -> Option<(&mut Backlog, f64)> {
         let slowdown = self.slowdown(self.pods.get(&endpoint)?, now);
-        Some((&mut self.pods.get_mut(&endpoint)?.ledger, slowdown))
+        Some((&mut self.pods.get_mut(&endpoint)?.backlog, slowdown))
     }
 
     pub(crate) fn observe(
@@ -95,9 +99,9 @@ impl Fleet {
         now: f64,
     ) {
         if let Some((pod, timing)) = self.pods.get_mut(&endpoint).zip(timing) {
-            pod.paces[timed as usize].observe(timing, now);
-            self.paces[timed as usize].observe(timing, now);
-            let [first_token, whole] = self.paces.map(|pace| pace.evidence(now));
+            pod.slowdowns[timed as usize].observe(timing, now);
+            self.slowdowns[timed as usize].observe(timing, now);
+            let [first_token, whole] = self.slowdowns.map(|average| average.effective_samples(now));
             self.best_timed =
                 if 8.0 * first_token >= whole { Timed::FirstToken } else { Timed::WholeResponse };
         }

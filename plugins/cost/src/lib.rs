@@ -1,9 +1,9 @@
 //! The scorer that estimates what a request will cost on each endpoint.
 
+mod backlog;
 mod engine_model;
 mod estimate;
 mod fleet;
-mod ledger;
-mod pace;
 mod popularity;
+mod slowdown;
 mod time_cost_scorer;

@@ -1,13 +1,13 @@
-/// How many prefixes are remembered. A rare one is soon pushed out by another, which is as it should be.
+/// The size of the table. A colliding prefix replaces the old one, so rare ones do not stay long.
 const SLOTS: usize = 4096;
 
 /// A use counts for half after this many requests.
 const HALF_LIFE_REQUESTS: f64 = 256.0;
 
-/// How often requests have lately branched off from each prefix.
+/// How often each prefix has recently been a request's longest match.
 ///
-/// That tells a system prompt, which is worth copying to another endpoint, from a conversation, whose
-/// every turn branches off somewhere new.
+/// A system prompt is that often, and is worth copying to another endpoint. In a conversation the
+/// longest match is new at every turn.
 #[derive(Debug)]
 pub(crate) struct Popularity {
     slots: Box<[Slot]>,
@@ -35,13 +35,13 @@ impl Popularity {
         if slot.prefix == prefix { slot.uses * (-age / HALF_LIFE_REQUESTS).exp2() } else { 0.0 }
     }
 
-    /// The recent requests, counted as uses are, and at least 1.
+    /// The number of recent requests, with the same decay as uses, and at least 1.
     pub(crate) fn requests(&self) -> f64 {
         let faded = |requests: f64| 1.0 - (-requests / HALF_LIFE_REQUESTS).exp2();
         (faded(self.requests as f64) / faded(1.0)).max(1.0)
     }
 
-    /// Counts a request, which branched off from `prefix` if it matched anything.
+    /// Counts a request, whose longest match was `prefix` if it had one.
     pub(crate) fn count(&mut self, prefix: Option<u64>) {
         self.requests += 1;
         if let Some(prefix) = prefix {

@@ -1,4 +1,4 @@
-//! `time-cost-scorer`: the hooks that keep the fleet's ledgers and turn estimates into scores.
+//! `time-cost-scorer`: the hooks that track each endpoint's backlog and turn estimates into scores.
 
 #[cfg(test)]
 mod tests;
@@ -12,10 +12,10 @@ use warmlane_plugin::{
     PostResponse, PreRequest, PrefixMatch, RequestState, Scorer, Setup, register,
 };
 
+use crate::backlog::{Entry, Job};
 use crate::engine_model;
-use crate::estimate::{Config, Estimate, Outlook};
-use crate::fleet::{Fleet, Timed, blend};
-use crate::ledger::{Entry, Job};
+use crate::estimate::{Config, Estimate, PodLoad};
+use crate::fleet::{Fleet, Timed, update_average};
 
 register!("time-cost-scorer", TimeCostScorer: Scorer + PreRequest + PostResponse + EndpointWatcher);
 
@@ -25,11 +25,11 @@ struct TimeCostScorer {
     fleet: Arc<RwLock<Fleet>>,
     prefix: Key<PrefixMatch>,
     sent: Key<Sent>,
-    /// The request's entry with the endpoint that prefills for the primary, if another does.
-    handed_over: Key<Sent>,
+    /// The request's entry on the prefill endpoint, if it is disaggregated.
+    remote_prefill: Key<Sent>,
 }
 
-/// A request that is in an endpoint's ledger.
+/// A request in an endpoint's backlog.
 struct Sent {
     endpoint: EndpointKey,
     entry: Entry,
@@ -47,7 +47,7 @@ impl Plugin for TimeCostScorer {
             fleet: setup.lasting_state(|| RwLock::new(Fleet::new(host.now()))),
             prefix: setup.needs(config.prefix_match_info_producer_name.as_deref()),
             sent: setup.request_state(),
-            handed_over: setup.request_state(),
+            remote_prefill: setup.request_state(),
             config,
             host,
         })
@@ -67,12 +67,11 @@ impl Scorer for TimeCostScorer {
             (state.get(self.prefix).unwrap_or(&nothing_cached), request.prompt.tokens() as f64);
         let fleet = self.fleet.read();
         let now = fleet.seconds(self.host.now());
-        let outlooks: Vec<Outlook> =
-            candidates.iter().map(|candidate| Outlook::of(candidate, &fleet, now)).collect();
-        let estimate = Estimate::new(&self.config, &fleet, prefix, tokens, candidates, &outlooks);
-        for ((candidate, outlook), cost) in candidates.iter().zip(&outlooks).zip(scores.iter_mut())
-        {
-            *cost = estimate.cost(candidate, outlook);
+        let loads: Vec<PodLoad> =
+            candidates.iter().map(|candidate| PodLoad::of(candidate, &fleet, now)).collect();
+        let estimate = Estimate::new(&self.config, &fleet, prefix, tokens, candidates, &loads);
+        for ((candidate, load), cost) in candidates.iter().zip(&loads).zip(scores.iter_mut()) {
+            *cost = estimate.cost(candidate, load);
         }
         let least = scores.iter().copied().fold(f64::INFINITY, f64::min);
         for score in scores {
@@ -96,26 +95,26 @@ impl PreRequest for TimeCostScorer {
         );
         let mut fleet = self.fleet.write();
         let now = fleet.seconds(self.host.now());
-        let outlook = Outlook::of(picked, &fleet, now);
+        let load = PodLoad::of(picked, &fleet, now);
         fleet.popularity.count(prefix.and_then(PrefixMatch::longest_id));
-        let first_token_time = outlook.first_token_time(prefill) / fleet.usual_slowdown();
-        blend(&mut fleet.typical.first_token_time, first_token_time);
-        blend(&mut fleet.typical.prompt_tokens, tokens as f64);
+        let first_token_time = load.first_token_time(prefill) / fleet.usual_slowdown();
+        update_average(&mut fleet.typical.first_token_time, first_token_time);
+        update_average(&mut fleet.typical.prompt_tokens, tokens as f64);
 
         let job = Job {
             prefill,
-            start_up: engine_model::start_up(outlook.decode),
-            step: engine_model::step(outlook.decode + engine_model::decode(1.0, tokens as f64)),
+            start_up: engine_model::start_up(load.decode),
+            step: engine_model::step(load.decode + engine_model::decode(1.0, tokens as f64)),
             context_tokens: tokens,
             is_streaming: request.is_streaming,
         };
-        let is_handed_over = departure.prefiller().stage().is_some();
+        let is_disaggregated = departure.prefiller().stage().is_some();
         if let Some(mut sent) = self.enter(&mut fleet, picked.endpoint().key(), job) {
             // The size of a prompt that was not read is a guess, so its time says nothing of speed.
             sent.entry.is_timed &= request.prompt.sequences().len() > 0;
-            state.insert(if is_handed_over { self.handed_over } else { self.sent }, sent);
+            state.insert(if is_disaggregated { self.remote_prefill } else { self.sent }, sent);
         }
-        if is_handed_over {
+        if is_disaggregated {
             let decoder = departure.primary().first().endpoint().key();
             self.enter_untimed(&mut fleet, decoder, Job { prefill: 0.0, ..job }, state);
         }
@@ -124,7 +123,8 @@ impl PreRequest for TimeCostScorer {
 
     fn on_attempt_failed(&self, _: &InferenceRequest, state: &mut RequestState, _: &Endpoint) {
         let mut fleet = self.fleet.write();
-        for sent in [self.handed_over, self.sent].into_iter().filter_map(|key| state.remove(key)) {
+        for sent in [self.remote_prefill, self.sent].into_iter().filter_map(|key| state.remove(key))
+        {
             self.close(&mut fleet, &sent);
         }
     }
@@ -167,8 +167,8 @@ impl PostResponse for TimeCostScorer {
         if sent.answer_bytes.is_none() && response.is_streaming {
             let mut fleet = self.fleet.write();
             let now = fleet.seconds(self.host.now());
-            if let Some((ledger, slowdown)) = fleet.ledger(sent.endpoint, now) {
-                ledger.begin(&sent.entry, now, slowdown);
+            if let Some((backlog, slowdown)) = fleet.backlog(sent.endpoint, now) {
+                backlog.begin(&sent.entry, now, slowdown);
             }
             fleet.observe(sent.endpoint, Timed::FirstToken, sent.entry.timing(0.0, now), now);
         }
@@ -193,7 +193,7 @@ impl PostResponse for TimeCostScorer {
         let estimate = (bytes > 0).then_some((bytes / BYTES_PER_TOKEN) as u64);
         let Some(all_tokens) = response.usage.output_tokens.or(estimate) else { return };
         let steps = all_tokens.min(u32::MAX.into()) as f64 / f64::from(request.choices.max(1));
-        blend(&mut fleet.typical.answer_tokens, steps);
+        update_average(&mut fleet.typical.answer_tokens, steps);
         if !response.is_streaming {
             let now = fleet.seconds(self.host.now());
             fleet.observe(sent.endpoint, Timed::WholeResponse, sent.entry.timing(steps, now), now);
@@ -214,11 +214,11 @@ impl EndpointWatcher for TimeCostScorer {
 impl TimeCostScorer {
     fn enter(&self, fleet: &mut Fleet, endpoint: EndpointKey, job: Job) -> Option<Sent> {
         let now = fleet.seconds(self.host.now());
-        let (ledger, slowdown) = fleet.ledger(endpoint, now)?;
-        Some(Sent { endpoint, entry: ledger.enter(job, now, slowdown), answer_bytes: None })
+        let (backlog, slowdown) = fleet.backlog(endpoint, now)?;
+        Some(Sent { endpoint, entry: backlog.enter(job, now, slowdown), answer_bytes: None })
     }
 
-    /// Enters a request that reaches `endpoint` at an unknown time, and so shows nothing of its speed.
+    /// Adds a request that reaches `endpoint` at an unknown time, so that it cannot measure speed.
     fn enter_untimed(
         &self,
         fleet: &mut Fleet,
@@ -234,7 +234,7 @@ impl TimeCostScorer {
 
     /// A sidecar sends no headers until the prefiller has answered.
     fn end_prefill_stage(&self, state: &mut RequestState, response: &InferenceResponse<'_>) {
-        if let Some(mut sent) = state.remove(self.handed_over) {
+        if let Some(mut sent) = state.remove(self.remote_prefill) {
             sent.answer_bytes = response.is_success().then_some(0);
             self.close(&mut self.fleet.write(), &sent);
         }
@@ -242,9 +242,9 @@ impl TimeCostScorer {
 
     fn close(&self, fleet: &mut Fleet, sent: &Sent) {
         let now = fleet.seconds(self.host.now());
-        match (fleet.ledger(sent.endpoint, now), sent.answer_bytes) {
-            (Some((ledger, slowdown)), Some(_)) => ledger.complete(&sent.entry, now, slowdown),
-            (Some((ledger, slowdown)), None) => ledger.withdraw(&sent.entry, now, slowdown),
+        match (fleet.backlog(sent.endpoint, now), sent.answer_bytes) {
+            (Some((backlog, slowdown)), Some(_)) => backlog.complete(&sent.entry, now, slowdown),
+            (Some((backlog, slowdown)), None) => backlog.withdraw(&sent.entry, now, slowdown),
             (None, _) => {}
         }
     }

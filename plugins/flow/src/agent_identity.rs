@@ -8,7 +8,7 @@ register!("agent-identity", AgentIdentity: Identifier);
 const SESSION_HEADERS: [&str; 4] =
     ["x-claude-code-session-id", "x-session-affinity", "session-id", "session_id"];
 
-/// Makes each session of a coding agent a flow, where a request has no fairness header.
+/// Gives each session of a coding agent its own fairness id, if the request has no fairness header.
 ///
 /// The id is the first that is not empty of `x-claude-code-session-id`, `x-session-affinity`,
 /// `session-id` and `session_id`. It shows in metrics, as any fairness id does.

@@ -8,13 +8,13 @@ use crate::stages::{MAX_LEVEL, fullest_stage};
 
 register!("concurrency-detector", ConcurrencyDetector: SaturationDetector + Filter);
 
-/// Measures saturation by what Warmlane has in flight, so it needs no metrics. With `--state-url` that
-/// is the load of all replicas.
+/// Measures saturation by what Warmlane has in flight, so it needs no metrics. With `--state-url`
+/// that is the load of all replicas.
 ///
-/// Saturation is what is in flight or has just been let in, over endpoints × the limit. In `hybrid`
-/// mode it is the larger of that for requests and for tokens, and at least the mean of each
-/// endpoint's larger ratio, capped at 1.5.
-/// Prefill and decode endpoints are measured apart, and the fuller counts.
+/// Saturation is the load in flight or just admitted / (endpoints × the limit). In `hybrid` mode it
+/// is the larger of that for requests and for tokens, and at least the mean of each endpoint's
+/// larger ratio, capped at 1.5. Prefill and decode endpoints are measured separately, and the
+/// higher value counts.
 ///
 /// As a filter it keeps the endpoints below the limit × (1 + `headroom`), which may be none.
 #[config]
@@ -22,16 +22,16 @@ struct ConcurrencyDetector {
     /// What is counted.
     #[default(Mode::Requests)]
     concurrency_mode: Mode,
-    /// The requests that fill one endpoint.
+    /// The requests in flight at which an endpoint is full.
     #[default(CONCURRENCY)]
     max_concurrency: u32,
-    /// The tokens that fill one endpoint.
+    /// The tokens in flight at which an endpoint is full.
     #[default(1_000_000)]
     max_token_concurrency: u64,
     /// How far past its limit the filter lets an endpoint go, as a share of the limit.
     #[default(0.0)]
     headroom: f64,
-    /// Has the filter keep all endpoints if none is below that.
+    /// Whether the filter keeps all endpoints if every one is past that.
     #[default]
     fail_open: bool,
     /// The producer that books tokens. If unset, `inflight-load-producer` is added where they count.

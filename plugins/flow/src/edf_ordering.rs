@@ -6,7 +6,8 @@ register!("edf-ordering-policy", EdfOrdering: OrderingPolicy);
 
 /// Serves first the request whose TTL ends first.
 ///
-/// All requests have one TTL, so this is the order that they came in, unless a reload changes it.
+/// All requests have the same TTL, so this is their order of arrival, unless a reload changes the
+/// TTL.
 #[config]
 struct EdfOrdering {}
 

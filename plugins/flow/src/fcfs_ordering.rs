@@ -4,7 +4,7 @@ use warmlane_plugin::{Error, InferenceRequest, OrderingPolicy, Plugin, Setup, co
 
 register!("fcfs-ordering-policy", FcfsOrdering: OrderingPolicy, default for dyn OrderingPolicy);
 
-/// Serves a flow's requests in the order that they came.
+/// Serves a flow's requests in their order of arrival.
 #[config]
 struct FcfsOrdering {}
 

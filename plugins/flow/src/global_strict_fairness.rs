@@ -6,9 +6,9 @@ register!(
     default for dyn FairnessPolicy,
 );
 
-/// Serves the request that the ordering policy puts first, whichever flow it is of.
+/// Serves the request that the ordering policy puts first, regardless of its flow.
 ///
-/// So a flow that sends more gets more.
+/// A flow that sends more requests therefore gets more service.
 #[config]
 struct GlobalStrictFairness {}
 

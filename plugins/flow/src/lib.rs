@@ -1,4 +1,4 @@
-//! Plugins that say when the pool is full, and whose turn it is.
+//! Flow-control plugins: saturation detectors, admission, and the queue's ordering and fairness.
 
 mod agent_identity;
 mod concurrency_detector;

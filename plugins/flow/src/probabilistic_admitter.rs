@@ -19,19 +19,20 @@ struct ProbabilisticAdmitter {
 /// reaches 1 at an s of 0.32.
 #[config]
 struct Config {
-    /// The queue that fills an endpoint.
+    /// The queue length at which an endpoint is full.
     #[default(QUEUE_DEPTH)]
     queue_depth_threshold: u32,
-    /// The share of its KV cache that fills an endpoint.
+    /// The KV cache usage, up to 1, at which an endpoint is full.
     #[default(KV_USAGE)]
     kv_cache_util_threshold: f64,
-    /// The requests in flight that fill an endpoint whose queue is unknown or stale.
+    /// The requests in flight at which an endpoint is full, if its queue length is unknown or
+    /// stale.
     #[default(CONCURRENCY)]
     fallback_concurrency: u32,
-    /// How sharply the chance rises.
+    /// The exponent in the formula. A higher one makes the chance rise more sharply.
     #[default(5.0)]
     power: f64,
-    /// Its scale.
+    /// The factor in the formula.
     #[default(300.0)]
     k: f64,
 }

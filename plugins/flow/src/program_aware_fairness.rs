@@ -9,7 +9,7 @@ use warmlane_plugin::{
 };
 
 use crate::parameters::{check_not_negative, check_positive};
-use crate::programs::{Depth, Memory, Programs};
+use crate::programs::{Programs, Retention, Session};
 
 register!(
     "program-aware-fairness",
@@ -21,33 +21,34 @@ const OUTPUT_WEIGHT: f64 = 2.0;
 
 struct ProgramAwareFairness {
     config: Config,
-    memory: Memory,
+    retention: Retention,
     host: Host,
     programs: Arc<Mutex<Programs>>,
-    bill: Key<Bill>,
+    usage: Key<TokenEstimate>,
 }
 
-/// Serves first the flow that has had the fewest tokens lately.
+/// Serves first the flow that has used the fewest tokens recently.
 ///
-/// The highest `lasWeightService` × (1 − service) + `lasWeightHeadWait` × wait goes, with both
-/// scaled from 0 to 1 among the waiting flows. Service is a fading sum of prompt tokens, counted at
-/// dispatch, and twice the generated ones. Where an engine reports no usage, 4 bytes are a token.
+/// The flow with the highest `lasWeightService` × (1 − service) + `lasWeightHeadWait` × wait goes
+/// next, with both scaled from 0 to 1 among the waiting flows. Service is a decaying sum of prompt
+/// tokens, counted at dispatch, and twice the generated ones. Where an engine reports no usage, 4
+/// bytes are a token.
 ///
-/// With the strategy `turn-priority` the highest turn + `turnPriorityTimeWeight` × wait goes instead,
-/// where the turn is one more than the flow's requests so far. That favours long sessions, whose
-/// prefixes are cached.
+/// With the strategy `turn-priority` the highest turn + `turnPriorityTimeWeight` × wait goes
+/// instead, where the turn is one more than the flow's requests so far. That favours long sessions,
+/// whose prefixes are cached.
 #[config]
 struct Config {
-    /// By least attained service, or by the depth of the session.
+    /// How flows are ranked: by least attained service, or by the number of turns in the session.
     #[default(Strategy::Las)]
     strategy: Strategy,
-    /// The weight of having had little service.
+    /// The weight of the service term.
     #[default(0.8)]
     las_weight_service: f64,
     /// The weight of how long the flow's first request has waited.
     #[default(0.2)]
     las_weight_head_wait: f64,
-    /// The time in which past service fades by half. With 0 it never fades.
+    /// The half-life of past service. With 0 it never decays.
     #[default(60.0)]
     las_half_life_seconds: f64,
     /// The turns that a second of waiting is worth.
@@ -56,7 +57,7 @@ struct Config {
     /// A request that comes after its flow was idle for this long counts as turn 1. With 0 none does.
     #[default(120.0)]
     turn_priority_inactivity_seconds: f64,
-    /// A flow that has waited this long without a turn goes next, whatever it has had.
+    /// A flow that has not been served for this long goes next, regardless of its score.
     #[default(10.0)]
     starvation_seconds: f64,
     /// How long an idle flow is remembered.
@@ -76,8 +77,8 @@ enum Strategy {
     TurnPriority,
 }
 
-/// What is known of one request's tokens without the engine's word.
-struct Bill {
+/// A request's estimated tokens, for when the engine reports no usage.
+struct TokenEstimate {
     prompt_tokens: f64,
     generated_bytes: usize,
 }
@@ -98,14 +99,14 @@ impl Plugin for ProgramAwareFairness {
         check_positive("evictionTtlSeconds", config.eviction_ttl_seconds)?;
         check_positive("maxPrograms", config.max_programs as f64)?;
         Ok(Self {
-            memory: Memory {
+            retention: Retention {
                 half_life_seconds: never_if_zero(config.las_half_life_seconds),
                 ttl_seconds: config.eviction_ttl_seconds,
                 programs: config.max_programs,
             },
             host: setup.host().clone(),
             programs: setup.lasting_state(Mutex::default),
-            bill: setup.request_state(),
+            usage: setup.request_state(),
             config,
         })
     }
@@ -115,8 +116,8 @@ fn never_if_zero(seconds: f64) -> f64 {
     if seconds > 0.0 { seconds } else { f64::INFINITY }
 }
 
-/// One waiting flow's case for going next. The times are in seconds.
-struct Claim {
+/// What one waiting flow is ranked by. The times are in seconds.
+struct FlowStats {
     service: f64,
     turn: f64,
     waited: f64,
@@ -126,26 +127,26 @@ struct Claim {
 impl FairnessPolicy for ProgramAwareFairness {
     fn next(&self, &QueuedBand { flows, .. }: &QueuedBand<'_>) -> usize {
         let (mut programs, now) = (self.programs.lock(), self.host.now());
-        let claim = |flow: &QueuedFlow<'_>| {
-            let (service, last_turn) = programs.get(flow.id, now, self.memory);
+        let stats = |flow: &QueuedFlow<'_>| {
+            let (service, last_turn) = programs.get(flow.id, now, self.retention);
             let passed_over = last_turn.map_or(flow.waited, |turn| flow.waited.min(now - turn));
             let (waited, passed_over) = (flow.waited.as_secs_f64(), passed_over.as_secs_f64());
-            Claim {
+            FlowStats {
                 service,
-                turn: self.turn(programs.depth(flow.id), waited, now),
+                turn: self.turn(programs.session(flow.id), waited, now),
                 waited,
                 passed_over,
             }
         };
-        let claims: Vec<_> = flows.iter().map(claim).collect();
-        let Some(position) = self.strongest(&claims) else { return 0 };
-        programs.note_turn(flows[position].id, now, self.memory);
+        let all_stats: Vec<_> = flows.iter().map(stats).collect();
+        let Some(position) = self.choose(&all_stats) else { return 0 };
+        programs.note_turn(flows[position].id, now, self.retention);
         position
     }
 }
 
 impl PreRequest for ProgramAwareFairness {
-    /// Charged only at its end, a flow would win every turn until its first request was over.
+    /// Charges the prompt now, or a flow would be served repeatedly until its first request ended.
     fn pre_request(
         &self,
         request: &InferenceRequest,
@@ -153,14 +154,14 @@ impl PreRequest for ProgramAwareFairness {
         _: &mut Departure<'_>,
     ) -> Result<(), Error> {
         // A request is charged once, however many attempts it takes.
-        if state.get(self.bill).is_some() {
+        if state.get(self.usage).is_some() {
             return Ok(());
         }
         let prompt_tokens = request.prompt.tokens() as f64;
-        state.insert(self.bill, Bill { prompt_tokens, generated_bytes: 0 });
-        self.charge(request, prompt_tokens, |depth| {
-            depth.dispatched = depth.dispatched.saturating_add(1);
-            depth.in_flight += 1;
+        state.insert(self.usage, TokenEstimate { prompt_tokens, generated_bytes: 0 });
+        self.charge(request, prompt_tokens, |session| {
+            session.dispatched = session.dispatched.saturating_add(1);
+            session.in_flight += 1;
         });
         Ok(())
     }
@@ -177,8 +178,8 @@ impl PostResponse for ProgramAwareFairness {
         state: &mut RequestState,
         response: &InferenceResponse<'_>,
     ) {
-        if let Some(bill) = state.get_mut(self.bill) {
-            bill.generated_bytes += response.deltas.iter().map(|it| it.text.len()).sum::<usize>();
+        if let Some(usage) = state.get_mut(self.usage) {
+            usage.generated_bytes += response.deltas.iter().map(|it| it.text.len()).sum::<usize>();
         }
     }
 
@@ -189,64 +190,65 @@ impl PostResponse for ProgramAwareFairness {
         response: &InferenceResponse<'_>,
         _: Outcome,
     ) {
-        let Some(bill) = state.get(self.bill) else { return };
-        let estimate = bill.generated_bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+        let Some(usage) = state.get(self.usage) else { return };
+        let estimate = usage.generated_bytes.div_ceil(BYTES_PER_TOKEN) as u64;
         let output = response.usage.output_tokens.unwrap_or(estimate) as f64;
         let correction =
-            response.usage.input_tokens.map_or(0.0, |it| it as f64 - bill.prompt_tokens);
-        self.charge(request, correction + OUTPUT_WEIGHT * output, |depth| {
-            depth.in_flight = depth.in_flight.saturating_sub(1);
-            depth.last_end = Some(self.host.now());
+            response.usage.input_tokens.map_or(0.0, |it| it as f64 - usage.prompt_tokens);
+        self.charge(request, correction + OUTPUT_WEIGHT * output, |session| {
+            session.in_flight = session.in_flight.saturating_sub(1);
+            session.last_end = Some(self.host.now());
         });
     }
 }
 
 impl ProgramAwareFairness {
-    fn strongest(&self, claims: &[Claim]) -> Option<usize> {
-        // Scaling hides how long a wait is, so the score alone would let new flows starve an old one.
-        let longest = highest(claims, |claim| claim.passed_over)?;
-        if claims[longest].passed_over >= self.config.starvation_seconds {
+    fn choose(&self, all_stats: &[FlowStats]) -> Option<usize> {
+        // Scaled scores hide the absolute wait, so new flows could starve an old one without this.
+        let longest = highest(all_stats, |stats| stats.passed_over)?;
+        if all_stats[longest].passed_over >= self.config.starvation_seconds {
             return Some(longest);
         }
         if matches!(self.config.strategy, Strategy::TurnPriority) {
-            return highest(claims, |it| {
+            return highest(all_stats, |it| {
                 it.turn + self.config.turn_priority_time_weight * it.waited
             });
         }
-        let (service, wait) = (scaled(claims, |it| it.service), scaled(claims, |it| it.waited));
-        highest(claims, |claim| {
-            self.config.las_weight_service * (1.0 - service(claim))
-                + self.config.las_weight_head_wait * wait(claim)
+        let (service, wait) =
+            (scaled(all_stats, |it| it.service), scaled(all_stats, |it| it.waited));
+        highest(all_stats, |stats| {
+            self.config.las_weight_service * (1.0 - service(stats))
+                + self.config.las_weight_head_wait * wait(stats)
         })
     }
 
-    /// The number in its session of a request that has `waited` for so many seconds.
-    fn turn(&self, depth: Depth, waited: f64, now: Instant) -> f64 {
-        let idle = depth.last_end.map_or(0.0, |end| (now - end).as_secs_f64() - waited);
-        let is_dormant = depth.in_flight == 0
+    /// The turn number, within its session, of a request that has `waited` for so many seconds.
+    fn turn(&self, session: Session, waited: f64, now: Instant) -> f64 {
+        let idle = session.last_end.map_or(0.0, |end| (now - end).as_secs_f64() - waited);
+        let is_dormant = session.in_flight == 0
             && idle > never_if_zero(self.config.turn_priority_inactivity_seconds);
-        if is_dormant { 1.0 } else { f64::from(depth.dispatched) + 1.0 }
+        if is_dormant { 1.0 } else { f64::from(session.dispatched) + 1.0 }
     }
 
-    fn charge(&self, request: &InferenceRequest, tokens: f64, advance: impl FnOnce(&mut Depth)) {
+    fn charge(&self, request: &InferenceRequest, tokens: f64, advance: impl FnOnce(&mut Session)) {
         let mut programs = self.programs.lock();
-        programs.charge(&request.fairness_id, tokens, self.host.now(), self.memory);
-        if let Some(depth) = programs.depth_mut(&request.fairness_id) {
-            advance(depth);
+        programs.charge(&request.fairness_id, tokens, self.host.now(), self.retention);
+        if let Some(session) = programs.session_mut(&request.fairness_id) {
+            advance(session);
         }
     }
 }
 
-fn highest(claims: &[Claim], value: impl Fn(&Claim) -> f64) -> Option<usize> {
-    let values = claims.iter().map(value).enumerate();
+fn highest(all_stats: &[FlowStats], value: impl Fn(&FlowStats) -> f64) -> Option<usize> {
+    let values = all_stats.iter().map(value).enumerate();
     values.max_by(|(_, left), (_, right)| left.total_cmp(right)).map(|(position, _)| position)
 }
 
-/// `value`, as 0 for the lowest of `claims` and 1 for the highest.
-fn scaled(claims: &[Claim], value: fn(&Claim) -> f64) -> impl Fn(&Claim) -> f64 {
-    let low = claims.iter().map(value).fold(f64::INFINITY, f64::min);
-    let high = claims.iter().map(value).fold(low, f64::max);
-    move |claim| if high > low { (value(claim) - low) / (high - low) } else { 0.0 }
+/// `value`, as 0 for the lowest of `all_stats` and 1 for the highest.
+fn scaled(all_stats: &[FlowStats], value: fn(&FlowStats) -> f64) -> impl Fn(&FlowStats) -> f64 {
+    let low = all_stats.iter().map(value).fold(f64::INFINITY, f64::min);
+    let high = all_stats.iter().map(value).fold(low, f64::max);
+    move |stats| if high > low { (value(stats) - low) / (high - low) } else { 0.0 }
 }
 
 #[cfg(test)]

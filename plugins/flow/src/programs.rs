@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-/// The service that each recent flow has had.
+/// The service that each recent flow has received. Upstream calls a flow a program here.
 #[derive(Debug, Default)]
 pub(crate) struct Programs {
     accounts: BTreeMap<Arc<str>, Account>,
@@ -11,7 +11,7 @@ pub(crate) struct Programs {
 
 /// How much [`Programs`] remembers, and for how long.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Memory {
+pub(crate) struct Retention {
     pub(crate) half_life_seconds: f64,
     pub(crate) ttl_seconds: f64,
     pub(crate) programs: usize,
@@ -23,46 +23,52 @@ struct Account {
     service: f64,
     charged: Instant,
     last_turn: Option<Instant>,
-    depth: Depth,
+    session: Session,
 }
 
-/// How far a flow's session has got.
+/// The requests of a flow's session so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Depth {
+pub(crate) struct Session {
     pub(crate) dispatched: u32,
     pub(crate) in_flight: u32,
     pub(crate) last_end: Option<Instant>,
 }
 
 impl Programs {
-    /// What is left `now` of the service that `id` has had, and when it last left the queue.
-    pub(crate) fn get(&self, id: &str, now: Instant, memory: Memory) -> (f64, Option<Instant>) {
+    /// The service of `id`, decayed to `now`, and when one of its requests last left the queue.
+    pub(crate) fn get(
+        &self,
+        id: &str,
+        now: Instant,
+        retention: Retention,
+    ) -> (f64, Option<Instant>) {
         self.accounts.get(id).map_or((0.0, None), |account| {
-            let half_lives = (now - account.charged).as_secs_f64() / memory.half_life_seconds;
+            let half_lives = (now - account.charged).as_secs_f64() / retention.half_life_seconds;
             (account.service * (-half_lives).exp2(), account.last_turn)
         })
     }
 
-    pub(crate) fn depth(&self, id: &str) -> Depth {
-        self.accounts.get(id).map(|account| account.depth).unwrap_or_default()
+    pub(crate) fn session(&self, id: &str) -> Session {
+        self.accounts.get(id).map(|account| account.session).unwrap_or_default()
     }
 
-    /// The depth of `id`, unless it has been forgotten.
-    pub(crate) fn depth_mut(&mut self, id: &str) -> Option<&mut Depth> {
-        self.accounts.get_mut(id).map(|account| &mut account.depth)
+    /// The session of `id`, unless it has been forgotten.
+    pub(crate) fn session_mut(&mut self, id: &str) -> Option<&mut Session> {
+        self.accounts.get_mut(id).map(|account| &mut account.session)
     }
 
     /// Notes that a request of `id` leaves the queue `now`.
-    pub(crate) fn note_turn(&mut self, id: &str, now: Instant, memory: Memory) {
-        self.charge(id, 0.0, now, memory);
+    pub(crate) fn note_turn(&mut self, id: &str, now: Instant, retention: Retention) {
+        self.charge(id, 0.0, now, retention);
         if let Some(account) = self.accounts.get_mut(id) {
             account.last_turn = Some(now);
         }
     }
 
-    /// Adds `tokens`, which may be a refund, and forgets the flows that `memory` has no room for.
-    pub(crate) fn charge(&mut self, id: &str, tokens: f64, now: Instant, memory: Memory) {
-        let (service, last_turn) = self.get(id, now, memory);
+    /// Adds `tokens`, which may be negative, and forgets the flows beyond the limits of
+    /// `retention`.
+    pub(crate) fn charge(&mut self, id: &str, tokens: f64, now: Instant, retention: Retention) {
+        let (service, last_turn) = self.get(id, now, retention);
         let id = match self.accounts.get_key_value(id) {
             Some((id, account)) => {
                 self.by_last_charge.remove(&(account.charged, id.clone()));
@@ -70,13 +76,13 @@ impl Programs {
             }
             None => id.into(),
         };
-        let (service, depth) = ((service + tokens).max(0.0), self.depth(&id));
-        let account = Account { service, charged: now, last_turn, depth };
+        let (service, session) = ((service + tokens).max(0.0), self.session(&id));
+        let account = Account { service, charged: now, last_turn, session };
         self.accounts.insert(id.clone(), account);
         self.by_last_charge.insert((now, id));
         while let Some((charged, idlest)) = self.by_last_charge.first()
-            && (self.accounts.len() > memory.programs
-                || (now - *charged).as_secs_f64() > memory.ttl_seconds)
+            && (self.accounts.len() > retention.programs
+                || (now - *charged).as_secs_f64() > retention.ttl_seconds)
         {
             self.accounts.remove(idlest);
             self.by_last_charge.pop_first();
@@ -92,7 +98,8 @@ mod tests {
 
     use super::*;
 
-    const MEMORY: Memory = Memory { half_life_seconds: 1.0, ttl_seconds: 9.0, programs: 2 };
+    const RETENTION: Retention =
+        Retention { half_life_seconds: 1.0, ttl_seconds: 9.0, programs: 2 };
 
     #[test]
     fn service_fades_and_the_idlest_are_forgotten() {
@@ -100,13 +107,13 @@ mod tests {
         let at = |seconds| start + Duration::from_secs(seconds);
         let mut programs = Programs::default();
         for (second, id) in (0..).zip(["a", "b", "a", "c"]) {
-            programs.charge(id, 64.0, at(second), MEMORY);
+            programs.charge(id, 64.0, at(second), RETENTION);
         }
-        let service = ["a", "b", "c"].map(|id| programs.get(id, at(3), MEMORY).0);
+        let service = ["a", "b", "c"].map(|id| programs.get(id, at(3), RETENTION).0);
         assert_eq!(service.to_vec(), [40.0, 0.0, 64.0]);
 
-        programs.note_turn("d", at(13), MEMORY);
-        assert_eq!(programs.get("d", at(13), MEMORY), (0.0, Some(at(13))));
+        programs.note_turn("d", at(13), RETENTION);
+        assert_eq!(programs.get("d", at(13), RETENTION), (0.0, Some(at(13))));
         assert_eq!((programs.accounts.len(), programs.by_last_charge.len()), (1, 1));
     }
 }

@@ -17,19 +17,19 @@ impl Plugin for RoundRobinFairness {
 
 impl FairnessPolicy for RoundRobinFairness {
     fn next(&self, &QueuedBand { flows, last, .. }: &QueuedBand<'_>) -> usize {
-        let last = last.map(seat);
+        let last = last.map(round_position);
         let turn = |&position: &usize| {
-            let seat = seat(flows[position].id);
-            let has_had_its_turn = Some(seat) <= last;
-            (has_had_its_turn, seat)
+            let round_position = round_position(flows[position].id);
+            let has_had_its_turn = Some(round_position) <= last;
+            (has_had_its_turn, round_position)
         };
         (0..flows.len()).min_by_key(turn).unwrap_or(0)
     }
 }
 
-/// A flow's place in the round. In the order of the ids, a run of new ones that count upwards would
-/// keep the round from ever ending.
-fn seat(id: &str) -> (u64, &str) {
+/// A flow's position in the round. It is hashed because, in the order of the ids, a stream of new
+/// ascending ids would keep the round from ever ending.
+fn round_position(id: &str) -> (u64, &str) {
     (xxh3_64(id.as_bytes()), id)
 }
 

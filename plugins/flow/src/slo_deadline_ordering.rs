@@ -4,7 +4,7 @@ use warmlane_plugin::{Error, InferenceRequest, OrderingPolicy, Plugin, Setup, co
 
 register!("slo-deadline-ordering-policy", SloDeadlineOrdering: OrderingPolicy);
 
-const GOAL_HEADERS: [&str; 2] = ["x-llm-d-slo-ttft-ms", "x-slo-ttft-ms"];
+const SLO_HEADERS: [&str; 2] = ["x-llm-d-slo-ttft-ms", "x-slo-ttft-ms"];
 
 /// Serves first the request whose first token is due first.
 ///
@@ -28,8 +28,8 @@ impl OrderingPolicy for SloDeadlineOrdering {
         now: Instant,
         _: Option<Duration>,
     ) -> Option<Instant> {
-        let goal = GOAL_HEADERS.iter().find_map(|name| request.headers.get(name))?;
-        now.checked_add(Duration::from_millis(goal.trim().parse().ok()?))
+        let slo = SLO_HEADERS.iter().find_map(|name| request.headers.get(name))?;
+        now.checked_add(Duration::from_millis(slo.trim().parse().ok()?))
     }
 }
 
@@ -39,24 +39,24 @@ mod tests {
 
     use super::*;
 
-    fn due_in(header: &str, goal: &str) -> Option<Duration> {
+    fn due_in(header: &str, slo: &str) -> Option<Duration> {
         let policy = Harness::new("slo-deadline-ordering-policy", "").role::<dyn OrderingPolicy>();
         let now = TestWorld::new().host().now();
-        policy.due(&request().with_header(header, goal), now, None).map(|due| due - now)
+        policy.due(&request().with_header(header, slo), now, None).map(|due| due - now)
     }
 
     #[test]
     fn either_header_sets_the_deadline() {
-        assert_eq!(GOAL_HEADERS.map(|it| due_in(it, "250")), [Some(Duration::from_millis(250)); 2]);
+        assert_eq!(SLO_HEADERS.map(|it| due_in(it, "250")), [Some(Duration::from_millis(250)); 2]);
         assert_eq!(due_in("x-other", "250"), None);
     }
 
     #[test]
     fn junk_and_huge_goals_go_last() {
-        for goal in ["", "soon", "-1", "1.5", "NaN", "99999999999999999999999"] {
-            assert_eq!(due_in(GOAL_HEADERS[0], goal), None, "{goal}");
+        for slo in ["", "soon", "-1", "1.5", "NaN", "99999999999999999999999"] {
+            assert_eq!(due_in(SLO_HEADERS[0], slo), None, "{slo}");
         }
-        let farthest = due_in(GOAL_HEADERS[0], &u64::MAX.to_string());
+        let farthest = due_in(SLO_HEADERS[0], &u64::MAX.to_string());
         assert!(farthest.is_none_or(|wait| wait == Duration::from_millis(u64::MAX)));
     }
 }

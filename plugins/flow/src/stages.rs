@@ -4,7 +4,7 @@ use warmlane_plugin::Candidate;
 
 const ROLE_LABEL: &str = "llm-d.ai/role";
 
-/// The most that one endpoint's level adds to a mean. Uncapped, one that is wedged would stop an idle pool.
+/// Caps one endpoint's level in a mean, so that one stuck endpoint cannot saturate an idle pool.
 pub(crate) const MAX_LEVEL: f64 = 1.5;
 
 /// Sums what `measure` finds over the endpoints of each stage, and returns the higher `level`.

@@ -8,10 +8,10 @@ register!(
     default for dyn UsageLimitPolicy,
 );
 
-/// Holds requests of every priority in the queue from one level of saturation.
+/// Queues requests of every priority once saturation reaches one fixed threshold.
 #[config]
 struct StaticUsageLimit {
-    /// That level.
+    /// The saturation at which requests start to wait.
     #[default(1.0)]
     threshold: f64,
 }

@@ -16,25 +16,26 @@ register!(
 
 /// Measures saturation by the engines' queues and KV caches.
 ///
-/// An endpoint's level is max(queue / `queueDepthThreshold`, KV usage / `kvCacheUtilThreshold`), and
-/// saturation is the mean, with each level capped at 1.5 so that one wedged endpoint cannot fill a pool.
-/// Requests that an engine has yet to report count as queued, and so do those
-/// that have just been let in. Prefill and decode endpoints are measured apart, and the fuller counts.
+/// An endpoint's level is max(queue / `queueDepthThreshold`, KV usage / `kvCacheUtilThreshold`).
+/// Saturation is the mean, with each level capped at 1.5 so that one stuck endpoint cannot fill a
+/// pool. Requests sent since the last scrape count as queued, and so do those just admitted.
+/// Prefill and decode endpoints are measured separately, and the higher value counts.
 ///
 /// As a filter it keeps the endpoints whose level is below 1 + `headroom`, or all if none is.
 #[config]
 struct UtilizationDetector {
-    /// The queue that fills an endpoint.
+    /// The queue length at which an endpoint is full.
     #[default(QUEUE_DEPTH)]
     queue_depth_threshold: u32,
-    /// The share of its KV cache that fills an endpoint.
+    /// The KV cache usage, up to 1, at which an endpoint is full.
     #[default(KV_USAGE)]
     kv_cache_util_threshold: f64,
     /// How many more requests an engine that reported no queue may be sent before it reports again,
     /// since it will most likely run them at once. It shrinks to 0 as the KV cache fills.
     #[default(10)]
     burst_allowance: u32,
-    /// The requests in flight that fill an endpoint whose queue is unknown or stale.
+    /// The requests in flight at which an endpoint is full, if its queue length is unknown or
+    /// stale.
     #[default(CONCURRENCY)]
     fallback_concurrency: u32,
     /// How an endpoint whose metrics are unknown or stale counts, in place of `fallbackConcurrency`.
@@ -52,9 +53,9 @@ struct UtilizationDetector {
 #[config]
 #[derive(Clone, Copy, PartialEq)]
 enum StalenessPolicy {
-    /// As full.
+    /// It counts as full.
     Saturated,
-    /// Not at all. A pool that has no others is not saturated.
+    /// It is left out of the mean. A pool of only such endpoints is not saturated.
     Ignore,
 }
 
@@ -79,20 +80,20 @@ impl Plugin for UtilizationDetector {
 impl SaturationDetector for UtilizationDetector {
     fn saturation(&self, candidates: &[Candidate<'_>], reserved: Load) -> f64 {
         let measure = |candidate: &Candidate<'_>| {
-            let Fullness { queue, kv_cache, places } = self.fullness(candidate);
+            let Fullness { queue, kv_cache, capacity } = self.fullness(candidate);
             match self.policy_for(candidate) {
-                None => [queue.max(kv_cache).min(MAX_LEVEL), queue.min(MAX_LEVEL), places, 1.0],
-                Some(StalenessPolicy::Saturated) => [1.0, 1.0, places, 1.0],
+                None => [queue.max(kv_cache).min(MAX_LEVEL), queue.min(MAX_LEVEL), capacity, 1.0],
+                Some(StalenessPolicy::Saturated) => [1.0, 1.0, capacity, 1.0],
                 Some(StalenessPolicy::Ignore) => [0.0; 4],
             }
         };
-        fullest_stage(candidates, measure, |[levels, queues, places, endpoints], _| {
+        fullest_stage(candidates, measure, |[levels, queues, capacity, endpoints], _| {
             if endpoints == 0.0 {
                 return 0.0;
             }
-            // What is reserved joins the queues alone. Added to the levels, one request would tip a
-            // pool whose caches are well used.
-            (levels / endpoints).max(queues / endpoints + f64::from(reserved.requests) / places)
+            // Reserved requests add only to the queue term. Added to the levels, one request would
+            // saturate a pool whose KV usage is just under the threshold.
+            (levels / endpoints).max(queues / endpoints + f64::from(reserved.requests) / capacity)
         })
     }
 }
@@ -114,7 +115,7 @@ struct Fullness {
     queue: f64,
     kv_cache: f64,
     /// The requests that would take `queue` from 0 to 1.
-    places: f64,
+    capacity: f64,
 }
 
 impl UtilizationDetector {
@@ -127,7 +128,7 @@ impl UtilizationDetector {
     fn fullness(&self, candidate: &Candidate<'_>) -> Fullness {
         let kv_cache = candidate.kv_usage().unwrap_or(0.0) / self.kv_cache_util_threshold;
         let threshold = f64::from(self.queue_depth_threshold);
-        let (queued, places) = match candidate.waiting() {
+        let (queued, capacity) = match candidate.waiting() {
             None => (candidate.load().requests, self.fallback_concurrency.into()),
             Some(0) => {
                 let allowance = f64::from(self.burst_allowance) * (1.0 - kv_cache).max(0.0);
@@ -135,7 +136,7 @@ impl UtilizationDetector {
             }
             Some(waiting) => (waiting, threshold),
         };
-        Fullness { queue: f64::from(queued) / places, kv_cache, places }
+        Fullness { queue: f64::from(queued) / capacity, kv_cache, capacity }
     }
 }
 

@@ -27,7 +27,7 @@ struct Config {
 struct Requirement {
     /// The label's key.
     key: String,
-    /// What is asked of the label.
+    /// How the label is tested.
     operator: Operator,
     /// At least one value for `In` and `NotIn`, and none for the other operators.
     #[default]

@@ -38,7 +38,7 @@ impl Plugin for ActiveRequestScorer {
         if config.request_timeout.is_some() {
             setup.warn("requestTimeout is ignored: a request counts until it ends");
         }
-        // The pool counts the requests. This only has the producer's name checked.
+        // The pool counts the requests, so this only checks that the named producer exists.
         setup.needs::<RequestCost>(config.in_flight_load_producer_name.as_deref());
         Ok(Self { idle_threshold: config.idle_threshold, max_busy_score: config.max_busy_score })
     }

@@ -16,15 +16,17 @@ struct InflightLoadProducer {
     cost: Key<RequestCost>,
 }
 
-/// Works out the tokens that a request would add to each endpoint, and books them on its picks.
+/// Estimates the tokens that a request would add to each endpoint, and adds them to the in-flight
+/// load of the one picked.
 ///
-/// The cost is the prompt's uncached tokens, held until the first chunk of the response. Without
-/// this plugin, a pick books the whole prompt until then. If another endpoint prefills, it gets the
-/// prompt, and the one that decodes gets only the output.
+/// The cost is the prompt's uncached tokens, counted until the first chunk of the response. Without
+/// this plugin, the whole prompt counts until then. In a disaggregated request the prompt counts on
+/// the prefill endpoint, and only the output on the decode endpoint.
 #[config]
 struct Config {
-    /// Whether to book the output too, and hold all tokens until the request ends. The estimate is
-    /// min(prompt tokens × `outputRatio`, the request's cap, `maxEstimatedOutputTokens`).
+    /// Whether to count the output too, and keep all tokens counted until the request ends. The
+    /// estimate is min(prompt tokens × `outputRatio`, the request's cap,
+    /// `maxEstimatedOutputTokens`).
     #[default(false)]
     add_estimated_output_tokens: bool,
     /// The output tokens expected for each token of the prompt.

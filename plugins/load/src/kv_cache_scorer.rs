@@ -31,7 +31,7 @@ impl Scorer for KvCacheScorer {
             .iter()
             .filter_map(Candidate::kv_usage)
             .fold((0_u32, 0.0), |(known, total), usage| (known + 1, total + usage));
-        // Unknown is neither idle nor full.
+        // An endpoint with unknown usage is treated as average, neither idle nor full.
         let typical_usage = if known == 0 { 0.5 } else { total / f64::from(known) };
         for (candidate, score) in candidates.iter().zip(scores) {
             *score = 1.0 - candidate.kv_usage().unwrap_or(typical_usage);

@@ -7,7 +7,7 @@ use warmlane_plugin::{
 
 register!("usage-logger", UsageLogger: PostResponse);
 
-/// The most of a client's text that one field quotes.
+/// The most bytes of client-supplied text in one logged field.
 const MAX_FIELD_BYTES: usize = 128;
 
 struct UsageLogger {

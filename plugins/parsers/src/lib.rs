@@ -1,4 +1,4 @@
-//! Plugins that say which API a path speaks.
+//! Plugins that map a request's path to its API.
 
 mod anthropic_parser;
 mod openai_parser;

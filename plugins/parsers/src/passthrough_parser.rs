@@ -2,10 +2,10 @@ use warmlane_plugin::{Api, Error, Parser, Plugin, Setup, config, register};
 
 register!("passthrough-parser", PassthroughParser: Parser);
 
-/// Claims every path, and reads no prompt and no response. Its requests are routed on load.
+/// Accepts every path, and parses no prompt and no response. Its requests are routed by load alone.
 ///
-/// Parsers that are listed after it never run. Without it, a chat and any usage are read on a path
-/// that no parser claims.
+/// Parsers that are listed after it never run. Without it, a chat body and any usage are still
+/// parsed on a path that no parser accepts.
 #[config]
 struct PassthroughParser {}
 

@@ -3,5 +3,5 @@
 mod max_score_picker;
 mod random_picker;
 mod round_robin_picker;
-mod shortlist;
+mod top_k;
 mod weighted_random_picker;

@@ -2,21 +2,21 @@ use warmlane_plugin::{
     Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
 };
 
-use crate::shortlist::{self, Shortlist};
+use crate::top_k::{self, TopK};
 
 register!("max-score-picker", MaxScorePicker: Picker, default for dyn Picker);
 
-struct MaxScorePicker(Shortlist);
+struct MaxScorePicker(TopK);
 
 /// Picks the highest scores. Exact ties are broken uniformly at random.
 #[config]
-struct Config(shortlist::Config);
+struct Config(top_k::Config);
 
 impl Plugin for MaxScorePicker {
     type Config = Config;
 
     fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self(Shortlist::new(&config, setup)))
+        Ok(Self(TopK::new(&config, setup)))
     }
 }
 
@@ -32,7 +32,7 @@ mod tests {
     use warmlane_testkit::{Harness, request};
 
     use super::*;
-    use crate::shortlist::tests::shares;
+    use crate::top_k::tests::shares;
 
     const TYPE: &str = "max-score-picker";
 

@@ -2,21 +2,21 @@ use warmlane_plugin::{
     Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
 };
 
-use crate::shortlist::{self, Shortlist};
+use crate::top_k::{self, TopK};
 
 register!("random-picker", RandomPicker: Picker);
 
-struct RandomPicker(Shortlist);
+struct RandomPicker(TopK);
 
 /// Picks uniformly at random, whatever the scores.
 #[config]
-struct Config(shortlist::Config);
+struct Config(top_k::Config);
 
 impl Plugin for RandomPicker {
     type Config = Config;
 
     fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self(Shortlist::new(&config, setup)))
+        Ok(Self(TopK::new(&config, setup)))
     }
 }
 
@@ -28,7 +28,7 @@ impl Picker for RandomPicker {
 
 #[cfg(test)]
 mod tests {
-    use crate::shortlist::tests::shares;
+    use crate::top_k::tests::shares;
 
     #[test]
     fn scores_make_no_difference() {

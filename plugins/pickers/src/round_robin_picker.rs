@@ -4,24 +4,24 @@ use warmlane_plugin::{
     Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
 };
 
-use crate::shortlist::{self, Shortlist};
+use crate::top_k::{self, TopK};
 
 register!("round-robin-picker", RoundRobinPicker: Picker);
 
 struct RoundRobinPicker {
-    shortlist: Shortlist,
+    top_k: TopK,
     picks: AtomicUsize,
 }
 
 /// Picks each candidate in turn, whatever the scores.
 #[config]
-struct Config(shortlist::Config);
+struct Config(top_k::Config);
 
 impl Plugin for RoundRobinPicker {
     type Config = Config;
 
     fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self { shortlist: Shortlist::new(&config, setup), picks: AtomicUsize::new(0) })
+        Ok(Self { top_k: TopK::new(&config, setup), picks: AtomicUsize::new(0) })
     }
 }
 
@@ -36,7 +36,7 @@ impl Picker for RoundRobinPicker {
         let mut turns_to_wait: Vec<f64> = (0..count).map(|turns| turns as f64).collect();
         let picks = self.picks.fetch_add(usize::from(!request.is_dry_run), Ordering::Relaxed);
         turns_to_wait.rotate_right(picks % count);
-        self.shortlist.pick(&turns_to_wait, |turns, _| -turns)
+        self.top_k.pick(&turns_to_wait, |turns, _| -turns)
     }
 }
 

@@ -2,23 +2,23 @@ use warmlane_plugin::{
     Candidate, Error, InferenceRequest, Picker, Plugin, Setup, config, register,
 };
 
-use crate::shortlist::{self, Shortlist};
+use crate::top_k::{self, TopK};
 
 register!("weighted-random-picker", WeightedRandomPicker: Picker);
 
-struct WeightedRandomPicker(Shortlist);
+struct WeightedRandomPicker(TopK);
 
 /// Picks at random, with a chance in proportion to the score.
 ///
 /// Fallbacks are drawn without replacement. Scores of 0 or less come last, in random order.
 #[config]
-struct Config(shortlist::Config);
+struct Config(top_k::Config);
 
 impl Plugin for WeightedRandomPicker {
     type Config = Config;
 
     fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self(Shortlist::new(&config, setup)))
+        Ok(Self(TopK::new(&config, setup)))
     }
 }
 
@@ -35,7 +35,7 @@ impl Picker for WeightedRandomPicker {
 mod tests {
     use warmlane_testkit::{Harness, request};
 
-    use crate::shortlist::tests::shares;
+    use crate::top_k::tests::shares;
 
     const TYPE: &str = "weighted-random-picker";
 

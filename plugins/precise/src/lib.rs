@@ -1,4 +1,4 @@
-//! Plugins that route by the engines' own account of their caches.
+//! Plugins that route by the engines' KV events.
 
 mod events;
 mod producer;

@@ -4,10 +4,10 @@ mod config;
 mod lookup;
 mod metrics;
 mod namespace;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
-mod trust;
-mod watch;
+mod verification;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +18,13 @@ use warmlane_plugin::{
     PostResponse, PreRequest, PrefixMatch, RequestState, Setup, Stage, Usage, Worker, async_trait,
     register,
 };
-use warmlane_prefix_cache::{Certainty, Chain, Credit};
+use warmlane_prefix_cache::{Certainty, Chain, Insertion};
 
 use self::config::Config;
 use self::lookup::Lookup;
 use self::metrics::Metrics;
-use self::trust::{Form, Trial};
-use self::watch::Watch;
+use self::subscriptions::Subscriptions;
+use self::verification::{Check, RequestShape};
 use crate::token_producer::RealTokens;
 use crate::tokenizer::{MAX_TIMEOUT, Tokenized, Tokenizer};
 
@@ -33,12 +33,13 @@ register!(
     PreciseProducer: DataProducer + PreRequest + PostResponse + EndpointWatcher + Worker,
 );
 
-/// This much new text, in estimated tokens, fills a block of any engine with any tokenizer.
-const SURELY_A_BLOCK: u64 = 512;
+/// This much uncached text, in estimated tokens, fills a block of any engine and so must cause an
+/// event.
+const MIN_NEW_TOKENS: u64 = 512;
 
 struct PreciseProducer {
     host: Host,
-    watch: Arc<Watch>,
+    subscriptions: Arc<Subscriptions>,
     tokens: Key<RealTokens>,
     approximate: Key<PrefixMatch>,
     output: Key<PrefixMatch>,
@@ -47,18 +48,18 @@ struct PreciseProducer {
     metrics: Metrics,
 }
 
-/// What is kept of a request from its pick to its end.
+/// The plugin's state for one request, from its pick to its end.
 #[derive(Default)]
 struct Sent {
-    /// What its picks were credited with, ahead of their events.
-    expected: Vec<(EndpointKey, Credit)>,
-    /// The pick, and the engine's tokens that its events said it held.
+    /// The speculative insertions for its picks, which stand in until their events arrive.
+    speculative: Vec<(EndpointKey, Insertion)>,
+    /// The picked endpoint, and the cached tokens that the index predicted, in the engine's tokens.
     prediction: Option<(EndpointKey, u64)>,
-    /// The picks that seem to lack much of the prompt, each with the number of its next batch.
-    owing: Vec<(EndpointKey, u64)>,
-    /// Whether that is by exact knowledge.
-    is_owing_certain: bool,
-    trial: Option<Trial>,
+    /// The picks that should publish events for this prompt, each with its next sequence number.
+    awaiting_events: Vec<(EndpointKey, u64)>,
+    /// Whether the index was exact, so that the prompt is certainly not cached there.
+    is_miss_certain: bool,
+    check: Option<Check>,
 }
 
 impl Plugin for PreciseProducer {
@@ -69,8 +70,9 @@ impl Plugin for PreciseProducer {
         let settings = config.check(setup)?;
         let (host, event_metrics) = (setup.host().clone(), crate::events::Metrics::new(setup));
         Ok(Self {
-            watch: setup
-                .lasting_state_for(settings.clone(), || Watch::new(settings, &host, event_metrics)),
+            subscriptions: setup.lasting_state_for(settings.clone(), || {
+                Subscriptions::new(settings, &host, event_metrics)
+            }),
             tokens,
             approximate: setup.needs(None),
             output: setup.produces(),
@@ -94,13 +96,13 @@ impl DataProducer for PreciseProducer {
         let looked_up = self.look_up(request, tokenizer, candidates).await;
         let approximate = state.get(self.approximate).cloned().unwrap_or_default();
         let basis = match looked_up {
-            Ok(lookup) if !lookup.is_trusted => {
+            Ok(lookup) if !lookup.is_verified => {
                 state.insert(self.output, approximate);
                 state.insert(self.lookup, lookup);
                 "unconfirmed"
             }
             Ok(lookup) => {
-                let is_exact = lookup.findings.iter().all(|it| it.is_some_and(|it| it.is_exact));
+                let is_exact = lookup.hits.iter().all(|it| it.is_some_and(|it| it.is_exact));
                 state.insert(self.output, lookup.to_match(request, &approximate, candidates));
                 state.insert(self.lookup, lookup);
                 if is_exact { "exact" } else { "partial" }
@@ -116,37 +118,42 @@ impl DataProducer for PreciseProducer {
         Ok(())
     }
 
-    /// The tokenizer's own limit comes first, and leaves the approximate match in place.
+    /// Longer than the tokenizer's timeout, so that a timeout still falls back on the approximate
+    /// match.
     fn deadline(&self) -> Duration {
         2 * MAX_TIMEOUT
     }
 }
 
 impl PreciseProducer {
-    /// What the events say of `request`, or why they are not asked.
+    /// Looks `request` up in the precise index, or returns the reason why not as a metric label.
     async fn look_up(
         &self,
         request: &InferenceRequest,
         tokenizer: Option<&Tokenizer>,
         candidates: &[Candidate<'_>],
     ) -> Result<Lookup, &'static str> {
-        let caches = &self.watch.events.caches;
-        let heard = || -> Vec<_> {
+        let caches = &self.subscriptions.events.caches;
+        let sources = || -> Vec<_> {
             let (caches, now) = (caches.read(), self.host.now());
-            candidates.iter().map(|pod| lookup::heard(&caches, pod.endpoint().key(), now)).collect()
+            candidates
+                .iter()
+                .map(|pod| lookup::usable_events(&caches, pod.endpoint().key(), now))
+                .collect()
         };
-        let sizes = heard().into_iter().flatten().map(|(block_tokens, _)| block_tokens);
+        let sizes = sources().into_iter().flatten().map(|(block_tokens, _)| block_tokens);
         let smallest_block = sizes.min().ok_or("no_events")?;
         let (model, seed) =
             namespace::of(request, &caches.read(), candidates).ok_or("unsupported")?;
-        if namespace::has_untold_field(&request.body) {
+        if namespace::has_unreported_field(&request.body) {
             return Err("unsupported");
         }
         let Tokenized { sequences, fields } = if request.prompt.is_token_ids() {
             let sequences = request.prompt.sequences().map(<[u8]>::to_vec).collect();
             Tokenized { sequences, fields: None }
         } else {
-            let tokenizer = tokenizer.filter(|_| Tokenizer::suits(request)).ok_or("unsupported")?;
+            let tokenizer =
+                tokenizer.filter(|_| Tokenizer::supports(request)).ok_or("unsupported")?;
             let can_matter =
                 candidates.len() > 1 && request.prompt.tokens() > smallest_block.get() as u64;
             if !can_matter && !tokenizer.settings.is_eager {
@@ -156,28 +163,31 @@ impl PreciseProducer {
         };
 
         let start = self.host.now();
-        let form = Form::new(request, model, fields);
-        let is_trusted = self.watch.trust.lock().covers(form);
-        let mut lookup = Lookup::new(&sequences, seed, &heard(), form, is_trusted);
-        lookup.find(&caches.read(), &self.watch.expected.read(), candidates);
+        let shape = RequestShape::new(request, model, fields);
+        let is_verified = self.subscriptions.verifier.lock().is_verified(shape);
+        let mut lookup = Lookup::new(&sequences, seed, &sources(), shape, is_verified);
+        lookup.find(&caches.read(), &self.subscriptions.speculative.read(), candidates);
         if !request.is_dry_run {
             let blocks =
-                lookup.findings.iter().flatten().map(|it| it.tokens / it.block_tokens.get() as u64);
+                lookup.hits.iter().flatten().map(|it| it.tokens / it.block_tokens.get() as u64);
             self.metrics.count_lookup(blocks.max().unwrap_or(0), self.host.now() - start);
         }
         Ok(lookup)
     }
 
-    /// Takes back what was expected of every pick but `kept`.
+    /// Retracts the speculative insertions of every pick but `kept`.
     fn retract(&self, sent: &mut Sent, kept: Option<EndpointKey>) {
-        for (_, credit) in sent.expected.extract_if(.., |(endpoint, _)| Some(*endpoint) != kept) {
-            self.watch.expected.write().retract(credit);
+        for (_, insertion) in
+            sent.speculative.extract_if(.., |(endpoint, _)| Some(*endpoint) != kept)
+        {
+            self.subscriptions.speculative.write().retract(insertion);
         }
     }
 }
 
 impl PreRequest for PreciseProducer {
-    /// Credits the picks at once, so that the next request with this prefix follows them.
+    /// Inserts the prompt speculatively, so that the next request with this prefix goes to the same
+    /// pod.
     fn pre_request(
         &self,
         request: &InferenceRequest,
@@ -190,28 +200,33 @@ impl PreRequest for PreciseProducer {
         for pod in departure.picks().filter(keeps_prompt).map(Pick::first) {
             let key = pod.endpoint().key();
             let new_tokens = request.prompt.tokens().saturating_sub(prefix.tokens(pod));
-            if new_tokens >= SURELY_A_BLOCK && Tokenizer::suits(request) {
-                sent.owing.push((key, self.watch.events.caches.read().next_sequence(key)));
+            if new_tokens >= MIN_NEW_TOKENS && Tokenizer::supports(request) {
+                sent.awaiting_events
+                    .push((key, self.subscriptions.events.caches.read().next_sequence(key)));
             }
             let Some(lookup) = &lookup else { continue };
-            let Some(finding) = lookup.findings.get(pod.index()).copied().flatten() else {
+            let Some(hit) = lookup.hits.get(pod.index()).copied().flatten() else {
                 continue;
             };
-            // A decode pod reports what it was handed as cached.
-            if finding.is_exact && departure.prefiller().stage().is_none() {
-                sent.prediction = Some((key, finding.tokens));
-                sent.is_owing_certain = lookup.is_trusted;
+            // A decode pod reports transferred tokens as cached, so its count cannot check a
+            // prediction.
+            if hit.is_exact && departure.prefiller().stage().is_none() {
+                sent.prediction = Some((key, hit.tokens));
+                sent.is_miss_certain = lookup.is_verified;
             }
-            let chains = lookup.chains.get(&finding.block_tokens).map_or(&[][..], Vec::as_slice);
+            let chains = lookup.chains.get(&hit.block_tokens).map_or(&[][..], Vec::as_slice);
             if let Some(chain) = chains.first().map(Chain::hashes).filter(|it| !it.is_empty()) {
-                let trial =
-                    sent.trial.get_or_insert(Trial { form: lookup.form, chains: Vec::new() });
-                trial.chains.push((key, chain.to_vec()));
+                let check =
+                    sent.check.get_or_insert(Check { shape: lookup.shape, chains: Vec::new() });
+                check.chains.push((key, chain.to_vec()));
             }
-            for chain in chains.iter().filter(|_| self.watch.is_speculative()) {
-                let credit =
-                    self.watch.expected.write().insert(key, chain.hashes(), Certainty::Expected);
-                sent.expected.push((key, credit));
+            for chain in chains.iter().filter(|_| self.subscriptions.is_speculative()) {
+                let insertion = self.subscriptions.speculative.write().insert(
+                    key,
+                    chain.hashes(),
+                    Certainty::Speculative,
+                );
+                sent.speculative.push((key, insertion));
             }
         }
         state.insert(self.sent, sent);
@@ -226,7 +241,8 @@ impl PreRequest for PreciseProducer {
 }
 
 impl PostResponse for PreciseProducer {
-    /// An engine keeps the blocks of a request that it is running. For any other pick, the events now tell.
+    /// Keeps the speculative insertion only for the pod that runs the request, which pins its
+    /// blocks.
     fn on_headers(
         &self,
         _: &InferenceRequest,
@@ -254,21 +270,22 @@ impl PostResponse for PreciseProducer {
         {
             self.metrics.count_prediction(predicted, reported);
         }
-        if let Some(trial) = sent.trial.filter(|_| outcome == Outcome::Completed)
-            && trial.chains.iter().any(|&(pick, _)| pick == server)
+        if let Some(check) = sent.check.filter(|_| outcome == Outcome::Completed)
+            && check.chains.iter().any(|&(pick, _)| pick == server)
         {
-            let mut trust = self.watch.trust.lock();
-            trust.hear(trial, &self.watch.events.caches.read(), self.host.now());
+            let mut verifier = self.subscriptions.verifier.lock();
+            verifier.add(check, &self.subscriptions.events.caches.read(), self.host.now());
         }
         let Usage { input_tokens, cached_tokens, .. } = response.usage;
         let computed =
             input_tokens.zip(cached_tokens).map(|(all, cached)| all.saturating_sub(cached));
-        for (endpoint, sequence) in sent.owing.into_iter().filter(|_| outcome == Outcome::Completed)
+        for (endpoint, sequence) in
+            sent.awaiting_events.into_iter().filter(|_| outcome == Outcome::Completed)
         {
             let computed = computed.filter(|_| endpoint == server);
-            if computed.is_none_or(|tokens| tokens >= SURELY_A_BLOCK) {
-                let is_certain = computed.is_some() || sent.is_owing_certain;
-                let mut caches = self.watch.events.caches.write();
+            if computed.is_none_or(|tokens| tokens >= MIN_NEW_TOKENS) {
+                let is_certain = computed.is_some() || sent.is_miss_certain;
+                let mut caches = self.subscriptions.events.caches.write();
                 caches.expect_batch(endpoint, sequence, is_certain, self.host.now());
             }
         }
@@ -277,21 +294,24 @@ impl PostResponse for PreciseProducer {
 
 impl EndpointWatcher for PreciseProducer {
     fn on_added(&self, endpoint: &Endpoint, _: &EndpointMetrics) {
-        self.watch.add(endpoint);
+        self.subscriptions.add(endpoint);
     }
 
     fn on_removed(&self, endpoint: &Endpoint) {
-        self.watch.remove(endpoint.key());
+        self.subscriptions.remove(endpoint.key());
     }
 }
 
 #[async_trait]
 impl Worker for PreciseProducer {
     async fn run(&self) -> Result<(), Error> {
-        self.watch.listen();
+        self.subscriptions.listen();
         loop {
-            self.watch.trust.lock().review(&self.watch.events.caches.read(), self.host.now());
-            self.watch.report(&self.metrics);
+            self.subscriptions
+                .verifier
+                .lock()
+                .recheck(&self.subscriptions.events.caches.read(), self.host.now());
+            self.subscriptions.report(&self.metrics);
             self.host.sleep(Duration::from_secs(1)).await;
         }
     }

@@ -18,10 +18,11 @@ pub(crate) struct EndpointDiscovery {
     load_balancer: Option<LoadBalancer>,
     /// How long one pod may take, so that there is time left to ask another.
     attempt_timeout: Option<GoDuration>,
-    /// Whether a pod is asked only if its `/v1/models` gives a context length for `modelName`.
+    /// Whether to ask only the pods whose `/v1/models` gives a context length for `modelName`.
     #[default(false)]
     discover_model_limits: bool,
-    /// The least context length of a pod that is asked, by that or by `contextLimitLabel`.
+    /// The least context length that a pod must have to be asked, from `/v1/models` or
+    /// `contextLimitLabel`.
     #[default(0)]
     min_model_len: u64,
     /// A label that gives a pod's context length. A pod without it is not asked.
@@ -58,7 +59,7 @@ struct Selector {
 struct Requirement {
     /// The label's key.
     key: String,
-    /// What is asked of the label.
+    /// How the label is tested.
     operator: Operator,
     /// The values for `In` and `NotIn`.
     #[default]
@@ -83,7 +84,7 @@ pub(crate) struct Renderers {
     port_rules: Vec<PortRule>,
     length_label: Option<String>,
     pub(crate) attempt_timeout: Duration,
-    pub(crate) least_length: u64,
+    pub(crate) min_length: u64,
     pub(crate) asks_length: bool,
     /// The model whose context length is asked for.
     pub(crate) model: Option<String>,
@@ -113,7 +114,7 @@ impl EndpointDiscovery {
             port_rules: self.port_rules,
             length_label,
             attempt_timeout,
-            least_length: self.min_model_len.max(1),
+            min_length: self.min_model_len.max(1),
             asks_length: self.discover_model_limits,
             model,
         })
@@ -121,10 +122,10 @@ impl EndpointDiscovery {
 }
 
 impl Renderers {
-    /// Where `pod` is asked, unless its labels rule it out.
+    /// The address at which `pod` is asked for tokens, unless its labels rule it out.
     pub(crate) fn address_of(&self, pod: &Endpoint) -> Option<SocketAddr> {
         if let Some(label) = &self.length_label
-            && pod.label(label)?.parse::<u64>().ok()? < self.least_length
+            && pod.label(label)?.parse::<u64>().ok()? < self.min_length
         {
             return None;
         }

@@ -16,7 +16,7 @@ register!("token-producer", TokenProducer: DataProducer, default for RealTokens)
 
 const SIDECAR_URL: &str = "http://localhost:8000";
 
-/// The means to get a request's token ids. Nothing is paid until a reader asks it.
+/// A handle for getting a request's token ids. No call is made until a plugin uses it.
 pub(crate) struct RealTokens(pub(crate) Arc<Tokenizer>);
 
 /// With `estimate` it produces nothing, so a profile that needs real tokens is refused.
@@ -29,7 +29,8 @@ struct TokenProducer(Option<(Key<RealTokens>, Arc<Tokenizer>)>);
 /// a token is 4 bytes of text or one token id, and an image, a sound or a file counts as 224.
 #[config]
 struct Config {
-    /// Who is asked, and how. Without `endpointDiscovery` that is the server at `url`, and not the pool's pods.
+    /// The server to ask for tokens: the pool's pods with `endpointDiscovery`, and otherwise the
+    /// one at `url`.
     vllm: Option<Vllm>,
     /// The model to name to the server at `vllm.url`, in place of the request's. Alone, it implies `vllm`.
     model_name: Option<String>,
@@ -46,10 +47,10 @@ struct Config {
 struct Vllm {
     /// Where the server is: `http://localhost:8000` unless set.
     url: Option<String>,
-    /// Has the pool's pods asked, by these rules.
+    /// Asks the pool's pods, chosen by these rules.
     endpoint_discovery: Option<EndpointDiscovery>,
-    /// Whether to ask for an answer of one token, so that a server with a short context takes the prompt.
-    /// A request whose prompt may be truncated is left as it is.
+    /// Whether to send `max_tokens: 1`, so that a server with a short context accepts the prompt. A
+    /// request whose prompt may be truncated is sent unchanged.
     #[default(false)]
     prefill_only: bool,
     /// The same as `timeout` above.
@@ -79,10 +80,10 @@ struct Vllm {
 #[config]
 #[derive(PartialEq, Eq)]
 enum RenderMode {
-    /// By its API's render endpoint. Where that is missing, it goes by the approximate index.
+    /// By its API's render endpoint. If the engine has none, the approximate index is used.
     #[serde(alias = "")]
     Auto,
-    /// The same.
+    /// The same as `auto`.
     Native,
     /// The same, with a warning: no request is converted to a chat.
     Legacy,
@@ -127,7 +128,7 @@ impl Plugin for TokenProducer {
             model: config.model_name.clone().filter(|_| !asks_pods),
             renderers: vllm.endpoint_discovery.unwrap_or_default().check(config.model_name)?,
             timeout,
-            reserves_no_answer: vllm.prefill_only,
+            is_prefill_only: vllm.prefill_only,
             is_eager: config.always_tokenize,
         };
         Ok(Self(Some((setup.produces(), Arc::new(Tokenizer::new(settings, setup))))))

@@ -1,7 +1,8 @@
 //! Asks an engine for a prompt's token ids.
 
-mod answer;
-mod question;
+mod request;
+mod response;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -13,10 +14,12 @@ use parking_lot::Mutex;
 use warmlane_parser::Fields;
 use warmlane_plugin::{
     Api, Bytes, Candidate, Counter, Error, Family, Histogram, Host, InferenceRequest, PodRequest,
-    PodResponse, Setup, Tls, tracing,
+    PodResponse, Setup, tracing,
 };
 use warmlane_prefix_cache::Seed;
 
+pub(crate) use self::response::Tokens;
+pub(crate) use self::settings::{Server, Settings};
 use crate::renderers::Renderers;
 
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_mins(1);
@@ -24,40 +27,21 @@ pub(crate) const MAX_TIMEOUT: Duration = Duration::from_mins(1);
 /// A larger body is mostly something other than text, and not worth sending twice.
 const MAX_BODY_BYTES: usize = 8 << 20;
 
-/// How long a server that has failed is left alone, so that not every request waits for it.
+/// How long a server is skipped after a failure, so that not every request waits for it.
 const SERVER_PAUSE: Duration = Duration::from_secs(5);
 
-/// How long a path that was found missing is not tried, and a name not looked up again.
-const MEMORY: Duration = Duration::from_mins(1);
+/// How long a missing path, a resolved name and a checked context length are remembered.
+const RECHECK_INTERVAL: Duration = Duration::from_mins(1);
 
 const TOKENIZE: &str = "/tokenize";
 
 const SECONDS_BOUNDS: &[f64] =
     &[0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0];
 
-pub(crate) struct Settings {
-    /// Without one, a pod of the pool is asked.
-    pub(crate) server: Option<Server>,
-    pub(crate) renderers: Renderers,
-    pub(crate) model: Option<String>,
-    pub(crate) timeout: Duration,
-    pub(crate) reserves_no_answer: bool,
-    /// Whether to ask even if the tokens cannot change the pick.
-    pub(crate) is_eager: bool,
-}
-
-pub(crate) struct Server {
-    pub(crate) host: String,
-    pub(crate) port: u16,
-    /// What comes before each path.
-    pub(crate) prefix: String,
-    pub(crate) tls: Option<Tls>,
-}
-
 pub(crate) struct Tokenizer {
     pub(crate) settings: Settings,
     host: Host,
-    /// The address of [`Settings::server`], and until when it holds.
+    /// The resolved address of [`Settings::server`], and when it expires.
     resolved: Mutex<Option<(SocketAddr, Instant)>>,
     /// What is not to be tried, and until when.
     pauses: Mutex<BTreeMap<Paused, Instant>>,
@@ -65,27 +49,23 @@ pub(crate) struct Tokenizer {
     seconds: Histogram,
 }
 
-/// Each names a pod, or else the server of the settings.
+/// Something not to try for a while. `None` is the configured server, and an address is a pod.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Paused {
     Server(Option<SocketAddr>),
     Path(Option<SocketAddr>, &'static str),
-    /// Asking for its context length, which was found enough.
+    /// The check of a pod's context length, which it has passed.
     LengthCheck(SocketAddr),
 }
-
-/// The token ids of one sequence, as a prompt of token ids holds them.
-pub(crate) type Tokens = Vec<u8>;
 
 #[derive(Debug)]
 pub(crate) struct Tokenized {
     pub(crate) sequences: Vec<Tokens>,
-    /// A digest of the request's fields, unless the tokens come from the code that will serve it.
+    /// A digest of the request's fields, unless the tokens came from a pool pod's render endpoint.
     pub(crate) fields: Option<Seed>,
 }
 
-/// A request to be tokenized.
-struct Question<'a> {
+struct TokenizeRequest<'a> {
     fields: Fields<'a>,
     paths: &'static [&'static str],
     body: Bytes,
@@ -112,15 +92,15 @@ impl Tokenizer {
         }
     }
 
-    /// Whether an engine's tokens for `request` would be all that its cached blocks depend on.
-    pub(crate) fn suits(request: &InferenceRequest) -> bool {
+    /// Whether `request` can be tokenized, and its cached blocks depend on its tokens alone.
+    pub(crate) fn supports(request: &InferenceRequest) -> bool {
         !paths(request.api).is_empty()
             && request.prompt.sequences().len() > 0
             && !request.prompt.has_media()
             && request.body.len() <= MAX_BODY_BYTES
     }
 
-    /// The tokens of each sequence of `request`, if an engine tells them in time.
+    /// The tokens of each sequence of `request`, if an engine returns them in time.
     pub(crate) async fn tokens(
         &self,
         request: &InferenceRequest,
@@ -128,20 +108,20 @@ impl Tokenizer {
     ) -> Option<Tokenized> {
         let deadline = self.host.now() + self.settings.timeout;
         let fields = Fields::read(&request.body)?;
-        let body = question::body(request, &fields, &self.settings);
-        let question = Question { fields, paths: paths(request.api), body };
+        let body = request::body(request, &fields, &self.settings);
+        let query = TokenizeRequest { fields, paths: paths(request.api), body };
         // A server that fails is paused, so the second try goes to another pod or to none.
         for _ in 0..2 {
             let pod = match self.settings.server {
                 Some(_) => None,
                 None => Some(self.choose(candidates)?),
             };
-            let (start, paths) = (self.host.now(), self.open_paths(pod, &question));
+            let (start, paths) = (self.host.now(), self.open_paths(pod, &query));
             if paths.is_empty() || self.is_paused(Paused::Server(pod)) || start >= deadline {
                 return None;
             }
             let limit = self.settings.renderers.attempt_timeout.min(deadline - start);
-            let asked = self.host.timeout(limit, self.ask(pod, &paths, &question)).await;
+            let asked = self.host.timeout(limit, self.ask(pod, &paths, &query)).await;
             let asked = asked.unwrap_or_else(|late| Err(late.into()));
             if !request.is_dry_run {
                 let result = match asked {
@@ -171,10 +151,14 @@ impl Tokenizer {
         found.or_else(|| usable.next()).map(|(_, address)| address)
     }
 
-    fn open_paths(&self, pod: Option<SocketAddr>, question: &Question<'_>) -> Vec<&'static str> {
-        // `/tokenize` cuts no prompt, so its tokens would be right for short ones and wrong for long ones.
-        let may_be_cut = question.fields.get(question::TRUNCATION).is_some();
-        let paths = question.paths.iter().copied().filter(|&path| !may_be_cut || path != TOKENIZE);
+    fn open_paths(
+        &self,
+        pod: Option<SocketAddr>,
+        query: &TokenizeRequest<'_>,
+    ) -> Vec<&'static str> {
+        // `/tokenize` does not truncate, so its tokens would be wrong for a long prompt.
+        let may_be_cut = query.fields.get(request::TRUNCATION).is_some();
+        let paths = query.paths.iter().copied().filter(|&path| !may_be_cut || path != TOKENIZE);
         paths.filter(|path| !self.is_paused(Paused::Path(pod, path))).collect()
     }
 
@@ -186,12 +170,12 @@ impl Tokenizer {
         *self.resolved.lock() = None;
     }
 
-    /// Tries `paths` in turn. `None` means that the server is sound, but will not do this request.
+    /// Tries `paths` in turn. `None` means that the server works, but refused this request.
     async fn ask(
         &self,
         pod: Option<SocketAddr>,
         paths: &[&'static str],
-        question: &Question<'_>,
+        query: &TokenizeRequest<'_>,
     ) -> Result<Option<Tokenized>, Error> {
         let (address, prefix, tls) = match (pod, &self.settings.server) {
             (Some(pod), _) => (self.check_length(pod).await.map(|()| pod)?, "", None),
@@ -202,17 +186,20 @@ impl Tokenizer {
         };
         for (number, &path) in (1..).zip(paths) {
             let mut call = PodRequest::get(address, format!("{prefix}{path}"));
-            // No token is shorter than a byte, and a template adds only so much.
-            call.max_response_bytes = 8 * question.body.len() + (1 << 20);
-            (call.json, call.tls) = (Some(question.body.clone()), tls.cloned());
+            // At most one token for each byte, 8 bytes of JSON for each token, and 1 MiB for the
+            // template.
+            call.max_response_bytes = 8 * query.body.len() + (1 << 20);
+            (call.json, call.tls) = (Some(query.body.clone()), tls.cloned());
             match self.host.call(call).await? {
                 PodResponse { status: 200, body, .. } => {
                     let is_engines_own = pod.is_some() && path != TOKENIZE;
-                    let fields = (!is_engines_own).then(|| question::digest(&question.fields));
-                    return Ok(Some(Tokenized { sequences: answer::sequences(&body)?, fields }));
+                    let fields = (!is_engines_own).then(|| request::digest(&query.fields));
+                    return Ok(Some(Tokenized { sequences: response::sequences(&body)?, fields }));
                 }
-                response if answer::lacks_path(&response) => {
-                    if self.pause(Paused::Path(pod, path), MEMORY) && number == paths.len() {
+                response if response::lacks_path(&response) => {
+                    if self.pause(Paused::Path(pod, path), RECHECK_INTERVAL)
+                        && number == paths.len()
+                    {
                         let status = response.status;
                         tracing::warn!(
                             path,
@@ -221,7 +208,8 @@ impl Tokenizer {
                         );
                     }
                 }
-                // The body may quote the prompt, so it goes nowhere. A 500 may be the request's doing too.
+                // The body may quote the prompt, so it is not logged. A bad request can cause a 500
+                // too.
                 PodResponse { status: 400..=500, .. } => return Ok(None),
                 PodResponse { status, .. } => return Err(format!("the status is {status}").into()),
             }
@@ -229,19 +217,20 @@ impl Tokenizer {
         Ok(None)
     }
 
-    /// Fails, and leaves `pod` alone for a while, if it must report a context length and that is too short.
+    /// Fails, and skips `pod` for a while, if its context length is required and unknown or too
+    /// short.
     async fn check_length(&self, pod: SocketAddr) -> Result<(), Error> {
-        let Renderers { least_length, asks_length, model, .. } = &self.settings.renderers;
+        let Renderers { min_length, asks_length, model, .. } = &self.settings.renderers;
         if !asks_length || self.is_paused(Paused::LengthCheck(pod)) {
             return Ok(());
         }
         let models = self.host.call(PodRequest::get(pod, "/v1/models")).await?;
-        let length = answer::context_length(&models.body, model.as_deref());
-        if length.is_some_and(|length| length >= *least_length) {
-            self.pause(Paused::LengthCheck(pod), MEMORY);
+        let length = response::context_length(&models.body, model.as_deref());
+        if length.is_some_and(|length| length >= *min_length) {
+            self.pause(Paused::LengthCheck(pod), RECHECK_INTERVAL);
             return Ok(());
         }
-        self.pause(Paused::Server(Some(pod)), MEMORY);
+        self.pause(Paused::Server(Some(pod)), RECHECK_INTERVAL);
         tracing::warn!(%pod, length, "it is not asked for tokens: its context is unknown or under minModelLen");
         Err("its context is too short".into())
     }
@@ -257,7 +246,7 @@ impl Tokenizer {
             Err(_) => self.host.resolve(&server.host).await?.into_iter().min(),
         };
         let address = SocketAddr::new(found.ok_or("the name has no address")?, server.port);
-        *self.resolved.lock() = Some((address, now + MEMORY));
+        *self.resolved.lock() = Some((address, now + RECHECK_INTERVAL));
         Ok(address)
     }
 

@@ -16,15 +16,17 @@ struct AffinityFilter {
 
 /// Keeps the sticky endpoints, which have most of the prompt cached, unless they are too busy.
 ///
-/// It keeps all if none is sticky, with the chance `explorationProbability`, or if the best sticky
-/// endpoint's first token would come more than `maxTTFTPenaltyMs` after the best other's. That time
-/// is the tokens in flight / `peakPrefillThroughput`.
+/// It keeps all endpoints in three cases: none is sticky; at random, with the probability
+/// `explorationProbability`; or the best sticky endpoint's time to first token exceeds the best
+/// other's by more than `maxTTFTPenaltyMs`. That time is the tokens in flight /
+/// `peakPrefillThroughput`.
 #[config]
 struct Config {
-    /// The share of the prompt, up to 1, that a sticky endpoint has cached. 0 or less keeps all.
+    /// The share of the prompt, up to 1, that an endpoint must have cached to be sticky. 0 or less
+    /// keeps all.
     #[default(0.8)]
     affinity_threshold: f64,
-    /// The chance, from 0 to 1, that a request keeps all endpoints, so that its prefix spreads.
+    /// The probability, from 0 to 1, of keeping all endpoints, so that a prefix spreads to others.
     #[default(0.0)]
     exploration_probability: f64,
     /// How much later, in milliseconds, the first token may come from a sticky endpoint than from

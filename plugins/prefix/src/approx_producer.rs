@@ -24,7 +24,7 @@ use warmlane_prefix_cache::{Chain, FORMAT_VERSION, Index, Match, Seed};
 
 use self::calibration::Calibration;
 use self::config::{Config, Settings};
-use self::shared_index::{Expectation, SharedIndex};
+use self::shared_index::{SharedIndex, Speculation};
 
 const RATIO_BOUNDS: &[f64] = &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0];
 const BYTES_BOUNDS: &[f64] = &[
@@ -43,15 +43,15 @@ struct ApproxProducer {
     hit_bytes: Histogram,
 }
 
-/// What is kept of a request once its text is gone.
+/// The plugin's state for one request. It outlives the prompt's text.
 struct Tracked {
     /// One for each sequence of the prompt.
     chains: Vec<Chain>,
-    /// The endpoint that prefills for the primary, if another does.
+    /// The prefill endpoint, if the request is disaggregated.
     prefiller: Option<EndpointKey>,
-    /// What was credited at the pick, until it is known who served.
-    expected: Vec<Expectation>,
-    /// The pick, and the tokens that it was believed to hold.
+    /// The speculative insertions made at the pick, until it is known which endpoint served.
+    speculations: Vec<Speculation>,
+    /// The picked endpoint, and the tokens that the index predicted it to have cached.
     prediction: Option<(EndpointKey, u64)>,
     /// The answers under way, by choice.
     answers: BTreeMap<u32, (AnswerRenderer, Chain)>,
@@ -140,7 +140,7 @@ impl DataProducer for ApproxProducer {
             Tracked {
                 chains,
                 prefiller: None,
-                expected: Vec::new(),
+                speculations: Vec::new(),
                 prediction: None,
                 answers: BTreeMap::new(),
             },
@@ -150,7 +150,8 @@ impl DataProducer for ApproxProducer {
 }
 
 impl PreRequest for ApproxProducer {
-    /// Credits the picks at once, so that the next request with this prefix follows them.
+    /// Inserts the prompt speculatively, so that the next request with this prefix goes to the same
+    /// pod.
     fn pre_request(
         &self,
         request: &InferenceRequest,
@@ -174,16 +175,17 @@ impl PreRequest for ApproxProducer {
         self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
         let prefiller = departure.prefiller();
         tracked.prefiller = prefiller.stage().map(|_| prefiller.first().endpoint().key());
-        // A decode pod reports what it was handed as cached, which says nothing of its capacity.
+        // A decode pod reports transferred tokens as cached, which would mislead the calibration.
         tracked.prediction = tracked.prefiller.is_none().then(|| (picked.endpoint().key(), tokens));
-        let holdings = tracked.holdings(picked.endpoint().key());
-        tracked.expected =
-            holdings.map(|(pod, chain)| self.index.expect(pod, chain.hashes())).collect();
+        let chains_by_endpoint = tracked.chains_by_endpoint(picked.endpoint().key());
+        tracked.speculations = chains_by_endpoint
+            .map(|(pod, chain)| self.index.speculate(pod, chain.hashes()))
+            .collect();
         Ok(())
     }
 
     fn on_attempt_failed(&self, _: &InferenceRequest, state: &mut RequestState, _: &Endpoint) {
-        self.settle(state, None);
+        self.confirm_or_retract(state, None);
     }
 }
 
@@ -199,7 +201,7 @@ impl PostResponse for ApproxProducer {
         response: &InferenceResponse<'_>,
         _: &mut HeaderEdits,
     ) {
-        self.settle(state, response.is_success().then(|| response.endpoint.key()));
+        self.confirm_or_retract(state, response.is_success().then(|| response.endpoint.key()));
     }
 
     fn on_chunk(
@@ -213,7 +215,7 @@ impl PostResponse for ApproxProducer {
             return;
         };
         for delta in response.deltas.iter() {
-            self.follow(tracked, request.choices, response.endpoint, delta);
+            self.index_delta(tracked, request.choices, response.endpoint, delta);
         }
     }
 
@@ -224,9 +226,9 @@ impl PostResponse for ApproxProducer {
         response: &InferenceResponse<'_>,
         outcome: Outcome,
     ) {
-        // A request that was merely abandoned has most likely been prefilled.
+        // A cancelled request has most likely been prefilled.
         let was_served = !matches!(outcome, Outcome::EngineError | Outcome::Rejected);
-        self.settle(state, was_served.then(|| response.endpoint.key()));
+        self.confirm_or_retract(state, was_served.then(|| response.endpoint.key()));
 
         // Beyond the limit on matching, the engine may well hold more than was predicted.
         let is_matched_whole = |tracked: &&Tracked| {
@@ -253,7 +255,8 @@ impl EndpointWatcher for ApproxProducer {
         let capacity =
             self.reported_capacity(endpoint, metrics).unwrap_or(self.settings.capacity_blocks);
         self.index.update(|index| {
-            // A reload may have changed the budget. Building must not, since it may yet be refused.
+            // Set here and not in `build`, since a reloaded profile may still be refused after
+            // that.
             index.set_budget(self.settings.budget_bytes);
             index.set_capacity(endpoint.key(), capacity);
         });
@@ -261,7 +264,8 @@ impl EndpointWatcher for ApproxProducer {
 
     fn on_scraped(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {
         let Some(capacity) = self.reported_capacity(endpoint, metrics) else { return };
-        // Checked again under the write lock, so that a late scrape cannot bring back one that left.
+        // Checked again under the write lock, so that a late scrape cannot re-add a removed
+        // endpoint.
         let has_changed = |index: &Index| {
             index
                 .capacity(endpoint.key())
@@ -287,7 +291,7 @@ impl EndpointWatcher for ApproxProducer {
 }
 
 impl ApproxProducer {
-    /// The blocks that `endpoint` holds, if its `metrics` decide that.
+    /// The capacity of `endpoint` in blocks, if auto-tuning is on and its `metrics` give one.
     fn reported_capacity(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) -> Option<usize> {
         let tokens =
             metrics.cache_tokens.filter(|&tokens| self.settings.auto_tune && tokens > 0)?;
@@ -296,23 +300,32 @@ impl ApproxProducer {
         Some(usize::try_from(tokens / u64::from(self.settings.block_tokens)).unwrap_or(usize::MAX))
     }
 
-    /// Replaces what was expected by what happened: `server` took the request, or nobody did.
-    fn settle(&self, state: &mut RequestState, server: Option<EndpointKey>) {
+    /// Retracts the speculative insertions, and confirms the prompt on `server` if a pod took the
+    /// request.
+    fn confirm_or_retract(&self, state: &mut RequestState, server: Option<EndpointKey>) {
         let Some(tracked) = state.get_mut(self.tracked) else { return };
-        let expected = std::mem::take(&mut tracked.expected);
-        if expected.is_empty() {
+        let speculations = std::mem::take(&mut tracked.speculations);
+        if speculations.is_empty() {
             return;
         }
-        for (pod, chain) in server.into_iter().flat_map(|server| tracked.holdings(server)) {
+        for (pod, chain) in server.into_iter().flat_map(|server| tracked.chains_by_endpoint(server))
+        {
             self.index.confirm(pod, chain.hashes());
         }
-        for expectation in expected {
-            self.index.retract(expectation);
+        for speculation in speculations {
+            self.index.retract(speculation);
         }
     }
 
-    /// Extends a choice's chain by `delta`, and credits `server` with it once the choice has finished.
-    fn follow(&self, tracked: &mut Tracked, choices: u32, server: &Endpoint, delta: Delta<'_>) {
+    /// Extends a choice's chain by `delta`, and inserts it for `server` once the choice has
+    /// finished.
+    fn index_delta(
+        &self,
+        tracked: &mut Tracked,
+        choices: u32,
+        server: &Endpoint,
+        delta: Delta<'_>,
+    ) {
         // Engines number the choices of a batch sequence by sequence.
         let Some(prompt) = tracked.chains.get((delta.choice / choices.max(1)) as usize) else {
             return;
@@ -354,13 +367,16 @@ impl Replicated for ApproxProducer {
 
 impl Tracked {
     /// Each sequence of the prompt, on `server` and on the prefiller.
-    fn holdings(&self, server: EndpointKey) -> impl Iterator<Item = (EndpointKey, &Chain)> {
+    fn chains_by_endpoint(
+        &self,
+        server: EndpointKey,
+    ) -> impl Iterator<Item = (EndpointKey, &Chain)> {
         let endpoints = [server].into_iter().chain(self.prefiller);
         endpoints.flat_map(|endpoint| self.chains.iter().map(move |chain| (endpoint, chain)))
     }
 }
 
-/// Whether the client would rather have a 412 than a cold endpoint.
+/// Whether the client prefers a 412 to an endpoint that has none of the prompt cached.
 fn wants_cached_only(request: &InferenceRequest) -> bool {
     let mut preferences = request.headers.get("prefer").unwrap_or_default().split([',', ';']);
     preferences.any(|preference| preference.trim().eq_ignore_ascii_case("if-available"))

@@ -21,7 +21,7 @@ struct NoHitLruScorer {
     history_limit: usize,
 }
 
-/// Spreads cold requests, of which no endpoint has anything cached, over the endpoints in turn.
+/// Spreads cold requests, for which no endpoint has a cached prefix, over the endpoints in turn.
 ///
 /// All score 0.5 if any candidate has some of the prompt cached. Otherwise the score is max(0, 1 −
 /// rank / (candidates − 1)), or 1 for a lone candidate. Ranks start at 0 with the endpoints that

@@ -1,4 +1,4 @@
-//! Makes one number of the series of a metric, as when data-parallel engines share a page.
+//! Combines the series of a metric into one number, as when data-parallel engines share a page.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +14,8 @@ pub(crate) fn mean<'a>(samples: impl Iterator<Item = Sample<'a>>) -> Option<f64>
     sum_and_engines(samples).map(|(sum, engines)| sum / engines as f64)
 }
 
-/// A series stands for one engine, except in SGLang. There each tensor or pipeline rank may repeat
-/// its engine's value, and each priority a part of it, so the largest of a `dp_rank` is the whole.
+/// Each series is one engine, except in SGLang. There tensor and pipeline ranks repeat the engine's
+/// value, and each priority has a part of it, so the largest for each `dp_rank` is used.
 fn sum_and_engines<'a>(samples: impl Iterator<Item = Sample<'a>>) -> Option<(f64, usize)> {
     let mut samples = samples.filter(|sample| sample.value.is_finite()).peekable();
     let first = samples.next()?;

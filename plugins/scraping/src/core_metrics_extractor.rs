@@ -4,7 +4,7 @@ use warmlane_plugin::{
     Endpoint, EndpointMetrics, Error, Extractor, InvalidParameter, Plugin, Setup, config, register,
 };
 
-use crate::engine::{Engine, ForeignPage};
+use crate::engine::{Engine, UnrecognisedPage};
 use crate::engine_config::{self, EngineConfig};
 
 /// The label that names the engine where `engineLabelKey` does not.
@@ -21,8 +21,8 @@ const DEFAULT: &str = "default";
 #[config]
 #[derive(Debug)]
 struct Config {
-    /// The endpoint label that names its engine. Failing that,
-    /// `inference.networking.k8s.io/engine-type` does.
+    /// The endpoint label that names its engine. Without that label,
+    /// `inference.networking.k8s.io/engine-type` is read.
     #[default("llm-d.ai/engine-type")]
     engine_label_key: String,
     /// The engine that is tried first on an endpoint that has neither label. Those of
@@ -118,7 +118,7 @@ impl Extractor for CoreMetricsExtractor {
         metrics: &mut EndpointMetrics,
     ) -> Result<(), Error> {
         if let Some(engine) = self.labelled_engine(endpoint)? {
-            return engine.read(page, metrics).map_err(|ForeignPage| {
+            return engine.read(page, metrics).map_err(|UnrecognisedPage| {
                 Error::from(format!(
                     "the page has none of the metrics of `{}`, which the endpoint's label names; \
                      correct the label, or remove it",

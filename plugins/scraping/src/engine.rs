@@ -36,7 +36,7 @@ pub(crate) struct Engine {
 
 /// A page has none of an engine's metrics.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ForeignPage;
+pub(crate) struct UnrecognisedPage;
 
 impl Engine {
     /// Checks `config`, or says what is wrong with it.
@@ -88,15 +88,16 @@ impl Engine {
         &self,
         page: &[u8],
         metrics: &mut EndpointMetrics,
-    ) -> Result<(), ForeignPage> {
+    ) -> Result<(), UnrecognisedPage> {
         if !self.prefix.is_on(page) {
-            return Err(ForeignPage);
+            return Err(UnrecognisedPage);
         }
         let first_of = |selector: &Selector| selector.samples(page).next();
-        // Custom metrics alone may be a sidecar's, whose start says nothing of the engine's cache.
+        // Custom metrics alone may come from a sidecar, whose restart does not empty the engine's
+        // cache.
         match self.own_selectors().find_map(first_of) {
             Some(sample) => self.read_process(page, sample, metrics),
-            None => _ = self.custom.values().find_map(first_of).ok_or(ForeignPage)?,
+            None => _ = self.custom.values().find_map(first_of).ok_or(UnrecognisedPage)?,
         }
         self.read_load(page, metrics);
         self.read_custom(page, &mut metrics.custom);
@@ -139,7 +140,7 @@ impl Engine {
             metrics.cache_tokens = self.stated_tokens(page).or_else(|| self.tokens_in_blocks(page));
         }
         if let Some(lora) = &self.lora {
-            // vLLM keeps a series for each state that it has been in, and its value is the time.
+            // vLLM keeps a series for each past set of adapters, with a timestamp as its value.
             match amounts(Some(lora)).max_by(|a, b| a.value.total_cmp(&b.value)) {
                 Some(newest) => read_adapters(newest, metrics.adapters.get_or_insert_default()),
                 None => metrics.adapters = None,
@@ -147,7 +148,8 @@ impl Engine {
         }
     }
 
-    /// The engine's own figure. With hybrid attention a token takes room in several blocks.
+    /// The capacity that the engine reports. With hybrid attention, blocks × block size is too
+    /// high.
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,
@@ -163,7 +165,7 @@ impl Engine {
     }
 
     fn tokens_in_blocks(&self, page: &[u8]) -> Option<u64> {
-        // Each of vLLM's data-parallel engines states the blocks of them all, so one series will do.
+        // Each of vLLM's data-parallel engines reports the total blocks, so one series is enough.
         let info = self.cache_info.as_ref().and_then(|info| info.samples(page).next());
         let label = |name| info?.label(name)?.parse().ok();
         let size = mean(amounts(self.block_size.as_ref(), page))
@@ -205,7 +207,7 @@ fn read_adapters(sample: Sample<'_>, adapters: &mut Adapters) {
         }
     };
     read_list("running_lora_adapters", &mut adapters.running, &[]);
-    // vLLM has each adapter in both lists, and it takes one slot.
+    // vLLM lists a running adapter as waiting too, but it takes only one slot.
     read_list("waiting_lora_adapters", &mut adapters.waiting, &adapters.running);
     adapters.slots = sample.label("max_lora").and_then(|slots| slots.parse().ok()).unwrap_or(0);
 }

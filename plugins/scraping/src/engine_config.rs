@@ -63,7 +63,7 @@ pub(crate) struct EngineConfig {
 #[config]
 #[derive(Clone, Debug)]
 pub(crate) struct CustomMetric {
-    /// The key that they know it by.
+    /// The key under which plugins find it in the endpoint's custom metrics.
     pub(crate) attribute_key: String,
     /// Its metric. Several series that match are averaged.
     pub(crate) metric_spec: String,

@@ -16,7 +16,7 @@ pub(crate) struct Sample<'a> {
 impl<'a> Sample<'a> {
     /// Reads what follows a metric's name on its line. A timestamp or an exemplar is ignored.
     ///
-    /// It is `None` if the line is malformed, or if the name goes on and so is another's.
+    /// It is `None` if the line is malformed, or belongs to a metric with a longer name.
     pub(crate) fn parse(after_name: &'a [u8]) -> Option<Self> {
         let (labels, rest) = match after_name.trim_ascii_start().strip_prefix(b"{") {
             Some(inside) => {

@@ -51,7 +51,7 @@ fn family<'a>(line_start: &Finder<'_>, page: &'a [u8]) -> impl Iterator<Item = S
     })
 }
 
-/// How the names of some selectors all start. One search for it rules out a page for all of them.
+/// The common prefix of some selectors' names. One failed search for it rules out all of them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CommonPrefix(Option<Finder<'static>>);
 

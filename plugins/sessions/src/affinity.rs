@@ -1,4 +1,4 @@
-//! What the affinity scorer and filter share: all but what they do with the session's endpoint.
+//! The session tracking that the affinity scorer and filter share.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -20,16 +20,16 @@ use crate::session_id_producer::SessionId;
 const DEFAULT_ID_HEADER: &str = "x-session-id";
 const ID_ATTRIBUTE: &str = "SessionIDDataKey";
 
-/// `C` is the config of the scorer or of the filter, and so tells them apart.
+/// `C` is the scorer's or the filter's config type, which makes them distinct plugin types.
 pub(crate) struct Affinity<C> {
-    memory: Memory,
+    storage: Storage,
     profile: Option<String>,
     session: Key<Session>,
     config: PhantomData<C>,
 }
 
-/// Who remembers a session's endpoint.
-enum Memory {
+/// Where a session's endpoint is stored.
+enum Storage {
     Client { header: String },
     Table(Table),
 }
@@ -52,11 +52,11 @@ enum Source {
 struct Session {
     id: Option<SessionId>,
     pinned: Option<EndpointKey>,
-    /// Whether the pinned endpoint was still a candidate when the plugin's turn came.
+    /// Whether the pinned endpoint was still a candidate when this plugin ran.
     was_candidate: AtomicBool,
     /// The first pick of the plugin's profile.
     picked: Option<Endpoint>,
-    /// Whether the request goes to that profile's picks, so that the response says which one served.
+    /// Whether that profile is the primary one, so that the response shows which endpoint served.
     is_primary: bool,
 }
 
@@ -65,19 +65,19 @@ impl<C> Affinity<C> {
         let profile = config.profile_name.filter(|name| !name.is_empty());
         let is_known = profile.as_ref().is_none_or(|name| setup.profiles().contains(name));
         InvalidParameter::check("profileName", is_known, "must name a scheduling profile")?;
-        let memory = match config.strategy {
+        let storage = match config.strategy {
             Strategy::EncodedEndpointHeader => {
                 if !config.session_id_config.sources.is_empty() {
                     setup.warn("sessionIdConfig has no effect unless strategy is session_id");
                 }
                 let header = config.encoded_endpoint_header_config.header;
-                Memory::Client {
+                Storage::Client {
                     header: check_header("encodedEndpointHeaderConfig.header", header)?,
                 }
             }
-            Strategy::SessionId => Memory::Table(Table::new(config.session_id_config, setup)?),
+            Strategy::SessionId => Storage::Table(Table::new(config.session_id_config, setup)?),
         };
-        Ok(Self { memory, profile, session: setup.request_state(), config: PhantomData })
+        Ok(Self { storage, profile, session: setup.request_state(), config: PhantomData })
     }
 
     /// The position of the session's endpoint among `candidates`.
@@ -98,13 +98,13 @@ impl<C: Send + Sync> DataProducer for Affinity<C> {
         state: &mut RequestState,
         candidates: &[Candidate<'_>],
     ) -> Result<(), Error> {
-        let (id, pinned) = match &self.memory {
-            Memory::Client { header } => {
+        let (id, pinned) = match &self.storage {
+            Storage::Client { header } => {
                 let named = request.headers.get(header).and_then(decode);
                 let mut endpoints = candidates.iter().map(Candidate::endpoint);
                 (None, named.and_then(|id| endpoints.find(|it| *it.id() == id)).map(Endpoint::key))
             }
-            Memory::Table(table) => {
+            Storage::Table(table) => {
                 let id = table.id_of(request, state);
                 (id, id.and_then(|id| table.bindings.lock().get(id, table.host.now(), table.ttl)))
             }
@@ -129,7 +129,7 @@ impl<C: Send + Sync> PreRequest for Affinity<C> {
             let endpoint = pick.first().endpoint();
             session.picked = Some(endpoint.clone());
             session.is_primary = pick.profile() == departure.primary().profile();
-            if let Memory::Table(table) = &self.memory {
+            if let Storage::Table(table) = &self.storage {
                 table.record(session, endpoint.key());
             }
         }
@@ -152,12 +152,12 @@ impl<C: Send + Sync> PostResponse for Affinity<C> {
             session.and_then(|session| session.picked.as_ref())
         };
         let Some(served) = served else { return };
-        match (&self.memory, session) {
-            (Memory::Client { header }, _) => {
+        match (&self.storage, session) {
+            (Storage::Client { header }, _) => {
                 edits.set(header, BASE64_STANDARD.encode(served.id().to_string()));
             }
-            (Memory::Table(table), Some(session)) => table.correct(session, served.key()),
-            (Memory::Table(_), None) => {}
+            (Storage::Table(table), Some(session)) => table.correct(session, served.key()),
+            (Storage::Table(_), None) => {}
         }
     }
 }
@@ -192,7 +192,7 @@ impl Table {
         })
     }
 
-    /// A session moves only if its endpoint was no candidate, not because another scored better once.
+    /// A session moves only if its endpoint was not a candidate, not because another scored better.
     fn record(&self, session: &Session, picked: EndpointKey) {
         let Some(id) = session.id else { return };
         let (now, mut bindings) = (self.host.now(), self.bindings.lock());
@@ -201,7 +201,7 @@ impl Table {
         bindings.bind(id, kept.unwrap_or(picked), now, self.limit);
     }
 
-    /// A session that is bound to its first pick moves to the fallback that served instead.
+    /// If a fallback served in place of the session's endpoint, the session moves to the fallback.
     fn correct(&self, session: &Session, served: EndpointKey) {
         let failed = session.picked.as_ref().map(Endpoint::key).filter(|&it| it != served);
         let Some((id, failed)) = session.id.zip(failed) else { return };

@@ -9,7 +9,8 @@ register!(
     Affinity<FilterConfig>: Filter + DataProducer + PreRequest + PostResponse,
 );
 
-/// Keeps only the endpoint that served the request's session, if that is a candidate, and else all.
+/// Keeps only the endpoint that served the request's session. If that is not a candidate, it keeps
+/// all.
 #[config]
 pub(crate) struct FilterConfig(crate::config::Config);
 

@@ -6,11 +6,11 @@ use warmlane_plugin::{HeaderEdits, InvalidParameter, config};
 #[config]
 #[expect(clippy::struct_field_names, reason = "these are upstream's names")]
 pub(crate) struct Config {
-    /// How a request's endpoint is known. With `encoded_endpoint_header` each response names it in a
-    /// header, which the client sends back. With `session_id` this replica remembers it.
+    /// Where a session's endpoint is stored. With `encoded_endpoint_header` each response names it
+    /// in a header, which the client sends back. With `session_id` this replica remembers it.
     #[default(Strategy::EncodedEndpointHeader)]
     pub(crate) strategy: Strategy,
-    /// The scheduling profile whose pick the session keeps. If unset it is the primary one.
+    /// The scheduling profile whose pick the session is bound to. If unset it is the primary one.
     pub(crate) profile_name: Option<String>,
     /// For the strategy `encoded_endpoint_header`.
     #[default]
@@ -36,7 +36,7 @@ pub(crate) struct TokenConfig {
 
 #[config]
 pub(crate) struct SessionIdConfig {
-    /// Where the id is; the first that has one counts. Without any it is the header `x-session-id`.
+    /// Where to look for the session id, in order. If empty, it is the header `x-session-id`.
     #[default]
     pub(crate) sources: Vec<SourceConfig>,
     /// How long an idle session keeps its endpoint.

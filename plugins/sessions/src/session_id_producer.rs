@@ -8,7 +8,7 @@ use crate::config::check_header;
 
 register!("session-id-producer", SessionIdProducer: DataProducer, default for SessionId);
 
-/// The hash of a session's id, so that a client cannot choose its size.
+/// The hash of a session's id, so that a long id takes no more memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SessionId(u128);
 
@@ -20,11 +20,11 @@ impl SessionId {
 }
 
 struct SessionIdProducer {
-    place: Place,
+    source: IdSource,
     session_id: Key<SessionId>,
 }
 
-enum Place {
+enum IdSource {
     Header(String),
     Cookie(String),
 }
@@ -46,12 +46,12 @@ impl Plugin for SessionIdProducer {
 
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         let given = |name: Option<String>| name.filter(|name| !name.is_empty());
-        let place = match (given(config.header_name), given(config.cookie_name)) {
-            (Some(header), None) => Place::Header(check_header("headerName", header)?),
-            (None, Some(cookie)) => Place::Cookie(cookie),
+        let source = match (given(config.header_name), given(config.cookie_name)) {
+            (Some(header), None) => IdSource::Header(check_header("headerName", header)?),
+            (None, Some(cookie)) => IdSource::Cookie(cookie),
             _ => return Err("set exactly one of `headerName` and `cookieName`".into()),
         };
-        Ok(Self { place, session_id: setup.produces() })
+        Ok(Self { source, session_id: setup.produces() })
     }
 }
 
@@ -63,9 +63,9 @@ impl DataProducer for SessionIdProducer {
         state: &mut RequestState,
         _: &[Candidate<'_>],
     ) -> Result<(), Error> {
-        let text = match &self.place {
-            Place::Header(name) => request.headers.get(name),
-            Place::Cookie(name) => cookie(&request.headers, name),
+        let text = match &self.source {
+            IdSource::Header(name) => request.headers.get(name),
+            IdSource::Cookie(name) => cookie(&request.headers, name),
         };
         if let Some(id) = text.and_then(SessionId::of) {
             state.insert(self.session_id, id);

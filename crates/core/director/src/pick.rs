@@ -61,7 +61,7 @@ impl Picking<'_> {
         let (now, mut spares) = (self.shared.host.now(), Vec::new());
         // A request without a prompt is not judged, and so is of no use as a probe.
         let is_passed_over = |member: &Member| {
-            member.is_demoted() && (request.prompt.tokens() == 0 || member.is_resting(now))
+            member.is_demoted() && (request.prompt.tokens() == 0 || member.is_backing_off(now))
         };
         let resting =
             (0..positions.len()).filter(|&index| is_passed_over(&members[positions[index]]));

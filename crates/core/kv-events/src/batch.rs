@@ -5,7 +5,7 @@ use warmlane_types::BYTES_PER_TOKEN;
 
 use crate::msgpack::{Item, Malformed, Reader, Result};
 
-/// Each event takes far more room decoded than its few bytes on the wire.
+/// Bounds memory: a decoded event is far larger than its few bytes on the wire.
 const MAX_EVENTS: usize = 1 << 18;
 
 /// The fields of each kind of event, in the order of the array encoding.
@@ -23,7 +23,7 @@ const STORED_FIELDS: &[&[u8]] = &[
 ];
 const REMOVED_FIELDS: &[&[u8]] = &[b"block_hashes", b"medium", b"group_idx"];
 
-/// What one step of an engine did to its cache.
+/// The events of one engine step.
 #[derive(Debug, Default, PartialEq)]
 pub struct Batch<'a> {
     /// When the engine made it, by the engine's clock.
@@ -31,8 +31,8 @@ pub struct Batch<'a> {
     pub(crate) events: Vec<Event<'a>>,
     /// How many events could not be read.
     pub(crate) unreadable: usize,
-    /// What was wrong with the first of those.
-    pub(crate) fault: Option<Malformed>,
+    /// The error of the first of those.
+    pub(crate) first_error: Option<Malformed>,
     rank: Option<u64>,
 }
 
@@ -54,7 +54,7 @@ pub(crate) struct Event<'a> {
 pub(crate) struct Fields<'a> {
     pub(crate) ids: Vec<BlockId>,
     pub(crate) parent: Option<BlockId>,
-    /// The token ids of all the blocks, as a prompt holds them. A copy to another tier may have none.
+    /// The token ids of all the blocks, 4 bytes each. An offload to another tier may have none.
     pub(crate) tokens: Vec<u8>,
     pub(crate) block_tokens: usize,
     pub(crate) medium: &'a [u8],
@@ -66,14 +66,14 @@ pub(crate) struct Fields<'a> {
     cache_salt: &'a [u8],
     /// The storage service that holds the blocks, if the engine does not.
     pub(crate) owner: &'a [u8],
-    /// The first block that depends on more than its tokens, as on an image.
+    /// The first block whose hash depends on more than its tokens, such as on an image.
     first_opaque: Option<usize>,
     pub(crate) group: Option<u64>,
     attention: &'a [u8],
 }
 
 impl<'a> Batch<'a> {
-    /// Reads `payload`. An event that makes no sense is counted and passed over.
+    /// Decodes `payload`. A malformed event is counted and skipped.
     pub fn decode(payload: &'a [u8]) -> Result<Self> {
         let (mut reader, mut batch) = (Reader(payload), Self::default());
         let Item::Array(length @ 2..) = reader.item()? else {
@@ -90,13 +90,14 @@ impl<'a> Batch<'a> {
         }
         for left in (1..=events).rev() {
             let start = reader;
-            let Err(fault) = read_event(&mut reader).map(|event| batch.events.push(event)) else {
+            let Err(first_error) = read_event(&mut reader).map(|event| batch.events.push(event))
+            else {
                 continue;
             };
-            batch.fault.get_or_insert(fault);
+            batch.first_error.get_or_insert(first_error);
             reader = start;
             if reader.value().is_err() {
-                // Where the next event starts is unknown, but those before this one stand.
+                // The start of the next event is unknown. Those decoded so far are kept.
                 batch.unreadable += left;
                 return Ok(batch);
             }
@@ -111,9 +112,9 @@ impl<'a> Batch<'a> {
         self.rank
     }
 
-    /// What was wrong with the first event that could not be read.
-    pub fn fault(&self) -> Option<Malformed> {
-        self.fault
+    /// The error of the first malformed event.
+    pub fn first_error(&self) -> Option<Malformed> {
+        self.first_error
     }
 }
 
@@ -145,7 +146,7 @@ fn read_event<'a>(reader: &mut Reader<'a>) -> Result<Event<'a>> {
     };
     let Fields { ids, tokens, block_tokens, .. } = &fields;
     let fills_blocks = ids.len().checked_mul(*block_tokens) == Some(tokens.len() / BYTES_PER_TOKEN);
-    if !tokens.is_empty() && !fills_blocks && fields.has_whole_prefixes() {
+    if !tokens.is_empty() && !fills_blocks && fields.is_full_attention() {
         return Err(Malformed("block_size tokens for each block"));
     }
     Ok(Event { kind, fields })
@@ -163,14 +164,14 @@ impl<'a> Fields<'a> {
         self.medium.is_empty() || self.medium.eq_ignore_ascii_case(b"gpu")
     }
 
-    /// How many leading blocks a prompt's tokens are enough to recognise.
-    pub(crate) fn recognisable(&self) -> usize {
+    /// How many leading blocks can be matched from a prompt's tokens alone.
+    pub(crate) fn matchable_blocks(&self) -> usize {
         let has_nameless_adapter = self.has_adapter_id && self.adapter.is_empty();
         if has_nameless_adapter { 0 } else { self.first_opaque.unwrap_or(self.ids.len()) }
     }
 
-    /// Whether the layers that these blocks belong to keep all of a prompt, and not a window of it.
-    pub(crate) fn has_whole_prefixes(&self) -> bool {
+    /// Whether these blocks belong to full-attention layers, rather than sliding-window ones.
+    pub(crate) fn is_full_attention(&self) -> bool {
         matches!(
             self.attention,
             b"" | b"full_attention" | b"mla_attention" | b"sink_full_attention"
@@ -211,7 +212,7 @@ impl<'a> Fields<'a> {
         Ok(())
     }
 
-    /// In this place, SGLang's arrays have a map with the salt.
+    /// SGLang's array encoding has a map with the salt where vLLM's has the adapter.
     fn read_adapter(&mut self, reader: &mut Reader<'a>) -> Result<()> {
         match reader.item()? {
             Item::Nil => {}
@@ -282,7 +283,7 @@ mod tests {
         let (root, child) = (&first.events[0].fields, &second.events[0].fields);
         assert_eq!((&root.ids[..], root.parent), (&[7_531_742_877_483_654_458][..], None));
         assert_eq!((child.ids[0], child.parent), (14_627_288_194_447_419_473, Some(root.ids[0])));
-        assert_eq!((root.block_tokens, root.medium, root.recognisable()), (32, &b"GPU"[..], 1));
+        assert_eq!((root.block_tokens, root.medium, root.matchable_blocks()), (32, &b"GPU"[..], 1));
         assert_eq!(root.tokens[4..8], 9690_u32.to_le_bytes());
         assert_eq!((first.rank(), first.unreadable), (Some(0), 0));
     }
@@ -323,7 +324,7 @@ mod tests {
         assert_eq!(batch, Batch::decode(&maps).unwrap());
         let stored = &batch.events[0].fields;
         assert_eq!((batch.events.len(), &stored.ids[..]), (3, &[1, u64::MAX - 1][..]));
-        assert_eq!((stored.salt(), stored.recognisable()), (&b"salt"[..], 1));
+        assert_eq!((stored.salt(), stored.matchable_blocks()), (&b"salt"[..], 1));
     }
 
     #[test]
@@ -348,7 +349,7 @@ mod tests {
     #[test]
     fn a_claimed_length_sets_nothing_aside() {
         let payload = b"\x92\0\x91\x92\xacBlockRemoved\xdd\xff\xff\xff\xff";
-        assert_eq!(Batch::decode(payload).unwrap().fault(), Some(Malformed("more bytes")));
+        assert_eq!(Batch::decode(payload).unwrap().first_error(), Some(Malformed("more bytes")));
     }
 
     proptest! {

@@ -1,4 +1,4 @@
-//! The engines' caches, as their events tell of them.
+//! Applies batches of KV events to the precise index.
 
 #[cfg(test)]
 mod tests;
@@ -7,20 +7,20 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
-use warmlane_prefix_cache::{BlockId, Mirror, Parent, Seed};
+use warmlane_prefix_cache::{BlockId, Parent, PreciseIndex, Seed};
 use warmlane_types::{BYTES_PER_TOKEN, EndpointKey};
 
 use crate::batch::{Fields, Kind};
-use crate::source::{Link, Order, Source};
+use crate::source::{Connection, Order, Source};
 use crate::{Batch, Knowledge, Tiers};
 
-/// How many adapters are told from the base model.
+/// The most adapter names that are remembered. Others are treated as the base model.
 const MAX_ADAPTERS: usize = 1 << 16;
 
-/// The engines' caches, as their events tell of them.
+/// The precise index, and the state of each endpoint's stream of events.
 #[derive(Debug)]
 pub struct Caches {
-    mirror: Mirror,
+    index: PreciseIndex,
     sources: HashMap<EndpointKey, Source>,
     tiers: Tiers,
     /// The adapters that events have named.
@@ -28,20 +28,20 @@ pub struct Caches {
     budget_bytes: usize,
 }
 
-/// What came of a batch. The counts are of blocks, except for `unreadable`.
+/// What applying a batch did. The counts are of blocks, except for `unreadable`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct BatchStats {
     /// Blocks that were added, or copied to another tier.
     pub stored: usize,
     /// Blocks that were taken out of a tier.
     pub removed: usize,
-    /// Stored blocks that follow or copy an unknown one.
+    /// Stored blocks that were skipped, since their parent or their original is unknown.
     pub unknown_stores: usize,
     /// Removed blocks that were unknown.
     pub unknown_removals: usize,
-    /// Stored blocks of layers that keep only a window.
+    /// Stored blocks of sliding-window layers, which are not indexed.
     pub windowed_stores: usize,
-    /// Events that made no sense.
+    /// Malformed events.
     pub unreadable: usize,
     /// Whether the batch had been applied before.
     pub is_repeat: bool,
@@ -54,7 +54,7 @@ pub struct Tally {
 pub enum Reset {
     /// The engine emptied its cache.
     Cleared,
-    /// The engine started anew.
+    /// The engine restarted.
     Restart,
     /// Batches were lost, and may have removed any block.
     Gap,
@@ -78,12 +78,12 @@ impl Caches {
     /// Caches of no endpoints, which get equal shares of `budget_bytes`.
     pub fn new(tiers: Tiers, budget_bytes: usize) -> Self {
         let (sources, adapters) = (HashMap::default(), HashSet::default());
-        Self { mirror: Mirror::new(tiers.weights()), sources, tiers, adapters, budget_bytes }
+        Self { index: PreciseIndex::new(tiers.weights()), sources, tiers, adapters, budget_bytes }
     }
 
-    /// The blocks, to look prompts up in.
-    pub fn mirror(&self) -> &Mirror {
-        &self.mirror
+    /// The index, to look prompts up in.
+    pub fn index(&self) -> &PreciseIndex {
+        &self.index
     }
 
     /// Whether an event has named `model` as an adapter.
@@ -91,7 +91,7 @@ impl Caches {
         self.adapters.contains(&Seed::new(&[model.as_bytes()]))
     }
 
-    /// What the chain of a request to `model` with this `salt` starts from.
+    /// The seed of the chain of a request to `model` with this `salt`.
     pub fn seed(&self, model: &str, salt: &str) -> Seed {
         let adapter = if self.is_adapter(model) { model } else { "" };
         Seed::new(&[adapter.as_bytes(), salt.as_bytes()])
@@ -105,10 +105,10 @@ impl Caches {
     /// Forgets `endpoint`. Later batches of its are ignored.
     pub fn remove(&mut self, endpoint: EndpointKey) {
         self.sources.remove(&endpoint);
-        self.mirror.remove(endpoint);
+        self.index.remove(endpoint);
     }
 
-    /// How far the mirror can be trusted for `endpoint`.
+    /// How complete the index is for `endpoint`.
     pub fn knowledge(&self, endpoint: EndpointKey, now: Instant) -> Knowledge {
         self.sources.get(&endpoint).map_or(Knowledge::Unheard, |source| source.knowledge(now))
     }
@@ -137,24 +137,26 @@ impl Caches {
         }
     }
 
-    /// The last batch that was applied. Seeing it again shows that the engine has not restarted since.
+    /// The last batch applied. A replay that repeats it proves that the engine has not restarted.
     pub fn replay_start(&self, endpoint: EndpointKey) -> u64 {
         self.next_sequence(endpoint).saturating_sub(1)
     }
 
-    /// Notes that the connection to `endpoint` has broken. Its blocks are kept, in case nothing is missed.
+    /// Notes a lost connection to `endpoint`. Its blocks are kept, in case no event is missed.
     pub fn disconnect(&mut self, endpoint: EndpointKey) {
         let source = self.sources.entry(endpoint);
-        source.and_modify(|source| (source.link, source.is_replaying) = (Link::New, false));
+        source.and_modify(|source| {
+            (source.connection, source.is_replaying) = (Connection::New, false)
+        });
     }
 
-    /// Says whether the batches of `endpoint` are old ones for now.
+    /// Sets whether a replay of old batches is under way for `endpoint`.
     pub fn set_replaying(&mut self, endpoint: EndpointKey, is_replaying: bool) {
         self.sources.entry(endpoint).and_modify(|source| source.is_replaying = is_replaying);
     }
 
-    /// Notes that `endpoint` has served new text since its next batch was to be `sequence`. Unless that
-    /// `is_certain`, the text only seemed new.
+    /// Notes that `endpoint` served uncached text, so that batch `sequence` should follow. If not
+    /// `is_certain`, the text may have been cached after all.
     pub fn expect_batch(
         &mut self,
         endpoint: EndpointKey,
@@ -168,27 +170,27 @@ impl Caches {
     }
 
     /// Applies the batch that has this `sequence` number.
-    pub fn apply(&mut self, endpoint: EndpointKey, sequence: u64, batch: &Batch<'_>) -> Tally {
+    pub fn apply(&mut self, endpoint: EndpointKey, sequence: u64, batch: &Batch<'_>) -> BatchStats {
         let share_bytes = self.budget_bytes / self.sources.len().max(1);
-        let Self { mirror, sources, tiers, adapters, .. } = self;
-        let Some(source) = sources.get_mut(&endpoint) else { return Tally::default() };
-        let mut update = Update { endpoint, mirror, source, tiers, tally: Tally::default() };
+        let Self { index, sources, tiers, adapters, .. } = self;
+        let Some(source) = sources.get_mut(&endpoint) else { return BatchStats::default() };
+        let mut update = Update { endpoint, index, source, tiers, stats: BatchStats::default() };
         match update.source.order(sequence, batch.time) {
             Order::Next => {}
-            Order::Repeat => update.tally.is_repeat = true,
+            Order::Repeat => update.stats.is_repeat = true,
             Order::AfterGap => update.reset(Reset::Gap, false),
             Order::AfterRestart => {
                 (update.source.block_tokens, update.source.windowed_groups) = (None, 0);
                 update.reset(Reset::Restart, sequence == 0);
             }
         }
-        update.source.link = Link::Heard;
-        if update.tally.is_repeat {
-            return update.tally;
+        update.source.connection = Connection::Active;
+        if update.stats.is_repeat {
+            return update.stats;
         }
         update.source.advance(sequence, batch.time);
-        update.tally.unreadable = batch.unreadable;
-        // The engines ask that the events of a storage service be left to those who know its rules.
+        update.stats.unreadable = batch.unreadable;
+        // An external storage service's events have other semantics, so they are skipped.
         for event in batch.events.iter().filter(|event| event.fields.owner.is_empty()) {
             let adapter = event.fields.adapter;
             if !adapter.is_empty() && adapters.len() < MAX_ADAPTERS {
@@ -201,58 +203,59 @@ impl Caches {
             }
         }
         if batch.unreadable > 0 {
-            update.source.evicted_in_doubt = Some(0);
+            update.source.evicted_since_unknown = Some(0);
         }
-        update.tally
+        update.stats
     }
 }
 
 /// One batch, being applied.
 struct Update<'a> {
     endpoint: EndpointKey,
-    mirror: &'a mut Mirror,
+    index: &'a mut PreciseIndex,
     source: &'a mut Source,
     tiers: &'a Tiers,
-    tally: Tally,
+    stats: BatchStats,
 }
 
 impl Update<'_> {
     fn store(&mut self, event: &Fields<'_>, share_bytes: usize) {
-        if !event.has_whole_prefixes() {
+        if !event.is_full_attention() {
             self.source.windowed_groups |= group_bit(event);
-            self.tally.windowed_stores += event.ids.len();
+            self.stats.windowed_stores += event.ids.len();
             return;
         }
         let (endpoint, tier) = (self.endpoint, self.tiers.of(event.medium));
         let stored = if event.tokens.is_empty() {
-            event.ids.iter().filter(|&&id| self.mirror.copy(endpoint, tier, id).is_ok()).count()
+            event.ids.iter().filter(|&&id| self.index.copy(endpoint, tier, id).is_ok()).count()
         } else {
             let root = || Parent::Root(Seed::new(&[event.adapter, event.salt()]));
-            // The others are kept for their children's sake, under a content that no prompt has.
-            let (known, opaque) = event.ids.split_at(event.recognisable().min(event.ids.len()));
+            // Blocks that no prompt can match get placeholder content, so their children have a
+            // parent.
+            let (known, opaque) = event.ids.split_at(event.matchable_blocks().min(event.ids.len()));
             let marks: Vec<_> = opaque.iter().map(|&id| opaque_content(id)).collect();
             let tokens =
                 event.tokens.chunks(event.block_tokens * BYTES_PER_TOKEN).take(known.len());
             let contents = tokens.chain(marks.iter().map(|mark| &mark[..]));
             let blocks = event.ids.iter().copied().zip(contents);
-            let result = self.mirror.store(
+            let result = self.index.store(
                 endpoint,
                 tier,
                 event.parent.map_or_else(root, Parent::Block),
                 blocks,
             );
             if result.is_err() {
-                self.source.evicted_in_doubt = Some(0);
+                self.source.evicted_since_unknown = Some(0);
             } else if event.is_on_gpu() {
-                // An engine may also tell of a block that is not yet full.
+                // The largest is the block size: an engine may also report a partly filled block.
                 let size = NonZeroUsize::new(event.block_tokens);
                 self.source.block_tokens = self.source.block_tokens.max(size);
             }
             result.map_or(0, |()| event.ids.len())
         };
-        self.tally.stored += stored;
-        self.tally.unknown_stores += event.ids.len() - stored;
-        if self.mirror.bytes_on(endpoint) > share_bytes {
+        self.stats.stored += stored;
+        self.stats.unknown_stores += event.ids.len() - stored;
+        if self.index.bytes_on(endpoint) > share_bytes {
             self.reset(Reset::Memory, false);
         }
     }
@@ -263,21 +266,21 @@ impl Update<'_> {
         }
         let (endpoint, tier) = (self.endpoint, self.tiers.of(event.medium));
         let removed =
-            event.ids.iter().filter(|&&id| self.mirror.evict(endpoint, tier, id).is_ok()).count();
-        self.tally.removed += removed;
-        self.tally.unknown_removals += event.ids.len() - removed;
-        match &mut self.source.evicted_in_doubt {
+            event.ids.iter().filter(|&&id| self.index.evict(endpoint, tier, id).is_ok()).count();
+        self.stats.removed += removed;
+        self.stats.unknown_removals += event.ids.len() - removed;
+        match &mut self.source.evicted_since_unknown {
             Some(evicted) if removed < event.ids.len() && event.is_on_gpu() => *evicted = 0,
-            Some(_) => self.source.note_evictions(removed, self.mirror.blocks_on(endpoint)),
+            Some(_) => self.source.note_evictions(removed, self.index.blocks_on(endpoint)),
             None => {}
         }
     }
 
-    /// Forgets the endpoint's blocks. `is_empty` says that the engine has none either.
+    /// Forgets the endpoint's blocks. `is_empty` says that the engine's cache is empty too.
     fn reset(&mut self, cause: Reset, is_empty: bool) {
-        self.mirror.remove(self.endpoint);
-        self.source.evicted_in_doubt = (!is_empty).then_some(0);
-        self.tally.reset = Some(cause);
+        self.index.remove(self.endpoint);
+        self.source.evicted_since_unknown = (!is_empty).then_some(0);
+        self.stats.reset = Some(cause);
     }
 }
 
@@ -285,7 +288,7 @@ fn group_bit(event: &Fields<'_>) -> u64 {
     event.group.filter(|&group| group < u64::BITS.into()).map_or(0, |group| 1 << group)
 }
 
-/// Its length is no multiple of a token's.
+/// Placeholder content that no prompt matches: its length is not a whole number of tokens.
 fn opaque_content(id: BlockId) -> [u8; 9] {
     let mut content = [0; 9];
     content[1..].copy_from_slice(&id.to_le_bytes());

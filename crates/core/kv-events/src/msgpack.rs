@@ -1,15 +1,15 @@
-//! Reads MessagePack in place.
+//! A MessagePack reader that borrows from its input.
 
 use rmp::Marker;
 
-/// Why bytes are not what an engine would send.
+/// Why a payload could not be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0}")]
 pub struct Malformed(pub(crate) &'static str);
 
 pub(crate) type Result<T> = std::result::Result<T, Malformed>;
 
-/// A value, or the head of one that holds others.
+/// A scalar value, or the header of an array or a map.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Item<'a> {
     Nil,
@@ -18,9 +18,9 @@ pub(crate) enum Item<'a> {
     Float(f64),
     Text(&'a [u8]),
     Binary(&'a [u8]),
-    /// So many values follow.
+    /// The number of elements that follow.
     Array(usize),
-    /// So many keys follow, each with its value.
+    /// The number of pairs that follow.
     Map(usize),
     Other,
 }
@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Passes over one whole value, however deep, and returns its head.
+    /// Skips one whole value, however deeply nested, and returns its first item.
     pub(crate) fn value(&mut self) -> Result<Item<'a>> {
         let children = |item| match item {
             Item::Array(length) => length,
@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A count of `width` bytes. It is no more than the bytes that are left, and so safe to allocate for.
+    /// Reads a length of `width` bytes. It is checked against the input, so it is safe to allocate.
     fn length(&mut self, width: usize) -> Result<usize> {
         let length = self.take(width)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
         (length <= self.0.len()).then_some(length).ok_or(Malformed("more bytes"))

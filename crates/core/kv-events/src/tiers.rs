@@ -6,12 +6,12 @@ const GPU: &str = "gpu";
 const SYNONYMS: [(&str, &str); 3] =
     [("cpu_pinned", "cpu"), ("disk", "storage"), ("external", "shared_storage")];
 
-/// The kinds of storage that engines name, and what a block in each is worth.
+/// The storage tiers by the names that events use, and the weight of a block in each.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tiers(Vec<(Option<String>, f64, Tier)>);
 
 impl Tiers {
-    /// How many may be named, the GPU among them. One more stands for all other names.
+    /// How many tiers can be named, including the GPU. The last tier is for all other names.
     pub const MAX_NAMED: usize = TIERS - 1;
 
     /// The tiers with these names and weights, unless they are too many. The GPU weighs 1 unless it is

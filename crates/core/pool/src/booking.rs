@@ -5,7 +5,7 @@ use warmlane_types::{Endpoint, TokenCost};
 
 use crate::Member;
 
-/// More tokens than any request has, and few enough that no sum of bookings overflows.
+/// Caps one booking, far above any real request, so that their sum cannot overflow.
 const MAX_TOKENS: u64 = 1 << 32;
 
 /// One request's share of an endpoint's load. Dropping it releases whatever is still booked.
@@ -32,7 +32,7 @@ impl Booking {
         self.member.endpoint()
     }
 
-    /// That endpoint's place in the pool.
+    /// The pool's member for that endpoint.
     pub fn member(&self) -> &Member {
         &self.member
     }
@@ -40,7 +40,7 @@ impl Booking {
     /// Replaces the tokens booked.
     pub fn set_cost(&mut self, cost: TokenCost) {
         let booked = |cost: TokenCost| cost.total().min(MAX_TOKENS);
-        // A fall wraps around, and so does the addition that applies it.
+        // A decrease wraps around here, and wraps back in `fetch_add`.
         let change = booked(cost).wrapping_sub(booked(self.cost));
         if change != 0 {
             self.member.status.tokens.fetch_add(change, Relaxed);

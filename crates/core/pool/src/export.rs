@@ -1,4 +1,4 @@
-//! The pool's metrics, worked out when they are asked for so that a departed endpoint leaves no series.
+//! The pool's metrics. They are computed at each scrape, so a removed endpoint leaves no series.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Whether an endpoint serves its requests, judged by how they end.
+//! Passive health checking of one endpoint, like Envoy's outlier detection.
 
 use std::time::{Duration, Instant};
 
@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 /// little more among successes.
 const FAILURES_TO_DEMOTE: f64 = 3.0;
 
-/// The time until a demoted endpoint is tried again. It doubles with each probe that fails.
-const FIRST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// The time until a demoted endpoint is probed. It doubles with each probe that fails.
+const FIRST_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Health {
     Serving { failures: f64 },
-    Demoted { since: Instant, probe_at: Instant, pause: Duration, is_probing: bool },
+    Demoted { since: Instant, probe_at: Instant, backoff: Duration, is_probing: bool },
 }
 
 impl Default for Health {
@@ -27,26 +27,27 @@ impl Health {
         matches!(self, Self::Demoted { .. })
     }
 
-    /// Whether there is nothing for a success to change.
-    pub(crate) fn is_sound(self) -> bool {
+    /// Whether it has no recent failures, so that a success need not be recorded.
+    pub(crate) fn is_healthy(self) -> bool {
         matches!(self, Self::Serving { failures: ..0.1 })
     }
 
-    /// Whether requests should pass it by at `now`.
-    pub(crate) fn is_resting(self, now: Instant) -> bool {
+    /// Whether it is demoted and no probe is due at `now`.
+    pub(crate) fn is_backing_off(self, now: Instant) -> bool {
         matches!(self, Self::Demoted { probe_at, .. } if now < probe_at)
     }
 
-    /// A request that is sent once a probe is due is that probe. If it shows nothing, another soon follows.
+    /// The first request after the back-off is the probe. The next is scheduled now, in case this
+    /// one is cancelled without a result.
     pub(crate) fn on_picked(&mut self, now: Instant) {
         if let Self::Demoted { probe_at, is_probing, .. } = self
             && now >= *probe_at
         {
-            (*probe_at, *is_probing) = (now + FIRST_PAUSE, true);
+            (*probe_at, *is_probing) = (now + FIRST_BACKOFF, true);
         }
     }
 
-    /// A request that was `sent` before a demotion says nothing of the time since.
+    /// The success of a request that was `sent` before the demotion does not end the demotion.
     pub(crate) fn on_success(&mut self, sent: Instant) {
         match self {
             Self::Serving { failures } => *failures /= 2.0,
@@ -60,13 +61,13 @@ impl Health {
             Self::Serving { failures } => {
                 *failures = FAILURES_TO_DEMOTE.min(*failures + 1.0);
                 if *failures >= FAILURES_TO_DEMOTE && may_demote() {
-                    let (probe_at, pause) = (now + FIRST_PAUSE, FIRST_PAUSE);
-                    *self = Self::Demoted { since: now, probe_at, pause, is_probing: false };
+                    let (probe_at, backoff) = (now + FIRST_BACKOFF, FIRST_BACKOFF);
+                    *self = Self::Demoted { since: now, probe_at, backoff, is_probing: false };
                 }
             }
-            Self::Demoted { probe_at, pause, is_probing: is_probing @ true, .. } => {
-                *pause = LONGEST_PAUSE.min(*pause * 2);
-                (*probe_at, *is_probing) = (now + *pause, false);
+            Self::Demoted { probe_at, backoff, is_probing: is_probing @ true, .. } => {
+                *backoff = MAX_BACKOFF.min(*backoff * 2);
+                (*probe_at, *is_probing) = (now + *backoff, false);
             }
             Self::Demoted { .. } => {}
         }

@@ -4,18 +4,20 @@
 //! takes back what it added when it is dropped.
 
 mod booking;
+mod context;
+mod demotion;
+mod discovery;
 mod export;
 mod health;
 mod member;
 mod pool;
-mod roster;
 mod scrape;
 #[cfg(test)]
 mod tests;
-mod triage;
 
 pub use booking::Booking;
+pub use context::PoolSettings;
+pub use discovery::DiscoveryRunner;
 pub use export::SCHEDULER_ATTEMPTS;
 pub use member::Member;
-pub use pool::{Pool, PoolSettings, Snapshot};
-pub use roster::Roster;
+pub use pool::{Pool, Snapshot};

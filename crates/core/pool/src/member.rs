@@ -12,7 +12,7 @@ use warmlane_types::{Endpoint, EndpointMetrics, Load};
 
 use crate::health::Health;
 
-/// How many models get a count of their own on one endpoint.
+/// How many model names get their own series in one endpoint's count of picks.
 const MAX_MODELS: usize = 32;
 
 /// An endpoint in the pool.
@@ -34,7 +34,7 @@ impl Member {
         Load::new(self.status.requests.load(Relaxed), self.status.tokens.load(Relaxed))
     }
 
-    /// Says what the other replicas have in flight on it.
+    /// Sets what the other replicas have in flight on it.
     pub fn set_peer_load(&self, load: Load) {
         let requests = self.status.peer_requests.swap(load.requests, Relaxed);
         let tokens = self.status.peer_tokens.swap(load.tokens, Relaxed);
@@ -46,13 +46,14 @@ impl Member {
         }
     }
 
-    /// Counts that it was picked for a request to `model`. The count leaves the pool with it.
+    /// Counts a pick for `model`. The count is kept here so that it is dropped with the endpoint.
     pub(crate) fn count_pick(&self, model: &str, registry: &Registry) {
         let (mut picks, model) = (self.status.picks.lock(), clip(model));
         if let Some(count) = picks.get_mut(model) {
             *count += 1;
         } else {
-            // Made-up names must not keep out one that pods serve.
+            // Models that pods serve get extra room, so that names invented by clients cannot crowd
+            // them out.
             let room = if registry.is_served_model(model) { 4 * MAX_MODELS } else { MAX_MODELS };
             let label = if picks.len() < room { model } else { OVERFLOW };
             *picks.entry(label.to_owned()).or_default() += 1;
@@ -62,10 +63,10 @@ impl Member {
     /// Its state at this moment, as the candidate numbered `index`.
     #[inline]
     pub fn candidate(&self, index: usize) -> Candidate<'_> {
-        let (load, peer_requests) = self.status.fleet_load();
+        let (load, peer_requests) = self.status.total_load();
         let mut gauges = self.status.gauges();
-        // The engine has not reported the requests sent since the scrape. It serves in order, so they
-        // are waiting if others were.
+        // Add the requests sent since the scrape. The engine serves in order, so they count as
+        // waiting if it had a queue, and otherwise as running.
         let unreported = load.requests.saturating_sub(self.status.requests_at_scrape.load(Relaxed));
         if let Gauges { waiting: Some(count @ 1..), .. } | Gauges { running: Some(count), .. } =
             &mut gauges
@@ -78,21 +79,21 @@ impl Member {
     }
 }
 
-/// All that changes about an endpoint. A pick reads it without writing, so picks do not contend.
+/// An endpoint's mutable state. A pick only reads atomics, so picks do not contend.
 #[derive(Debug)]
 pub(crate) struct Status {
     pub(crate) requests: AtomicU32,
     pub(crate) tokens: AtomicU64,
     peer_requests: AtomicU32,
     peer_tokens: AtomicU64,
-    /// Told when the first request arrives, to end an idle scraper's long sleep.
+    /// Notified when the first request arrives, to wake a scraper from its longer idle interval.
     pub(crate) became_busy: Notify,
     /// The pool's [`Pool::changes`](crate::Pool::changes).
     pub(crate) changes: Arc<Notify>,
     pub(crate) health: Mutex<Health>,
-    /// What a request must know of [`Status::health`] without its lock.
+    /// These two mirror [`Status::health`], so that a request can read them without the lock.
     pub(crate) is_demoted: AtomicBool,
-    pub(crate) is_doubted: AtomicBool,
+    pub(crate) has_failures: AtomicBool,
     pub(crate) metrics: ArcSwap<EndpointMetrics>,
     /// Held while [`Status::metrics`] is read, changed and published.
     pub(crate) updating: Mutex<()>,
@@ -114,7 +115,7 @@ impl Status {
             changes,
             health: Mutex::default(),
             is_demoted: AtomicBool::new(false),
-            is_doubted: AtomicBool::new(false),
+            has_failures: AtomicBool::new(false),
             requests: AtomicU32::new(0),
             tokens: AtomicU64::new(0),
             peer_requests: AtomicU32::new(0),
@@ -133,14 +134,14 @@ impl Status {
 
     /// What all replicas have in flight, and how many of those requests are the others'.
     #[inline]
-    pub(crate) fn fleet_load(&self) -> (Load, u32) {
+    pub(crate) fn total_load(&self) -> (Load, u32) {
         let peer_requests = self.peer_requests.load(Relaxed);
         let requests = self.requests.load(Relaxed).saturating_add(peer_requests);
         let tokens = self.tokens.load(Relaxed).saturating_add(self.peer_tokens.load(Relaxed));
         (Load::new(requests, tokens), peer_requests)
     }
 
-    /// Shows picks the result of a scrape that began with `requests` in flight.
+    /// Publishes the result of a scrape that began with `requests` in flight.
     pub(crate) fn publish(&self, metrics: Arc<EndpointMetrics>, requests: u32) {
         self.waiting.store(metrics.waiting.unwrap_or(UNKNOWN_COUNT), Relaxed);
         self.running.store(metrics.running.unwrap_or(UNKNOWN_COUNT), Relaxed);
@@ -163,9 +164,9 @@ impl Status {
         Gauges { waiting: count(&self.waiting), running: count(&self.running), kv_usage }
     }
 
-    /// Whether neither we nor anyone else has work on the engine.
+    /// Whether no replica has requests on it, and the engine reports none either.
     pub(crate) fn is_idle(&self) -> bool {
         let Gauges { waiting, running, .. } = self.gauges();
-        self.fleet_load().0.requests == 0 && waiting.unwrap_or(0) == 0 && running.unwrap_or(0) == 0
+        self.total_load().0.requests == 0 && waiting.unwrap_or(0) == 0 && running.unwrap_or(0) == 0
     }
 }

@@ -7,7 +7,8 @@ use warmlane_plugin::runtime::{Source, catch_panic};
 use warmlane_plugin::{DataSource, Error};
 use warmlane_types::EndpointMetrics;
 
-use crate::{Member, Pool};
+use crate::Member;
+use crate::context::Context;
 
 metrics! {
     /// Scrapes of an endpoint's metrics that failed.
@@ -17,10 +18,10 @@ metrics! {
         ["source_type", "extractor_type"];
 }
 
-/// A backstop for a data source that sets no time limit of its own.
-const FETCH_LIMIT: Duration = Duration::from_secs(10);
+/// The timeout for a data source that sets none of its own.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The idle endpoints of a pool share about one scrape in this time, so a small pool is scraped at
+/// Each idle endpoint is scraped once in this time × the pool's size, so a small pool is scraped at
 /// the full rate and a large one costs little.
 const IDLE_SPACING: Duration = Duration::from_millis(5);
 
@@ -29,28 +30,28 @@ const MAX_IDLE_INTERVAL: Duration = Duration::from_millis(800);
 
 /// Polls one data source on one endpoint.
 pub(crate) struct Scraper {
-    pool: Pool,
+    context: Arc<Context>,
     member: Arc<Member>,
-    /// The place of its source among the pool's, which a reload may fill with another.
+    /// The index of its source in the pool's list. A reload may put another source there.
     position: usize,
-    /// Only failures age the gauges, so a scrape that we chose to skip makes nothing stale.
+    /// Only failures make gauges stale, so the longer idle interval does not.
     failing_since: Option<Instant>,
     is_stale: bool,
 }
 
 impl Scraper {
-    pub(crate) fn new(pool: Pool, member: Arc<Member>, position: usize) -> Self {
-        Self { pool, member, position, failing_since: None, is_stale: false }
+    pub(crate) fn new(context: Arc<Context>, member: Arc<Member>, position: usize) -> Self {
+        Self { context, member, position, failing_since: None, is_stale: false }
     }
 
     pub(crate) async fn run(mut self) {
-        let host = self.pool.host().clone();
+        let host = self.context.host.clone();
         let mut due = host.now();
-        while let Some(source) = self.pool.source(self.position) {
+        while let Some(source) = self.context.source(self.position) {
             let own_interval =
                 source.source.call(&host, "interval", DataSource::interval).flatten();
             let interval =
-                own_interval.unwrap_or_default().max(self.pool.settings().scrape_interval);
+                own_interval.unwrap_or_default().max(self.context.settings.scrape_interval);
             let result = self.scrape(source).await;
             self.track_failures(result);
 
@@ -66,23 +67,24 @@ impl Scraper {
     }
 
     fn idle_interval(&self) -> Duration {
-        let members = self.pool.snapshot().len().try_into().unwrap_or(u32::MAX);
+        let members = self.context.members.load().len().try_into().unwrap_or(u32::MAX);
         IDLE_SPACING.saturating_mul(members).min(MAX_IDLE_INTERVAL)
     }
 
     async fn scrape(&self, Source { source, extractors, settings }: Source) -> Result<(), Error> {
         let (host, endpoint, status) =
-            (self.pool.host(), self.member.endpoint(), &self.member.status);
-        let requests = status.fleet_load().0.requests;
-        let fetch =
-            catch_panic(async { host.timeout(FETCH_LIMIT, source.plugin.fetch(endpoint)).await? });
+            (&self.context.host, self.member.endpoint(), &self.member.status);
+        let requests = status.total_load().0.requests;
+        let fetch = catch_panic(async {
+            host.timeout(FETCH_TIMEOUT, source.plugin.fetch(endpoint)).await?
+        });
         let page = fetch.await.inspect_err(|_| {
             host.metrics().series(&POLL_ERRORS, [source.type_name]).increment();
         })?;
 
         let _updating = status.updating.lock();
-        if self.pool.source(self.position).is_none_or(|current| current.settings != settings) {
-            // A reload overtook the fetch.
+        if self.context.source(self.position).is_none_or(|current| current.settings != settings) {
+            // A reload changed the source during the fetch.
             return Ok(());
         }
         let before = status.metrics.load_full();
@@ -101,12 +103,13 @@ impl Scraper {
         };
         let mut metrics = read_into(EndpointMetrics::clone(&before))?;
         if has_restarted(&before, &metrics) {
-            // It may be another engine now, which would never replace some of the old one's values.
+            // Start from empty metrics: the new process may not report all that the old one did.
             metrics = read_into(EndpointMetrics::default())?;
             tracing::info!(endpoint = %endpoint.id(), "endpoint restarted");
-            self.pool.announce("on_restarted", |watcher| watcher.on_restarted(endpoint));
+            self.context.notify_watchers("on_restarted", |watcher| watcher.on_restarted(endpoint));
         }
-        self.pool.announce("on_scraped", |watcher| watcher.on_scraped(endpoint, &metrics));
+        self.context
+            .notify_watchers("on_scraped", |watcher| watcher.on_scraped(endpoint, &metrics));
         let new_model = (metrics.model != before.model).then(|| metrics.model.clone()).flatten();
         status.publish(Arc::new(metrics), requests);
         if let Some(model) = new_model {
@@ -124,15 +127,15 @@ impl Scraper {
             }
             return;
         };
-        let now = self.pool.host().now();
+        let now = self.context.host.now();
         let failing_for = now - *self.failing_since.get_or_insert(now);
-        if !self.is_stale && failing_for >= self.pool.settings().staleness_threshold {
+        if !self.is_stale && failing_for >= self.context.settings.staleness_threshold {
             tracing::warn!(%endpoint, %error, "cannot scrape; routing on our own counts for this endpoint");
             self.set_stale(true);
         }
     }
 
-    /// Returns whether that was a change.
+    /// Returns whether the value changed.
     fn set_stale(&mut self, is_stale: bool) -> bool {
         let stale_sources = &self.member.status.stale_sources;
         match (std::mem::replace(&mut self.is_stale, is_stale), is_stale) {
@@ -145,7 +148,7 @@ impl Scraper {
     }
 
     fn warn_of_other_models(&self, model: &str) {
-        let other = self.pool.snapshot().iter().find_map(|member| {
+        let other = self.context.members.load().iter().find_map(|member| {
             let other_model =
                 member.status.metrics.load().model.clone().filter(|other| other != model)?;
             Some((member.endpoint().id().clone(), other_model))
@@ -166,9 +169,9 @@ impl Drop for Scraper {
 }
 
 fn has_restarted(before: &EndpointMetrics, after: &EndpointMetrics) -> bool {
-    // The start time is derived from the boot time, which wobbles when the clock is adjusted.
-    let started_anew =
+    // The start time is derived from the boot time, which shifts when the clock is adjusted.
+    let has_new_start_time =
         before.start_time.zip(after.start_time).is_some_and(|(old, new)| (new - old).abs() > 2.0);
     // SGLang reports no start time, and no counter until its first request has ended.
-    started_anew || before.work_done.is_some_and(|old| after.work_done.unwrap_or(0.0) < old)
+    has_new_start_time || before.work_done.is_some_and(|old| after.work_done.unwrap_or(0.0) < old)
 }

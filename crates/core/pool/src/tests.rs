@@ -10,7 +10,7 @@ use warmlane_plugin::{
 use warmlane_testkit::TestWorld;
 use warmlane_types::{Endpoint, EndpointId, EndpointMetrics, Labels, Load, TokenCost};
 
-use crate::{Booking, Pool, PoolSettings, Roster};
+use crate::{Booking, DiscoveryRunner, Pool, PoolSettings};
 
 /// Every pod's engine, and a record of what the pool did.
 #[derive(Default)]
@@ -274,8 +274,8 @@ async fn host_names_are_resolved_and_followed() {
             .map(|member| member.endpoint().address().to_string())
             .collect::<Vec<_>>()
     };
-    let mut roster = Roster::new(pool.clone());
-    roster.follow(reporting(&["[::1]:1 vllm:2"]), None).await.unwrap();
+    let mut runner = DiscoveryRunner::new(pool.clone());
+    runner.follow(reporting(&["[::1]:1 vllm:2"]), None).await.unwrap();
     assert_eq!(addresses(), ["[::1]:1"]);
 
     for (answers, expected) in [
@@ -293,23 +293,23 @@ async fn host_names_are_resolved_and_followed() {
 async fn a_discovery_takes_over_only_once_it_has_reported() {
     let (pool, _, host) = pool_in(&TestWorld::new());
     let port = || pool.snapshot()[0].endpoint().address().port();
-    let mut roster = Roster::new(pool.clone());
-    roster.follow(reporting(&["[::1]:1", "[::1]:2", "[::1]:3"]), None).await.unwrap();
+    let mut runner = DiscoveryRunner::new(pool.clone());
+    runner.follow(reporting(&["[::1]:1", "[::1]:2", "[::1]:3"]), None).await.unwrap();
     assert!(
-        roster.follow(reporting(&["!"]), None).await.unwrap_err().to_string().contains("host:port")
+        runner.follow(reporting(&["!"]), None).await.unwrap_err().to_string().contains("host:port")
     );
-    assert!(roster.follow(reporting(&[]), None).await.unwrap_err().to_string().contains("without"));
+    assert!(runner.follow(reporting(&[]), None).await.unwrap_err().to_string().contains("without"));
     assert_eq!(port(), 1);
     host.sleep(millis(1500)).await;
     assert_eq!(port(), 2);
 
-    roster.follow(reporting(&["[::1]:9", "!"]), None).await.unwrap();
+    runner.follow(reporting(&["[::1]:9", "!"]), None).await.unwrap();
     host.sleep(millis(10_000)).await;
     assert_eq!(port(), 9);
     assert!(host.metrics().render().contains(r#"failures_total{extension_point="run""#));
 }
 
-/// On another thread it can do both between the roster's look at one and its look at the other.
+/// On another thread it can do both between the runner's two polls.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_discovery_may_report_and_end_at_once() {
     struct Once;
@@ -322,9 +322,9 @@ async fn a_discovery_may_report_and_end_at_once() {
         }
     }
 
-    let mut roster = Roster::new(pool_in(&TestWorld::new()).0);
+    let mut runner = DiscoveryRunner::new(pool_in(&TestWorld::new()).0);
     for _ in 0..20_000 {
-        roster.follow(named(Arc::new(Once)), None).await.unwrap();
+        runner.follow(named(Arc::new(Once)), None).await.unwrap();
     }
 }
 
@@ -387,18 +387,18 @@ async fn a_failing_endpoint_is_demoted_probed_ever_more_rarely_and_restored() {
         pool.report_failure(&sick);
     }
     pool.report_success(&sick, long_ago);
-    for pause in [5, 10, 20, 40, 60, 60] {
-        host.sleep(millis(pause * 1000 - 1)).await;
-        assert!(sick.is_resting(host.now()));
+    for backoff in [5, 10, 20, 40, 60, 60] {
+        host.sleep(millis(backoff * 1000 - 1)).await;
+        assert!(sick.is_backing_off(host.now()));
         host.sleep(millis(1)).await;
-        assert!(!sick.is_resting(host.now()), "after {pause} s");
+        assert!(!sick.is_backing_off(host.now()), "after {backoff} s");
         pool.report_pick(&sick, "model");
         pool.report_failure(&sick);
     }
     // A probe whose client leaves has shown nothing.
     host.sleep(millis(60_000)).await;
     pool.report_pick(&sick, "model");
-    assert!(sick.is_resting(host.now()) && !sick.is_resting(host.now() + millis(5000)));
+    assert!(sick.is_backing_off(host.now()) && !sick.is_backing_off(host.now() + millis(5000)));
     pool.report_success(&sick, host.now());
     assert!(!sick.is_demoted());
 }

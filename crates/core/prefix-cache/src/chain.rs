@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 /// The version of the hashes. It rises with any change to them or to the canonical form of prompts.
 pub const FORMAT_VERSION: u64 = 1;
 
-/// Stands for one block of a prompt and everything before it.
+/// The hash of one block of a prompt and of everything before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockHash(u64);
 
@@ -29,7 +29,7 @@ impl From<BlockHash> for u64 {
     }
 }
 
-/// What a chain starts from. Chains with different seeds never match.
+/// The initial hash of a chain. Chains with different seeds never match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Seed(u64);
 
@@ -44,7 +44,7 @@ impl Seed {
         Self::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()])
     }
 
-    /// What stands before the first block.
+    /// The parent hash of the first block.
     pub(crate) fn start(self) -> BlockHash {
         BlockHash(self.0)
     }
@@ -52,7 +52,7 @@ impl Seed {
 
 /// The hashes of the whole blocks of a text that is still growing.
 ///
-/// They depend only on the seed, the block size and the bytes, however those were cut.
+/// They depend only on the seed, the block size and the bytes, not on how those were chunked.
 #[derive(Clone, Debug)]
 pub struct Chain {
     block_bytes: NonZeroUsize,
@@ -84,7 +84,7 @@ impl Chain {
         }
     }
 
-    /// A chain that goes on from the end of this one, and holds only the hashes that it adds.
+    /// A chain that continues this one, and stores only the hashes that it adds.
     #[must_use]
     pub fn branch(&self) -> Self {
         let mut unfinished_block = Vec::with_capacity(self.block_bytes.get());
@@ -123,7 +123,7 @@ impl Chain {
     }
 }
 
-/// Hashes the content apart from its predecessor, so that the processor can overlap blocks.
+/// Hashes the content without `previous` first, so that the CPU can hash blocks in parallel.
 #[inline]
 fn link(previous: u64, content: &[u8]) -> u64 {
     // XXH3 has a much quicker path for inputs up to this size.

@@ -1,7 +1,7 @@
-//! What each endpoint must hold, given what it was sent and how engines evict.
+//! The approximate index: what each endpoint has cached, inferred from the requests sent to it.
 
 mod contents;
-mod holding;
+mod lru_entry;
 #[cfg(test)]
 mod tests;
 
@@ -11,13 +11,14 @@ use std::ops::Range;
 
 use warmlane_types::EndpointKey;
 
-use self::holding::{Holding, Stamp};
+pub use self::lru_entry::Certainty;
+use self::lru_entry::{LruEntry, Stamp};
 use crate::BlockHash;
-use crate::runs::{HASH_BYTES, Runs, Share, shared_length};
+use crate::runs::{HASH_BYTES, RunEntry, Runs, shared_length};
 use crate::slots::{Slot, Slots};
 
-/// The memory charged for each entry in an endpoint's order of use, which covers that entry, a holding,
-/// and a run with its place in the map.
+/// The memory charged for each entry in an endpoint's LRU order. It covers that entry, an
+/// [`LruEntry`], and a run with its slot in the map.
 const USE_BYTES: usize = 384;
 
 /// A model of the endpoints' prefix caches.
@@ -26,7 +27,7 @@ const USE_BYTES: usize = 384;
 /// before its head. It is bounded by its own capacity, and by an equal share of the memory budget.
 #[derive(Debug)]
 pub struct Index {
-    runs: Runs<Holding>,
+    runs: Runs<LruEntry>,
     caches: Slots<Cache>,
     budget_bytes: usize,
     blocks: usize,
@@ -37,26 +38,17 @@ pub struct Index {
 struct Cache {
     capacity: usize,
     blocks: usize,
-    /// Only these take up capacity: a request that the engine refuses has evicted nothing.
+    /// Only these count against the capacity: a request that the engine refuses evicts nothing.
     confirmed_blocks: usize,
-    /// The oldest use that its last eviction left.
+    /// The stamp of the oldest use that survived the last eviction.
     evicted_up_to: Option<Stamp>,
-    /// The run of each use, oldest first.
+    /// The LRU order: the first hash of the run that each use touched, oldest first.
     uses: BTreeMap<Stamp, BlockHash>,
 }
 
-/// Whether an endpoint is known to have the blocks that it is credited with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Certainty {
-    /// It was picked for them. [`Index::retract`] can take them back.
-    Expected,
-    /// It has answered for them.
-    Confirmed,
-}
-
-/// One insertion, for [`Index::retract`] to take back.
+/// The handle of one insertion, with which [`Index::retract`] undoes it.
 #[derive(Clone, Debug)]
-pub struct Credit {
+pub struct Insertion {
     endpoint: EndpointKey,
     stamps: Range<Stamp>,
 }
@@ -76,8 +68,8 @@ pub struct Match {
     pub blocks: usize,
     /// The blocks that it can hold.
     pub capacity: usize,
-    /// How many blocks the index has been given since the endpoint's next victim was used, or `None`
-    /// if it has had no need to evict.
+    /// The age of the block that the endpoint would evict next, counted in blocks inserted into the
+    /// index since. `None` if it has never evicted.
     pub idle_for: Option<u64>,
 }
 
@@ -87,7 +79,7 @@ impl Matches<'_> {
         self.on(endpoint).map_or(0, |found| found.blocks)
     }
 
-    /// That, and the state of its cache, unless `endpoint` is unknown to the index.
+    /// The match on `endpoint` and the state of its cache, or `None` if the index does not know it.
     pub fn on(&self, endpoint: EndpointKey) -> Option<Match> {
         let slot = self.index.caches.find(endpoint)?;
         let cache = &self.index.caches[slot];
@@ -121,7 +113,7 @@ impl Index {
     pub fn set_capacity(&mut self, endpoint: EndpointKey, capacity: usize) {
         let slot = self.caches.add(endpoint);
         self.caches[slot].capacity = capacity;
-        // A newcomer makes everyone's share of the budget smaller.
+        // A new endpoint makes every endpoint's share of the budget smaller.
         self.set_budget(self.budget_bytes);
     }
 
@@ -149,25 +141,25 @@ impl Index {
     /// How much of each of `chains` the endpoints hold. This does not count as a use.
     pub fn matches<'a>(&self, chains: impl IntoIterator<Item = &'a [BlockHash]>) -> Matches<'_> {
         let mut blocks = vec![0; self.caches.end()];
-        self.runs.follow(blocks.len(), chains, |holding, common| {
-            let held = holding.length().min(common);
-            blocks[holding.slot()] += held;
+        self.runs.follow(blocks.len(), chains, |entry, common| {
+            let held = entry.length().min(common);
+            blocks[entry.slot()] += held;
             held
         });
         Matches { index: self, blocks }
     }
 
-    /// Credits `endpoint` with `chain`, as its most recent use.
+    /// Adds `chain` to `endpoint`, as its most recent use.
     pub fn insert(
         &mut self,
         endpoint: EndpointKey,
         chain: &[BlockHash],
         certainty: Certainty,
-    ) -> Credit {
+    ) -> Insertion {
         let start = self.clock;
         self.clock += chain.len() as Stamp;
-        let credit = Credit { endpoint, stamps: start..self.clock };
-        let Some(slot) = self.caches.find(endpoint) else { return credit };
+        let insertion = Insertion { endpoint, stamps: start..self.clock };
+        let Some(slot) = self.caches.find(endpoint) else { return insertion };
         let mut rest = &chain[..chain.len().min(self.caches[slot].capacity)];
         let mut origin = None;
         while let [key, ..] = *rest {
@@ -183,52 +175,51 @@ impl Index {
             run.origin =
                 origin.replace((key, NonZeroUsize::new(shared).unwrap_or(NonZeroUsize::MIN)));
 
-            let (holding, cache) = (run.join(slot), &mut self.caches[slot]);
-            // Stamps fall along the chain, so that its tail is older than its head.
+            let (entry, cache) = (run.entry_or_add(slot), &mut self.caches[slot]);
+            // Stamps decrease along the chain, so that its tail is evicted before its head.
             let stamp = start + rest.len() as Stamp - 1;
-            let (gained, confirmed) =
-                (shared.saturating_sub(holding.length()), holding.confirmed());
-            holding.touch(shared, stamp, certainty, |outdated| _ = cache.uses.remove(&outdated));
+            let (gained, confirmed) = (shared.saturating_sub(entry.length()), entry.confirmed());
+            entry.touch(shared, stamp, certainty, |outdated| _ = cache.uses.remove(&outdated));
             cache.uses.insert(stamp, key);
-            cache.confirmed_blocks += holding.confirmed() - confirmed;
+            cache.confirmed_blocks += entry.confirmed() - confirmed;
             cache.blocks += gained;
             self.blocks += gained;
             rest = &rest[shared..];
         }
         self.evict(slot);
-        credit
+        insertion
     }
 
-    /// Takes back the blocks that only `credit` expected its endpoint to hold.
-    pub fn retract(&mut self, credit: Credit) {
-        let Some(slot) = self.caches.find(credit.endpoint) else { return };
+    /// Removes the blocks that only this speculative `insertion` added.
+    pub fn retract(&mut self, insertion: Insertion) {
+        let Some(slot) = self.caches.find(insertion.endpoint) else { return };
         let uses: Vec<_> = self.caches[slot]
             .uses
-            .range(credit.stamps)
+            .range(insertion.stamps)
             .map(|(&stamp, &key)| (stamp, key))
             .collect();
         for (stamp, key) in uses {
-            let Some(holding) = self.runs.get_mut(key).and_then(|run| run.share_mut(slot)) else {
+            let Some(entry) = self.runs.get_mut(key).and_then(|run| run.entry_mut(slot)) else {
                 continue;
             };
-            if holding.is_oldest_use(stamp) {
-                let length = holding.length_without_oldest_use().max(holding.confirmed());
+            if entry.is_oldest_use(stamp) {
+                let length = entry.length_without_oldest_use().max(entry.confirmed());
                 self.shorten(slot, key, length);
-            } else if holding.forget_unconfirmed_use(stamp) {
+            } else if entry.forget_unconfirmed_use(stamp) {
                 self.caches[slot].uses.remove(&stamp);
             }
         }
     }
 
     fn evict(&mut self, slot: Slot) {
-        let share = self.budget_bytes / self.caches.endpoints().max(1);
+        let budget = self.budget_bytes / self.caches.endpoints().max(1);
         loop {
             let cache = &self.caches[slot];
             let bytes = cache.blocks * HASH_BYTES + cache.uses.len() * USE_BYTES;
             let excess = cache
                 .confirmed_blocks
                 .saturating_sub(cache.capacity)
-                .max(bytes.saturating_sub(share).div_ceil(HASH_BYTES));
+                .max(bytes.saturating_sub(budget).div_ceil(HASH_BYTES));
             if excess == 0 || !self.evict_oldest(slot, excess) {
                 return;
             }
@@ -238,26 +229,26 @@ impl Index {
     /// Evicts up to `most` blocks of the oldest use. Returns `false` if the endpoint holds nothing.
     fn evict_oldest(&mut self, slot: Slot, most: usize) -> bool {
         let Some((_, &key)) = self.caches[slot].uses.first_key_value() else { return false };
-        let Some(holding) = self.runs.get(key).and_then(|run| run.share(slot)) else {
+        let Some(entry) = self.runs.get(key).and_then(|run| run.entry(slot)) else {
             return false;
         };
         self.shorten(
             slot,
             key,
-            holding.length().saturating_sub(most).max(holding.length_without_oldest_use()),
+            entry.length().saturating_sub(most).max(entry.length_without_oldest_use()),
         );
         let cache = &mut self.caches[slot];
         cache.evicted_up_to = cache.uses.keys().next().copied();
         true
     }
 
-    /// Cuts what `slot` holds of the run `key` down to `length`.
+    /// Truncates what the endpoint in `slot` holds of the run `key` to `length` blocks.
     fn shorten(&mut self, slot: Slot, key: BlockHash, length: usize) {
         let cache = &mut self.caches[slot];
-        self.runs.shrink(key, slot, |holding| {
-            let lost = holding.length() - length;
-            cache.confirmed_blocks -= holding.confirmed().saturating_sub(length);
-            holding.shorten(length, |outdated| _ = cache.uses.remove(&outdated));
+        self.runs.shrink(key, slot, |entry| {
+            let lost = entry.length() - length;
+            cache.confirmed_blocks -= entry.confirmed().saturating_sub(length);
+            entry.shorten(length, |outdated| _ = cache.uses.remove(&outdated));
             cache.blocks -= lost;
             self.blocks -= lost;
         });

@@ -1,16 +1,18 @@
 //! Chained block hashes, and the indexes of which endpoint holds them.
 //!
-//! A [`Chain`] cuts a prompt into blocks and gives each a hash that stands for the block and all
-//! before it. An [`Index`] works out what the engines hold from what they were sent, and a [`Mirror`] is
-//! told by the engines themselves. Both store and look up their blocks in the same way.
+//! A [`Chain`] cuts a prompt into blocks and hashes each together with all before it. The
+//! approximate [`Index`] infers what the engines hold from the requests sent to them, and the
+//! [`PreciseIndex`] is built from their KV events. Both store and look up blocks in the same way.
 
 mod chain;
 mod index;
-mod mirror;
+mod precise;
 mod runs;
 mod slots;
+mod tier;
 
 pub use chain::{BlockHash, Chain, FORMAT_VERSION, Seed};
-pub use index::{Certainty, Credit, Index, Match, Matches};
-pub use mirror::{BlockId, Mirror, Parent, TIERS, Tier, UnknownBlock};
+pub use index::{Certainty, Index, Insertion, Match, Matches};
+pub use precise::{BlockId, Parent, PreciseIndex, UnknownBlock};
 pub use runs::shared_length;
+pub use tier::{TIERS, Tier};

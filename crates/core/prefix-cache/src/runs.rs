@@ -1,9 +1,9 @@
 //! How both indexes store blocks.
 //!
-//! A *run* is a stretch of one chain, found by its first hash and shared by all endpoints that hold any
-//! of it. Because a hash stands for everything before it, the part of a run that a prompt shares is
-//! found by binary search. So a look-up costs a step for each place where the prompt branches off, not
-//! for each block, and a block costs little more than its hash.
+//! A *run* is a segment of one chain, keyed by its first hash and shared by all endpoints that hold
+//! any of it. A hash covers everything before it, so binary search finds how much of a run a prompt
+//! matches. A look-up therefore costs a step for each branch, not for each block, and a block takes
+//! little more memory than its hash.
 
 use std::num::NonZeroUsize;
 
@@ -16,7 +16,7 @@ use crate::slots::Slot;
 pub(crate) const HASH_BYTES: usize = 2 * size_of::<BlockHash>();
 
 /// What one endpoint holds of one run.
-pub(crate) trait Share {
+pub(crate) trait RunEntry {
     fn empty(slot: Slot) -> Self;
 
     fn slot(&self) -> Slot;
@@ -32,13 +32,14 @@ pub(crate) struct Runs<S>(HashMap<BlockHash, Run<S>>);
 #[derive(Debug)]
 pub(crate) struct Run<S> {
     pub(crate) hashes: Vec<BlockHash>,
-    /// The run that leads to it, and after how many blocks, where its owner keeps track of that.
+    /// The parent run, and after how many of its blocks this one branches off. Only `Index` sets
+    /// it.
     pub(crate) origin: Option<(BlockHash, NonZeroUsize)>,
     /// Sorted by slot.
-    shares: Vec<S>,
+    entries: Vec<S>,
 }
 
-impl<S: Share> Runs<S> {
+impl<S: RunEntry> Runs<S> {
     pub(crate) fn new() -> Self {
         Self(HashMap::default())
     }
@@ -53,7 +54,7 @@ impl<S: Share> Runs<S> {
 
     /// The run that starts with `first`. A new one has no hashes yet.
     pub(crate) fn get_or_add(&mut self, first: BlockHash) -> &mut Run<S> {
-        let run = || Run { hashes: Vec::new(), origin: None, shares: Vec::with_capacity(1) };
+        let run = || Run { hashes: Vec::new(), origin: None, entries: Vec::with_capacity(1) };
         self.0.entry(first).or_insert_with(run)
     }
 
@@ -62,10 +63,11 @@ impl<S: Share> Runs<S> {
         self.0.len()
     }
 
-    /// Follows `chains` for each of `slots` endpoints, as far as it has no gap.
+    /// Matches `chains` against each of `slots` endpoints, up to the endpoint's first missing
+    /// block.
     ///
-    /// `held` gets each share on the way and how many blocks its run has in common with the chain. It
-    /// says how many of those the share holds, from the first on.
+    /// `held` gets each entry on the way, and how many blocks its run has in common with the chain.
+    /// It returns how many of those the endpoint holds, counted from the first.
     #[inline]
     pub(crate) fn follow<'a>(
         &self,
@@ -73,17 +75,17 @@ impl<S: Share> Runs<S> {
         chains: impl IntoIterator<Item = &'a [BlockHash]>,
         mut held: impl FnMut(&S, usize) -> usize,
     ) {
-        // How far each endpoint has followed the chains, laid end to end.
+        // How far each endpoint has matched, as an offset into the concatenated chains.
         let mut reached = vec![0; slots];
         let mut chain_start = 0;
         for chain in chains {
             let mut at = 0;
             while let Some(run) = chain.get(at).and_then(|hash| self.0.get(hash)) {
                 let common = shared_length(&run.hashes, &chain[at..]);
-                for share in &run.shares {
-                    let reached = &mut reached[share.slot()];
+                for entry in &run.entries {
+                    let reached = &mut reached[entry.slot()];
                     if at == 0 || *reached == chain_start + at {
-                        *reached = chain_start + at + held(share, common);
+                        *reached = chain_start + at + held(entry, common);
                     }
                 }
                 at += common;
@@ -92,46 +94,46 @@ impl<S: Share> Runs<S> {
         }
     }
 
-    /// Has `cut` take blocks from what `slot` holds of the run `first`, and then drops the part of the
-    /// run that nobody holds.
+    /// Lets `cut` remove blocks from the entry of `slot` in the run `first`. Then frees the part of
+    /// the run that no endpoint holds.
     pub(crate) fn shrink(&mut self, first: BlockHash, slot: Slot, cut: impl FnOnce(&mut S)) {
         let Some(run) = self.0.get_mut(&first) else { return };
         let Ok(position) = run.position(slot) else { return };
-        cut(&mut run.shares[position]);
-        if run.shares[position].extent() == 0 {
-            run.shares.remove(position);
-            give_back_room(&mut run.shares);
+        cut(&mut run.entries[position]);
+        if run.entries[position].extent() == 0 {
+            run.entries.remove(position);
+            shrink_if_sparse(&mut run.entries);
         }
-        match run.shares.iter().map(S::extent).max() {
+        match run.entries.iter().map(S::extent).max() {
             Some(longest) => {
                 run.hashes.truncate(longest);
-                give_back_room(&mut run.hashes);
+                shrink_if_sparse(&mut run.hashes);
             }
             None => drop(self.0.remove(&first)),
         }
     }
 }
 
-impl<S: Share> Run<S> {
-    pub(crate) fn share(&self, slot: Slot) -> Option<&S> {
-        self.position(slot).ok().map(|position| &self.shares[position])
+impl<S: RunEntry> Run<S> {
+    pub(crate) fn entry(&self, slot: Slot) -> Option<&S> {
+        self.position(slot).ok().map(|position| &self.entries[position])
     }
 
-    pub(crate) fn share_mut(&mut self, slot: Slot) -> Option<&mut S> {
-        self.position(slot).ok().map(|position| &mut self.shares[position])
+    pub(crate) fn entry_mut(&mut self, slot: Slot) -> Option<&mut S> {
+        self.position(slot).ok().map(|position| &mut self.entries[position])
     }
 
-    /// The share of `slot`, which is empty if it had none.
-    pub(crate) fn join(&mut self, slot: Slot) -> &mut S {
+    /// The entry of `slot`. An empty one is added if it has none.
+    pub(crate) fn entry_or_add(&mut self, slot: Slot) -> &mut S {
         let position = self.position(slot).unwrap_or_else(|position| {
-            self.shares.insert(position, S::empty(slot));
+            self.entries.insert(position, S::empty(slot));
             position
         });
-        &mut self.shares[position]
+        &mut self.entries[position]
     }
 
     fn position(&self, slot: Slot) -> Result<usize, usize> {
-        self.shares.binary_search_by_key(&slot, S::slot)
+        self.entries.binary_search_by_key(&slot, S::slot)
     }
 }
 
@@ -153,7 +155,7 @@ pub fn shared_length(first: &[BlockHash], second: &[BlockHash]) -> usize {
 }
 
 /// Keeps `items` at least half full, as the memory charged for them assumes.
-pub(crate) fn give_back_room<T>(items: &mut Vec<T>) {
+pub(crate) fn shrink_if_sparse<T>(items: &mut Vec<T>) {
     if items.capacity() > 2 * items.len() {
         items.shrink_to_fit();
     }

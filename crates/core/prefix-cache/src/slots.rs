@@ -3,7 +3,7 @@ use std::ops::{Index, IndexMut};
 use foldhash::HashMap;
 use warmlane_types::EndpointKey;
 
-/// An endpoint's place in [`Slots`]. It is small, so that a look-up can keep its sums in a vector.
+/// An endpoint's index in [`Slots`]. Slots are dense, so that a look-up can sum into a vector.
 pub(crate) type Slot = usize;
 
 /// A `T` for each endpoint.

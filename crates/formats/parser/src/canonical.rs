@@ -10,7 +10,7 @@ use warmlane_types::{Delta, DeltaKind, ToolCall};
 
 use crate::json::{self, Kind, Reader};
 
-/// The form's punctuation: bytes that UTF-8 never uses, so that no text can imitate it.
+/// The separators of the canonical form: bytes that UTF-8 never uses, so no text can imitate them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u8)]
 pub(crate) enum Mark {
@@ -29,11 +29,11 @@ pub(crate) enum Mark {
     Setting = 0xf8,
     /// Stands for each quote of canonical JSON, whose strings are not escaped.
     Quote = 0xf7,
-    /// Opens a field that means nothing to us.
+    /// Opens an unknown field.
     Field = 0xf6,
 }
 
-/// What a turn is in the middle of, so that pieces of one kind join up however they were cut.
+/// The kind of text being written, so that consecutive pieces of one kind get only one mark.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Section(Mark);
 
@@ -46,7 +46,7 @@ impl Section {
 
 /// Writes a tool call. Its id is left out, as most templates leave it out.
 ///
-/// Engines parse `arguments` and print them again, and so do clients, so their spelling is dropped.
+/// Engines and clients both re-serialise `arguments`, so those are written as canonical JSON.
 pub(crate) fn write_tool_call(name: &[u8], arguments: &[u8], out: &mut Vec<u8>) {
     out.push(Mark::ToolCall as u8);
     out.extend_from_slice(name);

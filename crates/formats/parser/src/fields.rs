@@ -1,10 +1,10 @@
-//! The top-level fields of a request, to make another request from.
+//! The top-level fields of a request body, for building a modified copy.
 
 use bytes::Bytes;
 
 use crate::json::Reader;
 
-/// No API has nearly so many.
+/// Far more than any API has.
 const MAX_FIELDS: usize = 256;
 
 /// The fields of a JSON object in their order, each value as the text that it came in.
@@ -14,7 +14,7 @@ const MAX_FIELDS: usize = 256;
 pub struct Fields<'a>(Vec<(String, &'a [u8])>);
 
 impl<'a> Fields<'a> {
-    /// Those of `body`, unless it is not JSON or has over 256.
+    /// Parses `body`. It is `None` if that is not JSON or has over 256 fields.
     pub fn read(body: &'a [u8]) -> Option<Self> {
         let (mut fields, mut count) = (Self(Vec::new()), 0);
         let field = |reader: &mut Reader<'a>, name: &[u8]| {

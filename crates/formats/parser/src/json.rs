@@ -3,53 +3,15 @@
 //! It takes what Python's `json` takes, since that is what the engines use: `NaN`, `Infinity`, a
 //! byte-order mark and lone surrogates.
 
+mod error;
 mod string;
 
 use std::borrow::Cow;
 
+pub use error::JsonError;
+pub(crate) use error::Result;
+use error::{MAX_DEPTH, Problem};
 pub(crate) use string::Text;
-
-/// How deeply arrays and objects may nest.
-const MAX_DEPTH: u32 = 256;
-
-pub(crate) type Result<T> = std::result::Result<T, JsonError>;
-
-/// Why a body is not JSON. It never quotes the body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{problem} at byte {offset}")]
-pub struct JsonError {
-    problem: Problem,
-    offset: usize,
-}
-
-impl JsonError {
-    /// Whether the limit on nesting is all that is known to be wrong.
-    pub(crate) fn is_too_deep(self) -> bool {
-        self.problem == Problem::Depth
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-enum Problem {
-    #[error("unexpected end")]
-    End,
-    #[error("expected a value")]
-    Value,
-    #[error("expected a quoted key")]
-    Key,
-    #[error("expected a colon")]
-    Colon,
-    #[error("expected a comma or a closing bracket")]
-    Comma,
-    #[error("unescaped control character in a string")]
-    Control,
-    #[error("invalid escape in a string")]
-    Escape,
-    #[error("text after the value")]
-    Trailing,
-    #[error("nesting deeper than the limit of {MAX_DEPTH}")]
-    Depth,
-}
 
 /// What the next value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +79,7 @@ impl<'a> Reader<'a> {
         self.members(|reader, key, _| member(reader, key))
     }
 
-    /// As [`Reader::object`], and also gives each key as it is spelt.
+    /// As [`Reader::object`], and also gives each key undecoded.
     #[inline]
     pub(crate) fn members(
         &mut self,
@@ -148,7 +110,7 @@ impl<'a> Reader<'a> {
         if self.peek()? == b'"' { self.quoted().map(Some) } else { self.skip().map(|()| None) }
     }
 
-    /// A string to compare, and so decoded. Any other value is an empty one.
+    /// A decoded string. Any other value gives an empty one.
     #[inline]
     pub(crate) fn word(&mut self) -> Result<Cow<'a, [u8]>> {
         self.string()?.map_or(Ok(Cow::default()), Text::decoded)
@@ -188,7 +150,7 @@ impl<'a> Reader<'a> {
         Ok(&self.bytes[start..self.at])
     }
 
-    /// Checks and passes over any value.
+    /// Checks and skips any value.
     #[inline]
     pub(crate) fn skip(&mut self) -> Result<()> {
         match self.kind()? {
@@ -251,7 +213,7 @@ impl<'a> Reader<'a> {
     #[inline]
     fn quoted(&mut self) -> Result<Text<'a>> {
         let text = Text::scan(self.bytes, self.at + 1)?;
-        self.at += text.spelling().len() + 2;
+        self.at += text.raw().len() + 2;
         Ok(text)
     }
 

@@ -1,7 +1,7 @@
 //! Request bodies to prompts, and responses to deltas and usage.
 //!
-//! Everything is read by one borrowing scan that builds no document. The reader is no stricter than the
-//! engines: what it does not know is never an error.
+//! Each body is read in one pass that borrows from it and builds no document tree. The parser is no
+//! stricter than the engines: an unknown field or shape is never an error.
 
 mod canonical;
 mod error_body;

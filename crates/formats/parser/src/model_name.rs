@@ -1,11 +1,11 @@
-//! Gives a request another model, and its response the client's name for it. No other byte changes.
+//! Rewrites the model name in a request, and restores it in the response. No other byte changes.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use warmlane_types::Headers;
 
-/// Where the model's name stands in a request's body.
+/// The byte range of the model's name in a request's body.
 #[derive(Clone, Debug)]
 pub enum ModelPlace {
     /// A JSON string, with its quotes.
@@ -34,10 +34,10 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// Puts one name in place of the `model` of a response, or of each of its events.
+/// Replaces the value of `model` in a response, or in each of its events.
 ///
-/// It follows just enough JSON to tell that key from the same word in an answer or a tool call. It holds
-/// nothing back, so the result is the same wherever the chunks are cut.
+/// It tracks just enough JSON to tell that key from the same word in an answer or a tool call. It
+/// buffers nothing, so the result is the same wherever the chunks are cut.
 #[derive(Debug)]
 pub struct NameRestorer {
     quoted_name: String,
@@ -108,7 +108,7 @@ impl NameRestorer {
         self.is_line_start = byte == b'\n' || (byte == b'\r' && was_line_start);
         let position = &mut self.position;
         match (byte, position.token) {
-            // One broken event must not spoil the next.
+            // Reset, so that one malformed event does not affect the next.
             (b'\n', Token::String { .. }) => *position = Position::default(),
             (b'\n', _) if was_line_start => *position = Position::default(),
             (b'\n', _) => position.token = Token::None,

@@ -4,83 +4,24 @@ mod api;
 mod batch;
 mod claims;
 mod conversation;
+mod encoding;
 mod form;
 mod json_body;
 mod pieces;
 mod render;
-mod wide;
-
-use std::ops::Range;
+mod scan;
 
 use bytes::Bytes;
 use warmlane_types::{Api, InferenceRequest, Prompt};
 
 pub use self::api::{api_of, bare_path, path_for_body};
+use self::scan::Places;
+pub use self::scan::Scan;
 use crate::ModelPlace;
 use crate::json::JsonError;
 
 /// SGLang inflates a body that has this header.
 const SGLANG_COMPRESSION_HEADER: &str = "x-body-compressed";
-
-/// Where a request's body has the fields that may be changed before it is forwarded.
-#[derive(Debug, Default)]
-pub struct Scan {
-    /// The body that the places are in: the request's own, or its UTF-8 form.
-    body: Bytes,
-    places: Places,
-    obstacle: Option<String>,
-}
-
-#[derive(Debug, Default)]
-struct Places {
-    model: Option<ModelPlace>,
-    /// What to cut out so that no claim is left.
-    claims: Vec<Range<usize>>,
-}
-
-impl Scan {
-    /// Whether the body names a model, which can then be replaced.
-    pub fn has_model(&self) -> bool {
-        self.places.model.is_some()
-    }
-
-    /// Why the body may hold claims that an engine would read and the scan did not find.
-    pub fn obstacle(&self) -> Option<&str> {
-        let has_too_many = self.places.claims.len() > claims::MAX_CUTS;
-        self.obstacle.as_deref().or(has_too_many.then_some("it has over 64 such fields"))
-    }
-
-    /// Whether the body claims a priority, a rank or a pod.
-    pub fn has_claims(&self) -> bool {
-        !self.places.claims.is_empty()
-    }
-
-    /// Leaves the claims out of [`Scan::edit`]'s changes.
-    pub fn keep_claims(&mut self) {
-        self.places.claims.clear();
-    }
-
-    /// The body without its claims to a priority, a rank or a pod, and with any new `model`. It is
-    /// `None` if that changes nothing.
-    pub fn edit(self, model: Option<&str>) -> Option<Bytes> {
-        let renaming = self.places.model.zip(model).map(|(place, model)| place.edit(model));
-        let cuts = self.places.claims.into_iter().map(|span| (span, String::new()));
-        let mut edits: Vec<_> = cuts.chain(renaming).collect();
-        if edits.is_empty() {
-            return None;
-        }
-        edits.sort_unstable_by_key(|(span, _)| span.start);
-        let added: usize = edits.iter().map(|(_, text)| text.len()).sum();
-        let (mut edited, mut at) = (Vec::with_capacity(self.body.len() + added), 0);
-        for (span, text) in edits {
-            edited.extend_from_slice(&self.body[at..span.start]);
-            edited.extend_from_slice(text.as_bytes());
-            at = span.end;
-        }
-        edited.extend_from_slice(&self.body[at..]);
-        Some(edited.into())
-    }
-}
 
 /// As [`scan_request`] with the request's own API, and returns where its body names a model.
 pub fn read_request(request: &mut InferenceRequest) -> Result<Option<ModelPlace>, JsonError> {
@@ -109,7 +50,7 @@ pub fn scan_request(request: &mut InferenceRequest, api: Api) -> Result<Scan, Js
 
 /// Tries JSON whatever the headers say, as the engines do.
 fn scan_body(request: &mut InferenceRequest, api: Api) -> Result<Scan, JsonError> {
-    let narrowed = wide::to_utf8(&request.body);
+    let narrowed = encoding::to_utf8(&request.body);
     let is_wide = narrowed.is_some() || request.body.iter().take(4).any(|&byte| byte == 0);
     let body = narrowed.map_or_else(|| request.body.clone(), Bytes::from);
     let error = match json_body::read(request, api, &body) {
@@ -131,11 +72,4 @@ fn scan_body(request: &mut InferenceRequest, api: Api) -> Result<Scan, JsonError
     };
     let places = if is_form { form::read(request, &body) } else { Places::default() };
     Ok(Scan { body, places, obstacle })
-}
-
-/// A prompt of too many pieces to be matched, which is as large as `text`.
-fn unmatched(text: Bytes) -> Prompt {
-    let mut prompt = Prompt::new(text, Vec::new(), false);
-    prompt.release_text();
-    prompt
 }

@@ -1,8 +1,8 @@
-//! As much of ZeroMQ's wire protocol as the engines' KV events need: ZMTP 3.0 without security, on one
-//! connection.
+//! As much of ZeroMQ's wire protocol as the engines' KV events need: ZMTP 3.0 without security, on
+//! one connection.
 //!
-//! The `zeromq` crate sets aside as much memory as a peer's frame header claims, and hides a lost
-//! connection from its user. KV events need a size limit, and word of every break.
+//! The `zeromq` crate allocates whatever length a peer's frame header claims, and reconnects
+//! silently. KV events need a size limit, and must know of every lost connection.
 
 #[cfg(test)]
 mod tests;
@@ -16,32 +16,33 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 const MAX_FRAMES: usize = 16;
 
-/// The room that is set aside for a frame before its bytes have come.
+/// The most that is allocated for a frame before its bytes arrive.
 const TRUSTED_BYTES: u64 = 64 << 10;
 
 const HAS_MORE: u8 = 1;
 const IS_LONG: u8 = 2;
 const IS_COMMAND: u8 = 4;
 
-/// What one end of a connection tells the other that it is.
+/// The ZeroMQ socket type, which each end announces in the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SocketType {
     /// Sends messages to subscribers.
     Pub,
     /// Gets the messages whose topics it has subscribed to.
     Sub,
-    /// Asks a router.
+    /// Sends requests to a router.
     Dealer,
     /// Answers dealers.
     Router,
 }
 
-/// A connection to one ZeroMQ peer. A call that is cancelled leaves it useless.
+/// A connection to one ZeroMQ peer. It is not cancel-safe: drop it if a call is cancelled.
 #[derive(Debug)]
 pub struct Connection<S>(BufReader<S>);
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
-    /// Greets the peer at the other end of `stream`, whichever side dialled.
+    /// Does the handshake on `stream`. It is the same for the side that connected and the one that
+    /// accepted.
     pub async fn open(stream: S, socket_type: SocketType) -> io::Result<Self> {
         let mut connection = Self(BufReader::new(stream));
         let mut greeting = [0; 64];

@@ -4,8 +4,8 @@ use warmlane_plugin::EndpointKey;
 use warmlane_prefix_cache::{Certainty, Chain, Index, Seed};
 use warmlane_sim::engine::Job;
 
-/// One cache as large as all the fleet's together, with the same eviction. No request misses in it for
-/// having gone to the wrong pod.
+/// One cache as large as all the pods' together, with the same eviction. Its hit rate is the
+/// ceiling for routing, since no request can miss by going to the wrong pod.
 pub(crate) struct PooledCache {
     index: Index,
     key: EndpointKey,

@@ -1,4 +1,4 @@
-//! How each class of a workload fared.
+//! The results for each class of a workload.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{Report, Sample, Summary};
 
-/// What became of one class, or of all together.
+/// The results of one class, or of all together.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ClassReport {

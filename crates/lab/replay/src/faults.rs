@@ -1,39 +1,39 @@
 //! A seeded simulation of everything that can go wrong around the director and its queue.
 //!
-//! An [`Episode`] drives the real director, pool and plugins in virtual time. Two witnesses share no code
-//! with them: the [`ledger`] keeps its own counts, and the [`referee`] says what the queue must do with
-//! each request. Both are compared with what happened after every step.
+//! An [`Episode`] drives the real director, pool and plugins in virtual time. Two models share no
+//! code with them: [`resource_model`] counts load and memory, and [`queue_model`] says what the
+//! queue must do with each request. Both are compared with the real state after every step.
 
 mod client;
+mod disruptions;
 mod episode;
-mod ledger;
-mod referee;
+mod fault_injector;
+mod queue_model;
+mod resource_model;
 mod retries;
 mod routing;
 mod rules;
-mod saboteur;
-mod upsets;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::{env, panic};
 
-use self::client::Mishap;
+use self::client::RequestFault;
+use self::disruptions::Disruption;
 use self::episode::{Episode, REQUESTS};
-use self::referee::Ruling;
-use self::saboteur::Sabotage;
-use self::upsets::Upset;
+use self::fault_injector::PluginFault;
+use self::queue_model::Admission;
 
 /// A request's number in its episode, which is its `x-request-id` too.
 type Id = usize;
 
-/// What is counted, to show that a run has met with it.
+/// Counted to prove that a run has exercised each case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Event {
-    Mishap(Mishap),
-    Upset(Upset),
-    Sabotage(Sabotage),
-    Ruling(Ruling),
+    RequestFault(RequestFault),
+    Disruption(Disruption),
+    PluginFault(PluginFault),
+    Admission(Admission),
     Completed,
     OutOfMemory,
     OutOfStreams,
@@ -42,7 +42,7 @@ enum Event {
     CutOffByShutdown,
 }
 
-/// A bug that is planted in the driver, to show that the witnesses see it.
+/// A bug injected into the driver, to prove that the models detect it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Leak {
     Request,
@@ -68,8 +68,8 @@ fn play(seed: u64, leak: Option<Leak>) -> Result<History, String> {
     })
 }
 
-/// Plays `seeds`, which together must meet with every event, or else only `FAULT_SEED`.
-fn survive(seeds: Range<u64>) {
+/// Plays `seeds`, which together must cause every event, or else only `FAULT_SEED`.
+fn play_all(seeds: Range<u64>) {
     let play = |seed| play(seed, None).unwrap_or_else(|failure| panic!("{failure}")).counts;
     if let Ok(seed) = env::var("FAULT_SEED") {
         return println!("{:?}", play(seed.parse().expect("FAULT_SEED must be a whole number")));
@@ -82,10 +82,10 @@ fn survive(seeds: Range<u64>) {
         Event::ThirdAttempt,
         Event::CutOffByShutdown,
     ];
-    let events = (Mishap::ALL.map(Event::Mishap).into_iter())
-        .chain(Upset::ALL.map(Event::Upset))
-        .chain(Sabotage::ALL.map(Event::Sabotage))
-        .chain(Ruling::ALL.map(Event::Ruling))
+    let events = (RequestFault::ALL.map(Event::RequestFault).into_iter())
+        .chain(Disruption::ALL.map(Event::Disruption))
+        .chain(PluginFault::ALL.map(Event::PluginFault))
+        .chain(Admission::ALL.map(Event::Admission))
         .chain(others);
     let mut totals: BTreeMap<_, _> = events.map(|event| (event, 0)).collect();
     for (event, count) in seeds.flat_map(play) {
@@ -100,13 +100,13 @@ fn survive(seeds: Range<u64>) {
 
 #[test]
 fn every_invariant_holds_under_every_fault() {
-    survive(0..8);
+    play_all(0..8);
 }
 
 #[test]
 #[ignore = "it takes minutes"]
 fn a_million_requests() {
-    survive(0..(1_000_000 / REQUESTS) as u64);
+    play_all(0..(1_000_000 / REQUESTS) as u64);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn one_seed_gives_one_history() {
 }
 
 #[test]
-fn each_planted_leak_is_caught_with_its_seed() {
+fn each_injected_leak_is_caught_with_its_seed() {
     for (leak, symptom) in [
         (Leak::Request, "must end once"),
         (Leak::Booking, "the load of"),

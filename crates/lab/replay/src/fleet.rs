@@ -12,7 +12,7 @@ pub struct Fleet {
     /// How many pods there are.
     pub pods: u16,
     /// How many of them, from the first on, refuse every request's connection.
-    pub unreachable_pods: u16,
+    pub(crate) unreachable_pods: u16,
     /// The size and speed of each.
     pub engine: EngineConfig,
     /// How many times slower than `engine` each pod is. The list repeats over the pods.
@@ -20,17 +20,17 @@ pub struct Fleet {
     /// Each pod's labels, beside its `zone`. The list repeats over the pods.
     pub labels: Vec<Labels>,
     /// Whether responses report usage at all.
-    pub reports_usage: bool,
+    pub(crate) reports_usage: bool,
     /// Whether usage has `cached_tokens`, as with vLLM's `--enable-prompt-tokens-details`.
-    pub reports_cached_tokens: bool,
+    pub(crate) reports_cached_tokens: bool,
     /// The bytes of text in a token.
     pub bytes_per_token: u8,
     /// The share of requests that go straight to a random pod, unseen by the router and its report.
-    pub bypass_share: f64,
-    /// How long a pod takes to tell a prompt's token ids, before the cost of each.
-    pub tokenize_ms: f64,
+    pub(crate) bypass_share: f64,
+    /// The fixed time that a pod takes to tokenize a prompt.
+    pub(crate) tokenize_ms: f64,
     /// What each token adds to that.
-    pub tokenize_token_ms: f64,
+    pub(crate) tokenize_token_ms: f64,
 }
 
 impl Default for Fleet {

@@ -65,7 +65,7 @@ impl Zmq for Publishers {
         Ok(stream::iter(connections).chain(stream::pending()).boxed())
     }
 
-    /// Nothing was ever missed.
+    /// A replay is always empty, since no event is ever lost.
     async fn ask(&self, _: SocketAddr, _: Vec<Bytes>) -> io::Result<Messages> {
         Ok(stream::iter([Ok(vec![Bytes::new()])]).boxed())
     }

@@ -1,3 +1,4 @@
+mod pod;
 mod serving;
 
 use std::cmp::Reverse;
@@ -14,19 +15,20 @@ use warmlane_sim::kv_events::PORT_LABELS;
 use warmlane_workload::{Turn, Workload};
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::serving::Pod;
+use self::pod::{Pod, TurnId};
 use crate::ceiling::PooledCache;
 use crate::world::{Executor, VirtualWorld};
 use crate::{Fleet, Report, wire};
 
-/// With nothing in flight for this long, scrapes have nothing more to tell, and the clock skips ahead.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// Once nothing has been in flight for this long, the clock skips the scrapes until the next
+/// arrival.
+const IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// The longest that requests may wait while every pod is idle. Without a TTL they could wait for ever.
 const LONGEST_STALL: Duration = Duration::from_mins(10);
 
 /// The longest that virtual time may run: over a century.
-const END_OF_TIME: Duration = Duration::from_secs(1 << 32);
+const MAX_TIME: Duration = Duration::from_secs(1 << 32);
 
 /// One run of a workload through a profile.
 #[derive(Clone, Copy, Debug)]
@@ -90,13 +92,7 @@ impl Replay<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct TurnId {
-    conversation: usize,
-    turn: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Happening {
+enum Action {
     StepEnds { pod: usize },
     Arrives(TurnId),
 }
@@ -107,11 +103,11 @@ type Routed = (TurnId, Duration, Result<(Request, Dispatch), Refusal>);
 struct Run<'a> {
     settings: Replay<'a>,
     pods: Vec<Pod>,
-    agenda: BinaryHeap<Reverse<(Duration, Happening)>>,
+    actions: BinaryHeap<Reverse<(Duration, Action)>>,
     routed: (mpsc::Sender<Routed>, mpsc::Receiver<Routed>),
     /// The requests that have arrived and not ended, in the router's queue too.
     in_flight: usize,
-    last_happening: Duration,
+    last_action: Duration,
     last_end: Duration,
     pooled_cache: PooledCache,
     /// Whether the router has subscribed to KV events.
@@ -190,10 +186,10 @@ impl<'a> Run<'a> {
             settings,
             pods,
             is_publishing,
-            agenda: BinaryHeap::new(),
+            actions: BinaryHeap::new(),
             routed: mpsc::channel(),
             in_flight: 0,
-            last_happening: Duration::ZERO,
+            last_action: Duration::ZERO,
             last_end: Duration::ZERO,
             report: Report {
                 has_index,
@@ -206,32 +202,32 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Handles the next timer or happening.
+    /// Handles the next timer or scheduled action.
     fn step(&mut self) -> Result<(), ReplayError> {
-        let next = self.agenda.peek().map(|&Reverse(next)| next);
-        let is_quiet = self.in_flight == 0 && self.world.time() > self.last_end + SETTLING_TIME;
+        let next = self.actions.peek().map(|&Reverse(next)| next);
+        let is_quiet = self.in_flight == 0 && self.world.time() > self.last_end + IDLE_TIME;
         let timer = self
             .world
             .next_timer()
             .filter(|&due| !is_quiet && next.is_none_or(|(time, _)| due < time));
         let time = timer.or(next.map(|(time, _)| time)).ok_or(ReplayError::Stalled)?;
         if self.in_flight > 0
-            && time.saturating_sub(self.last_happening) > LONGEST_STALL
+            && time.saturating_sub(self.last_action) > LONGEST_STALL
             && self.pods.iter().all(|pod| !pod.is_stepping)
         {
             return Err(ReplayError::Stalled);
         }
-        if time > END_OF_TIME {
+        if time > MAX_TIME {
             return Err(ReplayError::Settings("the replay would last over a century".to_owned()));
         }
         self.world.advance_to(time);
         self.executor.run();
-        if let (None, Some((_, happening))) = (timer, next) {
-            self.agenda.pop();
-            self.last_happening = time;
-            match happening {
-                Happening::Arrives(id) => self.send(id),
-                Happening::StepEnds { pod } => self.end_step(pod),
+        if let (None, Some((_, action))) = (timer, next) {
+            self.actions.pop();
+            self.last_action = time;
+            match action {
+                Action::Arrives(id) => self.send(id),
+                Action::StepEnds { pod } => self.end_step(pod),
             }
             self.executor.run();
         }
@@ -241,7 +237,7 @@ impl<'a> Run<'a> {
                 Ok(it) => self.submit(id, usize::from(it.1.address.port()) - 1, arrival, Some(it)),
                 Err(refusal) => self.refuse(id, wire::cause(&refusal)),
             }
-            // If the engine refused it, its place is free for one that waits.
+            // If the engine refused it, a queued request may now be admitted.
             self.executor.run();
         }
         Ok(())
@@ -291,7 +287,7 @@ impl<'a> Run<'a> {
         self.end(id);
     }
 
-    /// Lets the conversation of a request go on.
+    /// Ends a request, and schedules its conversation's next turn.
     fn end(&mut self, id: TurnId) {
         self.in_flight -= 1;
         self.last_end = self.world.time();
@@ -302,9 +298,9 @@ impl<'a> Run<'a> {
         if let Some(turn) =
             self.settings.workload.conversations()[id.conversation].turns.get(id.turn)
         {
-            self.agenda.push(Reverse((
+            self.actions.push(Reverse((
                 after.saturating_add(self.scaled(turn.think_time)),
-                Happening::Arrives(id),
+                Action::Arrives(id),
             )));
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-/// What became of a workload under one profile.
+/// The results of a workload under one profile.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Report {
@@ -14,7 +14,7 @@ pub struct Report {
     pub refused: usize,
     /// How many were refused for each cause.
     pub refusals: BTreeMap<String, usize>,
-    /// The requests that went past the router. They count nowhere else.
+    /// The requests that bypassed the router. They count nowhere else.
     pub bypassed: usize,
     /// The hit rate that one cache of the whole fleet's size would have had.
     pub ceiling: f64,
@@ -42,8 +42,8 @@ pub struct Sample {
     pub prompt_tokens: usize,
     /// How much of that the pod had cached.
     pub cached_tokens: usize,
-    /// How much the router believed that it had.
-    pub predicted_tokens: usize,
+    /// How much the router predicted to be cached.
+    pub(crate) predicted_tokens: usize,
     /// The length of its answer.
     pub output_tokens: usize,
     /// The position of its class among the workload's.
@@ -72,8 +72,8 @@ impl Report {
             / total(|sample| sample.prompt_tokens).max(1) as f64
     }
 
-    /// How far the router's belief was from each request's cached tokens, as a share of all of those.
-    /// Errors in opposite directions do not cancel. There is none if nothing was predicted or cached.
+    /// The absolute error of the predicted cached tokens, summed over requests, as a share of the
+    /// actual ones. It is `None` without an index, or if nothing was cached.
     pub fn prediction_error(&self) -> Option<f64> {
         let total = |tokens: fn(&Sample) -> usize| self.samples.iter().map(tokens).sum::<usize>();
         let error = total(|sample| sample.predicted_tokens.abs_diff(sample.cached_tokens));

@@ -1,4 +1,4 @@
-//! A turn as the router sees it, in the bytes of a legacy completion, and as the engine does, in blocks.
+//! Encodes a turn as a legacy completion for the router, and as blocks for the engine.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -107,7 +107,7 @@ pub(crate) fn usage(turn: &Turn, cached_tokens: Option<usize>) -> String {
     )
 }
 
-/// The engine's job. Its hashes come from the segments, and owe nothing to the router's.
+/// The engine's job. Its hashes come from the segments' ids, independently of the router's.
 pub(crate) fn job(turn: &Turn, block_tokens: usize) -> Job {
     let (prompt_tokens, output_tokens) = (turn.prompt_tokens(), turn.answer.tokens as usize);
     let mut block_hashes = Vec::with_capacity((prompt_tokens + output_tokens) / block_tokens);

@@ -150,7 +150,7 @@ impl World for VirtualWorld {
         Ok(page.map_or(PodResponse::new(404, Bytes::new()), |page| PodResponse::new(200, page)))
     }
 
-    /// Every name is the machine that the pods are on, so a tokenizer of any name is there.
+    /// Every name resolves to the pods' address, so any configured tokenizer is reachable.
     async fn resolve(&self, _: &str) -> io::Result<Vec<IpAddr>> {
         Ok(vec![wire::address(0).ip()])
     }
@@ -172,8 +172,7 @@ fn absent(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, format!("a simulation has no {what}"))
 }
 
-/// Runs the world's tasks, always in the same order. Dropping it ends them, and with them their hold on
-/// the world.
+/// Runs the world's tasks in a deterministic order. Dropping it drops them, which frees the world.
 pub(crate) struct Executor {
     world: Arc<VirtualWorld>,
     tasks: FuturesUnordered<BoxFuture<'static, ()>>,

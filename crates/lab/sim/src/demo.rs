@@ -4,6 +4,7 @@
 
 mod chats;
 mod client;
+mod error;
 
 use std::fmt::Display;
 use std::io;
@@ -12,14 +13,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use http::StatusCode;
 use serde_json::json;
 
 use chats::{CHATS, TURNS};
 use client::Client;
+pub use error::DemoError;
 
 /// How long the server may take to become ready, and then to answer each turn.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Plays three chats of three turns through the OpenAI API at `addresses`, once they are ready.
 ///
@@ -33,7 +34,7 @@ pub async fn play_chat(
 ) -> Result<(), DemoError> {
     let clients: Vec<_> = addresses.iter().copied().map(Client::new).collect();
     for client in &clients {
-        client.wait_until_ready(PATIENCE).await?;
+        client.wait_until_ready(TIMEOUT).await?;
     }
     let replica =
         |cell: &dyn Display| if clients.len() > 1 { format!("  {cell:>7}") } else { String::new() };
@@ -47,8 +48,8 @@ pub async fn play_chat(
         for (chat, history) in CHATS.iter().zip(&mut histories) {
             round.push_back(async move {
                 history.push(json!({"role": "user", "content": chat.message(turn)}));
-                let reply = tokio::time::timeout(PATIENCE, client.chat(model, history)).await;
-                let reply = reply.map_err(|_| DemoError::TimedOut(PATIENCE))??;
+                let reply = tokio::time::timeout(TIMEOUT, client.chat(model, history)).await;
+                let reply = reply.map_err(|_| DemoError::TimedOut(TIMEOUT))??;
                 history.push(json!({"role": "assistant", "content": reply.text}));
                 Ok::<_, DemoError>((chat.name, reply))
             });
@@ -62,45 +63,6 @@ pub async fn play_chat(
         }
     }
     Ok(())
-}
-
-/// Why [`play_chat`] stopped.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum DemoError {
-    /// The server never listed its models.
-    #[error("{address} was not ready within {waited:?}: {cause}")]
-    NotReady {
-        /// The server.
-        address: SocketAddr,
-        /// How long it was given.
-        waited: Duration,
-        /// What became of the last attempt.
-        cause: String,
-    },
-    /// A request could not be sent, or its response could not be read.
-    #[error("the request failed")]
-    Transport(#[source] Box<dyn std::error::Error + Send + Sync>),
-    /// A request was turned down.
-    #[error("the server answered {status}: {body}")]
-    Status {
-        /// The response's status.
-        status: StatusCode,
-        /// The response's body.
-        body: String,
-    },
-    /// An event of a stream was not JSON.
-    #[error("the server sent an event that is not JSON")]
-    Event(#[from] serde_json::Error),
-    /// A stream ended before its answer did.
-    #[error("the stream ended before `[DONE]`")]
-    CutShort,
-    /// A turn took too long.
-    #[error("a turn took more than {0:?}")]
-    TimedOut(Duration),
-    /// The table could not be written.
-    #[error("cannot write the table")]
-    Output(#[from] io::Error),
 }
 
 fn cell(value: Option<impl ToString>) -> String {

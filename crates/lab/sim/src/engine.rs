@@ -1,6 +1,7 @@
 //! A deterministic model of an inference engine. It has no clock and never sees text.
 
 mod config;
+mod job;
 mod kv_cache;
 mod sequence;
 #[cfg(test)]
@@ -11,6 +12,8 @@ use std::time::Duration;
 
 use config::duration_of;
 pub use config::{EngineConfig, InvalidConfig};
+pub use job::{Job, JobId};
+pub use kv_cache::CacheEvent;
 use kv_cache::KvCache;
 use sequence::Sequence;
 
@@ -32,49 +35,6 @@ pub struct Engine {
     counters: Counters,
     next_id: u64,
 }
-
-/// One sequence to generate.
-#[derive(Clone, Debug, Default)]
-pub struct Job {
-    /// The length of the prompt.
-    pub prompt_tokens: usize,
-    /// How many tokens to generate.
-    pub output_tokens: usize,
-    /// A hash for each whole block of the prompt followed by the answer, each chained to the one
-    /// before. If the list stops short, the remaining blocks take room but are never reused.
-    pub block_hashes: Vec<u64>,
-    /// The tokens of those blocks, for [`Engine::take_cache_events`]. Without them no block is told of.
-    pub token_ids: Vec<u32>,
-    /// The salt that went into the hashes.
-    pub salt: String,
-    /// Whether another engine has computed the prompt. Its transfer takes no time.
-    pub is_prefilled: bool,
-}
-
-/// A change to what an engine has cached.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CacheEvent {
-    /// These blocks have been filled, each after the one before.
-    Stored {
-        /// Their hashes.
-        hashes: Vec<u64>,
-        /// The block before the first, unless that starts a prompt.
-        parent: Option<u64>,
-        /// The tokens of all of them.
-        token_ids: Vec<u32>,
-        /// The prompt's salt, if the first block starts it.
-        salt: String,
-    },
-    /// These blocks have been evicted.
-    Removed {
-        /// Their hashes.
-        hashes: Vec<u64>,
-    },
-}
-
-/// Names a job within one engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobId(u64);
 
 /// What a step did for a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -200,7 +160,7 @@ impl Engine {
         Some(duration_of(batch.milliseconds))
     }
 
-    /// Ends the step that was begun, and returns what came of it.
+    /// Ends the current step, and returns its events.
     pub fn end_step(&mut self) -> &[(JobId, Event)] {
         self.events.clear();
         self.running.retain_mut(|sequence| {
@@ -242,7 +202,7 @@ impl Engine {
         }
     }
 
-    /// Gives each running job its turn. When one outgrows the cache, the youngest makes way.
+    /// Advances each running job. If the cache is full, the youngest job is preempted.
     fn continue_running(&mut self, batch: &mut Batch) {
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {

@@ -11,7 +11,7 @@ use crate::engine::CacheEvent;
 /// The labels that tell a router on which ports a pod publishes and replays.
 pub const PORT_LABELS: [&str; 2] = ["warmlane/kv-events-port", "warmlane/kv-replay-port"];
 
-/// How each event is spelt.
+/// The wire encoding of events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encoding {
     /// With named fields, as by vLLM 0.32.

@@ -3,7 +3,9 @@
 #![expect(clippy::disallowed_methods, reason = "a pod has real sockets and keeps real time")]
 
 mod answer;
+mod config;
 mod error;
+pub(crate) mod headers;
 mod metrics;
 mod prose;
 mod publisher;
@@ -31,17 +33,11 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::engine::{Engine, EngineConfig};
+use crate::engine::Engine;
 use crate::kv_events::{Batcher, PORT_LABELS};
-pub use publisher::EventsConfig;
+pub use config::{EventsConfig, PodConfig};
 use publisher::Publisher;
 use runner::Runner;
-
-/// The response header that names the pod.
-pub(crate) const POD_HEADER: &str = "x-sim-pod";
-
-/// The response header that names the pod that prefilled, if another did.
-pub(crate) const PREFILLER_HEADER: &str = "x-sim-prefiller";
 
 /// A simulated model server on a loopback port. Dropping it closes the port and its connections.
 ///
@@ -76,43 +72,6 @@ pub struct SimPod {
     /// Owned here, so that a drop frees the port without waiting for a task to be cancelled.
     _listener: Arc<TcpListener>,
     _tasks: JoinSet<()>,
-}
-
-/// The settings of a [`SimPod`].
-#[derive(Clone, Debug, PartialEq)]
-pub struct PodConfig {
-    /// The value of `x-sim-pod`. The default is `pod`.
-    pub name: String,
-    /// The model that it serves. The default is `sim`.
-    pub model: String,
-    /// The port on 127.0.0.1. The default, 0, takes a free one.
-    pub port: u16,
-    /// Pods with different seeds give different answers to one prompt.
-    pub seed: u64,
-    /// The engine's size and speed.
-    pub engine: EngineConfig,
-    /// How many times faster than modelled it runs, from 0.000001 to 1,000,000. The default is 1.
-    pub speed_up: f64,
-    /// Whether usage has `cached_tokens`, as with vLLM's `--enable-prompt-tokens-details`. The
-    /// default is `true`.
-    pub report_cached_tokens: bool,
-    /// How it publishes KV events, on free ports. By default it does not.
-    pub kv_events: Option<EventsConfig>,
-}
-
-impl Default for PodConfig {
-    fn default() -> Self {
-        Self {
-            name: "pod".into(),
-            model: "sim".into(),
-            port: 0,
-            seed: 0,
-            engine: EngineConfig::default(),
-            speed_up: 1.0,
-            report_cached_tokens: true,
-            kv_events: None,
-        }
-    }
 }
 
 impl SimPod {

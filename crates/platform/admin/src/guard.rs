@@ -11,28 +11,30 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use crate::routes::failure;
+use crate::response::failure;
 
 /// The page may load only our own files, and no script may turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
-/// Guards a port that is bound to `address`.
+/// Refuses DNS rebinding and cross-site POSTs on a port bound to `address`, and adds security
+/// headers.
 pub(crate) async fn guard(State(address): State<IpAddr>, request: Request, next: Next) -> Response {
     let headers = request.headers();
-    let response =
-        if address.to_canonical().is_loopback() && !headers.get(HOST).is_some_and(is_fixed) {
-            failure(StatusCode::FORBIDDEN, "the Host header must be localhost or an IP address")
-        } else if !request.method().is_safe() && headers.contains_key(ORIGIN) {
-            // Browsers add it to every POST, and the page itself sends none.
-            failure(
-                StatusCode::FORBIDDEN,
-                "a POST may not come from a web page, or have an Origin header",
-            )
-        } else {
-            next.run(request).await
-        };
+    let response = if address.to_canonical().is_loopback()
+        && !headers.get(HOST).is_some_and(is_literal_host)
+    {
+        failure(StatusCode::FORBIDDEN, "the Host header must be localhost or an IP address")
+    } else if !request.method().is_safe() && headers.contains_key(ORIGIN) {
+        // Browsers add it to every POST, and the page itself sends none.
+        failure(
+            StatusCode::FORBIDDEN,
+            "a POST may not come from a web page, or have an Origin header",
+        )
+    } else {
+        next.run(request).await
+    };
     let headers = [
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -41,8 +43,8 @@ pub(crate) async fn guard(State(address): State<IpAddr>, request: Request, next:
     (headers, response).into_response()
 }
 
-/// Whether `host` is one that another site's DNS cannot point at this machine.
-fn is_fixed(host: &HeaderValue) -> bool {
+/// Whether `host` is `localhost` or an IP address, which DNS rebinding cannot produce.
+fn is_literal_host(host: &HeaderValue) -> bool {
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
         let name = authority.host();
         name.eq_ignore_ascii_case("localhost")
@@ -55,12 +57,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_localhost_and_literals_are_fixed() {
+    fn only_localhost_and_addresses_are_literal() {
         for host in ["localhost", "LocalHost:80", "127.0.0.1:9004", "[::1]:9004", "[::1]"] {
-            assert!(is_fixed(&HeaderValue::from_static(host)), "{host}");
+            assert!(is_literal_host(&HeaderValue::from_static(host)), "{host}");
         }
         for host in ["", "a.example", "localhost.example", "127.0.0.1.example:9004", "a b"] {
-            assert!(!is_fixed(&HeaderValue::from_static(host)), "{host}");
+            assert!(!is_literal_host(&HeaderValue::from_static(host)), "{host}");
         }
     }
 }

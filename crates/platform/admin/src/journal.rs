@@ -1,4 +1,4 @@
-//! What has been decided lately, within fixed bounds.
+//! A bounded record of recent decisions.
 
 mod entry;
 mod recent;
@@ -23,32 +23,32 @@ const MAX_DECISIONS: usize = 1000;
 /// A decision grows with the pool, so a large pool reaches this bound first.
 const MAX_BYTES: usize = 8 << 20;
 
-/// The latest decisions, the requests that wait for one, and a timeline of how requests fared.
+/// The latest decisions, the requests in the queue, and a timeline of results.
 #[derive(Debug)]
 pub struct Journal {
     host: Host,
     start: Instant,
     /// Every request takes this lock, so nothing is formatted or freed under it.
-    pages: Mutex<Pages>,
+    history: Mutex<History>,
     /// The requests in the queue, oldest first, with the times at which they joined it.
     waiting: Mutex<BTreeMap<u64, (Arc<Undecided>, Instant)>>,
 }
 
 #[derive(Debug)]
-struct Pages {
+struct History {
     decisions: Recent<Entry>,
     timeline: Timeline,
 }
 
-/// An entry, and its place among all that were made, counted from 1. One that waits has none yet.
+/// An entry and its sequence number, from 1. A request in the queue has no number yet.
 pub(crate) type Numbered = (Option<u64>, Entry);
 
 impl Journal {
     /// An empty journal on `host`'s clock.
     pub fn new(host: &Host) -> Self {
         let decisions = Recent::new(MAX_DECISIONS, MAX_BYTES);
-        let pages = Mutex::new(Pages { decisions, timeline: Timeline::new() });
-        Self { host: host.clone(), start: host.now(), pages, waiting: Mutex::default() }
+        let history = Mutex::new(History { decisions, timeline: Timeline::new() });
+        Self { host: host.clone(), start: host.now(), history, waiting: Mutex::default() }
     }
 
     /// The id of the latest request, if there has been one.
@@ -58,8 +58,8 @@ impl Journal {
 
     /// At most `count` decisions, newest first.
     pub(crate) fn latest(&self, count: usize) -> Vec<Numbered> {
-        let pages = self.pages.lock();
-        let latest = pages.decisions.newest_first().take(count);
+        let history = self.history.lock();
+        let latest = history.decisions.newest_first().take(count);
         latest.map(|(number, entry)| (Some(number), entry.clone())).collect()
     }
 
@@ -79,8 +79,8 @@ impl Journal {
 
     /// How many decisions are kept, and how many were made.
     pub(crate) fn kept_and_made(&self) -> (usize, u64) {
-        let pages = self.pages.lock();
-        (pages.decisions.len(), pages.decisions.pushed())
+        let history = self.history.lock();
+        (history.decisions.len(), history.decisions.pushed())
     }
 
     /// How many requests are in the queue, and the longest of their waits.
@@ -90,7 +90,7 @@ impl Journal {
     }
 
     pub(crate) fn timeline(&self) -> Timeline {
-        self.pages.lock().timeline.clone()
+        self.history.lock().timeline.clone()
     }
 
     pub(crate) fn uptime(&self) -> Duration {
@@ -101,7 +101,7 @@ impl Journal {
         self.host.now().saturating_duration_since(time)
     }
 
-    /// Returns a number for the wait.
+    /// Records that `request` has joined the queue. Returns the key for [`Self::end_wait`].
     fn begin_wait(&self, request: Arc<Undecided>, now: Instant) -> u64 {
         let mut waiting = self.waiting.lock();
         let number = waiting.last_key_value().map_or(0, |(last, _)| last + 1);
@@ -115,15 +115,15 @@ impl Journal {
         Some(self.time_since(since))
     }
 
-    /// A request's first entry counts it in the timeline, as one that `is_refused` or not.
+    /// `is_refused` is `Some` only for a request's first entry, which counts it in the timeline.
     fn add(&self, entry: Entry, is_refused: Option<bool>) {
         let (now, bytes) = (self.uptime(), entry.size());
-        let mut pages = self.pages.lock();
+        let mut history = self.history.lock();
         if let Some(is_refused) = is_refused {
-            pages.timeline.at(now).count_request(is_refused);
+            history.timeline.at(now).count_request(is_refused);
         }
-        let evicted = pages.decisions.push(entry, bytes);
-        drop(pages);
+        let evicted = history.decisions.push(entry, bytes);
+        drop(history);
         drop(evicted);
     }
 }
@@ -132,12 +132,12 @@ impl Observer for Journal {
     fn watch(self: Arc<Self>, _: &InferenceRequest, began: Instant) -> Option<Watcher> {
         let mut stage = Stage::Arriving;
         Some(Box::new(move |request, now, event| match (&*event, &stage) {
-            (Event::Parsed { .. }, _) => stage = Stage::Whole(None),
+            (Event::Parsed { .. }, _) => stage = Stage::Parsed(None),
             (Event::Queued { is_waiting: true, .. }, _) => {
                 stage = Stage::Waiting(self.begin_wait(Undecided::new(request, began), now));
             }
             (Event::Dequeued(_), &Stage::Waiting(number)) => {
-                stage = Stage::Whole(self.end_wait(number));
+                stage = Stage::Parsed(self.end_wait(number));
             }
             (Event::Decided(decision), _) => {
                 let is_refused = decision.result.is_err();
@@ -150,13 +150,13 @@ impl Observer for Journal {
                 let Some(result) = ending.attempt() else { return };
                 note(decision, result);
                 let uptime = self.uptime();
-                self.pages.lock().timeline.at(uptime).count_ending(&result);
+                self.history.lock().timeline.at(uptime).count_ending(&result);
             }
             (Event::Ended(_), &Stage::Waiting(number)) => {
                 let waited = self.end_wait(number);
                 self.add(Entry::Abandoned(Undecided::new(request, began), waited), Some(false));
             }
-            (Event::Ended(_), &Stage::Whole(waited)) => {
+            (Event::Ended(_), &Stage::Parsed(waited)) => {
                 self.add(Entry::Abandoned(Undecided::new(request, began), waited), Some(false));
             }
             _ => {}
@@ -172,7 +172,7 @@ impl Observer for Journal {
 enum Stage {
     Arriving,
     /// With how long it waited in the queue, if it did.
-    Whole(Option<Duration>),
+    Parsed(Option<Duration>),
     /// With the number of its wait.
     Waiting(u64),
     /// Only the journal keeps the decision alive.

@@ -2,17 +2,15 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::body::Body;
 use axum::extract::{RawQuery, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Router, middleware};
 use http_body_util::BodyExt;
-use serde::Serialize;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -20,15 +18,16 @@ use tokio::time::timeout;
 use warmlane_director::{Director, DryRun, Limits};
 use warmlane_types::{ErrorCode, Headers, Rejection};
 
-use crate::Journal;
 use crate::guard::guard;
 use crate::journal::{Entry, Numbered};
-use crate::view::{Explanation, Failure, Status, Summary};
+use crate::response::{failure, ok};
+use crate::view::{Explanation, Status, Summary};
+use crate::{Journal, ProfileStatus};
 
 pub(crate) const DECISION: &str = "/api/v1/decision";
 pub(crate) const DRY_RUN: &str = "/api/v1/dry-run";
 
-const USUAL_LIMIT: usize = 50;
+const DEFAULT_LIMIT: usize = 50;
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 
@@ -46,32 +45,13 @@ const FILES: [(&str, &str, &str); 7] = [
 /// What the admin port shows.
 #[derive(Debug)]
 pub struct Admin {
-    pub(crate) director: Director,
-    pub(crate) journal: Arc<Journal>,
-    pub(crate) profile: watch::Receiver<ProfileStatus>,
-}
-
-/// Which profile is in use, and whether a later one was refused.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ProfileStatus {
-    /// Where it came from.
-    pub name: String,
-    /// When it took effect.
-    pub(crate) loaded_at: SystemTime,
-    /// Why the latest reload failed, if it did.
-    pub error: Option<String>,
-}
-
-impl ProfileStatus {
-    /// The profile `name` has just taken effect.
-    pub fn loaded(name: &str) -> Self {
-        Self { name: name.to_owned(), loaded_at: SystemTime::now(), error: None }
-    }
+    director: Director,
+    journal: Arc<Journal>,
+    profile: watch::Receiver<ProfileStatus>,
 }
 
 impl Admin {
-    /// Shows `director`, whose log is `journal`.
+    /// Serves the state of `director`, which `journal` observes.
     pub fn new(
         director: Director,
         journal: Arc<Journal>,
@@ -83,9 +63,9 @@ impl Admin {
     /// Serves the page and the API until the program ends.
     pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
         let api = Router::new()
-            .route("/api/v1/status", reading(|admin, _| ok(&Status::new(admin))))
-            .route("/api/v1/decisions", reading(Self::decisions))
-            .route(DECISION, reading(Self::decision))
+            .route("/api/v1/status", blocking_get(Self::status))
+            .route("/api/v1/decisions", blocking_get(Self::decisions))
+            .route(DECISION, blocking_get(Self::decision))
             .route(&format!("{DRY_RUN}/{{*path}}"), post(dry_run));
         let router = FILES
             .into_iter()
@@ -98,8 +78,13 @@ impl Admin {
         axum::serve(listener, router).await
     }
 
+    fn status(&self, _query: &str) -> Response {
+        let profile = self.profile.borrow().clone();
+        ok(&Status::new(&self.director, &self.journal, profile))
+    }
+
     fn decisions(&self, query: &str) -> Response {
-        let Ok(limit) = parameter(query, "limit").map_or(Ok(USUAL_LIMIT), |it| it.parse()) else {
+        let Ok(limit) = parameter(query, "limit").map_or(Ok(DEFAULT_LIMIT), |it| it.parse()) else {
             return failure(StatusCode::BAD_REQUEST, "limit must be a whole number");
         };
         let decisions: Vec<_> =
@@ -116,11 +101,9 @@ impl Admin {
         let Ok(wanted) = parameter(query, "number").map(|it| it.parse::<u64>()).transpose() else {
             return failure(StatusCode::BAD_REQUEST, "number must be a whole number");
         };
-        let namesakes = self.journal.with_id(&id);
-        match namesakes.iter().find(|(number, _)| wanted.is_none() || wanted == *number) {
-            Some(found) => {
-                ok(&Explanation::new(self.summary(found), &found.1, namesakes.len() - 1))
-            }
+        let entries = self.journal.with_id(&id);
+        match entries.iter().find(|(number, _)| wanted.is_none() || wanted == *number) {
+            Some(found) => ok(&Explanation::new(self.summary(found), &found.1, entries.len() - 1)),
             None => failure(StatusCode::NOT_FOUND, self.why_absent(&id)),
         }
     }
@@ -143,15 +126,15 @@ impl Admin {
     }
 }
 
-/// A GET that is answered off the workers, since a large pool's JSON would delay their streams.
-fn reading(answer: fn(&Admin, &str) -> Response) -> MethodRouter<Arc<Admin>> {
+/// A GET handler that runs on a blocking thread, since a large pool's JSON would delay streams.
+fn blocking_get(answer: fn(&Admin, &str) -> Response) -> MethodRouter<Arc<Admin>> {
     get(move |State(admin): State<Arc<Admin>>, RawQuery(query): RawQuery| async move {
         let answer = move || answer(&admin, &query.unwrap_or_default());
         tokio::task::spawn_blocking(answer).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     })
 }
 
-/// Explains the request that this one would be without the route's prefix.
+/// Decides, without sending it, the request whose path follows the route's prefix.
 async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let path = head.uri.path_and_query().and_then(|path| path.as_str().strip_prefix(DRY_RUN));
@@ -187,13 +170,4 @@ async fn receive(mut body: Body, run: &mut DryRun, limits: &Limits) -> Result<()
 fn parameter(query: &str, name: &str) -> Option<String> {
     let mut pairs = form_urlencoded::parse(query.as_bytes());
     pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
-}
-
-fn ok(body: &impl Serialize) -> Response {
-    let json = serde_json::to_vec(body).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-    json.map(|json| ([(CONTENT_TYPE, "application/json")], json)).into_response()
-}
-
-pub(crate) fn failure(status: StatusCode, message: impl Into<String>) -> Response {
-    (status, ok(&Failure { error: message.into() })).into_response()
 }

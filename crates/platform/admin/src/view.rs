@@ -1,4 +1,4 @@
-//! The JSON that the routes answer with. Its field names are a promise.
+//! The JSON of the admin API. Its field names are a stable interface.
 
 mod decision;
 mod ranking;

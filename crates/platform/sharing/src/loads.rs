@@ -6,83 +6,88 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use warmlane_plugin::{EndpointKey, Load};
 
+use crate::cipher::ReplicaId;
 use crate::message::{EndpointLoad, Report};
-use crate::seal::ReplicaId;
 
-/// How often a replica tells all of its load, which also shows that it lives.
+/// How often a replica reports all of its load. That also shows that it is alive.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// How long a replica's load counts after its last word.
+/// How long a replica's load counts after its last report.
 const LIFETIME: Duration = Duration::from_secs(5);
 
-/// Tells this replica's load.
+/// Builds the reports of this replica's load.
 #[derive(Default)]
 pub(crate) struct Reporter {
-    told: HashMap<EndpointKey, Load>,
+    reported: HashMap<EndpointKey, Load>,
     next_heartbeat: Option<Instant>,
 }
 
 impl Reporter {
-    /// What there is to tell of `loads`, if anything. An endpoint that has left goes with the next heartbeat.
+    /// The loads that changed, or all of them on a heartbeat. Only a heartbeat drops a removed
+    /// endpoint.
     pub(crate) fn report(
         &mut self,
         loads: impl Iterator<Item = (EndpointKey, Load)>,
         now: Instant,
     ) -> Option<Report> {
-        let is_whole = self.next_heartbeat.is_none_or(|due| now >= due);
-        if is_whole {
-            self.told.clear();
+        let is_full_report = self.next_heartbeat.is_none_or(|due| now >= due);
+        if is_full_report {
+            self.reported.clear();
             self.next_heartbeat = Some(now + HEARTBEAT);
         }
-        let changed =
-            loads.filter(|&(key, load)| self.told.insert(key, load).unwrap_or_default() != load);
+        let changed = loads
+            .filter(|&(key, load)| self.reported.insert(key, load).unwrap_or_default() != load);
         let entry = |(key, load): (EndpointKey, Load)| EndpointLoad {
             endpoint: key.to_bits(),
             requests: load.requests,
             tokens: load.tokens,
         };
         let loads: Vec<_> = changed.map(entry).collect();
-        (is_whole || !loads.is_empty()).then_some(Report { loads, is_whole, ..Report::default() })
+        (is_full_report || !loads.is_empty()).then_some(Report {
+            loads,
+            is_full_report,
+            ..Report::default()
+        })
     }
 }
 
-/// The other replicas that live, and their load.
+/// The other live replicas, and their load.
 #[derive(Default)]
 pub(crate) struct Peers {
     peers: BTreeMap<ReplicaId, Peer>,
-    /// The requests and the tokens of them all, in numbers that no sum overflows.
+    /// The requests and tokens of all peers together, in types wide enough not to overflow.
     totals: HashMap<EndpointKey, (u64, u128)>,
 }
 
 struct Peer {
-    heard: Instant,
+    last_report: Instant,
     loads: BTreeMap<EndpointKey, Load>,
-    kept_kinds: Vec<String>,
+    snapshot_kinds: Vec<String>,
 }
 
 impl Peers {
-    pub(crate) fn hear(&mut self, id: ReplicaId, report: &Report, now: Instant) {
-        if report.is_whole || report.is_leaving {
+    pub(crate) fn apply_report(&mut self, id: ReplicaId, report: &Report, now: Instant) {
+        if report.is_full_report || report.is_leaving {
             self.forget(id);
         }
         if report.is_leaving {
             return;
         }
         let peer = self.peers.entry(id).or_insert_with(|| Peer {
-            heard: now,
+            last_report: now,
             loads: BTreeMap::new(),
-            kept_kinds: report.kept_kinds.clone(),
+            snapshot_kinds: report.snapshot_kinds.clone(),
         });
-        peer.heard = now;
+        peer.last_report = now;
         for &EndpointLoad { endpoint, requests, tokens } in &report.loads {
             let (key, load) = (EndpointKey::from_bits(endpoint), Load::new(requests, tokens));
             replace(&mut self.totals, key, peer.loads.insert(key, load).unwrap_or_default(), load);
         }
     }
 
-    pub(crate) fn forget_the_silent(&mut self, now: Instant) {
+    pub(crate) fn expire(&mut self, now: Instant) {
         let silent =
-            self.peers.iter().filter(|(_, peer)| now.duration_since(peer.heard) > LIFETIME);
+            self.peers.iter().filter(|(_, peer)| now.duration_since(peer.last_report) > LIFETIME);
         for id in silent.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.forget(id);
         }
@@ -97,10 +102,11 @@ impl Peers {
         self.peers.len()
     }
 
-    /// Those that write snapshots of `kind`, in order.
-    pub(crate) fn keepers_of(&self, kind: &str) -> Vec<ReplicaId> {
-        let keepers = self.peers.iter().filter(|(_, it)| it.kept_kinds.iter().any(|it| it == kind));
-        keepers.map(|(&id, _)| id).collect()
+    /// The peers that write snapshots of `kind`, sorted.
+    pub(crate) fn snapshot_writers(&self, kind: &str) -> Vec<ReplicaId> {
+        let writers =
+            self.peers.iter().filter(|(_, it)| it.snapshot_kinds.iter().any(|it| it == kind));
+        writers.map(|(&id, _)| id).collect()
     }
 
     fn forget(&mut self, id: ReplicaId) {
@@ -141,7 +147,7 @@ mod tests {
             let report =
                 reporter.report(loads(requests), start + Duration::from_millis(milliseconds))?;
             Some((
-                report.is_whole,
+                report.is_full_report,
                 report.loads.iter().map(|it| (it.endpoint, it.requests)).collect::<Vec<_>>(),
             ))
         };
@@ -155,16 +161,23 @@ mod tests {
     fn loads_add_up_until_their_replicas_leave_or_fall_silent() {
         let (mut peers, start) = (Peers::default(), Instant::now());
         let (mut first, later) = (Reporter::default(), start + Duration::from_secs(3));
-        peers.hear([1; 16], &first.report(loads(&[1, 2]), start).unwrap(), start);
-        peers.hear([1; 16], &first.report(loads(&[3, 2]), start).unwrap(), start);
+        peers.apply_report([1; 16], &first.report(loads(&[1, 2]), start).unwrap(), start);
+        peers.apply_report([1; 16], &first.report(loads(&[3, 2]), start).unwrap(), start);
         let report = Reporter::default().report(loads(&[0, 4]), later).unwrap();
-        peers.hear([2; 16], &Report { kept_kinds: vec!["blocks".into()], ..report }, later);
+        peers.apply_report(
+            [2; 16],
+            &Report { snapshot_kinds: vec!["blocks".into()], ..report },
+            later,
+        );
         assert_eq!((seen(&peers), peers.load_on(EndpointKey::from_bits(1)).tokens), ([3, 6], 60));
-        assert_eq!(["blocks", "other"].map(|it| peers.keepers_of(it)), [vec![[2; 16]], vec![]]);
+        assert_eq!(
+            ["blocks", "other"].map(|it| peers.snapshot_writers(it)),
+            [vec![[2; 16]], vec![]]
+        );
 
-        peers.forget_the_silent(start + Duration::from_secs(6));
+        peers.expire(start + Duration::from_secs(6));
         assert_eq!((seen(&peers), peers.count()), ([0, 4], 1));
-        peers.hear([2; 16], &Report { is_leaving: true, ..Report::default() }, later);
+        peers.apply_report([2; 16], &Report { is_leaving: true, ..Report::default() }, later);
         assert_eq!((peers.count(), peers.totals.len()), (0, 0));
     }
 }

@@ -1,4 +1,5 @@
-//! What is inside each sealed entry. The tags are a stored format.
+//! The plaintext of an entry in the store. The protobuf tags are a stored format: do not change
+//! them.
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Message {
@@ -22,15 +23,15 @@ pub(crate) struct Part {
 pub(crate) struct Report {
     #[prost(message, repeated, tag = "1")]
     pub(crate) loads: Vec<EndpointLoad>,
-    /// Whether an endpoint that is not listed has nothing. Otherwise it has what it had.
+    /// If true, an endpoint that is not listed has no load. If false, its load is unchanged.
     #[prost(bool, tag = "2")]
-    pub(crate) is_whole: bool,
-    /// Whether this is the sender's last word.
+    pub(crate) is_full_report: bool,
+    /// Whether the sender is shutting down.
     #[prost(bool, tag = "3")]
     pub(crate) is_leaving: bool,
-    /// In a whole report, the kinds of state whose snapshots the sender helps to write.
+    /// In a full report, the kinds of state for which the sender writes snapshots.
     #[prost(string, repeated, tag = "4")]
-    pub(crate) kept_kinds: Vec<String>,
+    pub(crate) snapshot_kinds: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]

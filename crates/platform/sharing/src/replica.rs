@@ -1,6 +1,6 @@
-//! The task that trades with the store.
+//! The task that syncs this replica with the store.
 
-mod tending;
+mod snapshot_io;
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -12,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 use warmlane_director::Director;
 use warmlane_plugin::{Error, Host};
 
+use crate::cipher::Cipher;
 use crate::loads::{HEARTBEAT, Reporter};
 use crate::message::Report;
 use crate::metrics::Metrics;
-use crate::seal::Seal;
 use crate::snapshots::Schedule;
 use crate::state::State;
 use crate::status::Status;
@@ -23,29 +23,29 @@ use crate::store::{Connection, MAX_READ_COUNT, Reply, Store, Writes};
 use crate::stream::{EntryId, Stream};
 use crate::{Settings, SettingsError};
 
-/// The rest between two trades. A change reaches the others within two of these.
+/// The pause between two syncs. A change reaches the other replicas within two ticks.
 const TICK: Duration = Duration::from_millis(25);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// The most entries of changes in one trade.
+/// The most entries of changes that one sync sends.
 const MAX_BATCHES: usize = 8;
 
-/// One process's part in sharing.
+/// Shares this process's state with the other replicas.
 pub struct Replica {
     store: Store,
-    /// The one in use, for the last word.
+    /// Kept to send the final report at shutdown.
     connection: Option<Connection>,
     state: State,
     prefix: String,
     loads: Stream,
     changes: Stream,
-    /// Entries of changes that the store may not have got.
+    /// Entries of changes that the store has not acknowledged.
     unsent: Vec<Vec<u8>>,
     reporter: Reporter,
-    /// What all snapshots may hold together.
+    /// The size limit for all snapshots together.
     snapshot_bytes: usize,
-    /// It halves with each failure, in case the store's answers are too long for its link.
+    /// Entries asked for in one read. It halves after a failure, in case large replies time out.
     read_count: usize,
     /// Whether there may be changes that it has not read.
     is_behind: bool,
@@ -56,8 +56,8 @@ pub struct Replica {
     metrics: Metrics,
 }
 
-/// How a trade went, if the store answered.
-enum Trade {
+/// The result of a sync that the store answered.
+enum SyncResult {
     CaughtUp,
     /// There is more to send or to read at once.
     Unfinished,
@@ -66,17 +66,18 @@ enum Trade {
 }
 
 impl Replica {
-    /// Checks `settings`, and has `director` keep its changes from now on. It does not reach the store yet.
+    /// Checks `settings`, and makes `director` start to record its changes. It does not connect
+    /// yet.
     pub async fn new(
         settings: Settings,
         director: Director,
         host: &Host,
     ) -> Result<Self, SettingsError> {
-        let (budget, seal) = (settings.budget()?, Seal::new(&settings.secret, &settings.pool)?);
+        let (budget, cipher) = (settings.budget()?, Cipher::new(&settings.secret, &settings.pool)?);
         let (prefix, metrics) =
             (format!("warmlane:{}", settings.pool), Metrics::new(host.metrics()));
-        let mut state = State::new(director, seal, metrics.clone());
-        state.follow_reloads();
+        let mut state = State::new(director, cipher, metrics.clone());
+        state.refresh_plugins();
         let store = Store::new(settings).await?;
         Ok(Self {
             status: Status::new(store.address().to_string(), metrics.clone()),
@@ -98,12 +99,13 @@ impl Replica {
         })
     }
 
-    /// Becomes true once it has read all that the store had.
+    /// Becomes true once it has caught up with the store.
     pub fn is_warm(&self) -> watch::Receiver<bool> {
         self.is_warm.subscribe()
     }
 
-    /// Shares until `leaving`, and then sends what is left. Start it once the pool's endpoints are known.
+    /// Syncs until `leaving` is cancelled, then sends what is left. Start it once endpoints are
+    /// known.
     pub async fn run(mut self, leaving: CancellationToken) {
         leaving.run_until_cancelled(self.keep_sharing()).await;
         let mut writes = Writes::default();
@@ -112,8 +114,8 @@ impl Replica {
             writes.append(&self.loads, &entry);
         }
         if let Some(connection) = &mut self.connection {
-            // Failing this, its load expires by itself.
-            _ = connection.trade(writes, [&mut self.loads], 1).await;
+            // If this fails, the other replicas expire its load anyway.
+            _ = connection.sync(writes, [&mut self.loads], 1).await;
         }
     }
 
@@ -130,51 +132,52 @@ impl Replica {
         self.status.note_failure(&error);
         // The last report may not have arrived.
         self.reporter = Reporter::default();
-        self.state.show_peers(Instant::now());
+        self.state.publish_peer_load(Instant::now());
         sleep(RETRY_PAUSE).await;
     }
 
-    /// Connects, and trades until that fails.
+    /// Connects, and syncs until that fails.
     async fn share(&mut self) -> Result<Infallible, Error> {
         let mut connection = self.store.connect().await?;
-        self.read_untried_snapshots(&mut connection).await?;
-        self.find_place_in_streams(connection.time().await?);
+        self.read_new_snapshots(&mut connection).await?;
+        self.seek_streams(connection.time().await?);
         self.connection = Some(connection.clone());
         let mut schedule = Schedule::new(Instant::now());
         loop {
-            match self.trade(&mut connection, &mut schedule).await? {
-                Trade::CaughtUp => sleep(TICK).await,
-                Trade::Unfinished => {}
-                Trade::Full(error) => self.pause_after(error).await,
+            match self.sync(&mut connection, &mut schedule).await? {
+                SyncResult::CaughtUp => sleep(TICK).await,
+                SyncResult::Unfinished => {}
+                SyncResult::Full(error) => self.pause_after(error).await,
             }
         }
     }
 
-    /// `now` is by the store's clock.
-    fn find_place_in_streams(&mut self, now: u64) {
-        // Older reports may be of the dead, and each living replica has told all since.
+    /// Sets where reading resumes. `now` is by the store's clock.
+    fn seek_streams(&mut self, now: u64) {
+        // Skip older reports: every live replica has sent a full one since.
         let recent = (HEARTBEAT * 3 / 2).as_millis().try_into().unwrap_or(0);
         self.loads.seek(EntryId(now.saturating_sub(recent), 0));
         if self.changes.cursor.0 > now {
-            // This is another store, with an earlier clock.
+            // The cursor is in the future, so this is another store whose clock is behind.
             self.changes.seek(EntryId::default());
         }
         self.is_behind = true;
     }
 
     /// Makes one round trip, after any that a missing snapshot needs.
-    async fn trade(
+    async fn sync(
         &mut self,
         connection: &mut Connection,
         schedule: &mut Schedule,
-    ) -> Result<Trade, Error> {
-        self.state.follow_reloads();
-        // Only a replica that has read the whole log can trim it, so one that is behind adds nothing.
+    ) -> Result<SyncResult, Error> {
+        self.state.refresh_plugins();
+        // Appending also trims the log, which is only safe for a replica that has read all of it.
         let (mut writes, may_add) = (Writes::default(), !self.is_behind);
         if may_add {
             self.add_changes(&mut writes);
             if let Some(shard) = schedule.next(Instant::now()) {
-                schedule.note_moved(self.tend_snapshots(shard, connection, &mut writes).await?);
+                schedule
+                    .note_transferred(self.sync_snapshots(shard, connection, &mut writes).await?);
             }
             if self.is_full {
                 self.make_room(&mut writes);
@@ -185,43 +188,47 @@ impl Replica {
 
         let (bytes, sent) = (writes.bytes, Instant::now());
         let streams = [&mut self.loads, &mut self.changes];
-        let Reply { refusals, entries } =
-            connection.trade(writes, streams, self.read_count).await?;
+        let Reply { refusals, entries } = connection.sync(writes, streams, self.read_count).await?;
         self.metrics.round_trip.observe(sent.elapsed().as_secs_f64());
         self.metrics.sent_bytes.add(bytes as u64);
         if may_add {
-            // They were the first of the writes.
+            // The unsent entries were the first writes. Keep those that were refused.
             let mut refusals = refusals.iter();
             self.unsent.retain(|_| refusals.next().is_some_and(Option::is_some));
         }
-        let has_more_to_read = self.take_in(entries).await;
+        let has_more_to_read = self.apply_entries(entries).await;
 
         let refusal = refusals.into_iter().flatten().next();
         self.is_full = refusal.as_ref().is_some_and(|error| error.code() == Some("OOM"));
         if self.is_behind {
-            return Ok(Trade::Unfinished);
+            return Ok(SyncResult::Unfinished);
         }
         self.is_warm.send_if_modified(|is_warm| !std::mem::replace(is_warm, true));
         match refusal {
-            Some(error) if self.is_full => return Ok(Trade::Full(error.into())),
-            // A primary that has been replaced keeps its connections, and its name leads elsewhere.
+            Some(error) if self.is_full => return Ok(SyncResult::Full(error.into())),
+            // Reconnect: after a failover the old primary refuses writes, and DNS names the new
+            // one.
             Some(error) => return Err(error.into()),
             None => self.status.note_success(),
         }
-        Ok(if has_more_to_send || has_more_to_read { Trade::Unfinished } else { Trade::CaughtUp })
+        Ok(if has_more_to_send || has_more_to_read {
+            SyncResult::Unfinished
+        } else {
+            SyncResult::CaughtUp
+        })
     }
 
     /// Applies what has been read, and returns whether there may be more.
-    async fn take_in(&mut self, [loads, changes]: [Vec<Vec<u8>>; 2]) -> bool {
+    async fn apply_entries(&mut self, [loads, changes]: [Vec<Vec<u8>>; 2]) -> bool {
         self.is_behind = changes.len() == self.read_count;
         let has_more = self.is_behind || loads.len() == self.read_count;
         self.read_count = MAX_READ_COUNT.min(self.read_count * 2);
         let now = Instant::now();
         for entry in loads.into_iter().chain(changes) {
-            self.state.absorb(entry, now);
+            self.state.apply_entry(entry, now);
             tokio::task::consume_budget().await;
         }
-        self.state.show_peers(now);
+        self.state.publish_peer_load(now);
         has_more
     }
 
@@ -244,7 +251,7 @@ impl Replica {
         let members = self.state.director.pool().snapshot();
         let loads = members.iter().map(|member| (member.endpoint().key(), member.load()));
         let Some(report) = self.reporter.report(loads, now) else { return };
-        let is_heartbeat = report.is_whole;
+        let is_heartbeat = report.is_full_report;
         if let Some(entry) = self.state.report(report) {
             writes.append(&self.loads, &entry);
         }

@@ -1,22 +1,22 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
-/// The least that leaves the log room for a few of its largest entries.
+/// The smallest budget in which the log holds a few entries of the largest size.
 const MIN_STORE_BYTES: usize = 16 << 20;
 
-/// How a replica finds the others.
+/// How to reach the store, and what to keep there.
 pub struct Settings {
     /// `redis://`, `rediss://` or `unix://`. It may hold a password, so it is never shown.
     pub url: String,
-    /// In place of any in the URL.
+    /// Overrides any password in the URL.
     pub password: Option<Password>,
     /// A PEM file of the certificates to trust, in place of the system's.
     pub authorities: Option<PathBuf>,
     /// PEM files of a client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
-    /// What all that is stored is encrypted with.
+    /// The secret that encrypts everything stored.
     pub secret: Vec<u8>,
-    /// Replicas share state if they have the same.
+    /// The pool's name. Replicas share state only within one pool.
     pub pool: String,
     /// The most that the replicas of the pool keep in the store together.
     pub max_bytes: usize,
@@ -36,21 +36,21 @@ pub enum SettingsError {
     /// The URL is malformed.
     #[error("the URL must be like redis://HOST:6379 or, for TLS, rediss://USER@HOST:6379/DB")]
     Url,
-    /// The certificates are of no use.
+    /// The CA certificates cannot be used.
     #[error("the certificates to trust need a rediss:// URL, and must be in PEM")]
     Authorities,
-    /// The client certificate is of no use.
+    /// The client certificate cannot be used.
     #[error("a client certificate and its key need a rediss:// URL, and must be in PEM")]
     Identity,
     /// A certificate or a key cannot be read.
     #[error("cannot read {}: {}", .0.display(), .1)]
     Pem(PathBuf, io::Error),
-    /// The secret could be guessed.
+    /// The secret is too short.
     #[error("the secret has {0} bytes and needs at least 16; `openssl rand -hex 32` makes one")]
     ShortSecret(usize),
-    /// There is too little room.
+    /// `max_bytes` is too small.
     #[error("the most to store must be at least 16MiB")]
-    LittleRoom,
+    TooSmall,
     /// The password's file cannot be read.
     #[error("cannot read the password from {}", .0.display())]
     Password(PathBuf, #[source] io::Error),
@@ -71,7 +71,7 @@ impl Settings {
     pub(crate) fn budget(&self) -> Result<Budget, SettingsError> {
         let sixteenth = self.max_bytes / 16;
         let budget = Budget { loads: sixteenth, changes: 4 * sixteenth, snapshots: 11 * sixteenth };
-        (self.max_bytes >= MIN_STORE_BYTES).then_some(budget).ok_or(SettingsError::LittleRoom)
+        (self.max_bytes >= MIN_STORE_BYTES).then_some(budget).ok_or(SettingsError::TooSmall)
     }
 }
 

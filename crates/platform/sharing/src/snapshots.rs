@@ -1,8 +1,8 @@
-//! When to tend which snapshot.
+//! The schedule for reading and writing snapshots.
 //!
-//! The log of changes reaches back only so far. So the endpoints are split into shards, the live replicas
-//! split the shards among them, and each writes its shards out again and again. A fixed number of keys
-//! needs no tidying when endpoints leave.
+//! The log of changes is trimmed, so a new replica needs snapshots too. Endpoints are split into
+//! shards, the live replicas divide the shards among them, and each rewrites its own in a loop. The
+//! number of keys is fixed, so nothing has to be deleted when an endpoint leaves.
 
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,10 @@ use warmlane_plugin::EndpointKey;
 
 pub(crate) const SHARDS: usize = 64;
 
-/// The rest between two rounds over the shards. It is time enough to hear of every replica that lives.
+/// The pause between two rounds over the shards. Every live replica sends a heartbeat within it.
 const ROUND_PAUSE: Duration = Duration::from_secs(5);
 
-/// The most that one replica moves of snapshots, once it is warm.
+/// The rate limit on one replica's snapshot traffic, after its warm-up.
 const BYTES_A_SECOND: f64 = 2e6;
 
 pub(crate) struct Schedule {
@@ -36,7 +36,7 @@ impl Schedule {
         Some(shard)
     }
 
-    pub(crate) fn note_moved(&mut self, bytes: usize) {
+    pub(crate) fn note_transferred(&mut self, bytes: usize) {
         self.due += Duration::from_secs_f64(bytes as f64 / BYTES_A_SECOND);
     }
 }
@@ -54,7 +54,7 @@ mod tests {
         let start = Instant::now();
         let (mut schedule, at) = (Schedule::new(start), |it| start + Duration::from_secs(it));
         assert_eq!([4, 5].map(|seconds| schedule.next(at(seconds))), [None, Some(0)]);
-        schedule.note_moved(3_000_000);
+        schedule.note_transferred(3_000_000);
         assert_eq!(schedule.next(at(6)), None);
         assert!(std::iter::from_fn(|| schedule.next(at(7))).eq(1..SHARDS));
         assert_eq!([11, 12].map(|seconds| schedule.next(at(seconds))), [None, Some(0)]);

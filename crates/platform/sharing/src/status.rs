@@ -7,17 +7,17 @@ use warmlane_plugin::Error;
 
 use crate::metrics::Metrics;
 
-/// A cause is logged once in this time, for a store that comes and goes.
+/// Each cause is logged once in this time, so that a flapping store does not flood the log.
 const WARNING_PERIOD: Duration = Duration::from_mins(1);
 const MAX_WARNINGS_IN_A_PERIOD: usize = 8;
 
 pub(crate) struct Status {
     store: String,
     metrics: Metrics,
-    /// Whether the log's last word is that it works.
-    has_told_success: bool,
+    /// Whether the last line logged said that sharing works.
+    has_logged_success: bool,
     period_start: Instant,
-    causes_told: HashSet<String>,
+    logged_causes: HashSet<String>,
 }
 
 impl Status {
@@ -25,15 +25,15 @@ impl Status {
         Self {
             store,
             metrics,
-            has_told_success: false,
+            has_logged_success: false,
             period_start: Instant::now(),
-            causes_told: HashSet::new(),
+            logged_causes: HashSet::new(),
         }
     }
 
     pub(crate) fn note_success(&mut self) {
         self.metrics.connected.set(1.0);
-        if !std::mem::replace(&mut self.has_told_success, true) {
+        if !std::mem::replace(&mut self.has_logged_success, true) {
             tracing::info!(store = %self.store, "sharing state");
         }
     }
@@ -43,12 +43,12 @@ impl Status {
         self.metrics.errors.increment();
         if self.period_start.elapsed() >= WARNING_PERIOD {
             self.period_start = Instant::now();
-            self.causes_told.clear();
+            self.logged_causes.clear();
         }
-        if self.causes_told.len() < MAX_WARNINGS_IN_A_PERIOD
-            && self.causes_told.insert(error.to_string())
+        if self.logged_causes.len() < MAX_WARNINGS_IN_A_PERIOD
+            && self.logged_causes.insert(error.to_string())
         {
-            self.has_told_success = false;
+            self.has_logged_success = false;
             tracing::warn!(store = %self.store, %error, "cannot share state; going on alone until that works again");
         }
     }

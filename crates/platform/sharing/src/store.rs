@@ -15,9 +15,9 @@ use crate::stream::{EntryId, Stream};
 use crate::{Password, Settings, SettingsError};
 
 /// A store that takes longer to answer counts as down.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How long a key outlives its last write, so that a pool that is gone leaves nothing.
+/// The TTL of every key, renewed by each write, so that a deleted pool leaves nothing behind.
 const KEY_LIFETIME_SECONDS: u64 = 3600;
 
 /// The most entries that one read takes from a stream.
@@ -42,7 +42,7 @@ pub(crate) struct Writes {
     pub(crate) bytes: usize,
 }
 
-/// What came of a round trip. A store that is full refuses writes, and can still be read.
+/// The result of a round trip. A store that is full refuses writes, but can still be read.
 pub(crate) struct Reply<const N: usize> {
     /// For each of the writes, in their order, why it was refused if it was.
     pub(crate) refusals: Vec<Option<RedisError>>,
@@ -54,7 +54,8 @@ impl Store {
     pub(crate) async fn new(settings: Settings) -> Result<Self, SettingsError> {
         let Settings { url, password, authorities, identity, .. } = settings;
         let info = url.into_connection_info().map_err(|_| SettingsError::Url)?;
-        // A user with only the rights that we need would be denied `CLIENT SETINFO`, in the store's log.
+        // Skip `CLIENT SETINFO`: a user with minimal ACL rights would get a denial in the store's
+        // log.
         let nameless = info.redis_settings().clone().set_skip_set_lib_name();
         let tcp = info.tcp_settings().clone().set_nodelay(true);
         let info = info.set_redis_settings(nameless).set_tcp_settings(tcp);
@@ -63,20 +64,20 @@ impl Store {
         Ok(store)
     }
 
-    /// Where it is, without any password.
+    /// The store's address, without any password.
     pub(crate) fn address(&self) -> &ConnectionAddr {
         self.info.addr()
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection, Error> {
-        let patience = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
-            .set_response_timeout(Some(PATIENCE));
+        let timeouts = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT));
         let client = self.client().await?;
-        Ok(Connection(client.get_multiplexed_async_connection_with_config(&patience).await?))
+        Ok(Connection(client.get_multiplexed_async_connection_with_config(&timeouts).await?))
     }
 
-    /// A client with what the files hold now, since passwords and certificates are rotated.
+    /// Reads the files again for each client, since passwords and certificates are rotated.
     async fn client(&self) -> Result<Client, SettingsError> {
         let mut info = self.info.clone();
         if let Some(password) = &self.password {
@@ -107,7 +108,7 @@ async fn read(path: &Path) -> Result<Vec<u8>, SettingsError> {
     tokio::fs::read(path).await.map_err(|error| SettingsError::Pem(path.to_owned(), error))
 }
 
-/// The client takes any text for an empty list of certificates.
+/// The Redis client accepts any text as an empty list of certificates, so this checks for one.
 fn has_certificate(pem: &[u8]) -> bool {
     String::from_utf8_lossy(pem).contains("BEGIN CERTIFICATE")
 }
@@ -125,7 +126,7 @@ impl Connection {
     }
 
     /// Sends `writes`, and reads up to `count` entries of each of `streams`, all in one round trip.
-    pub(crate) async fn trade<const N: usize>(
+    pub(crate) async fn sync<const N: usize>(
         &mut self,
         Writes { mut commands, .. }: Writes,
         streams: [&mut Stream; N],
@@ -155,7 +156,7 @@ impl Connection {
 }
 
 impl Writes {
-    /// Adds `entry` to `stream`, and drops what no longer fits it.
+    /// Appends `entry` to `stream`, and trims the stream to its budget.
     pub(crate) fn append(&mut self, stream: &Stream, entry: &[u8]) {
         let oldest = stream.oldest_to_keep().to_string();
         self.commands
@@ -166,7 +167,7 @@ impl Writes {
         self.bytes += entry.len();
     }
 
-    /// Drops what no longer fits `stream`. A store that is full allows this.
+    /// Trims `stream` to its budget. A store that is full still allows this.
     pub(crate) fn trim(&mut self, stream: &Stream) {
         let oldest = stream.oldest_to_keep().to_string();
         self.commands.cmd("XTRIM").arg(&stream.key).arg("MINID").arg(oldest);

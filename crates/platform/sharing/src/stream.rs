@@ -7,12 +7,12 @@ use std::str::FromStr;
 /// What the store spends on an entry besides its bytes.
 const ENTRY_OVERHEAD_BYTES: usize = 128;
 
-/// An entry's place: the store's time in milliseconds, and a count within that.
+/// A stream id: the store's time in milliseconds, and a sequence number within that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct EntryId(pub(crate) u64, pub(crate) u64);
 
-/// The store trims only by count or by id. Every replica reads every entry, and so can tell the id from
-/// which on they fit the budget.
+/// The store trims by count or by id, not by size. Every replica reads every entry, so each can
+/// work out the oldest id that fits the budget.
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub(crate) key: String,
@@ -29,7 +29,7 @@ impl Stream {
         Self { key, cursor: EntryId::default(), kept: VecDeque::new(), kept_bytes: 0, budget_bytes }
     }
 
-    /// Goes on after `cursor`, and wants nothing before that kept.
+    /// Resumes reading after `cursor`. Earlier entries may be trimmed.
     pub(crate) fn seek(&mut self, cursor: EntryId) {
         (self.cursor, self.kept_bytes) = (cursor, 0);
         self.kept.clear();
@@ -44,7 +44,7 @@ impl Stream {
         self.keep_at_most(self.budget_bytes);
     }
 
-    /// Gives up the older half of what is kept.
+    /// Lets the older half of the entries be trimmed.
     pub(crate) fn halve(&mut self) {
         self.keep_at_most(self.kept_bytes / 2);
     }

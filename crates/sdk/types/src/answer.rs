@@ -104,13 +104,13 @@ impl Answer {
         self.choices().next().map_or("", |choice| &choice.text)
     }
 
-    /// The bytes of text that it keeps.
+    /// The bytes of text that it holds in memory.
     #[doc(hidden)]
     pub fn held_bytes(&self) -> usize {
         if self.choices.is_empty() { 0 } else { self.bytes.min(Self::MAX_BYTES) }
     }
 
-    /// Frees the text, and takes no more.
+    /// Frees the text and ignores later deltas. The answer then counts as truncated.
     #[doc(hidden)]
     pub fn give_up(&mut self) {
         *self = Self { choices: BTreeMap::new(), bytes: usize::MAX };

@@ -90,7 +90,7 @@ impl Deltas {
         })
     }
 
-    /// Whether the chunk completed nothing.
+    /// Whether there are no deltas.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

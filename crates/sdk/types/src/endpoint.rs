@@ -187,7 +187,7 @@ fn is_host_name(host: &str) -> bool {
         !label.is_empty()
             && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
-    // Digits and dots alone are a mistyped IPv4 address, which a resolver would guess at.
+    // Digits and dots alone are a mistyped IPv4 address, which a resolver might still accept.
     let is_numeric = host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     !is_numeric && host.strip_suffix('.').unwrap_or(host).split('.').all(is_label)
 }

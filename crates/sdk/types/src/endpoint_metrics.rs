@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-/// What a model server last said about itself. `None` means that it has not said.
+/// The metrics last scraped from a model server. `None` means that it has not reported the value.
 ///
 /// ```
 /// # use warmlane_types::*;
@@ -30,7 +30,7 @@ pub struct EndpointMetrics {
     pub model: Option<String>,
     /// When its process started. A change means a restart, and so an empty cache.
     pub start_time: Option<f64>,
-    /// A count of work done since the start. A fall means a restart too.
+    /// A counter of work done since the start, such as prompt tokens. A decrease means a restart.
     pub work_done: Option<f64>,
     /// Further values that the profile asked for, by their key there.
     pub custom: BTreeMap<String, f64>,
@@ -72,7 +72,7 @@ pub struct Adapters {
 pub struct Load {
     /// Requests picked and not yet ended.
     pub requests: u32,
-    /// Tokens that those requests still have booked.
+    /// The tokens that those requests still count for. See [`TokenCost`].
     pub tokens: u64,
 }
 

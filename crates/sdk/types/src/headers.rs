@@ -28,7 +28,8 @@ struct Field {
 impl Headers {
     pub(crate) const EMPTY: Self = Self { text: String::new(), fields: Vec::new() };
 
-    /// Copies `fields`. Bytes that are not UTF-8 read as U+FFFD here, and travel on unchanged.
+    /// Copies `fields`. Invalid UTF-8 becomes U+FFFD in the copy; the original is what is
+    /// forwarded.
     #[doc(hidden)]
     pub fn from_fields<'a>(fields: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone) -> Self {
         let (count, bytes) = fields.clone().fold((0, 0), |(count, bytes), (name, value)| {
@@ -104,7 +105,7 @@ pub struct HeaderEdits {
 }
 
 impl HeaderEdits {
-    /// Whether HTTP allows `name` for a header. An edit of any other is left out, so check a parameter.
+    /// Whether `name` is a valid header name. Edits of invalid ones are dropped, so check early.
     pub fn is_valid_name(name: &str) -> bool {
         let is_allowed =
             |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);

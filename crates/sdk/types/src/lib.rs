@@ -1,4 +1,4 @@
-//! Warmlane's vocabulary: requests, responses, endpoints and outcomes.
+//! The types that all crates share: requests, responses, endpoints and outcomes.
 //!
 //! Nothing here knows a transport or does I/O.
 
@@ -19,7 +19,7 @@ pub use endpoint::{AddressError, Endpoint, EndpointId, EndpointKey, EndpointSpec
 pub use endpoint_metrics::{Adapters, EndpointMetrics, Load, TokenCost};
 pub use headers::{HeaderEdits, Headers};
 pub use outcome::Outcome;
-pub use prompt::{BYTES_PER_TOKEN, Makeup, Prompt};
+pub use prompt::{BYTES_PER_TOKEN, Prompt, PromptKind};
 pub use rejection::{ErrorCode, Rejection};
 pub use request::{Api, InferenceRequest};
 pub use response::{InferenceResponse, Usage};

@@ -18,14 +18,15 @@ pub enum Outcome {
     Completed,
     /// The endpoint could not be reached, answered with an error, or cut its answer short.
     EngineError,
-    /// The client or the proxy went away first. A gateway does not say why it ends a stream, so behind
-    /// one this also covers an endpoint that breaks off an answer but still takes connections.
+    /// The client or the proxy disconnected first. Envoy does not say why it ends a stream, so
+    /// behind it this also covers an endpoint that breaks off an answer but still accepts
+    /// connections.
     Cancelled,
     /// A `PreRequest` hook failed, or Warmlane ran out of sockets, so the request was never forwarded.
     Rejected,
     /// Warmlane stopped first.
     Shutdown,
-    /// The proxy asked only for the pick, and showed no response, as NGINX Gateway Fabric does.
+    /// The proxy asked only for the pick and sent no response, as NGINX Gateway Fabric does.
     Unobserved,
 }
 

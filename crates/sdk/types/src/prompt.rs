@@ -31,13 +31,13 @@ pub struct Prompt {
     ends: Vec<usize>,
     tokens: u64,
     continuable: bool,
-    makeup: Makeup,
+    kind: PromptKind,
 }
 
-/// What the sequences of a [`Prompt`] are made of.
+/// What the sequences of a [`Prompt`] contain.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Makeup {
+pub enum PromptKind {
     /// Text alone.
     #[default]
     Text,
@@ -48,24 +48,25 @@ pub enum Makeup {
 }
 
 impl Prompt {
-    /// Sequences that lie end to end in `text`, each stopping at its entry of `ends`.
+    /// A prompt whose sequences are concatenated in `text`. `ends` has the end offset of each.
     ///
     /// `continuable` says that a later prompt may go on with the text generated for this one.
     #[doc(hidden)]
     pub fn new(text: Bytes, ends: Vec<usize>, continuable: bool) -> Self {
         let tokens = text.len().div_ceil(BYTES_PER_TOKEN) as u64;
-        Self { text, ends, tokens, continuable, makeup: Makeup::Text }
+        Self { text, ends, tokens, continuable, kind: PromptKind::Text }
     }
 
-    /// Says that it is more than text, or other than text.
+    /// Sets what the sequences contain.
     #[doc(hidden)]
     #[must_use]
-    pub fn made_of(self, makeup: Makeup) -> Self {
-        Self { makeup, ..self }
+    pub fn with_kind(self, kind: PromptKind) -> Self {
+        Self { kind, ..self }
     }
 
-    /// A prompt that could not be read, sized by its body so that it still counts as load.
-    /// A large body is most likely sound or images, whose bytes say little of their tokens.
+    /// A prompt that could not be parsed, sized by its body so that it still counts as load. The
+    /// size is capped, since a large body is most likely audio or images, with few tokens for its
+    /// bytes.
     #[doc(hidden)]
     pub fn unreadable(body_bytes: usize) -> Self {
         const MAX_TOKENS: usize = 4096;
@@ -92,12 +93,12 @@ impl Prompt {
 
     /// Whether it has images, sound, video or files.
     pub fn has_media(&self) -> bool {
-        self.makeup == Makeup::Media
+        self.kind == PromptKind::Media
     }
 
     /// Whether the client sent token ids, which the sequences hold as 4 little-endian bytes each.
     pub fn is_token_ids(&self) -> bool {
-        self.makeup == Makeup::TokenIds
+        self.kind == PromptKind::TokenIds
     }
 
     /// Frees the text and keeps the size.

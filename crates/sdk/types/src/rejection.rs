@@ -19,7 +19,7 @@ pub struct Rejection {
     pub message: String,
     /// The value of the `x-llm-d-request-dropped-reason` header, if it gets one.
     pub dropped_reason: Option<&'static str>,
-    /// The value of the `retry-after` header. A 429 without one says a second.
+    /// The value of the `retry-after` header. For a 429 it defaults to one second.
     pub retry_after: Option<Duration>,
 }
 

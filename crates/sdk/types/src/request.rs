@@ -19,7 +19,8 @@ use crate::{Headers, Prompt};
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct InferenceRequest {
-    /// The client's `x-request-id`, or one made for it. Clients repeat ids, so this is no map key.
+    /// The client's `x-request-id`, or a generated one. Clients repeat ids, so do not use it as a
+    /// key.
     pub id: String,
     /// The path, with its query; empty if the proxy sent none.
     pub path: String,
@@ -35,13 +36,13 @@ pub struct InferenceRequest {
     pub rewritten_from: Option<String>,
     /// The priority of the objective that it names, or 0. Higher is more important.
     pub priority: i32,
-    /// Whose turn it takes in a queue, cut at 256 bytes: from the header, from an `Identifier`, or else
-    /// `default-flow`.
+    /// The flow that it belongs to in the queue, cut at 256 bytes: from the fairness header, from
+    /// an `Identifier`, or else `default-flow`.
     pub fairness_id: String,
     /// The stored response that it continues; empty if there is none.
     pub previous_response_id: String,
-    /// The body's `cache_salt`, which keeps its cache apart from others'; empty if there is none. A hash of
-    /// any other fields that do so, such as SGLang's `extra_key` and `lora_path`, follows it.
+    /// The body's `cache_salt`, which isolates its prefix cache; empty if there is none. A hash of
+    /// any other fields that isolate it, such as SGLang's `extra_key` and `lora_path`, is appended.
     pub cache_salt: String,
     /// What the engine will prefill.
     pub prompt: Prompt,
@@ -51,8 +52,8 @@ pub struct InferenceRequest {
     pub max_output_tokens: Option<u64>,
     /// How many answers are asked for each sequence of the prompt: the body's `n`.
     pub choices: u32,
-    /// Whether `warmlane explain` only asks where it would go. It then meets no `PreRequest` or
-    /// `PostResponse` hook, and any other role should leave no trace of it.
+    /// Whether `warmlane explain` only asks where it would go. No `PreRequest` or `PostResponse`
+    /// hook runs then, and other roles should not change their state.
     pub is_dry_run: bool,
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Answer, Deltas, Endpoint, Headers};
 
-/// A response as far as it has come. Each response hook gets a fresh view.
+/// The response so far. Each response hook gets an up-to-date view.
 ///
 /// ```
 /// # use warmlane_types::*;
@@ -37,8 +37,8 @@ pub struct InferenceResponse<'a> {
     pub end_of_stream: bool,
     /// In `on_chunk`, the bytes of this chunk, cut wherever the network cut them. Otherwise empty.
     pub body: &'a [u8],
-    /// In `on_chunk`, what this chunk completed. An answer that is not streamed comes all at once,
-    /// with its last chunk. Otherwise empty.
+    /// In `on_chunk`, the deltas that this chunk completed. An answer that is not streamed comes
+    /// all at once, with its last chunk. Otherwise empty.
     pub deltas: &'a Deltas,
     /// The time since the request reached Warmlane.
     pub elapsed: Duration,

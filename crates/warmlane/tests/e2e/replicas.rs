@@ -4,6 +4,7 @@
 
 mod access;
 mod failover;
+mod upgrade;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

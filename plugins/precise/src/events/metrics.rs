@@ -1,4 +1,4 @@
-use warmlane_kv_events::Tally;
+use warmlane_kv_events::BatchStats;
 use warmlane_plugin::{Counter, Family, Gauge, Setup};
 
 pub(crate) struct Metrics {
@@ -73,21 +73,21 @@ impl Metrics {
         }
     }
 
-    pub(super) fn count(&self, tally: &Tally) {
-        self.admissions.add(tally.stored as u64);
-        self.evictions.add(tally.removed as u64);
+    pub(super) fn count(&self, stats: &BatchStats) {
+        self.admissions.add(stats.stored as u64);
+        self.evictions.add(stats.removed as u64);
         for (family, reason, count) in [
-            (&self.skipped_stores, "unknown_block", tally.unknown_stores),
-            (&self.skipped_stores, "windowed_attention", tally.windowed_stores),
-            (&self.skipped_removals, "unknown_block", tally.unknown_removals),
-            (&self.skipped, "unreadable", tally.unreadable),
-            (&self.skipped, "repeated", tally.is_repeat.into()),
+            (&self.skipped_stores, "unknown_block", stats.unknown_stores),
+            (&self.skipped_stores, "windowed_attention", stats.windowed_stores),
+            (&self.skipped_removals, "unknown_block", stats.unknown_removals),
+            (&self.skipped, "unreadable", stats.unreadable),
+            (&self.skipped, "repeated", stats.is_repeat.into()),
         ] {
             if count > 0 {
                 family.with([reason]).add(count as u64);
             }
         }
-        if let Some(reset) = tally.reset {
+        if let Some(reset) = stats.reset {
             self.resets.with([reset.as_str()]).increment();
         }
     }

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use warmlane_plugin::{Endpoint, EndpointId, EndpointKey};
 
-/// The labels that give one endpoint other ports than the profile does.
+/// The labels that override the profile's ports for one endpoint.
 const EVENTS_PORT_LABEL: &str = "warmlane/kv-events-port";
 const REPLAY_PORT_LABEL: &str = "warmlane/kv-replay-port";
 
@@ -17,7 +17,7 @@ pub(crate) struct Ports {
     pub(crate) replay: Option<u16>,
 }
 
-/// What a topic calls an endpoint, and the batch's rank if that is the name of a whole pod.
+/// An endpoint's name in a topic. A pod's name or IP address needs the batch's rank as well.
 pub(super) type Name = (String, Option<u64>);
 
 /// An endpoint, as a source of events.
@@ -47,7 +47,7 @@ impl Publisher {
         }
     }
 
-    /// The same engine on the ports of `rank`, if that is later than its rank in its pod.
+    /// This publisher with its ports offset for `rank`, if that is above its rank within its pod.
     pub(super) fn at_later_rank(&self, rank: u16) -> Option<Self> {
         let offset = rank.checked_sub(self.rank).filter(|&offset| offset > 0)?;
         let moved = |socket: SocketAddr| {
@@ -68,7 +68,7 @@ impl Publisher {
     }
 }
 
-/// Its place among the endpoints of its pod.
+/// The endpoint's data-parallel rank within its pod.
 pub(crate) fn rank_in_pod(endpoint: &Endpoint) -> u16 {
     let labelled = endpoint.label(RANK_LABEL).and_then(|rank| rank.parse().ok());
     labelled.unwrap_or_else(|| pod_and_rank(endpoint.id()).1)

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use warmlane_plugin::{Host, PodRequest};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The rank that the vLLM at `address` labels its metrics with, if it has just one.
 pub(super) async fn in_group(host: &Host, address: SocketAddr) -> Option<u16> {
     let call = host.call(PodRequest::get(address, "/metrics"));
-    only_rank(str::from_utf8(&host.timeout(PATIENCE, call).await.ok()?.ok()?.body).ok()?)
+    only_rank(str::from_utf8(&host.timeout(TIMEOUT, call).await.ok()?.ok()?.body).ok()?)
 }
 
 fn only_rank(page: &str) -> Option<u16> {

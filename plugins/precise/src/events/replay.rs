@@ -9,11 +9,11 @@ use warmlane_plugin::{Bytes, Error};
 
 use super::{Events, Publisher, decode};
 
-const IDLE_LIMIT: Duration = Duration::from_secs(2);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A socket queues this many messages by default. Past that it drops any that it has no room for, and
-/// says nothing: some in the middle, the last ones, or the end marker.
-const QUEUED_MESSAGES: u64 = 1000;
+/// ZeroMQ's default high-water mark. Past it the engine's socket silently drops messages: some in
+/// the middle, the last ones, or the end marker.
+const HIGH_WATER_MARK: u64 = 1000;
 
 impl Events {
     /// Applies what the replay socket at `address` still has from `start` on.
@@ -25,29 +25,30 @@ impl Events {
     ) -> Result<(), Error> {
         let mut next = Some(start);
         while let Some(start) = next {
-            let question = vec![Bytes::new(), start.to_be_bytes().to_vec().into()];
-            let answer = self.host.zmq().ask(address, question).await?;
-            next = self.apply_answer(publisher, answer, start).await?;
+            let request = vec![Bytes::new(), start.to_be_bytes().to_vec().into()];
+            let reply = self.host.zmq().ask(address, request).await?;
+            next = self.apply_reply(publisher, reply, start).await?;
         }
         Ok(())
     }
 
-    /// Applies `answer` for as long as it is unbroken. Returns where to ask again from, unless it was whole.
-    async fn apply_answer(
+    /// Applies the replayed batches up to the first gap. Returns where to ask again from, if any
+    /// are missing.
+    async fn apply_reply(
         &self,
         publisher: &Publisher,
-        mut answer: Messages,
+        mut reply: Messages,
         start: u64,
     ) -> Result<Option<u64>, Error> {
         let (mut last, mut count) = (start, 0);
         loop {
-            let frames = match self.next_frames(&mut answer).await {
+            let frames = match self.next_frames(&mut reply).await {
                 Ok(frames) => frames,
                 Err(_) if last > start => return Ok(Some(last)),
                 Err(error) => return Err(error),
             };
             if frames.last().is_some_and(Bytes::is_empty) {
-                return Ok((count >= QUEUED_MESSAGES).then_some(last));
+                return Ok((count >= HIGH_WATER_MARK).then_some(last));
             }
             let (sequence, batch) = decode(&frames)?;
             if count == 0 {
@@ -64,8 +65,8 @@ impl Events {
         }
     }
 
-    async fn next_frames(&self, answer: &mut Messages) -> Result<Vec<Bytes>, Error> {
-        let frames = self.host.timeout(IDLE_LIMIT, answer.try_next()).await??;
+    async fn next_frames(&self, reply: &mut Messages) -> Result<Vec<Bytes>, Error> {
+        let frames = self.host.timeout(IDLE_TIMEOUT, reply.try_next()).await??;
         Ok(frames.ok_or("the connection has ended")?)
     }
 }

@@ -9,11 +9,11 @@ use crate::events::Ports;
 const USUAL_TIERS: [(&str, f64); 5] =
     [("gpu", 1.0), ("cpu", 0.8), ("storage", 0.6), ("shared_storage", 0.4), ("object_store", 0.2)];
 
-/// Knows what each endpoint has cached from the KV events of vLLM or SGLang.
+/// Tracks what each endpoint has cached, from the KV events of vLLM or SGLang.
 ///
 /// It tells other plugins how much of the prompt each candidate holds; they must name it in
-/// `prefixMatchInfoProducerName`. Where events or tokens are missing it passes on what
-/// `approx-prefix-cache-producer` believes. That and `token-producer` are added to a profile that lacks
+/// `prefixMatchInfoProducerName`. Where events or tokens are missing it falls back on
+/// `approx-prefix-cache-producer`. That and `token-producer` are added to a profile that lacks
 /// them. `docs/kv-events.md` shows how to set the engines up.
 #[config]
 #[expect(clippy::struct_field_names, reason = "these are upstream's names")]
@@ -21,10 +21,11 @@ pub(super) struct Config {
     /// Where the events come from.
     #[default]
     kv_events_config: EventsConfig,
-    /// What blocks are worth.
+    /// The weight of a block in each storage tier.
     #[default]
     indexer_config: IndexerConfig,
-    /// Whether a pick counts at once, before its events arrive. It then does until its request ends.
+    /// Whether a prompt counts as cached on its endpoint from the pick until the request ends,
+    /// without waiting for events.
     #[default(true)]
     speculative_indexing: bool,
     /// The most memory that the index uses, in MiB. The endpoints get equal shares.
@@ -42,7 +43,7 @@ pub(super) struct Config {
 
 #[config]
 struct EventsConfig {
-    /// What the topics of the wanted messages start with.
+    /// Only messages whose topic starts with this are read.
     #[default("kv@")]
     topic_filter: String,
     /// Whether to connect to each pod. If unset, it is true unless `zmqEndpoint` is set.
@@ -93,7 +94,7 @@ struct IndexerConfig {
 
 #[config]
 struct Backend {
-    /// The `medium` of its events, in any case.
+    /// The tier's name, as in the `medium` of events. Case is ignored.
     name: String,
     /// From 0 to 1.
     weight: f64,

@@ -8,34 +8,34 @@ use warmlane_kv_events::{Caches, Knowledge};
 use warmlane_plugin::{BYTES_PER_TOKEN, Candidate, EndpointKey, InferenceRequest, PrefixMatch};
 use warmlane_prefix_cache::{Chain, Index, Seed};
 
-use super::trust::Form;
+use super::verification::RequestShape;
 use crate::tokenizer::Tokens;
 
 const TOKEN_BYTES: NonZeroUsize = NonZeroUsize::new(BYTES_PER_TOKEN).unwrap();
 
-/// What the events say of one prompt.
+/// The result of looking one prompt up in the precise index.
 pub(super) struct Lookup {
     /// The chains of its sequences, for each block size among the candidates.
     pub(super) chains: BTreeMap<NonZeroUsize, Vec<Chain>>,
-    /// By candidate: `None` for one whose events say nothing.
-    pub(super) findings: Vec<Option<Finding>>,
-    pub(super) form: Form,
-    /// Whether the engines are known to store the chains that we make of this form.
-    pub(super) is_trusted: bool,
+    /// By candidate: `None` for one that has no usable events.
+    pub(super) hits: Vec<Option<Hit>>,
+    pub(super) shape: RequestShape,
+    /// Whether events have confirmed that our tokens match the engines' for this shape of request.
+    pub(super) is_verified: bool,
     tokens: usize,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Finding {
+pub(super) struct Hit {
     pub(super) block_tokens: NonZeroUsize,
-    /// The engine's tokens that it holds, each counting for its tier's weight.
+    /// The cached tokens, in the engine's tokens, each weighted by its tier.
     pub(super) tokens: u64,
-    /// Whether it holds no more than that.
+    /// Whether the index is complete for the endpoint. If not, it may hold more.
     pub(super) is_exact: bool,
 }
 
-/// The block size of `endpoint` and whether all of its cache is known, if its events are of use.
-pub(super) fn heard(
+/// The block size of `endpoint` and whether the index is exact for it, if its events are usable.
+pub(super) fn usable_events(
     caches: &Caches,
     endpoint: EndpointKey,
     now: Instant,
@@ -48,16 +48,16 @@ pub(super) fn heard(
 }
 
 impl Lookup {
-    /// Hashes `sequences` for each candidate that is `heard`. This needs no lock.
+    /// Hashes `sequences` once for each block size among the `sources`. This needs no lock.
     pub(super) fn new(
         sequences: &[Tokens],
         seed: Seed,
-        heard: &[Option<(NonZeroUsize, bool)>],
-        form: Form,
-        is_trusted: bool,
+        sources: &[Option<(NonZeroUsize, bool)>],
+        shape: RequestShape,
+        is_verified: bool,
     ) -> Self {
         let mut chains = BTreeMap::new();
-        for &(block_tokens, _) in heard.iter().flatten() {
+        for &(block_tokens, _) in sources.iter().flatten() {
             let block_bytes = block_tokens.saturating_mul(TOKEN_BYTES);
             let hash = |tokens: &Tokens| {
                 // An engine always computes the last token, because the answer is sampled from it.
@@ -68,33 +68,39 @@ impl Lookup {
             };
             chains.entry(block_tokens).or_insert_with(|| sequences.iter().map(hash).collect());
         }
-        let nothing = |(block_tokens, is_exact)| Finding { block_tokens, tokens: 0, is_exact };
+        let nothing = |(block_tokens, is_exact)| Hit { block_tokens, tokens: 0, is_exact };
         Self {
             chains,
-            form,
-            is_trusted,
-            findings: heard.iter().map(|heard| heard.map(nothing)).collect(),
+            shape,
+            is_verified,
+            hits: sources.iter().map(|sources| sources.map(nothing)).collect(),
             tokens: sequences.iter().map(|tokens| tokens.len() / BYTES_PER_TOKEN).sum(),
         }
     }
 
-    /// Fills in what each candidate holds by its events, or is `expected` to by earlier picks.
-    pub(super) fn find(&mut self, caches: &Caches, expected: &Index, candidates: &[Candidate<'_>]) {
+    /// Fills in each candidate's match: the longer of the precise and the `speculative` one.
+    pub(super) fn find(
+        &mut self,
+        caches: &Caches,
+        speculative: &Index,
+        candidates: &[Candidate<'_>],
+    ) {
         for (&block_tokens, chains) in &self.chains {
             let hashes = || chains.iter().map(Chain::hashes);
-            let (worth, expected) = (caches.mirror().worth(hashes()), expected.matches(hashes()));
-            for (candidate, finding) in candidates.iter().zip(&mut self.findings) {
-                if let Some(finding) = finding.as_mut().filter(|it| it.block_tokens == block_tokens)
-                {
+            let (worth, speculative) =
+                (caches.index().weighted_matches(hashes()), speculative.matches(hashes()));
+            for (candidate, hit) in candidates.iter().zip(&mut self.hits) {
+                if let Some(hit) = hit.as_mut().filter(|it| it.block_tokens == block_tokens) {
                     let key = candidate.endpoint().key();
-                    let blocks = worth(key).max(expected.blocks(key) as f64);
-                    finding.tokens = whole(blocks * block_tokens.get() as f64).into();
+                    let blocks = worth(key).max(speculative.blocks(key) as f64);
+                    hit.tokens = whole(blocks * block_tokens.get() as f64).into();
                 }
             }
         }
     }
 
-    /// The findings in the estimated tokens that other plugins count in. `approximate` fills the gaps.
+    /// Converts the hits to the estimated tokens that other plugins use. `approximate` fills the
+    /// gaps.
     pub(super) fn to_match(
         &self,
         request: &InferenceRequest,
@@ -102,13 +108,13 @@ impl Lookup {
         candidates: &[Candidate<'_>],
     ) -> PrefixMatch {
         let estimate = request.prompt.tokens() as f64;
-        let scaled = |it: Finding| whole(it.tokens as f64 * estimate / self.tokens.max(1) as f64);
-        let matched = candidates.iter().zip(&self.findings).map(|(candidate, finding)| {
-            let believed = whole(approximate.tokens(candidate) as f64);
-            match *finding {
-                Some(finding) if finding.is_exact => scaled(finding),
-                Some(finding) => scaled(finding).max(believed),
-                None => believed,
+        let scaled = |it: Hit| whole(it.tokens as f64 * estimate / self.tokens.max(1) as f64);
+        let matched = candidates.iter().zip(&self.hits).map(|(candidate, hit)| {
+            let inferred = whole(approximate.tokens(candidate) as f64);
+            match *hit {
+                Some(hit) if hit.is_exact => scaled(hit),
+                Some(hit) => scaled(hit).max(inferred),
+                None => inferred,
             }
         });
         PrefixMatch::new(1, whole(estimate), matched.collect())

@@ -1,4 +1,4 @@
-//! Which of an engine's caches a request can hit, and whether its events tell that one apart.
+//! Which adapter and salt a request's blocks are cached under, and whether events show that.
 
 use memchr::memmem;
 use warmlane_kv_events::Caches;
@@ -6,8 +6,8 @@ use warmlane_parser::Fields;
 use warmlane_plugin::{Candidate, InferenceRequest};
 use warmlane_prefix_cache::Seed;
 
-/// SGLang keeps the caches of these fields apart, and its events do not say by which value.
-const UNTOLD_FIELDS: [&str; 2] = ["extra_key", "lora_path"];
+/// SGLang isolates caches by these fields, but its events do not include their values.
+const UNREPORTED_FIELDS: [&str; 2] = ["extra_key", "lora_path"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Model {
@@ -17,7 +17,7 @@ pub(super) enum Model {
     Unknown,
 }
 
-/// What the model of `request` is and what its chain starts from, unless events cannot tell its blocks.
+/// The kind of model that `request` names and the seed of its chain, unless events cannot match it.
 pub(super) fn of(
     request: &InferenceRequest,
     caches: &Caches,
@@ -30,7 +30,7 @@ pub(super) fn of(
     } else if name.is_empty() || candidates.iter().any(is_served) {
         (Model::Base, "")
     } else if let Some((_, adapter)) = name.rsplit_once(':') {
-        // This is SGLang's `BASE:ADAPTER`. Its older events pass an adapter's blocks off as the base's.
+        // SGLang's `BASE:ADAPTER`. Older versions report an adapter's blocks as the base model's.
         caches.is_adapter(adapter).then_some((Model::Adapter, adapter))?
     } else {
         (Model::Unknown, "")
@@ -38,9 +38,9 @@ pub(super) fn of(
     Some((model, caches.seed(adapter, &request.cache_salt)))
 }
 
-pub(super) fn has_untold_field(body: &[u8]) -> bool {
-    // A search is far cheaper than a reading, and nearly always enough.
+pub(super) fn has_unreported_field(body: &[u8]) -> bool {
+    // A substring search nearly always rules the field out, and is far cheaper than parsing.
     let is_mentioned = |name: &&&str| memmem::find(body, name.as_bytes()).is_some();
     let is_set = |name: &&str| Fields::read(body).is_none_or(|fields| fields.get(name).is_some());
-    UNTOLD_FIELDS.iter().filter(is_mentioned).any(is_set)
+    UNREPORTED_FIELDS.iter().filter(is_mentioned).any(is_set)
 }

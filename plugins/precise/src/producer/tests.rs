@@ -1,5 +1,5 @@
 mod engines;
-mod trust;
+mod verification;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 

@@ -2,18 +2,18 @@
 
 use warmlane_plugin::Usage;
 
-/// Shorter prompts are mostly template, and say little of the bytes in a token.
+/// Shorter prompts are mostly chat template, so they give a poor estimate of the bytes in a token.
 const MIN_PROMPT_TOKENS: u64 = 256;
 
-/// The share of the estimate that each response makes up.
+/// The weight of each response in the moving average.
 const LEARNING_RATE: f64 = 0.05;
 
-/// How a wrong prediction moves the capacity. Forgetting a block that is there loses a hit, while
-/// remembering one that is gone loses little, so the capacity settles on the generous side.
+/// The factors applied when the engine had more, or less, cached than predicted. Too small a
+/// capacity loses hits, while too large a one costs little, so it rises faster than it falls.
 const AFTER_SURPLUS: f64 = 1.05;
 const AFTER_SHORTFALL: f64 = 0.995;
 
-/// The bounds on all such moves together, and where they start for the same reason.
+/// The start and the bounds of the product of those factors. It starts high for the same reason.
 const FIRST_CORRECTION: f64 = 1.15;
 const MIN_CORRECTION: f64 = 0.2;
 const MAX_CORRECTION: f64 = 2.0;
@@ -35,7 +35,8 @@ impl Default for Calibration {
 impl Calibration {
     /// Learns from the `usage` of a prompt of `tokens`, of which the index `predicted` some cached.
     ///
-    /// Until the index `has_evicted`, blocks that it lacks are from before our time, not a sign of room.
+    /// Until the index `has_evicted`, an unpredicted hit was cached before this process started,
+    /// and says nothing about capacity.
     pub(super) fn observe(&mut self, tokens: u64, predicted: u64, usage: Usage, has_evicted: bool) {
         let Some(input_tokens) =
             usage.input_tokens.filter(|&input| input.min(tokens) >= MIN_PROMPT_TOKENS)
@@ -48,14 +49,15 @@ impl Calibration {
         let Some(cached) = usage.cached_tokens else { return };
         let surplus = cached as f64 * token_size - predicted as f64;
         let surplus = if has_evicted { surplus } else { surplus.min(0.0) };
-        // Blocks, templates and uneven tokens make small errors that have nothing to do with eviction.
+        // Ignore small errors: they come from block rounding, templates and token sizes, not
+        // eviction.
         if surplus.abs() > (0.2 * tokens as f64).max(MIN_PROMPT_TOKENS as f64) {
             let step = if surplus > 0.0 { AFTER_SURPLUS } else { AFTER_SHORTFALL };
             self.correction = (self.correction * step).clamp(MIN_CORRECTION, MAX_CORRECTION);
         }
     }
 
-    /// What a cache of `engine_tokens` holds for us, in our tokens.
+    /// The capacity of a cache of `engine_tokens`, in our estimated tokens.
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,

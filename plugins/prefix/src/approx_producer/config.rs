@@ -2,7 +2,7 @@ use std::num::NonZeroUsize;
 
 use warmlane_plugin::{BYTES_PER_TOKEN, InvalidParameter, Setup, config};
 
-/// Smaller blocks than any engine's would cost memory and tell nothing more.
+/// No engine has smaller blocks, so smaller ones here would only cost memory.
 const MIN_BLOCK_TOKENS: u32 = 16;
 const MAX_BLOCK_TOKENS: u32 = 1 << 16;
 const DEFAULT_CAPACITY_BLOCKS: usize = 31_250;
@@ -14,24 +14,25 @@ const DEFAULT_MAX_BLOCKS: usize = 2048;
 /// `prefer: if-available` gets 412 unless the picked endpoint holds some of its prompt.
 ///
 /// llm-d's Endpoint Picker raises a smaller block size to 64, and lets auto-tuning override an
-/// explicit capacity. Here an explicit value holds.
+/// explicit capacity. Here an explicit value is always used.
 #[config]
 #[derive(Debug)]
 pub(super) struct Config {
-    /// Whether an answer that reaches its finish reason extends its prompt's chain on the endpoint
-    /// that generated it.
+    /// Whether a finished answer is indexed too, after its prompt, so that the next turn of a chat
+    /// matches both on the endpoint that generated it.
     #[default(true)]
     index_responses: bool,
-    /// Whether reported usage corrects an auto-tuned capacity: for the bytes in a token, and for
-    /// cached tokens that differ from the prediction. It errs on the generous side, starting 15%
+    /// Whether the usage in responses corrects an auto-tuned capacity, for the real bytes in a
+    /// token and for cached tokens that differ from the prediction. The capacity then starts 15%
     /// above what the endpoint reports. The default profile turns it on.
     #[default(false)]
     learn_from_usage: bool,
-    /// The grain of matching, from 16 to 65536, which need not be the engine's block size. A token
-    /// is 4 bytes of text, and only whole blocks count.
+    /// The size of a block, from 16 to 65536 tokens. Only whole blocks match. A token is 4 bytes of
+    /// text, and this need not be the engine's block size.
     #[default(64)]
     block_size_tokens: u32,
-    /// How many leading tokens of a prompt and its answer are matched; 0 leaves it to `maxPrefixBlocksToMatch`.
+    /// How many leading tokens of a prompt and its answer are matched. With 0,
+    /// `maxPrefixBlocksToMatch` applies.
     #[default(131_072)]
     max_prefix_tokens_to_match: usize,
     /// The same in blocks, if `maxPrefixTokensToMatch` is 0: 2048 unless set, and 0 for no limit.
@@ -39,7 +40,8 @@ pub(super) struct Config {
     /// Whether an endpoint's capacity is the size of the cache that it reports. If unset, it is
     /// true unless `lruCapacityPerServer` is set.
     auto_tune: Option<bool>,
-    /// The blocks that an endpoint holds, where its metrics do not decide: 31250 unless set.
+    /// An endpoint's capacity in blocks, if `autoTune` is off or it reports no size: 31250 unless
+    /// set.
     lru_capacity_per_server: Option<usize>,
     /// The most memory that the index uses, in MiB. The endpoints get equal shares.
     #[serde(rename = "memoryBudgetMiB")]

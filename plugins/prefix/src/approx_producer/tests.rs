@@ -4,7 +4,7 @@ use warmlane_testkit::{Harness, Pod, Reply, request_with_prompt};
 use super::*;
 
 /// The producer with two pods, driven through requests one at a time.
-struct Scene {
+struct Fixture {
     harness: Harness,
     pods: Vec<Pod>,
     request: InferenceRequest,
@@ -21,7 +21,7 @@ fn prompt(letters: &str) -> InferenceRequest {
     request
 }
 
-impl Scene {
+impl Fixture {
     fn new(parameters: &str) -> Self {
         let (harness, pods) =
             (Harness::new("approx-prefix-cache-producer", parameters), Pod::many(2));
@@ -78,14 +78,14 @@ impl Scene {
 
 #[test]
 fn each_finished_choice_extends_its_own_chain() {
-    let mut scene = Scene::new("");
+    let mut fixture = Fixture::new("");
     let mut request = prompt("ab");
     request.choices = 3;
-    scene.send(request, 1);
-    assert_eq!(scene.held(&prompt("abxy")), [0, 2]);
+    fixture.send(request, 1);
+    assert_eq!(fixture.held(&prompt("abxy")), [0, 2]);
 
     let (text, finish) = (DeltaKind::Text, DeltaKind::Finish);
-    scene.respond(
+    fixture.respond(
         1,
         200,
         &[
@@ -97,47 +97,47 @@ fn each_finished_choice_extends_its_own_chain() {
             (1, finish, ""),
         ],
     );
-    scene.end(Outcome::Cancelled);
+    fixture.end(Outcome::Cancelled);
     assert_eq!(
-        ["abxy", "abpy", "abzy"].map(|next| scene.held(&prompt(next))),
+        ["abxy", "abpy", "abzy"].map(|next| fixture.held(&prompt(next))),
         [[0, 4], [0, 3], [0, 2]]
     );
 }
 
 #[test]
 fn the_pod_that_served_gets_the_credit() {
-    let mut scene = Scene::new("");
-    scene.send(prompt("ab"), 0);
-    scene.respond(1, 200, &[]);
-    assert_eq!(scene.held(&prompt("ab")), [0, 2]);
+    let mut fixture = Fixture::new("");
+    fixture.send(prompt("ab"), 0);
+    fixture.respond(1, 200, &[]);
+    assert_eq!(fixture.held(&prompt("ab")), [0, 2]);
 }
 
 #[test]
 fn a_request_that_was_not_served_is_taken_back() {
-    let mut scene = Scene::new("");
-    scene.send(prompt("ab"), 0);
-    scene.respond(0, 200, &[]);
-    scene.send(prompt("abc"), 0);
-    scene.respond(0, 429, &[]);
-    assert_eq!(scene.held(&prompt("abc")), [2, 0]);
+    let mut fixture = Fixture::new("");
+    fixture.send(prompt("ab"), 0);
+    fixture.respond(0, 200, &[]);
+    fixture.send(prompt("abc"), 0);
+    fixture.respond(0, 429, &[]);
+    assert_eq!(fixture.held(&prompt("abc")), [2, 0]);
     for (outcome, held) in
         [(Outcome::EngineError, 2), (Outcome::Rejected, 2), (Outcome::Cancelled, 3)]
     {
-        scene.send(prompt("abc"), 0);
-        scene.end(outcome);
-        assert_eq!(scene.held(&prompt("abc")), [held, 0]);
+        fixture.send(prompt("abc"), 0);
+        fixture.end(outcome);
+        assert_eq!(fixture.held(&prompt("abc")), [held, 0]);
     }
 }
 
 #[test]
 fn models_and_salts_have_caches_of_their_own() {
-    let mut scene = Scene::new("");
-    scene.send(prompt("ab"), 0);
+    let mut fixture = Fixture::new("");
+    fixture.send(prompt("ab"), 0);
     let (mut other_model, mut salted) = (prompt("ab"), prompt("ab"));
     other_model.model.push_str("-lora");
     salted.cache_salt.push('s');
     assert_eq!(
-        [prompt("ab"), other_model, salted].map(|request| scene.held(&request)),
+        [prompt("ab"), other_model, salted].map(|request| fixture.held(&request)),
         [[2, 0], [0, 0], [0, 0]]
     );
 }
@@ -149,24 +149,27 @@ fn capacity_follows_the_engine_unless_it_was_set() {
     for (parameters, held) in
         [("", 2), ("lruCapacityPerServer: 3", 3), ("{lruCapacityPerServer: 3, autoTune: true}", 2)]
     {
-        let mut scene = Scene::new(parameters);
-        scene.send(prompt("abcd"), 0);
-        scene.respond(0, 200, &[]);
-        scene.harness.role::<dyn EndpointWatcher>().on_scraped(scene.pods[0].endpoint(), &metrics);
-        assert_eq!(scene.held(&prompt("abcd")), [held, 0], "{parameters}");
+        let mut fixture = Fixture::new(parameters);
+        fixture.send(prompt("abcd"), 0);
+        fixture.respond(0, 200, &[]);
+        fixture
+            .harness
+            .role::<dyn EndpointWatcher>()
+            .on_scraped(fixture.pods[0].endpoint(), &metrics);
+        assert_eq!(fixture.held(&prompt("abcd")), [held, 0], "{parameters}");
     }
 }
 
 #[test]
 fn a_pod_that_restarts_or_leaves_is_forgotten() {
-    let mut scene = Scene::new("");
-    scene.send(prompt("ab"), 0);
-    scene.send(prompt("ab"), 1);
-    let watcher = scene.harness.role::<dyn EndpointWatcher>();
-    watcher.on_restarted(scene.pods[0].endpoint());
-    assert_eq!(scene.held(&prompt("ab")), [0, 2]);
-    watcher.on_removed(scene.pods[1].endpoint());
-    assert_eq!(scene.held(&prompt("ab")), [0, 0]);
+    let mut fixture = Fixture::new("");
+    fixture.send(prompt("ab"), 0);
+    fixture.send(prompt("ab"), 1);
+    let watcher = fixture.harness.role::<dyn EndpointWatcher>();
+    watcher.on_restarted(fixture.pods[0].endpoint());
+    assert_eq!(fixture.held(&prompt("ab")), [0, 2]);
+    watcher.on_removed(fixture.pods[1].endpoint());
+    assert_eq!(fixture.held(&prompt("ab")), [0, 0]);
 }
 
 #[test]
@@ -175,11 +178,11 @@ fn matching_stops_at_the_limit() {
         ("maxPrefixTokensToMatch: 128", 2),
         ("{maxPrefixTokensToMatch: 0, maxPrefixBlocksToMatch: 3}", 3),
     ] {
-        let mut scene = Scene::new(parameters);
-        scene.send(prompt("abcd"), 0);
-        assert_eq!(scene.held(&prompt("abcd")), [held, 0]);
+        let mut fixture = Fixture::new(parameters);
+        fixture.send(prompt("abcd"), 0);
+        assert_eq!(fixture.held(&prompt("abcd")), [held, 0]);
     }
-    let idle_setting = Scene::new("maxPrefixBlocksToMatch: 3");
+    let idle_setting = Fixture::new("maxPrefixBlocksToMatch: 3");
     assert_eq!(
         idle_setting.harness.warnings(),
         ["maxPrefixBlocksToMatch has no effect unless maxPrefixTokensToMatch is 0"]
@@ -189,25 +192,28 @@ fn matching_stops_at_the_limit() {
 #[test]
 fn usage_corrects_the_capacity_if_asked_to() {
     for (parameters, capacity_tokens) in [("", 6400), ("learnFromUsage: true", 3648)] {
-        let mut scene = Scene::new(parameters);
+        let mut fixture = Fixture::new(parameters);
         let mut metrics = EndpointMetrics::default();
         metrics.cache_tokens = Some(6400);
         for _ in 0..200 {
-            scene.send(prompt("abcdefgh"), 0);
-            let mut ending = InferenceResponse::pending("id", scene.pods[0].endpoint());
+            fixture.send(prompt("abcdefgh"), 0);
+            let mut ending = InferenceResponse::pending("id", fixture.pods[0].endpoint());
             ending.usage.input_tokens = Some(1024);
-            scene.harness.role::<dyn PostResponse>().on_end(
-                &scene.request,
-                scene.harness.state(),
+            fixture.harness.role::<dyn PostResponse>().on_end(
+                &fixture.request,
+                fixture.harness.state(),
                 &ending,
                 Outcome::Completed,
             );
         }
-        scene.harness.role::<dyn EndpointWatcher>().on_scraped(scene.pods[0].endpoint(), &metrics);
+        fixture
+            .harness
+            .role::<dyn EndpointWatcher>()
+            .on_scraped(fixture.pods[0].endpoint(), &metrics);
         let prefix =
-            scene.harness.produce(&prompt("a"), &scene.pods).produced::<PrefixMatch>().unwrap();
+            fixture.harness.produce(&prompt("a"), &fixture.pods).produced::<PrefixMatch>().unwrap();
         assert_eq!(
-            prefix.cache(&scene.pods[0].candidate(0)),
+            prefix.cache(&fixture.pods[0].candidate(0)),
             Some(CacheState::new(capacity_tokens, 1.0))
         );
     }
@@ -215,24 +221,24 @@ fn usage_corrects_the_capacity_if_asked_to() {
 
 #[test]
 fn the_cache_that_would_evict_the_older_block_is_the_idler() {
-    let mut scene = Scene::new("lruCapacityPerServer: 3");
+    let mut fixture = Fixture::new("lruCapacityPerServer: 3");
     for (letters, pod) in [("ab", 0), ("cd", 0), ("ef", 1), ("gh", 1)] {
-        scene.send(prompt(letters), pod);
-        scene.respond(pod, 200, &[]);
+        fixture.send(prompt(letters), pod);
+        fixture.respond(pod, 200, &[]);
     }
-    let prefix = scene
+    let prefix = fixture
         .harness
-        .produce(&prompt("ghi"), &scene.pods)
+        .produce(&prompt("ghi"), &fixture.pods)
         .produced::<PrefixMatch>()
         .unwrap()
         .clone();
     let idleness =
-        [0, 1].map(|pod| prefix.cache(&scene.pods[pod].candidate(pod)).unwrap().idleness);
+        [0, 1].map(|pod| prefix.cache(&fixture.pods[pod].candidate(pod)).unwrap().idleness);
     assert!(idleness[0] >= 1.0 && idleness[1] < 0.5, "{idleness:?}");
     let mut longest_id = |letters| {
-        scene
+        fixture
             .harness
-            .produce(&prompt(letters), &scene.pods)
+            .produce(&prompt(letters), &fixture.pods)
             .produced::<PrefixMatch>()
             .unwrap()
             .longest_id()
@@ -261,8 +267,8 @@ fn the_index_outlives_a_reload_unless_the_block_size_changes() {
 
 #[test]
 fn another_replica_follows_a_pick_its_failure_its_success_and_a_restart() {
-    let (mut here, mut there) = (Scene::new(""), Scene::new(""));
-    let mut seen_there = |here: &Scene, letters| {
+    let (mut here, mut there) = (Fixture::new(""), Fixture::new(""));
+    let mut seen_there = |here: &Fixture, letters| {
         let changes = here.harness.role::<dyn Replicated>().take_changes(usize::MAX).bytes;
         there.harness.role::<dyn Replicated>().apply(&changes).unwrap();
         there.held(&prompt(letters))
@@ -283,10 +289,10 @@ fn another_replica_follows_a_pick_its_failure_its_success_and_a_restart() {
 
 #[test]
 fn late_word_of_a_restart_costs_nothing_that_was_cached_since() {
-    let (mut here, late) = (Scene::new(""), Scene::new(""));
+    let (mut here, late) = (Fixture::new(""), Fixture::new(""));
     late.harness.role::<dyn Replicated>().take_changes(usize::MAX);
-    for scene in [&here, &late] {
-        scene.harness.role::<dyn EndpointWatcher>().on_restarted(scene.pods[0].endpoint());
+    for fixture in [&here, &late] {
+        fixture.harness.role::<dyn EndpointWatcher>().on_restarted(fixture.pods[0].endpoint());
     }
     here.send(prompt("ab"), 0);
     let word = late.harness.role::<dyn Replicated>().take_changes(usize::MAX).bytes;
@@ -297,6 +303,6 @@ fn late_word_of_a_restart_costs_nothing_that_was_cached_since() {
 
 #[test]
 fn the_name_under_which_the_index_is_stored_is_fixed() {
-    let kind = Scene::new("").harness.role::<dyn Replicated>().kind();
+    let kind = Fixture::new("").harness.role::<dyn Replicated>().kind();
     assert_eq!(kind, "prefix-index:hash=1:block-tokens=64");
 }

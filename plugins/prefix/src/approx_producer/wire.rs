@@ -1,7 +1,7 @@
 //! Changes to the index, as replicas send them to each other. The tags are a stored format.
 //!
-//! Chains that start alike mostly go on alike, as under one system prompt. So a record gives only what
-//! its chain adds to the last one with the same first block. Each batch stands alone.
+//! Chains often share a long prefix, such as a system prompt. So a record has only what its chain
+//! adds to the previous chain with the same first block. Each batch can be decoded on its own.
 
 use foldhash::HashMap;
 use prost::Message;
@@ -15,9 +15,9 @@ pub(super) const MAX_CHAIN_BLOCKS: usize = 16_384;
 pub(super) enum Action {
     /// The endpoint holds the chain.
     Confirm = 0,
-    /// The endpoint was picked for the chain, under a ticket.
-    Expect = 1,
-    /// What was expected under a ticket no longer is.
+    /// The endpoint was picked for the chain, and has not answered yet.
+    Speculate = 1,
+    /// Undoes the speculative insertion with this pick id.
     Retract = 2,
     /// The endpoint holds nothing.
     Clear = 3,
@@ -28,7 +28,7 @@ pub(super) enum Action {
 pub(super) struct Change {
     pub(super) action: Action,
     pub(super) endpoint: EndpointKey,
-    pub(super) ticket: u64,
+    pub(super) pick_id: u64,
 }
 
 #[derive(Message)]
@@ -38,14 +38,14 @@ struct Record {
     #[prost(fixed64, tag = "2")]
     endpoint: u64,
     #[prost(fixed64, tag = "3")]
-    ticket: u64,
+    pick_id: u64,
     /// The chain's first block, if it has one.
     #[prost(fixed64, optional, tag = "4")]
     first: Option<u64>,
-    /// How many leading blocks it has in common with the last chain that starts so.
+    /// How many leading blocks it shares with the previous chain that has the same first block.
     #[prost(uint64, tag = "5")]
     kept: u64,
-    /// The rest. If there is any, this chain becomes the last that starts so.
+    /// The remaining blocks. If there are any, later records are relative to this chain.
     #[prost(fixed64, repeated, tag = "6")]
     added: Vec<u64>,
 }
@@ -60,13 +60,13 @@ pub(super) struct Encoder {
 impl Encoder {
     pub(super) fn write(
         &mut self,
-        Change { action, endpoint, ticket }: Change,
+        Change { action, endpoint, pick_id }: Change,
         chain: &[BlockHash],
     ) {
         let mut record = Record {
             action: action.into(),
             endpoint: endpoint.to_bits(),
-            ticket,
+            pick_id,
             ..Record::default()
         };
         if let Some(&first) = chain.first() {
@@ -79,7 +79,7 @@ impl Encoder {
             (record.first, record.kept) = (Some(first.into()), kept.len() as u64);
             record.added = added.iter().map(|&hash| hash.into()).collect();
         }
-        // A vector has room for anything.
+        // Encoding into a vector cannot fail.
         _ = record.encode_length_delimited(&mut self.bytes);
     }
 }
@@ -91,7 +91,7 @@ pub(super) fn decode(
 ) -> Result<(), Error> {
     let mut latest = HashMap::<Option<u64>, Vec<BlockHash>>::default();
     while !bytes.is_empty() {
-        let Record { action, endpoint, ticket, first, kept, added } =
+        let Record { action, endpoint, pick_id, first, kept, added } =
             Record::decode_length_delimited(&mut bytes)?;
         let chain = latest.entry(first).or_default();
         let kept = usize::try_from(kept).ok().filter(|&kept| kept <= chain.len());
@@ -103,7 +103,7 @@ pub(super) fn decode(
         // A later release may have more actions.
         if let Ok(action) = action.try_into() {
             let endpoint = EndpointKey::from_bits(endpoint);
-            apply(Change { action, endpoint, ticket }, &chain[..kept + added.len()]);
+            apply(Change { action, endpoint, pick_id }, &chain[..kept + added.len()]);
         }
     }
     Ok(())
@@ -126,9 +126,9 @@ mod tests {
     #[test]
     fn a_batch_reads_back_and_repeats_no_prefix() {
         let change =
-            |action, ticket| Change { action, endpoint: EndpointKey::from_bits(7), ticket };
+            |action, pick_id| Change { action, endpoint: EndpointKey::from_bits(7), pick_id };
         let changes = [
-            (change(Action::Expect, 9), vec![1, 2, 3]),
+            (change(Action::Speculate, 9), vec![1, 2, 3]),
             (change(Action::Confirm, 0), vec![1, 2]),
             (change(Action::Confirm, 0), vec![1, 2, 3, 4]),
             (change(Action::Confirm, 0), vec![1, 5]),

@@ -26,7 +26,7 @@ impl Engine {
         Self { caches, key, now: Instant::now(), sent: 0 }
     }
 
-    fn send_as(&mut self, sequence: u64, time: u64, events: &[Value]) -> Tally {
+    fn send_as(&mut self, sequence: u64, time: u64, events: &[Value]) -> BatchStats {
         self.sent = sequence + 1;
         self.caches.apply(
             self.key,
@@ -35,7 +35,7 @@ impl Engine {
         )
     }
 
-    fn send(&mut self, events: &[Value]) -> Tally {
+    fn send(&mut self, events: &[Value]) -> BatchStats {
         self.send_as(self.sent, self.sent, events)
     }
 
@@ -46,7 +46,7 @@ impl Engine {
         for token in tokens {
             chain.extend(&token.to_le_bytes());
         }
-        self.caches.mirror().worth([chain.hashes()])(self.key).to_string()
+        self.caches.index().weighted_matches([chain.hashes()])(self.key).to_string()
     }
 
     fn state(&self) -> (String, Knowledge) {
@@ -98,8 +98,8 @@ fn a_repeated_batch_changes_nothing_but_a_second_copy_needs_a_second_removal() {
 fn a_copy_without_tokens_keeps_a_block_at_its_tiers_weight() {
     let mut engine = Engine::new();
     let offloaded = with(stored(None, &[2, 3, 9]), &json!({"token_ids": [], "medium": "CPU"}));
-    let tally = engine.send(&[stored(None, &[1, 2, 3]), offloaded, removed(&[3, 2])]);
-    assert_eq!((tally.stored, tally.unknown_stores), (5, 1));
+    let stats = engine.send(&[stored(None, &[1, 2, 3]), offloaded, removed(&[3, 2])]);
+    assert_eq!((stats.stored, stats.unknown_stores), (5, 1));
     assert_eq!(engine.state(), ("2".into(), Knowledge::Exact));
 }
 
@@ -183,8 +183,8 @@ fn a_broken_or_silent_publisher_is_not_trusted_until_it_speaks() {
 #[test]
 fn an_endpoint_that_outgrows_its_memory_starts_over() {
     let mut engine = Engine::new();
-    let tally = engine.send(&[stored(None, &(1..100).collect::<Vec<_>>())]);
-    assert_eq!((tally.reset, engine.caches.mirror().blocks()), (Some(Reset::Memory), 0));
+    let stats = engine.send(&[stored(None, &(1..100).collect::<Vec<_>>())]);
+    assert_eq!((stats.reset, engine.caches.index().blocks()), (Some(Reset::Memory), 0));
     assert_eq!(engine.state().1, Knowledge::Partial);
 }
 
@@ -226,7 +226,7 @@ fn an_unreadable_event_or_a_replay_is_cause_for_doubt() {
 #[test]
 fn sglangs_salts_keep_blocks_apart_in_both_of_its_encodings() {
     let mut engine = Engine::new();
-    let tally = engine.send(&[
+    let stats = engine.send(&[
         json!(["BlockStored", [-11, -12], null, [1, 2], 1, null, "GPU", {"cache_salt": "old"}]),
         json!(["BlockStored", [-13], -12, [3], 1, null, "GPU", {"cache_salt": "old"}]),
         json!(["BlockStored", [21], null, [1], 1, null, "GPU"]),
@@ -235,7 +235,7 @@ fn sglangs_salts_keep_blocks_apart_in_both_of_its_encodings() {
             &json!({"lora_id": null, "medium": "GPU", "cache_salt": "new", "session_id": "s"}),
         ),
     ]);
-    assert_eq!(tally.unreadable, 0);
+    assert_eq!(stats.unreadable, 0);
     let held = ["old", "new", "", "other"].map(|salt| engine.holds_for("base", salt, &[1, 2, 3]));
     assert_eq!(held, ["3", "2", "1", "0"]);
 }

@@ -1,18 +1,18 @@
-//! What an endpoint holds, as chains that would put it into another index.
+//! Exports an endpoint's blocks as chains, for a snapshot that another index can insert.
 
 use warmlane_types::EndpointKey;
 
 use super::Index;
 use crate::BlockHash;
 
-/// More runs than this lead to a block only if chains from elsewhere were not chains at all.
+/// Bounds the walk to a chain's start. Only malformed chains from another replica can loop.
 const MAX_DEPTH: usize = 1 << 16;
 
 impl Index {
     /// Gives `visit` the confirmed chains of `endpoint`, least recently used first.
     ///
-    /// Inserted in that order they bring back its blocks and their order of use. The oldest are left out
-    /// as far as they would make it more than about `most_blocks`.
+    /// Inserting them in that order restores its blocks and their LRU order. The oldest are left
+    /// out to keep the total to about `most_blocks`.
     pub fn contents(
         &self,
         endpoint: EndpointKey,
@@ -22,7 +22,7 @@ impl Index {
         let Some(slot) = self.caches.find(endpoint) else { return };
         let mut room = most_blocks;
         let uses = self.caches[slot].uses.iter().rev().filter_map(|(&stamp, &first)| {
-            let length = self.runs.get(first)?.share(slot)?.confirmed_by(stamp);
+            let length = self.runs.get(first)?.entry(slot)?.confirmed_by(stamp);
             (length > 0).then_some((first, length))
         });
         let fits =
@@ -33,13 +33,14 @@ impl Index {
         for &(first, length) in uses.iter().rev() {
             if let Some(path) = self.path_to(first, length) {
                 chain.clear();
-                path.iter().rev().for_each(|stretch| chain.extend_from_slice(stretch));
+                path.iter().rev().for_each(|segment| chain.extend_from_slice(segment));
                 visit(&chain);
             }
         }
     }
 
-    /// The first `length` blocks of the run `first`, and then each stretch that leads to them.
+    /// The first `length` blocks of the run `first`, then the parent runs back to the chain's
+    /// start.
     fn path_to(&self, first: BlockHash, length: usize) -> Option<Vec<&[BlockHash]>> {
         let (mut path, mut next) = (Vec::new(), Some((first, length)));
         while let Some((first, length)) = next {

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use warmlane_types::{Endpoint, EndpointId, Labels};
 
-use super::Certainty::{Confirmed, Expected};
+use super::Certainty::{Confirmed, Speculative};
 use super::*;
 use crate::{Chain, Seed};
 
@@ -60,7 +60,7 @@ fn retracting_keeps_what_was_confirmed() {
     let mut index = index(&[99]);
     index.insert(pod(0), &chain("abXY"), Confirmed);
     let [branch, extension] =
-        ["abcde", "abXYZ"].map(|text| index.insert(pod(0), &chain(text), Expected));
+        ["abcde", "abXYZ"].map(|text| index.insert(pod(0), &chain(text), Speculative));
     assert_eq!(held(&index, 0, "abcde"), 5);
     index.retract(branch);
     assert_eq!((held(&index, 0, "abcde"), held(&index, 0, "abXYZ")), (2, 5));
@@ -72,13 +72,13 @@ fn retracting_keeps_what_was_confirmed() {
 fn retracting_keeps_what_another_request_expects() {
     for (first_to_fail, left) in [(0, [2, 3]), (1, [5, 2])] {
         let mut index = index(&[99]);
-        let mut credits = vec!["abcde", "abX"]
+        let mut insertions = vec!["abcde", "abX"]
             .into_iter()
-            .map(|text| index.insert(pod(0), &chain(text), Expected))
+            .map(|text| index.insert(pod(0), &chain(text), Speculative))
             .collect::<Vec<_>>();
-        index.retract(credits.remove(first_to_fail));
+        index.retract(insertions.remove(first_to_fail));
         assert_eq!([held(&index, 0, "abcde"), held(&index, 0, "abX")], left);
-        index.retract(credits.remove(0));
+        index.retract(insertions.remove(0));
         assert_eq!(index.blocks(), 0);
     }
 }
@@ -87,7 +87,7 @@ fn retracting_keeps_what_another_request_expects() {
 fn a_request_that_is_refused_evicts_nothing() {
     let mut index = index(&[4]);
     index.insert(pod(0), &chain("ab"), Confirmed);
-    let too_long = index.insert(pod(0), &chain("stuvwxyz"), Expected);
+    let too_long = index.insert(pod(0), &chain("stuvwxyz"), Speculative);
     index.insert(pod(0), &chain("cd"), Confirmed);
     index.retract(too_long);
     assert_eq!((held(&index, 0, "ab"), held(&index, 0, "cd"), index.blocks()), (2, 2, 4));
@@ -116,7 +116,7 @@ fn the_budget_binds_before_the_capacity() {
 #[test]
 fn contents_leave_out_what_is_only_expected_and_then_the_oldest() {
     let mut index = index(&[99]);
-    for (text, certainty) in [("old", Confirmed), ("new", Confirmed), ("newer", Expected)] {
+    for (text, certainty) in [("old", Confirmed), ("new", Confirmed), ("newer", Speculative)] {
         index.insert(pod(0), &chain(text), certainty);
     }
     for (most_blocks, expected) in [(6, &["old", "new"][..]), (5, &["new"])] {
@@ -196,12 +196,12 @@ proptest! {
     #[test]
     fn retractions_leak_nothing(steps in prop::collection::vec((0..2_usize, "a{0,5}[ab]{0,7}", 0..3_u8), 1..60)) {
         let mut index = index(&[25, 25]);
-        let mut credits = Vec::new();
+        let mut insertions = Vec::new();
         for (number, text, action) in steps {
-            if action == 0 && !credits.is_empty() {
-                index.retract(credits.swap_remove(text.len() % credits.len()));
+            if action == 0 && !insertions.is_empty() {
+                index.retract(insertions.swap_remove(text.len() % insertions.len()));
             } else {
-                credits.push(index.insert(pod(number), &chain(&text), if action == 1 { Expected } else { Confirmed }));
+                insertions.push(index.insert(pod(number), &chain(&text), if action == 1 { Speculative } else { Confirmed }));
                 prop_assert_eq!(held(&index, number, &text), text.len());
             }
         }

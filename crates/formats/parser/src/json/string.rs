@@ -7,14 +7,14 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, mask8x64, u8x64};
 
-use super::{JsonError, Problem, Result};
+use super::error::{JsonError, Problem, Result};
 
 const LANES: usize = 64;
 
-/// A JSON string as it is spelt, without its quotes.
+/// An undecoded JSON string, without its quotes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Text<'a> {
-    spelling: &'a [u8],
+    raw: &'a [u8],
     offset: usize,
     has_escapes: bool,
 }
@@ -22,7 +22,7 @@ pub(crate) struct Text<'a> {
 impl<'a> Text<'a> {
     /// A string that needs no decoding.
     pub(crate) const fn plain(text: &'a str) -> Self {
-        Self { spelling: text.as_bytes(), offset: 0, has_escapes: false }
+        Self { raw: text.as_bytes(), offset: 0, has_escapes: false }
     }
 
     /// The string whose opening quote is just before `document[offset]`.
@@ -30,7 +30,7 @@ impl<'a> Text<'a> {
     pub(crate) fn scan(document: &'a [u8], offset: usize) -> Result<Self> {
         let rest = &document[offset..];
         match short_plain_length(rest) {
-            Some(length) => Ok(Self { spelling: &rest[..length], offset, has_escapes: false }),
+            Some(length) => Ok(Self { raw: &rest[..length], offset, has_escapes: false }),
             None => Self::scan_long(rest, offset),
         }
     }
@@ -39,15 +39,15 @@ impl<'a> Text<'a> {
     fn scan_long(rest: &'a [u8], offset: usize) -> Result<Self> {
         let (length, has_escapes) = dispatch!(Level::new(), simd => find_stop(simd, rest));
         match rest.get(length) {
-            Some(b'"') => Ok(Self { spelling: &rest[..length], offset, has_escapes }),
+            Some(b'"') => Ok(Self { raw: &rest[..length], offset, has_escapes }),
             Some(_) => Err(JsonError { problem: Problem::Control, offset: offset + length }),
             None => Err(JsonError { problem: Problem::End, offset: offset + rest.len() }),
         }
     }
 
     /// The bytes between the quotes.
-    pub(crate) fn spelling(self) -> &'a [u8] {
-        self.spelling
+    pub(crate) fn raw(self) -> &'a [u8] {
+        self.raw
     }
 
     /// Where its opening quote is in the document.
@@ -57,12 +57,12 @@ impl<'a> Text<'a> {
 
     /// Whether it is `""`.
     pub(crate) fn is_empty(self) -> bool {
-        self.spelling.is_empty()
+        self.raw.is_empty()
     }
 
-    /// Whether it starts with the ASCII `prefix`, however that is spelt. No more of it is decoded.
+    /// Whether it starts with the ASCII `prefix`. Only that much of it is decoded.
     pub(crate) fn starts_with(self, prefix: &str) -> bool {
-        let rest = prefix.chars().try_fold(self.spelling, |rest, wanted| {
+        let rest = prefix.chars().try_fold(self.raw, |rest, wanted| {
             let (found, length) = match *rest.first()? {
                 b'\\' => escape(rest)?,
                 byte => (char::from(byte), 1),
@@ -76,7 +76,7 @@ impl<'a> Text<'a> {
     #[inline]
     pub(crate) fn decoded(self) -> Result<Cow<'a, [u8]>> {
         if !self.has_escapes {
-            return Ok(Cow::Borrowed(self.spelling));
+            return Ok(Cow::Borrowed(self.raw));
         }
         let mut decoded = Vec::new();
         self.decode_into(&mut decoded)?;
@@ -90,7 +90,7 @@ impl<'a> Text<'a> {
         'a: 'b,
     {
         if !self.has_escapes {
-            return Ok(self.spelling);
+            return Ok(self.raw);
         }
         scratch.clear();
         self.decode_into(scratch)?;
@@ -100,23 +100,23 @@ impl<'a> Text<'a> {
     /// Appends the decoded bytes to `out`. A lone surrogate becomes U+FFFD.
     pub(crate) fn decode_into(self, out: &mut Vec<u8>) -> Result<()> {
         if !self.has_escapes {
-            out.extend_from_slice(self.spelling);
+            out.extend_from_slice(self.raw);
             return Ok(());
         }
-        out.reserve(self.spelling.len());
-        dispatch!(Level::new(), simd => unescape(simd, self.spelling, out))
+        out.reserve(self.raw.len());
+        dispatch!(Level::new(), simd => unescape(simd, self.raw, out))
             .map_err(|at| self.bad_escape(at))
     }
 
-    /// Fails as decoding would.
+    /// Checks the escapes without decoding the string.
     #[inline]
     pub(super) fn check_escapes(self) -> Result<()> {
         let mut at = 0;
         while self.has_escapes
-            && let Some(run) = memchr::memchr(b'\\', &self.spelling[at..])
+            && let Some(run) = memchr::memchr(b'\\', &self.raw[at..])
         {
             at += run;
-            at += escape(&self.spelling[at..]).ok_or_else(|| self.bad_escape(at))?.1;
+            at += escape(&self.raw[at..]).ok_or_else(|| self.bad_escape(at))?.1;
         }
         Ok(())
     }
@@ -198,7 +198,7 @@ impl EscapeTracker {
     }
 }
 
-/// Appends `spelling` to `out` with its escapes decoded, or returns the place of an invalid one.
+/// Appends `raw` to `out` with its escapes decoded, or returns the place of an invalid one.
 ///
 /// A block with only the common escapes is decoded without a branch: each letter is replaced by its
 /// meaning, and the backslashes are squeezed out.
@@ -207,21 +207,19 @@ impl EscapeTracker {
     reason = "it must be compiled into each of the dispatched variants"
 )]
 #[inline(always)]
-fn unescape<S: Simd>(
-    simd: S,
-    spelling: &[u8],
-    out: &mut Vec<u8>,
-) -> std::result::Result<(), usize> {
+fn unescape<S: Simd>(simd: S, raw: &[u8], out: &mut Vec<u8>) -> std::result::Result<(), usize> {
     let mut tracker = EscapeTracker::default();
     let mut at = 0;
-    while let Some(block) = spelling[at..].first_chunk::<LANES>() {
-        // Where to resume one at a time: the backslash of an escape may end the block before.
+    while let Some(block) = raw[at..].first_chunk::<LANES>() {
+        // Where the scalar fallback would start: the previous block may end in an escape's
+        // backslash.
         let resume = at - usize::from(tracker.carry != 0);
         let block = u8x64::from_slice(simd, block);
         let backslashes = block.simd_eq(b'\\').to_bitmask();
         let escaped = tracker.escaped(backslashes);
 
-        // Without AVX-512 it is costly to go between a mask and its bits, so each way is gone once.
+        // Without AVX-512, converting between a mask and its bits is costly, so it is done once
+        // each way.
         let (mut meanings, mut known) = (block, block.simd_eq(b'"'));
         for (letter, meaning) in [(b'n', b'\n'), (b't', b'\t'), (b'r', b'\r')] {
             let places = block.simd_eq(letter);
@@ -229,12 +227,12 @@ fn unescape<S: Simd>(
             known |= places;
         }
         if escaped & !(backslashes | known.to_bitmask()) != 0 {
-            at = unescape_one_by_one(spelling, resume..at + LANES, out)?;
+            at = unescape_one_by_one(raw, resume..at + LANES, out)?;
             tracker = EscapeTracker::default();
             continue;
         }
         let decoded = mask8x64::from_bitmask(simd, escaped).select(meanings, block);
-        // A vector wider than the processor's own is slow to squeeze.
+        // `compress` is slow on a vector wider than the CPU's native one.
         let width = S::u8s::LEN;
         for (index, part) in decoded.as_slice().chunks_exact(width).enumerate() {
             let kept =
@@ -247,24 +245,23 @@ fn unescape<S: Simd>(
         }
         at += LANES;
     }
-    unescape_one_by_one(spelling, at - usize::from(tracker.carry != 0)..spelling.len(), out)
-        .map(drop)
+    unescape_one_by_one(raw, at - usize::from(tracker.carry != 0)..raw.len(), out).map(drop)
 }
 
 /// Decodes all that starts in `range`, and returns where that ends.
 fn unescape_one_by_one(
-    spelling: &[u8],
+    raw: &[u8],
     range: Range<usize>,
     out: &mut Vec<u8>,
 ) -> std::result::Result<usize, usize> {
     let mut at = range.start;
     while at < range.end {
-        if spelling[at] == b'\\' {
-            let (character, length) = escape(&spelling[at..]).ok_or(at)?;
+        if raw[at] == b'\\' {
+            let (character, length) = escape(&raw[at..]).ok_or(at)?;
             out.extend(character.encode_utf8(&mut [0; 4]).bytes());
             at += length;
         } else {
-            let rest = &spelling[at..range.end];
+            let rest = &raw[at..range.end];
             let run = memchr::memchr(b'\\', rest).unwrap_or(rest.len());
             out.extend_from_slice(&rest[..run]);
             at += run;
@@ -276,7 +273,7 @@ fn unescape_one_by_one(
 /// The character of the escape that `bytes` starts with, and the escape's length.
 #[inline]
 fn escape(bytes: &[u8]) -> Option<(char, usize)> {
-    /// What each letter stands for after a backslash; 0 if nothing. A table spares a guessed branch.
+    /// The meaning of each letter after a backslash, or 0. A table avoids a mispredicted branch.
     const LETTERS: [u8; 256] = {
         let (letters, meanings) = (b"\"\\/bfnrt", b"\"\\/\x08\x0c\n\r\t");
         let mut table = [0; 256];
@@ -316,8 +313,8 @@ mod tests {
 
     use super::*;
 
-    fn decode(spelling: &str) -> Option<String> {
-        let document = format!("{spelling}\", \"more\\n text\"");
+    fn decode(raw: &str) -> Option<String> {
+        let document = format!("{raw}\", \"more\\n text\"");
         let text = Text::scan(document.as_bytes(), 0).ok()?;
         assert_eq!(text.check_escapes(), text.decoded().map(drop));
         Some(String::from_utf8(text.decoded().ok()?.into_owned()).unwrap())
@@ -333,17 +330,17 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn agrees_with_serde_json_on_common_escapes(spelling in r#"([ntr]|\\["\\ntr]){0,200}"#) {
-            prop_assert_eq!(decode(&spelling), serde_json::from_str::<String>(&format!("\"{spelling}\"")).ok());
+        fn agrees_with_serde_json_on_common_escapes(raw in r#"([ntr]|\\["\\ntr]){0,200}"#) {
+            prop_assert_eq!(decode(&raw), serde_json::from_str::<String>(&format!("\"{raw}\"")).ok());
         }
 
         #[test]
         fn agrees_with_serde_json(
-            spelling in r#"([a-z ]{0,70}|(\\\\){1,40}|\\["/bfnrt]|\\u00[0-9a-fA-F]{2}|\\u4e2d|\\ud83d\\ude00|é|😀){0,12}"#,
+            raw in r#"([a-z ]{0,70}|(\\\\){1,40}|\\["/bfnrt]|\\u00[0-9a-fA-F]{2}|\\u4e2d|\\ud83d\\ude00|é|😀){0,12}"#,
             fault in prop::sample::select(&["", "", "", "\\x", "\n", "\\u12"][..]),
         ) {
-            let spelling = format!("{spelling}{fault}");
-            prop_assert_eq!(decode(&spelling), serde_json::from_str::<String>(&format!("\"{spelling}\"")).ok());
+            let raw = format!("{raw}{fault}");
+            prop_assert_eq!(decode(&raw), serde_json::from_str::<String>(&format!("\"{raw}\"")).ok());
         }
     }
 }

@@ -26,8 +26,8 @@ pub fn api_of(path: &str) -> Api {
 
 /// The usual path for a body like that of `request`, whose own path is empty or unknown.
 ///
-/// On an unknown path only a conversation is recognised, since `input`, `prompt` and `text` mean many
-/// things. Paths that tokenize or render one prefill nothing, and so have no prompt.
+/// On an unknown path only a conversation is recognised, since `input`, `prompt` and `text` are
+/// ambiguous. Tokenize and render paths cause no prefill, so they get `None`.
 pub fn path_for_body(request: &InferenceRequest) -> Option<&'static str> {
     let action = bare_path(&request.path).rsplit('/').next().unwrap_or_default();
     if action.contains("token") || action.contains("render") {
@@ -54,7 +54,7 @@ struct Shape {
     is_embedding: bool,
 }
 
-/// The greater wins, since a Responses call may have a `prompt` and a `text` of other meanings.
+/// The last variant present wins, since a Responses call may also have `prompt` and `text`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum PromptField {
     Text,

@@ -1,4 +1,5 @@
-use warmlane_types::{Makeup, Prompt};
+use bytes::Bytes;
+use warmlane_types::{Prompt, PromptKind};
 
 use crate::json::{Kind, Reader, Result};
 
@@ -36,12 +37,12 @@ impl Batch {
 
     pub(super) fn into_prompt(self, continuable: bool) -> Option<Prompt> {
         if self.ends.len() > MAX_SEQUENCES && !self.is_unknown_shape {
-            return Some(super::unmatched(self.text.into()));
+            return Some(unmatched(self.text.into()));
         }
         let is_known = !self.is_unknown_shape && !self.ends.is_empty();
-        let makeup = if self.has_text { Makeup::Text } else { Makeup::TokenIds };
+        let kind = if self.has_text { PromptKind::Text } else { PromptKind::TokenIds };
         let continuable = continuable && !self.has_token_ids;
-        is_known.then(|| Prompt::new(self.text.into(), self.ends, continuable).made_of(makeup))
+        is_known.then(|| Prompt::new(self.text.into(), self.ends, continuable).with_kind(kind))
     }
 
     fn read_sequence(&mut self, reader: &mut Reader<'_>) -> Result<()> {
@@ -58,7 +59,7 @@ impl Batch {
     }
 
     fn end_sequence(&mut self) {
-        // One more than the limit shows that it was passed.
+        // One entry past the limit is kept, to show that it was exceeded.
         if self.ends.len() <= MAX_SEQUENCES {
             self.ends.push(self.text.len());
         }
@@ -72,4 +73,11 @@ impl Batch {
         }
         Ok(())
     }
+}
+
+/// A prompt with too many pieces to match. It counts as load by the size of `text`.
+pub(super) fn unmatched(text: Bytes) -> Prompt {
+    let mut prompt = Prompt::new(text, Vec::new(), false);
+    prompt.release_text();
+    prompt
 }

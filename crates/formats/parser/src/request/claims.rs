@@ -1,13 +1,13 @@
-//! Finds the fields by which a client would choose its place in an engine's queue, a rank or a pod.
+//! Finds claims: the body fields by which a client would choose its priority, a rank or a pod.
 
 use std::ops::Range;
 
 use crate::json::{Reader, Result};
 
-/// Far more than a real body has. Each takes more memory than its text.
+/// Bounds the memory for cuts. A real body has far fewer.
 pub(super) const MAX_CUTS: usize = 64;
 
-/// Whether an engine takes the field `name` as a router's instruction.
+/// Whether an engine reads the field `name` as an instruction from its router.
 pub(super) fn is_claim(name: &[u8]) -> bool {
     matches!(
         name,
@@ -34,7 +34,7 @@ pub(super) fn is_wrapper(name: &[u8]) -> bool {
     matches!(name, b"parameters" | b"sampling_params" | b"extra_args")
 }
 
-/// As [`Reader::object`], but `member` sees no claim. Each goes into `cuts`, with a comma beside it.
+/// As [`Reader::object`], but skips claims and adds their ranges, each with one comma, to `cuts`.
 #[inline]
 pub(super) fn read_object<'a>(
     reader: &mut Reader<'a>,
@@ -42,16 +42,16 @@ pub(super) fn read_object<'a>(
     mut member: impl FnMut(&mut Reader<'a>, &[u8], &mut Vec<Range<usize>>) -> Result<()>,
 ) -> Result<()> {
     let (mut kept_end, mut run) = (None, None::<Range<usize>>);
-    reader.members(|reader, key, spelt| {
+    reader.members(|reader, key, raw_name| {
         if is_claim(key) {
             reader.skip()?;
-            let start = kept_end.or(run.as_ref().map(|run| run.start)).unwrap_or(spelt.start());
+            let start = kept_end.or(run.as_ref().map(|run| run.start)).unwrap_or(raw_name.start());
             run = Some(start..reader.offset());
             return Ok(());
         }
         if let Some(run) = run.take() {
             // Claims that open the object have no comma before them, so they take the one after.
-            note(cuts, if kept_end.is_some() { run } else { run.start..spelt.start() });
+            note(cuts, if kept_end.is_some() { run } else { run.start..raw_name.start() });
         }
         member(reader, key, cuts)?;
         kept_end = Some(reader.offset());
@@ -70,7 +70,7 @@ pub(super) fn note(cuts: &mut Vec<Range<usize>>, cut: Range<usize>) {
     }
 }
 
-/// Consumes a wrapper's value, and only notes its claims.
+/// Skips a wrapper's value, but records the claims in it.
 pub(super) fn skip(reader: &mut Reader<'_>, cuts: &mut Vec<Range<usize>>) -> Result<()> {
     read_object(
         reader,

@@ -5,8 +5,8 @@
 use super::pieces::Pieces;
 use crate::json::{Kind, Reader, Result, Text};
 
-/// The top-level fields, besides messages, that a template renders, in the order that we do. Each one's
-/// place is in the key, so a new one goes last.
+/// The top-level fields, besides messages, that a template renders. Each one's index is hashed, so
+/// add new ones at the end.
 const SETTINGS: [&[u8]; 10] = [
     b"previous_response_id",
     b"chat_template",
@@ -75,7 +75,7 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    /// The JSON of each setting, in the order of the key.
+    /// The JSON of each of [`SETTINGS`], with Anthropic's reasoning effort mapped to OpenAI's.
     pub(super) fn settings(&self) -> [Option<&'a [u8]>; SETTINGS.len()] {
         let mut settings = self.settings;
         let effort = self.is_thinking_off.then_some(&br#""none""#[..]).or(self.output_effort);
@@ -83,8 +83,8 @@ impl<'a> Conversation<'a> {
         settings
     }
 
-    /// Whether it has more pieces than are noted.
+    /// Whether it has more pieces than the limit.
     pub(super) fn is_too_long(&self) -> bool {
-        self.system.is_cut() || self.messages.is_cut()
+        self.system.is_truncated() || self.messages.is_truncated()
     }
 }

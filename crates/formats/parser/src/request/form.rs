@@ -3,10 +3,11 @@
 use memchr::memmem;
 use warmlane_types::InferenceRequest;
 
-use super::{Places, claims};
+use super::claims;
+use super::scan::Places;
 use crate::ModelPlace;
 
-/// Fills in `request` from the form in `body`. What is not a whole part is passed over.
+/// Fills in `request` from the form in `body`. What is not a whole part is skipped.
 pub(super) fn read(request: &mut InferenceRequest, body: &[u8]) -> Places {
     let mut places = Places::default();
     let content_type = request.headers.get("content-type").unwrap_or_default();

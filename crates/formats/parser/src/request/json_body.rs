@@ -1,13 +1,14 @@
-//! The one scan of a JSON body.
+//! Reads all the fields of a JSON body in one pass.
 
 use std::fmt::Write;
 
 use warmlane_types::{Api, InferenceRequest};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::batch::Batch;
+use super::batch::{Batch, unmatched};
 use super::conversation::Conversation;
-use super::{Places, claims, render};
+use super::scan::Places;
+use super::{claims, render};
 use crate::json::{Kind, Reader, Result};
 use crate::{ModelPlace, canonical};
 
@@ -85,7 +86,7 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
     namespace.add_to(&mut request.cache_salt, api)?;
     let continuable = !matches!(api, Api::Embeddings | Api::SglangGenerate) && !echoes_prompt;
     if conversation.is_too_long() {
-        request.prompt = super::unmatched(request.body.clone());
+        request.prompt = unmatched(request.body.clone());
     } else if let Some(prompt) = render::render(&conversation, body.len(), continuable)?
         .or_else(|| batch.into_prompt(continuable))
     {
@@ -94,7 +95,7 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
     Ok(Places { model, claims: cuts })
 }
 
-/// The JSON of the fields that keep caches apart, besides the model and the salt.
+/// The JSON of the fields that isolate prefix caches, besides the model and the salt.
 #[derive(Default)]
 struct Namespace<'a> {
     extra_key: Option<&'a [u8]>,
@@ -104,7 +105,8 @@ struct Namespace<'a> {
 }
 
 impl Namespace<'_> {
-    /// They go in as a hash, since a batch may list one for each prompt.
+    /// Appends a hash of them to `salt`. A batch may list one for each prompt, so they can be
+    /// large.
     fn add_to(&self, salt: &mut String, api: Api) -> Result<()> {
         match (self.extra_key, self.lora_path, self.media) {
             (None, None, [None, None, None]) => {}

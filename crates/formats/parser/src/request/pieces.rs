@@ -1,7 +1,7 @@
 //! The messages of a conversation, as a flat list of what an engine would render.
 //!
-//! The three APIs nest the same few things in slightly different objects, so one reader serves them all.
-//! An item or a part of an unknown type gives what it shares with known ones, and then its other fields.
+//! The three APIs nest the same few things in slightly different objects, so one reader serves them
+//! all. Of an item or a part of an unknown type, the known fields come first and then the rest.
 
 use std::borrow::Cow;
 
@@ -47,7 +47,7 @@ pub(super) enum Arguments<'a> {
     Json(&'a [u8]),
 }
 
-/// A field that means nothing to us, and goes into the key as it is.
+/// An unknown field, which is hashed as canonical JSON.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Field<'a> {
     pub(super) name: Text<'a>,
@@ -57,12 +57,13 @@ pub(super) struct Field<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Pieces<'a> {
     list: Vec<Piece<'a>>,
-    /// The other fields of the objects that are open, until each one's type says whether they count.
-    others: Vec<Field<'a>>,
-    is_cut: bool,
+    /// The unknown fields of the objects being read. Each object's type decides whether they are
+    /// kept.
+    unknown_fields: Vec<Field<'a>>,
+    is_truncated: bool,
 }
 
-/// The fields of one object that wait for its end.
+/// The fields of one object, collected until its end.
 #[derive(Default)]
 struct Object<'a> {
     opening: Opening<'a>,
@@ -90,9 +91,9 @@ impl<'a> Pieces<'a> {
         &self.list
     }
 
-    /// Whether there were too many.
-    pub(super) fn is_cut(&self) -> bool {
-        self.is_cut
+    /// Whether pieces were dropped at the limit.
+    pub(super) fn is_truncated(&self) -> bool {
+        self.is_truncated
     }
 
     /// vLLM drops such a block of Anthropic's `system` whole.
@@ -113,10 +114,12 @@ impl<'a> Pieces<'a> {
 
     /// Reads a message, a part of one, a tool call or an item of the responses API.
     fn read_object(&mut self, reader: &mut Reader<'a>, is_item: bool) -> Result<()> {
-        let (start, first_other) = (self.list.len(), self.others.len());
+        let (start, first_unknown) = (self.list.len(), self.unknown_fields.len());
         self.push(Piece::Opening(Opening::default()));
         let mut object = Object::default();
-        reader.members(|reader, key, spelt| self.read_member(reader, key, spelt, &mut object))?;
+        reader.members(|reader, key, raw_name| {
+            self.read_member(reader, key, raw_name, &mut object)
+        })?;
 
         let Object { mut opening, name, arguments, has_media, .. } = object;
         let kind = object.kind.map_or(Ok(Cow::default()), Text::decoded)?;
@@ -129,7 +132,7 @@ impl<'a> Pieces<'a> {
         if opening.role.is_some() {
             opening.speaker = name;
             // Of a message's other fields, templates are given only these.
-            self.keep_others(first_other, |name| matches!(name, b"tools" | b"task"))?;
+            self.keep_fields(first_unknown, |name| matches!(name, b"tools" | b"task"))?;
         } else {
             let is_result = kind.ends_with(b"_call_output");
             let is_call = !is_result && (name.is_some() || arguments.is_some());
@@ -144,9 +147,9 @@ impl<'a> Pieces<'a> {
             let is_unknown =
                 if kind.is_empty() { is_empty } else { !has_media && !is_known(&kind) };
             if is_unknown {
-                self.keep_unknown(first_other, object.kind, &kind)?;
+                self.keep_unknown(first_unknown, object.kind, &kind)?;
             }
-            // What the model did is its turn, and all else that comes between messages answers it.
+            // Calls and reasoning belong to the assistant's turn, and other items to a tool's.
             let is_unknown_item = is_item && is_unknown && !kind.is_empty();
             if kind.ends_with(b"_call") || *kind == *b"reasoning" || (is_unknown_item && is_call) {
                 opening.role = Some(ASSISTANT);
@@ -154,7 +157,7 @@ impl<'a> Pieces<'a> {
                 opening.role = Some(TOOL);
             }
         }
-        self.others.truncate(first_other);
+        self.unknown_fields.truncate(first_unknown);
         if let Some(placeholder) = self.list.get_mut(start) {
             *placeholder = Piece::Opening(opening);
         }
@@ -166,7 +169,7 @@ impl<'a> Pieces<'a> {
         &mut self,
         reader: &mut Reader<'a>,
         key: &[u8],
-        spelt: Text<'a>,
+        raw_name: Text<'a>,
         object: &mut Object<'a>,
     ) -> Result<()> {
         match key {
@@ -194,7 +197,7 @@ impl<'a> Pieces<'a> {
                 self.read_media(reader)?;
                 object.has_media |= self.list.len() > before;
             }
-            _ => self.read_other(reader, spelt)?,
+            _ => self.read_unknown_field(reader, raw_name)?,
         }
         Ok(())
     }
@@ -203,10 +206,10 @@ impl<'a> Pieces<'a> {
         if reader.kind()? != Kind::Object {
             return self.read_string(reader, Piece::Media);
         }
-        reader.members(|reader, key, spelt| match key {
+        reader.members(|reader, key, raw_name| match key {
             b"url" | b"data" | b"file_data" | b"file_id" => self.read_string(reader, Piece::Media),
             b"content" => self.read_content(reader, false),
-            _ => self.read_other(reader, spelt),
+            _ => self.read_unknown_field(reader, raw_name),
         })
     }
 
@@ -220,36 +223,42 @@ impl<'a> Pieces<'a> {
         })
     }
 
-    fn read_other(&mut self, reader: &mut Reader<'a>, name: Text<'a>) -> Result<()> {
+    fn read_unknown_field(&mut self, reader: &mut Reader<'a>, name: Text<'a>) -> Result<()> {
         let Some(json) = reader.filled()? else { return Ok(()) };
-        if self.others.len() < MAX_PIECES {
-            self.others.push(Field { name, json });
+        if self.unknown_fields.len() < MAX_PIECES {
+            self.unknown_fields.push(Field { name, json });
         } else {
-            self.is_cut = true;
+            self.is_truncated = true;
         }
         Ok(())
     }
 
     /// Adds the other fields of an unknown object, and then its type if there were any.
-    fn keep_unknown(&mut self, first: usize, spelt: Option<Text<'a>>, kind: &[u8]) -> Result<()> {
+    fn keep_unknown(
+        &mut self,
+        first: usize,
+        raw_name: Option<Text<'a>>,
+        kind: &[u8],
+    ) -> Result<()> {
         let before = self.list.len();
-        // Clients drop or renew these from one turn to the next. But a reference is nothing but its id.
-        self.keep_others(first, |name| match name {
+        // Clients drop or change these between turns. The id of a reference is its content, so it
+        // stays.
+        self.keep_fields(first, |name| match name {
             b"id" => kind.ends_with(b"_reference"),
             b"call_id" | b"tool_use_id" | b"status" | b"index" | b"cache_control" => false,
             _ => true,
         })?;
-        if let Some(name) = spelt.filter(|_| self.list.len() > before) {
+        if let Some(name) = raw_name.filter(|_| self.list.len() > before) {
             self.push(Piece::Field(Field { name, json: b"null" }));
         }
         Ok(())
     }
 
-    /// Adds those of the other fields from `first` on whose name `counts`.
+    /// Adds the unknown fields from index `first` on, if `counts` accepts their name.
     #[inline]
-    fn keep_others(&mut self, first: usize, counts: impl Fn(&[u8]) -> bool) -> Result<()> {
-        for index in first..self.others.len() {
-            let field = self.others[index];
+    fn keep_fields(&mut self, first: usize, counts: impl Fn(&[u8]) -> bool) -> Result<()> {
+        for index in first..self.unknown_fields.len() {
+            let field = self.unknown_fields[index];
             if counts(&field.name.decoded()?) {
                 self.push(Piece::Field(field));
             }
@@ -269,11 +278,11 @@ impl<'a> Pieces<'a> {
     }
 
     fn push(&mut self, piece: Piece<'a>) {
-        // The first piece opens the list, and is none of the client's.
+        // `<=` because the first piece is our own opening, which does not count against the limit.
         if self.list.len() <= MAX_PIECES {
             self.list.push(piece);
         } else {
-            self.is_cut = true;
+            self.is_truncated = true;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Writes a conversation in the canonical form.
 
-use warmlane_types::{BYTES_PER_TOKEN, Makeup, Prompt};
+use warmlane_types::{BYTES_PER_TOKEN, Prompt, PromptKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::conversation::Conversation;
@@ -8,10 +8,10 @@ use super::pieces::{ASSISTANT, Arguments, BILLING_HEADER, Field, Opening, Piece}
 use crate::canonical::{self, Mark, Section};
 use crate::json::{Reader, Result, Text};
 
-/// The room that an image, a sound or a file takes in a prompt: about that of a 640x360 image.
+/// The size that an image, a sound or a file counts for in a prompt: about a 640x360 image.
 const MEDIA_BYTES: usize = 224 * BYTES_PER_TOKEN;
 
-/// Media after this many take no more room than their hash, so that a small body stays small.
+/// Later media count only for the size of their hash, so a small body cannot make a huge prompt.
 const MAX_FULL_SIZE_MEDIA: usize = 1024;
 
 /// The prompt of `conversation`, or `None` if it has no messages.
@@ -37,8 +37,8 @@ pub(super) fn render(
     writer.open_turn(ASSISTANT, None)?;
     writer.write_tool_calls();
     let ends = vec![writer.out.len()];
-    let makeup = if writer.media > 0 { Makeup::Media } else { Makeup::Text };
-    Ok(Some(Prompt::new(writer.out.into(), ends, continuable).made_of(makeup)))
+    let kind = if writer.media > 0 { PromptKind::Media } else { PromptKind::Text };
+    Ok(Some(Prompt::new(writer.out.into(), ends, continuable).with_kind(kind)))
 }
 
 fn write_settings(settings: &[Option<&[u8]>], out: &mut Vec<u8>) -> Result<()> {
@@ -60,7 +60,7 @@ struct Writer {
     /// The turn's tool calls, which go after its text wherever they stood.
     tool_calls: Vec<u8>,
     media: usize,
-    /// Stands for the settings that change the tokens of media.
+    /// A hash of the settings that change the tokens of media.
     media_seed: u64,
     scratch: Vec<u8>,
 }
@@ -105,7 +105,7 @@ impl Writer {
 
     fn open_turn(&mut self, role: Text<'_>, speaker: Option<Text<'_>>) -> Result<()> {
         let role = role.decoded()?;
-        let is_assistant = *role == *ASSISTANT.spelling();
+        let is_assistant = *role == *ASSISTANT.raw();
         // One generated answer comes back as several items in the responses API.
         if is_assistant && self.is_assistant {
             return Ok(());

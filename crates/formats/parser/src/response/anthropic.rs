@@ -2,47 +2,47 @@
 
 use warmlane_types::DeltaKind;
 
-use super::findings::{Findings, read_index};
+use super::state::{ResponseState, read_index};
 use crate::json::{Reader, Result, Text};
 
-pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<()> {
+pub(super) fn read(reader: &mut Reader<'_>, state: &mut ResponseState) -> Result<()> {
     let mut index = 0;
     let mut block = Block::default();
     reader.object(|reader, key| {
         match key {
             b"type" => {
                 if *reader.word()? == *b"content_block_delta" {
-                    findings.note_token();
+                    state.note_token();
                 }
             }
             b"index" => index = read_index(reader, 0)?,
             b"delta" | b"content_block" => block.read(reader)?,
             b"stop_reason" => block.stop_reason = reader.string()?,
-            b"content" => read_whole_blocks(reader, findings)?,
+            b"content" => read_whole_blocks(reader, state)?,
             b"message" => {
-                findings.open(0);
+                state.open(0);
                 reader.object(|reader, key| match key {
-                    b"usage" => findings.read_opening_usage(reader),
+                    b"usage" => state.read_opening_usage(reader),
                     _ => reader.skip(),
                 })?;
             }
-            b"usage" => findings.read_usage(reader)?,
-            b"error" => findings.read_error(reader)?,
+            b"usage" => state.read_usage(reader)?,
+            b"error" => state.read_error(reader)?,
             _ => reader.skip()?,
         }
         Ok(())
     })?;
     // A streamed tool call opens with an empty `input`; its arguments follow as deltas.
     block.input = None;
-    block.emit(index, findings)
+    block.emit(index, state)
 }
 
-fn read_whole_blocks(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<()> {
+fn read_whole_blocks(reader: &mut Reader<'_>, state: &mut ResponseState) -> Result<()> {
     let mut index = 0_u32;
     reader.array(|reader| {
         let mut block = Block::default();
         block.read(reader)?;
-        block.emit(index, findings)?;
+        block.emit(index, state)?;
         index = index.saturating_add(1);
         Ok(())
     })
@@ -75,14 +75,14 @@ impl<'a> Block<'a> {
         })
     }
 
-    fn emit(self, index: u32, findings: &mut Findings) -> Result<()> {
-        findings.emit(0, DeltaKind::Reasoning, self.thinking)?;
-        findings.emit(0, DeltaKind::Text, self.text)?;
-        findings.emit(0, DeltaKind::ToolName(index), self.name)?;
-        findings.emit(0, DeltaKind::ToolArguments(index), self.partial_json)?;
+    fn emit(self, index: u32, state: &mut ResponseState) -> Result<()> {
+        state.emit(0, DeltaKind::Reasoning, self.thinking)?;
+        state.emit(0, DeltaKind::Text, self.text)?;
+        state.emit(0, DeltaKind::ToolName(index), self.name)?;
+        state.emit(0, DeltaKind::ToolArguments(index), self.partial_json)?;
         if let Some(input) = self.input {
-            findings.emit_decoded(0, DeltaKind::ToolArguments(index), input);
+            state.emit_decoded(0, DeltaKind::ToolArguments(index), input);
         }
-        findings.emit(0, DeltaKind::Finish, self.stop_reason)
+        state.emit(0, DeltaKind::Finish, self.stop_reason)
     }
 }

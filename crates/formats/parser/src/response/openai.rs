@@ -2,16 +2,16 @@
 
 use warmlane_types::DeltaKind;
 
-use super::findings::{Findings, read_index};
+use super::state::{ResponseState, read_index};
 use crate::json::{Reader, Result, Text};
 
-pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<()> {
+pub(super) fn read(reader: &mut Reader<'_>, state: &mut ResponseState) -> Result<()> {
     reader.object(|reader, key| match key {
         b"choices" => {
-            read_numbered(reader, |reader, position| read_choice(reader, position, findings))
+            read_numbered(reader, |reader, position| read_choice(reader, position, state))
         }
-        b"usage" => findings.read_usage(reader),
-        b"error" => findings.read_error(reader),
+        b"usage" => state.read_usage(reader),
+        b"error" => state.read_error(reader),
         _ => reader.skip(),
     })
 }
@@ -27,13 +27,13 @@ struct Choice<'a> {
     finish_reason: Option<Text<'a>>,
 }
 
-fn read_choice(reader: &mut Reader<'_>, mut index: u32, findings: &mut Findings) -> Result<()> {
+fn read_choice(reader: &mut Reader<'_>, mut index: u32, state: &mut ResponseState) -> Result<()> {
     let mut choice = Choice::default();
     reader.object(|reader, key| {
         match key {
             b"index" => index = read_index(reader, index)?,
-            b"delta" | b"message" => read_message(reader, &mut choice, findings)?,
-            b"token_ids" => findings.read_other_output(reader)?,
+            b"delta" | b"message" => read_message(reader, &mut choice, state)?,
+            b"token_ids" => state.read_other_output(reader)?,
             b"text" => choice.text = reader.string()?.or(choice.text),
             b"finish_reason" => choice.finish_reason = reader.string()?,
             _ => reader.skip()?,
@@ -41,25 +41,25 @@ fn read_choice(reader: &mut Reader<'_>, mut index: u32, findings: &mut Findings)
         Ok(())
     })?;
 
-    findings.open(index);
-    findings.emit(index, DeltaKind::Reasoning, choice.reasoning)?;
-    findings.emit(index, DeltaKind::Text, choice.text)?;
-    findings.emit(index, DeltaKind::Text, choice.refusal)?;
+    state.open(index);
+    state.emit(index, DeltaKind::Reasoning, choice.reasoning)?;
+    state.emit(index, DeltaKind::Text, choice.text)?;
+    state.emit(index, DeltaKind::Text, choice.refusal)?;
     if let Some(calls) = choice.tool_calls {
         read_numbered(&mut Reader::new(calls), |reader, position| {
-            read_tool_call(reader, index, position, findings)
+            read_tool_call(reader, index, position, state)
         })?;
     }
     if let Some(function) = choice.function_call {
-        read_function(function, index, 0, findings)?;
+        read_function(function, index, 0, state)?;
     }
-    findings.emit(index, DeltaKind::Finish, choice.finish_reason)
+    state.emit(index, DeltaKind::Finish, choice.finish_reason)
 }
 
 fn read_message<'a>(
     reader: &mut Reader<'a>,
     choice: &mut Choice<'a>,
-    findings: &mut Findings,
+    state: &mut ResponseState,
 ) -> Result<()> {
     reader.object(|reader, key| {
         match key {
@@ -72,7 +72,7 @@ fn read_message<'a>(
             b"tool_calls" => choice.tool_calls = reader.present()?,
             b"function_call" => choice.function_call = reader.present()?,
             b"role" => reader.skip()?,
-            _ => findings.read_other_output(reader)?,
+            _ => state.read_other_output(reader)?,
         }
         Ok(())
     })
@@ -82,7 +82,7 @@ fn read_tool_call(
     reader: &mut Reader<'_>,
     choice: u32,
     mut call: u32,
-    findings: &mut Findings,
+    state: &mut ResponseState,
 ) -> Result<()> {
     let mut function = None;
     reader.object(|reader, key| {
@@ -93,13 +93,13 @@ fn read_tool_call(
         }
         Ok(())
     })?;
-    function.map_or(Ok(()), |function| read_function(function, choice, call, findings))
+    function.map_or(Ok(()), |function| read_function(function, choice, call, state))
 }
 
-fn read_function(function: &[u8], choice: u32, call: u32, findings: &mut Findings) -> Result<()> {
+fn read_function(function: &[u8], choice: u32, call: u32, state: &mut ResponseState) -> Result<()> {
     Reader::new(function).object(|reader, key| match key {
-        b"name" => findings.emit(choice, DeltaKind::ToolName(call), reader.string()?),
-        b"arguments" => findings.emit(choice, DeltaKind::ToolArguments(call), reader.string()?),
+        b"name" => state.emit(choice, DeltaKind::ToolName(call), reader.string()?),
+        b"arguments" => state.emit(choice, DeltaKind::ToolArguments(call), reader.string()?),
         _ => reader.skip(),
     })
 }

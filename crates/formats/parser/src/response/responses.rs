@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use warmlane_types::DeltaKind;
 
-use super::findings::{Findings, read_index};
+use super::state::{ResponseState, read_index};
 use crate::json::{Reader, Result, Text};
 
-pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<()> {
+pub(super) fn read(reader: &mut Reader<'_>, state: &mut ResponseState) -> Result<()> {
     let (mut event, mut delta, mut status, mut output_index) = (Cow::default(), None, None, None);
     let mut item = None;
     reader.object(|reader, key| {
@@ -16,41 +16,41 @@ pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<(
             b"delta" => delta = reader.string()?,
             b"output_index" => output_index = Some(read_index(reader, 0)?),
             b"item" => item = reader.present()?,
-            b"output" => reader.array(|reader| read_item(reader, None, findings))?,
+            b"output" => reader.array(|reader| read_item(reader, None, state))?,
             // The last event repeats all output here, which the deltas have given already.
             b"response" => {
-                reader.object(|reader, key| read_summary(reader, key, &mut status, findings))?;
+                reader.object(|reader, key| read_summary(reader, key, &mut status, state))?;
             }
-            _ => read_summary(reader, key, &mut status, findings)?,
+            _ => read_summary(reader, key, &mut status, state)?,
         }
         Ok(())
     })?;
 
     match (&*event, item) {
-        (b"response.created", _) => _ = findings.open(0),
+        (b"response.created", _) => _ = state.open(0),
         (b"response.output_text.delta" | b"response.refusal.delta", _) => {
-            findings.emit(0, DeltaKind::Text, delta)?;
+            state.emit(0, DeltaKind::Text, delta)?;
         }
-        (b"response.reasoning_text.delta", _) => findings.emit(0, DeltaKind::Reasoning, delta)?,
+        (b"response.reasoning_text.delta", _) => state.emit(0, DeltaKind::Reasoning, delta)?,
         (event, _)
             if event.ends_with(b"_call_arguments.delta")
                 || event.ends_with(b"_call_input.delta") =>
         {
-            let call = output_index.unwrap_or(findings.tool_calls);
-            findings.emit(0, DeltaKind::ToolArguments(call), delta)?;
+            let call = output_index.unwrap_or(state.tool_calls);
+            state.emit(0, DeltaKind::ToolArguments(call), delta)?;
         }
         (b"response.output_item.added", Some(item)) => {
-            read_item(&mut Reader::new(item), output_index, findings)?;
+            read_item(&mut Reader::new(item), output_index, state)?;
         }
-        (b"error", _) => findings.fail(),
+        (b"error", _) => state.fail(),
         (event, _) if event.ends_with(b".delta") || event.ends_with(b".partial_image") => {
-            findings.note_token();
+            state.note_token();
         }
         _ => {}
     }
     match status.map(Text::decoded).transpose()?.as_deref() {
-        Some(b"completed" | b"incomplete") => findings.emit(0, DeltaKind::Finish, status)?,
-        Some(b"failed" | b"cancelled") => findings.fail(),
+        Some(b"completed" | b"incomplete") => state.emit(0, DeltaKind::Finish, status)?,
+        Some(b"failed" | b"cancelled") => state.fail(),
         _ => {}
     }
     Ok(())
@@ -61,13 +61,13 @@ fn read_summary<'a>(
     reader: &mut Reader<'a>,
     key: &[u8],
     status: &mut Option<Text<'a>>,
-    findings: &mut Findings,
+    state: &mut ResponseState,
 ) -> Result<()> {
     match key {
         b"status" => reader.string().map(|text| *status = text),
-        b"id" => findings.read_id(reader),
-        b"usage" => findings.read_usage(reader),
-        b"error" => findings.read_error(reader),
+        b"id" => state.read_id(reader),
+        b"usage" => state.read_usage(reader),
+        b"error" => state.read_error(reader),
         _ => reader.skip(),
     }
 }
@@ -76,7 +76,7 @@ fn read_summary<'a>(
 fn read_item(
     reader: &mut Reader<'_>,
     output_index: Option<u32>,
-    findings: &mut Findings,
+    state: &mut ResponseState,
 ) -> Result<()> {
     let (mut kind, mut text, mut name, mut arguments) = (Cow::default(), None, None, None);
     reader.object(|reader, key| {
@@ -85,7 +85,7 @@ fn read_item(
             b"text" | b"refusal" => text = reader.string()?.or(text),
             b"name" => name = reader.string()?,
             b"arguments" | b"input" => arguments = reader.string()?,
-            b"content" => reader.array(|reader| read_item(reader, None, findings))?,
+            b"content" => reader.array(|reader| read_item(reader, None, state))?,
             _ => reader.skip()?,
         }
         Ok(())
@@ -93,12 +93,12 @@ fn read_item(
 
     match &*kind {
         kind if kind.ends_with(b"_call") => {
-            findings.tool_calls = findings.tool_calls.saturating_add(1);
-            let call = output_index.unwrap_or(findings.tool_calls);
-            findings.emit(0, DeltaKind::ToolName(call), name)?;
-            findings.emit(0, DeltaKind::ToolArguments(call), arguments)
+            state.tool_calls = state.tool_calls.saturating_add(1);
+            let call = output_index.unwrap_or(state.tool_calls);
+            state.emit(0, DeltaKind::ToolName(call), name)?;
+            state.emit(0, DeltaKind::ToolArguments(call), arguments)
         }
-        b"reasoning_text" => findings.emit(0, DeltaKind::Reasoning, text),
-        _ => findings.emit(0, DeltaKind::Text, text),
+        b"reasoning_text" => state.emit(0, DeltaKind::Reasoning, text),
+        _ => state.emit(0, DeltaKind::Text, text),
     }
 }

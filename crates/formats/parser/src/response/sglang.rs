@@ -2,27 +2,27 @@
 
 use warmlane_types::DeltaKind;
 
-use super::findings::{Findings, read_index};
+use super::state::{ResponseState, read_index};
 use crate::json::{Reader, Result};
 
-pub(super) fn read(reader: &mut Reader<'_>, findings: &mut Findings) -> Result<()> {
+pub(super) fn read(reader: &mut Reader<'_>, state: &mut ResponseState) -> Result<()> {
     let (mut index, mut meta_info) = (0, None);
     reader.object(|reader, key| {
         match key {
             b"index" => index = read_index(reader, index)?,
             b"meta_info" => meta_info = reader.present()?,
-            b"error" => findings.read_error(reader)?,
+            b"error" => state.read_error(reader)?,
             _ => reader.skip()?,
         }
         Ok(())
     })?;
     let Some(meta_info) = meta_info else { return Ok(()) };
-    findings.open(index);
-    findings.note_token();
-    findings.read_usage(&mut Reader::new(meta_info))?;
+    state.open(index);
+    state.note_token();
+    state.read_usage(&mut Reader::new(meta_info))?;
     Reader::new(meta_info).object(|reader, key| match key {
         b"finish_reason" => reader.object(|reader, key| match key {
-            b"type" => findings.emit(index, DeltaKind::Finish, reader.string()?),
+            b"type" => state.emit(index, DeltaKind::Finish, reader.string()?),
             _ => reader.skip(),
         }),
         _ => reader.skip(),

@@ -1,4 +1,4 @@
-/// An event with more data than this is passed over.
+/// An event with more data than this is skipped.
 const MAX_EVENT_BYTES: usize = 4 << 20;
 
 /// A buffer that one large event grew is cut back to this.
@@ -44,7 +44,7 @@ impl SseDecoder {
         self.event.add_line(&[], on_event);
     }
 
-    /// What follows the line ending that `bytes` starts with.
+    /// The bytes that it has buffered.
     pub(super) fn held_bytes(&self) -> usize {
         self.partial_line.capacity() + self.event.data.capacity()
     }
@@ -54,7 +54,7 @@ impl SseDecoder {
         bytes.strip_prefix(b"\r\n").unwrap_or(&bytes[1..])
     }
 
-    /// Keeps the start of a line: enough of a long one to know that it is too long.
+    /// Buffers the start of a line. Of one over the limit, just enough is kept to detect that.
     fn keep(&mut self, bytes: &[u8]) {
         let room = (MAX_EVENT_BYTES + 16).saturating_sub(self.partial_line.len());
         self.partial_line.extend_from_slice(&bytes[..bytes.len().min(room)]);
@@ -75,7 +75,7 @@ struct Event {
 }
 
 impl Event {
-    /// The data of `line`, if it would be all of the event's so far.
+    /// The data of `line`, if it is the event's first data line and within the limit.
     fn sole_data<'a>(&self, line: &'a [u8]) -> Option<&'a [u8]> {
         data_of(line).filter(|data| {
             self.data.is_empty() && !self.is_too_large && data.len() <= MAX_EVENT_BYTES

@@ -53,7 +53,7 @@ impl WholeBody {
         end_of_stream: bool,
     ) -> Option<Collected<'a>> {
         self.seen = self.seen.saturating_add(chunk.len());
-        // A client that has all the bytes it was promised need not wait for the end flag.
+        // The body is complete at its content length, even if the end-of-stream flag comes later.
         let is_last = end_of_stream || self.content_length == Some(self.seen);
         if self.seen > self.limit {
             if let Some(before) = std::mem::take(&mut self.segments).pop() {

@@ -6,12 +6,12 @@ use futures_util::FutureExt;
 use warmlane_director::{Request, Trust};
 use warmlane_plugin::{Bytes, Headers, Outcome, TokenCost};
 
-use super::episode::{Episode, Happening};
-use super::referee::Applicant;
+use super::episode::{Action, Episode};
+use super::fault_injector::HookCall;
+use super::queue_model::RequestInfo;
 use super::retries::Attempts;
-use super::routing::Route;
+use super::routing::DispatchFuture;
 use super::rules::{PRIORITIES, one_of};
-use super::saboteur::Sighting;
 use super::{Event, Id, Leak};
 use crate::wire;
 
@@ -20,7 +20,7 @@ const FINISH: &[u8] = b"data: {\"choices\":[{\"text\":\"\",\"finish_reason\":\"s
 
 /// What is to go wrong with a request, if it gets that far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Mishap {
+pub(super) enum RequestFault {
     LeavesMidBody,
     LeavesQueued,
     LeavesJustReleased,
@@ -36,7 +36,7 @@ pub(super) enum Mishap {
     StreamEndsEarly,
 }
 
-impl Mishap {
+impl RequestFault {
     #[rustfmt::skip]
     pub(super) const ALL: [Self; 13] = [
         Self::LeavesMidBody, Self::LeavesQueued, Self::LeavesJustReleased,
@@ -47,8 +47,8 @@ impl Mishap {
 }
 
 pub(super) struct Client {
-    pub(super) applicant: Applicant,
-    pub(super) mishap: Option<Mishap>,
+    pub(super) info: RequestInfo,
+    pub(super) fault: Option<RequestFault>,
     pub(super) attempts: Attempts,
     pub(super) stage: Stage,
 }
@@ -57,8 +57,8 @@ pub(super) enum Stage {
     /// With the rest of the body.
     Sending(Request, Bytes),
     Routing {
-        route: Route,
-        is_doomed: bool,
+        route: DispatchFuture,
+        must_fail: bool,
     },
     /// With the body.
     Sent(Request, Bytes),
@@ -71,10 +71,10 @@ pub(super) enum Stage {
 
 impl Episode {
     pub(super) fn arrive(&mut self) {
-        let mishap = self.rng.bool().then(|| one_of(&mut self.rng, &Mishap::ALL));
+        let fault = self.rng.bool().then(|| one_of(&mut self.rng, &RequestFault::ALL));
         let words = self.rng.usize(1..200);
-        if let Some(id) = self.begin(words, mishap) {
-            self.schedule(Happening::Step(id), 5);
+        if let Some(id) = self.begin(words, fault) {
+            self.schedule(Action::Step(id), 5);
         }
     }
 
@@ -85,33 +85,33 @@ impl Episode {
     }
 
     /// Sends the headers and half of the body.
-    fn begin(&mut self, words: usize, mishap: Option<Mishap>) -> Option<Id> {
+    fn begin(&mut self, words: usize, fault: Option<RequestFault>) -> Option<Id> {
         let id = self.arrived;
         self.arrived += 1;
         let prompt = format!("{:03} ", self.rng.u8(..20)).repeat(words);
         let mut body = Bytes::from(format!(r#"{{"model":"m","stream":true,"prompt":"{prompt}"}}"#));
-        let applicant = Applicant {
+        let info = RequestInfo {
             id,
             priority: one_of(&mut self.rng, &PRIORITIES),
             flow: one_of(&mut self.rng, &[0, 1, 1, 1, 1, 2, 3]),
             bytes: body.len(),
-            began_queueing: self.referee.rules.is_queueing,
+            began_queueing: self.queue.rules.is_queueing,
         };
         let mut headers = wire::headers(None);
         headers.append("x-request-id", &id.to_string());
         headers.append("content-length", &body.len().to_string());
         headers.append("x-llm-d-slo-ttft-ms", &self.rng.u16(..500).to_string());
-        headers.append(wire::OBJECTIVE_HEADER, &format!("p{}", applicant.priority));
-        if applicant.flow > 0 {
-            headers.append(wire::FAIRNESS_HEADER, &applicant.flow.to_string());
+        headers.append(wire::OBJECTIVE_HEADER, &format!("p{}", info.priority));
+        if info.flow > 0 {
+            headers.append(wire::FAIRNESS_HEADER, &info.flow.to_string());
         }
 
         let mut request = self.director.begin(wire::PATH.to_owned(), headers, Trust::Trusted);
         let limits = self.director.limits();
-        let obstacle = if self.ledger.streams() == limits.max_streams {
+        let obstacle = if self.resources.streams() == limits.max_streams {
             Some(Event::OutOfStreams)
         } else {
-            let is_over = self.ledger.memory() + 2 * body.len() > limits.max_buffered_bytes;
+            let is_over = self.resources.memory() + 2 * body.len() > limits.max_buffered_bytes;
             is_over.then_some(Event::OutOfMemory)
         };
         assert_eq!(request.check_limits().is_err(), obstacle.is_some(), "the limits, for {id}");
@@ -123,20 +123,20 @@ impl Episode {
         assert!(self.push(id, &mut request, half), "{id} has room for its body, but not for half");
         let stage = Stage::Sending(request, body);
         let attempts = Attempts { prompt_bytes: prompt.len(), ..Attempts::default() };
-        self.clients.insert(id, Client { applicant, mishap, attempts, stage });
+        self.clients.insert(id, Client { info, fault, attempts, stage });
         Some(id)
     }
 
     /// Whether there was room for `chunk`, which counts twice.
     fn push(&mut self, id: Id, request: &mut Request, chunk: Bytes) -> bool {
         let memory = 2 * chunk.len();
-        let fits = self.ledger.memory() + memory <= self.director.limits().max_buffered_bytes;
+        let fits = self.resources.memory() + memory <= self.director.limits().max_buffered_bytes;
         assert_eq!(request.push(chunk).is_ok(), fits, "the limit on memory, for {id}");
         if fits {
-            self.ledger.amend(id, |holding| holding.memory += memory);
+            self.resources.update(id, |held| held.memory += memory);
         } else {
             self.count(Event::OutOfMemory);
-            self.ledger.close(id);
+            self.resources.close(id);
         }
         fits
     }
@@ -145,12 +145,12 @@ impl Episode {
         let Some(mut client) = self.clients.remove(&id) else {
             return;
         };
-        let stage = match (mem::replace(&mut client.stage, Stage::Moving), client.mishap) {
-            (stage @ Stage::Sending(..), Some(it @ Mishap::LeavesMidBody))
-            | (stage @ Stage::Sent(..), Some(it @ Mishap::LeavesBeforeHeaders))
-            | (stage @ Stage::Generating(_), Some(it @ Mishap::LeavesMidStream))
-            | (stage @ Stage::Finished(_), Some(it @ Mishap::LeavesAfterFinish)) => {
-                self.count(Event::Mishap(it));
+        let stage = match (mem::replace(&mut client.stage, Stage::Moving), client.fault) {
+            (stage @ Stage::Sending(..), Some(it @ RequestFault::LeavesMidBody))
+            | (stage @ Stage::Sent(..), Some(it @ RequestFault::LeavesBeforeHeaders))
+            | (stage @ Stage::Generating(_), Some(it @ RequestFault::LeavesMidStream))
+            | (stage @ Stage::Finished(_), Some(it @ RequestFault::LeavesAfterFinish)) => {
+                self.count(Event::RequestFault(it));
                 return self.hang_up(id, stage, Outcome::Cancelled);
             }
             (Stage::Sending(mut request, rest), _) => {
@@ -165,35 +165,35 @@ impl Episode {
             (Stage::Routing { .. } | Stage::Moving, _) => {
                 unreachable!("only the director wakes a route")
             }
-            (Stage::Sent(request, ..), Some(it @ Mishap::Unreachable))
-            | (Stage::Generating(request), Some(it @ Mishap::StreamBreaks)) => {
+            (Stage::Sent(request, ..), Some(it @ RequestFault::Unreachable))
+            | (Stage::Generating(request), Some(it @ RequestFault::StreamBreaks)) => {
                 assert_eq!(request.fail("it is gone").status, 502);
-                return self.end(id, Event::Mishap(it), Outcome::EngineError);
+                return self.end(id, Event::RequestFault(it), Outcome::EngineError);
             }
-            (Stage::Sent(mut request, ..), Some(it @ Mishap::EngineError)) => {
+            (Stage::Sent(mut request, ..), Some(it @ RequestFault::EngineError)) => {
                 request.on_headers(500, Headers::default(), None);
                 request.finish(&Headers::default());
-                return self.end(id, Event::Mishap(it), Outcome::EngineError);
+                return self.end(id, Event::RequestFault(it), Outcome::EngineError);
             }
-            (Stage::Generating(request), Some(it @ Mishap::StreamEndsEarly)) => {
+            (Stage::Generating(request), Some(it @ RequestFault::StreamEndsEarly)) => {
                 request.finish(&Headers::default());
-                return self.end(id, Event::Mishap(it), Outcome::EngineError);
+                return self.end(id, Event::RequestFault(it), Outcome::EngineError);
             }
             (
                 Stage::Sent(request, body),
-                Some(it @ (Mishap::FailsOver | Mishap::LeavesWhileRetrying)),
+                Some(it @ (RequestFault::FailsOver | RequestFault::LeavesWhileRetrying)),
             ) => {
-                if it == Mishap::FailsOver {
-                    self.count(Event::Mishap(it));
-                    client.mishap = client.mishap.filter(|_| self.rng.u8(..3) > 0);
+                if it == RequestFault::FailsOver {
+                    self.count(Event::RequestFault(it));
+                    client.fault = client.fault.filter(|_| self.rng.u8(..3) > 0);
                 }
                 return self.retry(client, request, body);
             }
             (Stage::Sent(mut request, body), _) => {
-                if self.plants(Leak::Body) {
+                if self.injects(Leak::Body) {
                     mem::forget(body);
                 }
-                self.ledger.amend(id, |holding| holding.memory = 0);
+                self.resources.update(id, |held| held.memory = 0);
                 request.on_headers(
                     200,
                     Headers::from_iter([("content-type", "text/event-stream")]),
@@ -203,7 +203,7 @@ impl Episode {
             }
             (Stage::Opened(mut request), _) => {
                 request.on_chunk(TOKEN, false);
-                self.ledger.amend(id, |it| it.cost = TokenCost::new(0, it.cost.until_end));
+                self.resources.update(id, |it| it.cost = TokenCost::new(0, it.cost.until_end));
                 Stage::Generating(request)
             }
             (Stage::Generating(mut request), _) => {
@@ -212,7 +212,7 @@ impl Episode {
             }
             (Stage::Finished(mut request), _) => {
                 request.on_chunk(b"data: [DONE]\n\n", true);
-                if self.plants(Leak::Request) {
+                if self.injects(Leak::Request) {
                     mem::forget(request);
                 } else {
                     drop(request);
@@ -221,28 +221,28 @@ impl Episode {
             }
         };
         self.clients.insert(id, Client { stage, ..client });
-        self.schedule(Happening::Step(id), 40);
+        self.schedule(Action::Step(id), 40);
     }
 
-    pub(super) fn lose_patience(&mut self, id: Id) {
+    pub(super) fn time_out(&mut self, id: Id) {
         let Some(Client { stage: Stage::Routing { .. }, .. }) = self.clients.get(&id) else {
             return;
         };
         let Client { stage, attempts, .. } = self.clients.remove(&id).unwrap();
         if !attempts.ports.is_empty() {
-            self.count(Event::Mishap(Mishap::LeavesWhileRetrying));
+            self.count(Event::RequestFault(RequestFault::LeavesWhileRetrying));
             drop(stage);
             self.close(id, Some(Outcome::Cancelled));
-        } else if self.referee.is_waiting(id) {
-            self.count(Event::Mishap(Mishap::LeavesQueued));
+        } else if self.queue.is_waiting(id) {
+            self.count(Event::RequestFault(RequestFault::LeavesQueued));
             self.abandon(id, stage, Leak::QueuedTicket);
         } else {
-            self.count(Event::Mishap(Mishap::LeavesWhileProducing));
+            self.count(Event::RequestFault(RequestFault::LeavesWhileProducing));
             self.hang_up(id, stage, Outcome::Cancelled);
         }
     }
 
-    /// Ends a request as a driver does once the director has stopped.
+    /// Ends a request as a driver does at shutdown.
     pub(super) fn cut_off(&mut self, id: Id) {
         let Client { stage, attempts, .. } = self.clients.remove(&id).unwrap();
         self.count(Event::CutOffByShutdown);
@@ -254,12 +254,13 @@ impl Episode {
         }
     }
 
-    /// Hangs up on a route, unless `leak` is to be planted.
+    /// Disconnects during dispatch, or leaks the request if `leak` is to be injected.
     pub(super) fn abandon(&mut self, id: Id, stage: Stage, leak: Leak) {
-        if self.plants(leak) {
-            // The ledger keeps its memory and its stream, so that only the ticket can give it away.
+        if self.injects(leak) {
+            // The model still counts its memory and stream, so only the queue's check can find the
+            // leak.
             mem::forget(stage);
-            self.referee.forget(id);
+            self.queue.forget(id);
         } else {
             self.hang_up(id, stage, Outcome::Cancelled);
         }
@@ -273,7 +274,7 @@ impl Episode {
             Stage::Finished(_) => Some(Outcome::Completed),
         };
         drop(stage);
-        self.referee.forget(id);
+        self.queue.forget(id);
         self.close(id, outcome);
     }
 
@@ -283,15 +284,15 @@ impl Episode {
     }
 
     fn close(&mut self, id: Id, outcome: Option<Outcome>) {
-        let expected = outcome.map(Sighting::Ended);
-        assert_eq!(self.sightings(id), expected.as_slice(), "{id} must end once if it was sent");
-        self.ledger.close(id);
+        let expected = outcome.map(HookCall::Ended);
+        assert_eq!(self.hook_calls(id), expected.as_slice(), "{id} must end once if it was sent");
+        self.resources.close(id);
     }
 
-    /// Takes what the hooks have seen, all of which must be of `id`.
-    pub(super) fn sightings(&self, id: Id) -> Vec<Sighting> {
-        let all = mem::take(&mut self.saboteur.notes.lock().sightings);
+    /// Takes the recorded hook calls, all of which must be for `id`.
+    pub(super) fn hook_calls(&self, id: Id) -> Vec<HookCall> {
+        let all = mem::take(&mut self.injector.log.lock().hook_calls);
         assert!(all.iter().all(|&(of, _)| of == id), "the hooks saw {all:?} in the turn of {id}");
-        all.into_iter().map(|(_, sighting)| sighting).collect()
+        all.into_iter().map(|(_, call)| call).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! One seed's run: the clock, the agenda, and the audit after every step.
+//! One seed's run: the clock, the scheduled actions, and the audit after every step.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -17,11 +17,11 @@ use warmlane_telemetry::Metrics;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::client::Client;
-use super::ledger::{self, Ledger};
-use super::referee::{Referee, Ruling};
+use super::disruptions::Disruption;
+use super::fault_injector::FaultInjector;
+use super::queue_model::{Admission, QueueModel};
+use super::resource_model::{self, ResourceModel};
 use super::rules::{Capacity, Detector, Rules};
-use super::saboteur::Saboteur;
-use super::upsets::Upset;
 use super::{Event, History, Id, Leak};
 use crate::world::{Executor, VirtualWorld};
 
@@ -35,13 +35,13 @@ pub(super) const SCRAPED_PODS: u16 = 8;
 const TIME_LIMIT: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Happening {
+pub(super) enum Action {
     Arrival,
-    Upset,
+    Disruption,
     /// A client or its pod does the next thing.
     Step(Id),
-    /// A client that is still waiting for its route gives up.
-    Impatience(Id),
+    /// A client that is still waiting for its dispatch disconnects.
+    ClientTimeout(Id),
 }
 
 pub(super) struct Episode {
@@ -54,14 +54,14 @@ pub(super) struct Episode {
     pub(super) last_port: u16,
     /// The clients that the director has woken, in order.
     pub(super) woken: Arc<Mutex<Vec<Id>>>,
-    pub(super) ledger: Ledger,
-    pub(super) referee: Referee,
-    pub(super) saboteur: Arc<Saboteur>,
+    pub(super) resources: ResourceModel,
+    pub(super) queue: QueueModel,
+    pub(super) injector: Arc<FaultInjector>,
     pub(super) director: Director,
     pub(super) host: Host,
     pub(super) world: Arc<VirtualWorld>,
     ends_in_shutdown: bool,
-    agenda: BinaryHeap<Reverse<(Duration, Happening)>>,
+    actions: BinaryHeap<Reverse<(Duration, Action)>>,
     counts: BTreeMap<Event, usize>,
     digest: Xxh3,
     executor: Executor,
@@ -73,9 +73,9 @@ impl Episode {
         let engines = vec![EngineConfig::default(); SCRAPED_PODS.into()];
         let world = VirtualWorld::new(rng.u64(..), &engines, crate::Fleet::default());
         let (host, rules) = (Host::new(world.clone()), Rules::draw(&mut rng));
-        let saboteur = Saboteur::new(&host);
+        let injector = FaultInjector::new(&host);
         let loaded = warmlane_config::load("rules", rules.to_yaml().as_bytes(), &host).unwrap();
-        let pipeline = saboteur.infiltrate(loaded.pipeline);
+        let pipeline = injector.install(loaded.pipeline);
         let scrape_interval = Duration::from_millis(250);
         let settings = PoolSettings { scrape_interval, ..PoolSettings::default() };
         let pool = Pool::new(&host, &pipeline.data_layer, settings);
@@ -96,38 +96,38 @@ impl Episode {
             arrival_gap: 20,
             last_port: 0,
             woken: Arc::default(),
-            ledger: Ledger::default(),
-            referee: Referee::new(rules, room),
-            saboteur,
+            resources: ResourceModel::default(),
+            queue: QueueModel::new(rules, room),
+            injector,
             director: Director::new(&host, pipeline, pool, settings),
             host,
             executor: Executor::new(world.clone()),
             world,
             ends_in_shutdown: seed % 2 == 1,
-            agenda: BinaryHeap::new(),
+            actions: BinaryHeap::new(),
             counts: BTreeMap::new(),
             digest: Xxh3::new(),
         }
     }
 
     pub(super) fn play(mut self) -> History {
-        self.upset(Upset::PodsJoin);
-        self.schedule(Happening::Arrival, 0);
-        self.schedule(Happening::Upset, 200);
+        self.disrupt(Disruption::PodsJoin);
+        self.schedule(Action::Arrival, 0);
+        self.schedule(Action::Disruption, 200);
         self.run_while(|it| it.arrived < REQUESTS - 50);
 
-        // From here on the referee can work out every ruling, and every request can end.
-        self.agenda.retain(|&Reverse((_, happening))| happening != Happening::Upset);
+        // From here on the queue model can predict every admission, and every request can end.
+        self.actions.retain(|&Reverse((_, action))| action != Action::Disruption);
         let rules = Rules::draw(&mut self.rng);
         let detector = Detector::Requests(2);
         self.reload(Rules { is_queueing: true, detector, ceiling: 1.0, ..rules });
-        self.upset(Upset::PluginsRecover);
-        self.upset(Upset::PodsJoin);
+        self.disrupt(Disruption::PluginsRecover);
+        self.disrupt(Disruption::PodsJoin);
         self.arrival_gap = 4;
         self.run_while(|it| it.arrived < REQUESTS - 10);
         if self.ends_in_shutdown {
             self.director.close_queue();
-            self.referee.is_closed = true;
+            self.queue.is_closed = true;
             self.settle();
             self.run_while(|it| it.arrived < REQUESTS);
             self.director.stop();
@@ -138,16 +138,16 @@ impl Episode {
         }
         self.run_while(|it| it.arrived < REQUESTS || !it.clients.is_empty());
 
-        ledger::audit_at_rest(&self.host.metrics().render());
+        resource_model::audit_at_rest(&self.host.metrics().render());
         self.fill_the_idle_pool();
         History { digest: self.digest.finish(), counts: self.counts }
     }
 
-    /// Has `happening` come within so many `milliseconds`.
-    pub(super) fn schedule(&mut self, happening: Happening, milliseconds: u64) {
+    /// Schedules `action` at a random time within so many `milliseconds`.
+    pub(super) fn schedule(&mut self, action: Action, milliseconds: u64) {
         // Whole milliseconds make things coincide, with each other and with timers.
         let time = self.world.time() + Duration::from_millis(self.rng.u64(..=milliseconds));
-        self.agenda.push(Reverse((time, happening)));
+        self.actions.push(Reverse((time, action)));
     }
 
     pub(super) fn count(&mut self, event: Event) {
@@ -159,8 +159,8 @@ impl Episode {
         (self.world.time(), fact).hash(&mut self.digest);
     }
 
-    /// Whether this is the moment to plant `leak`.
-    pub(super) fn plants(&mut self, leak: Leak) -> bool {
+    /// Whether to inject `leak` now. It is true once at most.
+    pub(super) fn injects(&mut self, leak: Leak) -> bool {
         self.leak.take_if(|planned| *planned == leak).is_some()
     }
 
@@ -172,67 +172,71 @@ impl Episode {
             if woken.is_empty() {
                 break;
             }
-            // The queue gave all these verdicts before any client could act on one.
-            let rulings: Vec<_> = (woken.iter())
-                .map(|&id| {
-                    self.referee.is_waiting(id).then(|| self.referee.dismiss(id, &self.ledger))
-                })
+            // The queue made all these decisions before any client could act on one.
+            let admissions: Vec<_> = (woken.iter())
+                .map(|&id| self.queue.is_waiting(id).then(|| self.queue.wake(id, &self.resources)))
                 .collect();
-            for (id, ruling) in woken.into_iter().zip(rulings) {
-                self.wake(id, ruling);
+            for (id, admission) in woken.into_iter().zip(admissions) {
+                self.wake(id, admission);
             }
         }
-        let done = mem::take(&mut self.saboteur.notes.lock().done);
-        for sabotage in done {
-            self.count(Event::Sabotage(sabotage));
+        let done = mem::take(&mut self.injector.log.lock().done);
+        for plugin_fault in done {
+            self.count(Event::PluginFault(plugin_fault));
         }
-        assert_eq!(self.saboteur.notes.lock().sightings, [], "hooks ran out of turn");
-        self.ledger.audit(&self.director);
-        self.referee.audit(&self.ledger);
+        assert_eq!(self.injector.log.lock().hook_calls, [], "hooks ran out of turn");
+        self.resources.audit(&self.director);
+        self.queue.audit(&self.resources);
     }
 
     fn run_while(&mut self, goes_on: impl Fn(&Self) -> bool) {
         while goes_on(self) {
-            let next = self.agenda.peek().map(|&Reverse((time, _))| time);
+            let next = self.actions.peek().map(|&Reverse((time, _))| time);
             let timer = self.world.next_timer().filter(|&due| next.is_none_or(|time| due <= time));
             let time = timer.or(next).filter(|&time| time < TIME_LIMIT);
-            self.referee.now = time.expect("a request never ends");
-            self.world.advance_to(self.referee.now);
+            self.queue.now = time.expect("a request never ends");
+            self.world.advance_to(self.queue.now);
             if timer.is_none()
-                && let Some(Reverse((_, happening))) = self.agenda.pop()
+                && let Some(Reverse((_, action))) = self.actions.pop()
             {
-                self.handle(happening);
+                self.handle(action);
             }
             self.settle();
         }
     }
 
-    fn handle(&mut self, happening: Happening) {
-        match happening {
-            Happening::Arrival => {
+    fn handle(&mut self, action: Action) {
+        match action {
+            Action::Arrival => {
                 self.arrive();
                 if self.arrived < REQUESTS {
-                    self.schedule(happening, self.arrival_gap);
+                    self.schedule(action, self.arrival_gap);
                 }
             }
-            Happening::Upset => {
-                let upset = Upset::draw(&mut self.rng);
-                self.upset(upset);
-                self.schedule(happening, 250);
+            Action::Disruption => {
+                let disruption = Disruption::draw(&mut self.rng);
+                self.disrupt(disruption);
+                self.schedule(action, 250);
             }
-            Happening::Step(id) => self.step(id),
-            Happening::Impatience(id) => self.lose_patience(id),
+            Action::Step(id) => self.step(id),
+            Action::ClientTimeout(id) => self.time_out(id),
         }
     }
 
-    /// Nothing may be left reserved: the pool takes all that it has room for at once.
+    /// Checks that no reservation has leaked: an idle pool must admit its full capacity at once.
     fn fill_the_idle_pool(&mut self) {
-        let (before, room) =
-            (self.counts[&Event::Ruling(Ruling::GoesAtOnce)], 2 * self.ledger.serving().len());
+        let (before, room) = (
+            self.counts[&Event::Admission(Admission::GoesAtOnce)],
+            2 * self.resources.serving().len(),
+        );
         for _ in 0..room {
             self.arrive_whole();
             self.settle();
         }
-        assert_eq!(self.counts[&Event::Ruling(Ruling::GoesAtOnce)] - before, room, "the idle pool");
+        assert_eq!(
+            self.counts[&Event::Admission(Admission::GoesAtOnce)] - before,
+            room,
+            "the idle pool"
+        );
     }
 }

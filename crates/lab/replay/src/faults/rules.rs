@@ -1,4 +1,4 @@
-//! Flow-control settings drawn at random, as numbers for the referee and as YAML for the director.
+//! Random flow-control settings, as numbers for the queue model and as YAML for the director.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub(super) struct Rules {
 pub(super) enum Detector {
     /// So many requests for each pod.
     Requests(u32),
-    /// The referee does not work these two out, and accepts either answer.
+    /// The queue model does not predict these two, and accepts either answer.
     Hybrid,
     Utilization,
 }

@@ -5,32 +5,14 @@ use std::time::Duration;
 
 use warmlane_director::{Dispatch, Request};
 use warmlane_plugin::{BYTES_PER_TOKEN, Headers};
-use warmlane_sim::engine::{Engine, Event, JobId};
+use warmlane_sim::engine::Event;
 
-use super::{Happening, Run, TurnId};
+use super::pod::{Pod, Running, TurnId};
+use super::{Action, Run};
 use crate::{Sample, wire};
 
-pub(super) struct Pod {
-    pub(super) engine: Engine,
-    pub(super) is_stepping: bool,
-    /// Sorted by job.
-    pub(super) requests: Vec<Running>,
-}
-
-/// A request that an engine has taken.
-pub(super) struct Running {
-    job: JobId,
-    id: TurnId,
-    /// `None` if it went past the router.
-    routed: Option<Request>,
-    is_streaming: bool,
-    answer: Vec<u8>,
-    generated: usize,
-    sample: Sample,
-}
-
 impl Run<'_> {
-    /// Gives a request to `pod`, with the router's `dispatch` unless it went past the router.
+    /// Gives a request to `pod`, with the router's `dispatch` unless it bypassed the router.
     pub(super) fn submit(
         &mut self,
         id: TurnId,
@@ -54,7 +36,7 @@ impl Run<'_> {
             return self.refuse(id, cause.to_owned());
         };
         self.pooled_cache.serve(&job);
-        // An engine opens a stream at once, and says nothing of a whole response until it is whole.
+        // An engine sends a stream's headers at once, and those of other responses only at the end.
         if let Some(routed) = routed.as_mut().filter(|_| turn.is_streaming) {
             routed.on_headers(
                 200,
@@ -96,9 +78,11 @@ impl Run<'_> {
         let length = pod.engine.begin_step(now);
         pod.is_stepping = length.is_some();
         self.world.set_stats(number, pod.engine.stats());
-        self.agenda.extend(length.map(|length| {
-            Reverse((now.saturating_add(length), Happening::StepEnds { pod: number }))
-        }));
+        self.actions.extend(
+            length.map(|length| {
+                Reverse((now.saturating_add(length), Action::StepEnds { pod: number }))
+            }),
+        );
     }
 
     pub(super) fn end_step(&mut self, number: usize) {

@@ -2,8 +2,8 @@
 
 pub(super) const TURNS: usize = 3;
 
-/// A router may rightly move a short chat to a pod that seems quicker, and on a busy machine any pod
-/// can seem so. A chat that opens with this much is worth keeping where it is cached.
+/// On a busy machine any pod can seem faster, and the router may move a short chat there. A first
+/// message this long keeps the chat where it is cached.
 const OPENING_BYTES: usize = 12_000;
 
 pub(super) struct Chat {

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 
 use super::DemoError;
-use crate::pod::{POD_HEADER, PREFILLER_HEADER};
+use crate::pod::headers::{POD_HEADER, PREFILLER_HEADER};
 
 /// Enough for two blocks of a router's index, and about a second of a simulated pod's time.
 const ANSWER_TOKENS: usize = 144;
@@ -43,16 +43,16 @@ impl Client {
         Self { address, http: legacy::Client::builder(TokioExecutor::new()).build(connector) }
     }
 
-    pub(super) async fn wait_until_ready(&self, patience: Duration) -> Result<(), DemoError> {
+    pub(super) async fn wait_until_ready(&self, timeout: Duration) -> Result<(), DemoError> {
         let mut cause = "it did not answer".to_owned();
-        let ready = tokio::time::timeout(patience, async {
+        let ready = tokio::time::timeout(timeout, async {
             while let Err(error) = self.send(Method::GET, "/v1/models", Bytes::new()).await {
                 cause = root_cause(&error).to_string();
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
         });
         let ready = ready.await;
-        ready.map_err(|_| DemoError::NotReady { address: self.address, waited: patience, cause })
+        ready.map_err(|_| DemoError::NotReady { address: self.address, waited: timeout, cause })
     }
 
     pub(super) async fn chat(&self, model: &str, messages: &[Value]) -> Result<Reply, DemoError> {

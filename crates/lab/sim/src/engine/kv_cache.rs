@@ -3,7 +3,28 @@ use std::collections::hash_map::Entry;
 
 use foldhash::fast::FixedState;
 
-use super::{CacheEvent, Job};
+use super::Job;
+
+/// A change to what an engine has cached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CacheEvent {
+    /// These blocks have been filled, each after the one before.
+    Stored {
+        /// Their hashes.
+        hashes: Vec<u64>,
+        /// The block before the first, unless that starts a prompt.
+        parent: Option<u64>,
+        /// The tokens of all of them.
+        token_ids: Vec<u32>,
+        /// The prompt's salt, if the first block starts it.
+        salt: String,
+    },
+    /// These blocks have been evicted.
+    Removed {
+        /// Their hashes.
+        hashes: Vec<u64>,
+    },
+}
 
 /// A paged KV cache. A block that no sequence holds keeps its content until it is needed.
 ///
@@ -19,8 +40,8 @@ pub(super) struct KvCache {
 
 pub(super) type BlockId = usize;
 
-/// Not a real block: the next to be evicted follows it in the ring, and the last precedes it.
-const ANCHOR: BlockId = 0;
+/// The ring's sentinel. The next block to be evicted follows it, and the last precedes it.
+const SENTINEL: BlockId = 0;
 
 #[derive(Debug)]
 struct Block {
@@ -73,8 +94,8 @@ impl KvCache {
 
     /// Takes a blank block, or else evicts the one that was released longest ago.
     pub(super) fn allocate(&mut self) -> Option<BlockId> {
-        let id = self.blocks[ANCHOR].next;
-        if id == ANCHOR {
+        let id = self.blocks[SENTINEL].next;
+        if id == SENTINEL {
             return None;
         }
         if let Some(hash) = self.blocks[id].hash.take() {
@@ -87,8 +108,8 @@ impl KvCache {
 
     /// Makes a filled block reusable, and returns the block to hold from now on.
     ///
-    /// That is another one if the content is cached already. With one copy of each content, a
-    /// block never outlives the blocks that lead to it.
+    /// That is another block if the content is cached already. Keeping one copy of each content
+    /// ensures that a block is evicted before its parents.
     pub(super) fn publish(&mut self, id: BlockId, hash: u64) -> BlockId {
         match self.by_hash.entry(hash) {
             Entry::Vacant(entry) => {
@@ -98,7 +119,7 @@ impl KvCache {
             Entry::Occupied(entry) => {
                 let original = *entry.get();
                 self.hold(original);
-                self.let_go(id);
+                self.release_block(id);
                 original
             }
         }
@@ -139,7 +160,7 @@ impl KvCache {
     /// Empties `table`. Its tail will be evicted before its head, which more prompts share.
     pub(super) fn release(&mut self, table: &mut Vec<BlockId>) {
         while let Some(id) = table.pop() {
-            self.let_go(id);
+            self.release_block(id);
         }
     }
 
@@ -152,11 +173,12 @@ impl KvCache {
         }
     }
 
-    fn let_go(&mut self, id: BlockId) {
+    fn release_block(&mut self, id: BlockId) {
         let block = &mut self.blocks[id];
         block.holders -= 1;
         if block.holders == 0 {
-            let previous = if block.hash.is_some() { self.blocks[ANCHOR].previous } else { ANCHOR };
+            let previous =
+                if block.hash.is_some() { self.blocks[SENTINEL].previous } else { SENTINEL };
             let next = self.blocks[previous].next;
             self.link(previous, id);
             self.link(id, next);

@@ -16,8 +16,8 @@ pub(super) struct Sequence {
     /// The tokens whose KV exists, or will when this step ends.
     computed: usize,
     blocks: Vec<BlockId>,
-    /// The free blocks that proved too few to start. Looking a long prompt up again at every step
-    /// would cost more than the step itself.
+    /// The number of free blocks at its last failed start. It is not retried until there are more,
+    /// since looking a long prompt up at every step would cost more than the step.
     too_few_blocks: Option<usize>,
 }
 

@@ -81,7 +81,7 @@ impl Answer {
         }
     }
 
-    /// What the token at `index` shows.
+    /// What the client receives for the token at `index`.
     pub(super) fn piece(&self, index: usize) -> Piece<'_> {
         let opening_tokens = tokens::count(opening(self.call.as_ref()));
         let offset =

@@ -2,7 +2,7 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use serde_json::Value;
 
-use super::wire;
+use super::headers::JSON;
 use crate::engine::Refusal;
 
 /// Why a request is not served. As a response it has vLLM's error format.
@@ -38,6 +38,6 @@ impl IntoResponse for ApiError {
         let body = format!(
             r#"{{"error":{{"message":{message},"type":"{kind}","param":{parameter},"code":{code}}}}}"#
         );
-        (status, wire::JSON, body).into_response()
+        (status, JSON, body).into_response()
     }
 }

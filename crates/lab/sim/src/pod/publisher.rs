@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -13,24 +13,14 @@ use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::task::JoinSet;
 use warmlane_zmtp::{Connection, SocketType};
 
-use super::routes::unix_time;
 use crate::engine::CacheEvent;
-use crate::kv_events::{Batcher, Encoding};
+use crate::kv_events::Batcher;
 
 /// How many batches are kept for a replay, and for a slow subscriber.
 const KEPT_BATCHES: usize = 4096;
-/// ZeroMQ drops what does not fit its queue, so many engines send no more of a replay than this.
-const QUEUED_MESSAGES: usize = 1000;
+/// ZeroMQ's default high-water mark, at which many engines cut a replay short.
+const HIGH_WATER_MARK: usize = 1000;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-
-/// How a [`SimPod`](super::SimPod) publishes its KV events.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct EventsConfig {
-    /// How they are spelt.
-    pub encoding: Encoding,
-    /// A subscriber to connect to, besides those that connect to the pod.
-    pub subscriber: Option<SocketAddr>,
-}
 
 pub(super) struct Publisher {
     history: Mutex<(Batcher, VecDeque<Vec<Bytes>>)>,
@@ -114,9 +104,13 @@ impl Publisher {
             let wanted = |message: &&Vec<Bytes>| message[1] >= start;
             let missed: Vec<_> = self.history.lock().1.iter().filter(wanted).cloned().collect();
             let end = vec![Bytes::new(), Bytes::from_static(&[0xff; 8]), Bytes::new()];
-            for message in missed.into_iter().chain([end]).take(QUEUED_MESSAGES) {
+            for message in missed.into_iter().chain([end]).take(HIGH_WATER_MARK) {
                 connection.send(&[vec![Bytes::new()], message].concat()).await?;
             }
         }
     }
+}
+
+pub(super) fn unix_time() -> Duration {
+    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

@@ -5,13 +5,14 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 
 use super::answer::{Answer, Piece};
+use super::headers::{EVENT_STREAM, JSON};
 use super::request::{Api, Delivery, Request};
 use super::runner::Submission;
 use super::wire::{self, CacheUsage, Delta, Envelope, Usage};
 use super::{PodConfig, tokens};
 use crate::engine::Event;
 
-/// A response in the making. When the client leaves it is dropped, which aborts its jobs.
+/// A response being generated. When the client leaves it is dropped, which aborts its jobs.
 pub(super) struct Reply {
     envelope: Envelope,
     delivery: Delivery,
@@ -51,14 +52,14 @@ impl Reply {
     pub(super) async fn deliver(mut self) -> Response {
         if self.delivery == Delivery::Whole {
             while self.next_token().await.is_some() {}
-            return (wire::JSON, self.envelope.whole(&self.answers, self.usage)).into_response();
+            return (JSON, self.envelope.whole(&self.answers, self.usage)).into_response();
         }
         let events = stream::unfold(self, |mut reply| async {
             let choice = reply.next_token().await?;
             Some((stream::iter(reply.events(choice)), reply))
         });
         let body = Body::from_stream(events.flatten().map(Ok::<_, Infallible>));
-        (wire::EVENT_STREAM, body).into_response()
+        (EVENT_STREAM, body).into_response()
     }
 
     /// Waits for a token and returns its choice, or `None` when there are no more.
@@ -80,7 +81,7 @@ impl Reply {
         }
     }
 
-    /// The server-sent events that the latest token of `choice` sets off.
+    /// The server-sent events for the latest token of `choice`.
     fn events(&self, choice: usize) -> Vec<String> {
         let mut events = Vec::new();
         let is_first = self.remaining + 1 == self.usage.completion_tokens;

@@ -15,7 +15,7 @@ pub(super) struct Request {
     pub(super) tool: Option<Tool>,
     pub(super) choices: usize,
     pub(super) max_tokens: usize,
-    /// The length of each answer, if the request leaves the model no say in it.
+    /// The exact length of each answer, if the request fixes it.
     pub(super) exact_tokens: Option<usize>,
     pub(super) delivery: Delivery,
     pub(super) cache_salt: String,

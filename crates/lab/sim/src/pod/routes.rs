@@ -1,6 +1,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::rejection::BytesRejection;
@@ -16,12 +16,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::answer::Answer;
 use super::error::ApiError;
+use super::headers::{JSON, POD_HEADER, PREFILLER_HEADER};
+use super::publisher::unix_time;
 use super::reply::Reply;
 use super::request::{Api, Request};
 use super::runner::Runner;
 use super::sidecar::{Incoming, Sidecar};
-use super::wire::{self, Envelope};
-use super::{POD_HEADER, PREFILLER_HEADER, PodConfig, metrics, tokens};
+use super::wire::Envelope;
+use super::{PodConfig, metrics, tokens};
 use crate::engine::Job;
 
 const MAX_BODY_BYTES: usize = 128 << 20;
@@ -52,7 +54,7 @@ pub(super) fn router(config: PodConfig, name: HeaderValue, runner: Arc<Runner>) 
         .route("/v1/models", get(models))
         .route("/health", get(StatusCode::OK))
         .route("/metrics", get(metrics))
-        .fallback((StatusCode::NOT_FOUND, wire::JSON, r#"{"detail":"Not Found"}"#))
+        .fallback((StatusCode::NOT_FOUND, JSON, r#"{"detail":"Not Found"}"#))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(map_response(move |mut response: Response| {
             // A response that was passed on from another rank keeps that rank's name.
@@ -108,7 +110,7 @@ fn render(
     let request = Request::parse(api, &body?, &pod.config.model)?;
     let rendered = json!({"token_ids": tokens::ids(&request.prompt), "model": pod.config.model});
     let rendered = if api == Api::Chat { rendered } else { json!([rendered]) };
-    Ok((wire::JSON, rendered.to_string()).into_response())
+    Ok((JSON, rendered.to_string()).into_response())
 }
 
 async fn tokenize(
@@ -120,7 +122,7 @@ async fn tokenize(
     let ids = tokens::ids(&parse(Api::Chat).or_else(|_| parse(Api::Completions))?.prompt);
     let limit = config.engine.kv_tokens();
     let tokenized = json!({"count": ids.len(), "max_model_len": limit, "tokens": ids});
-    Ok((wire::JSON, tokenized.to_string()).into_response())
+    Ok((JSON, tokenized.to_string()).into_response())
 }
 
 async fn models(State(pod): State<Arc<Pod>>) -> impl IntoResponse {
@@ -134,14 +136,10 @@ async fn models(State(pod): State<Arc<Pod>>) -> impl IntoResponse {
         "max_model_len": pod.config.engine.kv_tokens(),
         "permission": [],
     });
-    (wire::JSON, json!({"object": "list", "data": [model]}).to_string())
+    (JSON, json!({"object": "list", "data": [model]}).to_string())
 }
 
 async fn metrics(State(pod): State<Arc<Pod>>) -> impl IntoResponse {
     let page = metrics::render(&pod.config, pod.runner.stats(), pod.started);
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
-}
-
-pub(super) fn unix_time() -> Duration {
-    SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }

@@ -1,4 +1,5 @@
-//! Plays the sidecar of a decode pod, which has other pods encode and prefill.
+//! Acts as llm-d's sidecar on a decode pod, which sends the encode and prefill stages to other
+//! pods.
 
 use std::net::SocketAddr;
 
@@ -13,8 +14,8 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Map, Value};
 
-use super::POD_HEADER;
 use super::error::ApiError;
+use super::headers::POD_HEADER;
 
 const ENCODERS_HEADER: &str = "x-encoder-hosts-ports";
 const PREFILLER_HEADER: &str = "x-prefiller-host-port";

@@ -1,14 +1,10 @@
-//! vLLM's responses. They are spelt out, because a reader may depend on the order of their fields.
+//! vLLM's responses, written by hand because a parser may depend on the order of their fields.
 
-use http::header::{CONTENT_TYPE, HeaderName};
 use serde_json::Value;
 
 use super::answer::{Answer, Call, Piece};
 use super::request::Api;
 
-pub(super) const JSON: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
-pub(super) const EVENT_STREAM: [(HeaderName, &str); 1] =
-    [(CONTENT_TYPE, "text/event-stream; charset=utf-8")];
 pub(super) const DONE_EVENT: &str = "data: [DONE]\n\n";
 
 const FINGERPRINT: &str = r#""system_fingerprint":"warmlane-sim""#;

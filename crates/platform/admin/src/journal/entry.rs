@@ -16,7 +16,7 @@ pub(crate) enum Entry {
     Decided(Arc<Decision>),
 }
 
-/// A request that has been neither placed nor refused.
+/// A request that has neither been given an endpoint nor been refused.
 #[derive(Debug)]
 pub(crate) struct Undecided {
     pub(crate) request_id: String,
@@ -55,7 +55,7 @@ impl Entry {
         }
     }
 
-    /// The bytes that it alone keeps alive.
+    /// The memory that dropping it would free.
     pub(super) fn size(&self) -> usize {
         match self {
             Self::Waiting(request, _) | Self::Abandoned(request, _) => {

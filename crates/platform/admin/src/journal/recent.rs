@@ -11,7 +11,7 @@ pub(super) struct Recent<T> {
     max_bytes: usize,
 }
 
-/// What a push displaced. That is seldom more than one item, which then costs no allocation.
+/// The items that a push evicted. The first is separate, so that the usual case does not allocate.
 type Evicted<T> = (Option<T>, Vec<T>);
 
 impl<T> Recent<T> {
@@ -20,7 +20,7 @@ impl<T> Recent<T> {
         Self { items, bytes: 0, pushed: 0, max_items, max_bytes }
     }
 
-    /// Adds `item`, and hands back what it displaces, so that the caller chooses when that is freed.
+    /// Adds `item`, and returns what it evicts, so that the caller can free that outside its lock.
     pub(super) fn push(&mut self, item: T, bytes: usize) -> Evicted<T> {
         self.items.push_back((item, bytes));
         self.bytes += bytes;

@@ -29,11 +29,11 @@ pub(crate) struct Bucket {
     pub(crate) failed: u64,
     pub(crate) best: Share,
     pub(crate) predicted: Share,
-    /// Of the answers that reported it.
+    /// The cached share, of the responses that reported it.
     pub(crate) actual: Share,
     /// Each answer's actual share, or else its predicted one, in estimated tokens.
     pub(crate) overall: Share,
-    /// The part of those tokens that is of answers with an actual share.
+    /// The part of those tokens whose response reported its cached share.
     pub(crate) reported: Share,
     first_chunks: [u32; BINS],
 }
@@ -123,7 +123,7 @@ impl Bucket {
         let AttemptResult { outcome, status, forecast, usage, first_chunk, .. } = *ending;
         self.refused += u64::from(outcome == Outcome::Rejected);
         self.failed += u64::from(outcome == Outcome::EngineError);
-        // A prompt that no engine took met no cache.
+        // A request that the engine did not accept does not count towards the hit rate.
         if !matches!(status, Some(200..300)) {
             return;
         }
@@ -149,7 +149,7 @@ impl Bucket {
         *count = count.saturating_add(1);
     }
 
-    /// The time to the first chunk that `percent` of the answers kept to.
+    /// The `percent`th percentile of the time to the first chunk.
     pub(crate) fn first_chunk(&self, percent: u64) -> Option<Duration> {
         let counts = self.first_chunks.map(u64::from);
         let rank = (counts.iter().sum::<u64>() * percent).div_ceil(100).max(1);

@@ -54,7 +54,7 @@ pub(crate) struct Refusal {
     pub(crate) message: String,
 }
 
-/// What the index believed, if one was asked, at 4 bytes to a token.
+/// The index's prediction, if the profile has an index, at 4 bytes to a token.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct EstimatedTokens {
     pub(crate) prompt: u64,

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use warmlane_director::{Considered, Decision, ProfileRun};
 
-/// What one scheduling profile made of the candidates.
+/// How one scheduling profile filtered and scored the candidates.
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Ranking {
     pub(crate) name: String,

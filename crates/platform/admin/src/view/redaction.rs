@@ -15,7 +15,7 @@ pub(super) fn without_parameters(error: &str) -> String {
     error.lines().map(redact).collect::<Vec<_>>().join("\n")
 }
 
-/// A plugin that fails to build is blamed as a whole, as in `plugins[2]`.
+/// An error from building a plugin has the whole plugin as its path, as in `plugins[2]`.
 fn may_hold_parameters(path: &str) -> bool {
     path.contains(".parameters") || path.ends_with(']')
 }

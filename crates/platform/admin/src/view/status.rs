@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use warmlane_director::Director;
 use warmlane_plugin::runtime::{Listing, Pipeline, Profile};
 use warmlane_pool::Member;
 use warmlane_types::Labels;
@@ -9,7 +10,7 @@ use warmlane_types::Labels;
 use super::milliseconds;
 use super::redaction::without_parameters;
 use crate::journal::{BUCKET, Bucket};
-use crate::{Admin, ProfileStatus};
+use crate::{Journal, ProfileStatus};
 
 /// The buckets that make up about the last minute.
 const MINUTE_OF_BUCKETS: usize = 12;
@@ -108,19 +109,18 @@ struct Period {
 }
 
 impl Status {
-    pub(crate) fn new(admin: &Admin) -> Self {
-        let uptime = admin.journal.uptime();
-        let buckets = admin.journal.timeline().until(uptime);
+    pub(crate) fn new(director: &Director, journal: &Journal, profile: ProfileStatus) -> Self {
+        let uptime = journal.uptime();
+        let buckets = journal.timeline().until(uptime);
         let last_minute = &buckets[buckets.len().saturating_sub(MINUTE_OF_BUCKETS)..];
-        let (pipeline, (requests, longest_wait)) =
-            (admin.director.pipeline(), admin.journal.queue());
+        let (pipeline, (requests, longest_wait)) = (director.pipeline(), journal.queue());
         let period = |bucket: &Bucket| Period::new(bucket, &pipeline);
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_ms: milliseconds(uptime),
-            endpoints: admin.director.pool().snapshot().iter().map(EndpointView::new).collect(),
+            endpoints: director.pool().snapshot().iter().map(EndpointView::new).collect(),
             queue: QueueView { requests, longest_wait_ms: longest_wait.map(milliseconds) },
-            pipeline: PipelineView::new(&pipeline, admin.profile.borrow().clone()),
+            pipeline: PipelineView::new(&pipeline, profile),
             last_minute: period(&Bucket::sum(last_minute)),
             bucket_ms: milliseconds(BUCKET),
             timeline: buckets.iter().map(period).collect(),

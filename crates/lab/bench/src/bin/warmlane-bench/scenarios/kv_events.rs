@@ -45,12 +45,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             for turn in 0..batches[0].len() {
                 for (engine, batches) in engines.iter().zip(&batches) {
                     let sequence = caches.next_sequence(engine.key);
-                    let tally = caches.apply(engine.key, sequence, &Batch::decode(&batches[turn])?);
+                    let stats = caches.apply(engine.key, sequence, &Batch::decode(&batches[turn])?);
                     ensure!(
-                        tally.unknown_stores + tally.unknown_removals == 0,
+                        stats.unknown_stores + stats.unknown_removals == 0,
                         "an event was skipped"
                     );
-                    blocks += tally.stored + tally.removed;
+                    blocks += stats.stored + stats.removed;
                 }
             }
             Ok(blocks as f64 / start.elapsed().as_secs_f64() / 1e6)

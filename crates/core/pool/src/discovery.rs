@@ -15,13 +15,14 @@ use crate::Pool;
 /// How often host names are looked up again, and how long a look-up may take.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Keeps a pool as its discovery says, with host names resolved, since Envoy takes only addresses.
+/// Runs a discovery plugin and applies its lists to a pool. It resolves host names, since Envoy
+/// takes only addresses.
 #[derive(Debug)]
-pub struct Roster {
+pub struct DiscoveryRunner {
     resolver: Arc<Resolver>,
     /// The discovery in use, and the task that applies what it reports.
     tasks: Option<[Task; 2]>,
-    /// What is wrong with the latest list of the discovery in use.
+    /// The error in the latest list of the discovery in use, if it was refused.
     error: Option<watch::Receiver<Option<String>>>,
 }
 
@@ -39,15 +40,15 @@ struct State {
     addresses: BTreeMap<String, Option<IpAddr>>,
 }
 
-impl Roster {
-    /// A roster for `pool` that follows no discovery yet.
+impl DiscoveryRunner {
+    /// A runner for `pool`, with no discovery yet.
     pub fn new(pool: Pool) -> Self {
         let resolver = Arc::new(Resolver { pool, state: Mutex::default() });
         Self { resolver, tasks: None, error: None }
     }
 
-    /// Waits until the discovery in use refuses a list, or takes one after it has refused another.
-    pub async fn next_verdict(&mut self) -> Result<(), String> {
+    /// Waits until the discovery refuses a list (`Err`), or accepts one after a refusal (`Ok`).
+    pub async fn next_list_result(&mut self) -> Result<(), String> {
         if let Some(error) = &mut self.error
             && error.changed().await.is_ok()
         {
@@ -56,14 +57,13 @@ impl Roster {
         future::pending().await
     }
 
-    /// Runs `discovery`, and returns once its first report has become the pool.
+    /// Starts `discovery`, and returns once its first list has been applied to the pool.
     ///
-    /// Until it has reported, the discovery in use goes on. It also does if this fails, as it does once
-    /// any `patience` has run out.
+    /// The previous discovery keeps running until then, and stays if this one fails or times out.
     pub async fn follow(
         &mut self,
         discovery: Named<dyn Discovery>,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Result<(), Error> {
         let host = self.resolver.pool.host().clone();
         let (sender, mut report) = watch::channel(Vec::new());
@@ -79,7 +79,7 @@ impl Roster {
         let task_host = host.clone();
         let run = Task::spawn(&host, async move {
             let result = catch_panic(async { discovery.plugin.run(sink).await }).await;
-            // Once it is in use, nobody waits for its error.
+            // After the first list nobody receives the error, so it is logged here.
             if let Some(Err(error)) = result.err().map(|error| failure.send(error)) {
                 discovery.report(&task_host, "run", &error);
             }
@@ -92,7 +92,7 @@ impl Roster {
                 let has_reported = report.borrow_and_update().has_changed();
                 (!has_reported).then(|| "it ended without a report".into())
             }),
-            () = host.sleep(patience.unwrap_or_default()), if patience.is_some() => {
+            () = host.sleep(timeout.unwrap_or_default()), if timeout.is_some() => {
                 Some("it took too long to report".into())
             }
         };

@@ -1,20 +1,20 @@
-//! What one endpoint has been given to do.
+//! The work that this replica has sent to one endpoint.
 //!
 //! Times are seconds since the scorer began. Work is seconds on the reference engine.
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
-use crate::pace::Timing;
+use crate::slowdown::Timing;
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Backlog {
     /// The jobs not yet known to be prefilled, in the order that they were sent.
     queue: BTreeMap<u64, Job>,
     /// The prefill of those jobs.
     queued: f64,
-    /// The part of that which stands behind a stream that has not begun.
-    held_up: f64,
+    /// The part of that which is queued behind a stream that has no first token yet.
+    blocked: f64,
     queued_streams: usize,
     /// When it should have finished all prefill.
     free_at: f64,
@@ -22,7 +22,7 @@ pub(crate) struct Ledger {
     context_tokens: u64,
 }
 
-/// A request to enter.
+/// The estimated work of one request.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Job {
     pub(crate) prefill: f64,
@@ -34,49 +34,49 @@ pub(crate) struct Job {
     pub(crate) is_streaming: bool,
 }
 
-/// One request in a [`Ledger`].
+/// One request in a [`Backlog`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     pub(crate) job: Job,
     number: u64,
     sent_at: f64,
-    /// Whether it had next to nothing to wait for, so that its time shows the endpoint's speed.
+    /// Whether the backlog was negligible when it was sent, so that its latency measures speed.
     pub(crate) is_timed: bool,
 }
 
-impl Ledger {
+impl Backlog {
     /// The prompt tokens of the requests in flight.
     pub(crate) fn context_tokens(&self) -> u64 {
         self.context_tokens
     }
 
     /// How long earlier prefill will keep a new request waiting.
-    pub(crate) fn backlog(&self, now: f64, slowdown: f64) -> f64 {
-        // The clock is all that tells of a response that is not streamed. But engines prefill in order,
-        // so nothing behind a silent stream has been done, however late it is.
-        (self.free_at - now).max(slowdown * self.held_up)
+    pub(crate) fn wait(&self, now: f64, slowdown: f64) -> f64 {
+        // Only elapsed time shows progress on a response that is not streamed. But engines prefill
+        // in order, so all work behind a stream without a first token is still to do.
+        (self.free_at - now).max(slowdown * self.blocked)
     }
 
     pub(crate) fn enter(&mut self, job: Job, now: f64, slowdown: f64) -> Entry {
-        let is_timed = self.backlog(now, slowdown) < 0.1 * slowdown * (job.prefill + job.start_up);
+        let is_timed = self.wait(now, slowdown) < 0.1 * slowdown * (job.prefill + job.start_up);
         self.entries += 1;
         self.free_at = self.free_at.max(now) + slowdown * job.prefill;
         self.context_tokens += job.context_tokens;
         self.queue.insert(self.entries, job);
         self.queued += job.prefill;
-        self.held_up += if self.queued_streams > 0 { job.prefill } else { 0.0 };
+        self.blocked += if self.queued_streams > 0 { job.prefill } else { 0.0 };
         self.queued_streams += usize::from(job.is_streaming);
         Entry { job, number: self.entries, sent_at: now, is_timed }
     }
 
-    /// Notes a stream's first token, after which only later work can be left.
+    /// Notes a stream's first token: its prefill and all earlier ones are done.
     pub(crate) fn begin(&mut self, entry: &Entry, now: f64, slowdown: f64) {
         if self.dequeue(..=entry.number) {
             self.free_at = now + slowdown * self.queued;
         }
     }
 
-    /// Notes the end of a request that the engine worked through.
+    /// Notes the end of a request that gave output: its prefill and all earlier ones are done.
     pub(crate) fn complete(&mut self, entry: &Entry, now: f64, slowdown: f64) {
         self.release(entry, ..=entry.number, now, slowdown);
     }
@@ -99,9 +99,9 @@ impl Ledger {
             self.queued = (self.queued - job.prefill).max(0.0);
             self.queued_streams -= usize::from(job.is_streaming);
         }
-        self.held_up = if self.queued_streams > 0 { self.queued } else { 0.0 };
+        self.blocked = if self.queued_streams > 0 { self.queued } else { 0.0 };
         for job in self.queue.values().take_while(|_| self.queued_streams > 0) {
-            self.held_up = (self.held_up - job.prefill).max(0.0);
+            self.blocked = (self.blocked - job.prefill).max(0.0);
             if job.is_streaming {
                 break;
             }
@@ -111,7 +111,7 @@ impl Ledger {
 }
 
 impl Entry {
-    /// What it shows of the endpoint's speed that the request has had `steps` after its first token by `now`.
+    /// The request's work and elapsed time, after `steps` decode steps, if it measures speed.
     pub(crate) fn timing(&self, steps: f64, now: f64) -> Option<Timing> {
         let work = self.job.prefill + self.job.start_up + steps * self.job.step;
         self.is_timed.then_some(Timing { work, seconds: now - self.sent_at })
@@ -126,46 +126,46 @@ mod tests {
         Job { prefill, start_up: 0.0, step: 0.0, context_tokens: 5, is_streaming }
     }
 
-    fn backlogs(ledger: &Ledger, times: [f64; 2]) -> String {
-        format!("{:?}", times.map(|now| ledger.backlog(now, 2.0)))
+    fn waits(backlog: &Backlog, times: [f64; 2]) -> String {
+        format!("{:?}", times.map(|now| backlog.wait(now, 2.0)))
     }
 
     #[test]
     fn the_backlog_of_whole_responses_drains_by_the_clock() {
-        let mut ledger = Ledger::default();
-        ledger.enter(job(1.0, false), 0.0, 2.0);
-        ledger.enter(job(3.0, false), 1.0, 2.0);
-        assert_eq!(backlogs(&ledger, [1.0, 9.0]), "[7.0, 0.0]");
+        let mut backlog = Backlog::default();
+        backlog.enter(job(1.0, false), 0.0, 2.0);
+        backlog.enter(job(3.0, false), 1.0, 2.0);
+        assert_eq!(waits(&backlog, [1.0, 9.0]), "[7.0, 0.0]");
     }
 
     #[test]
     fn work_behind_a_silent_stream_waits_for_it() {
-        let mut ledger = Ledger::default();
-        let first = ledger.enter(job(1.0, true), 0.0, 2.0);
-        ledger.enter(job(3.0, false), 0.0, 2.0);
-        assert_eq!(backlogs(&ledger, [0.0, 60.0]), "[8.0, 6.0]");
-        ledger.begin(&first, 60.0, 2.0);
-        assert_eq!(backlogs(&ledger, [61.0, 70.0]), "[5.0, 0.0]");
+        let mut backlog = Backlog::default();
+        let first = backlog.enter(job(1.0, true), 0.0, 2.0);
+        backlog.enter(job(3.0, false), 0.0, 2.0);
+        assert_eq!(waits(&backlog, [0.0, 60.0]), "[8.0, 6.0]");
+        backlog.begin(&first, 60.0, 2.0);
+        assert_eq!(waits(&backlog, [61.0, 70.0]), "[5.0, 0.0]");
     }
 
     #[test]
     fn withdrawn_work_does_not_come_back() {
-        let mut ledger = Ledger::default();
-        let first = ledger.enter(job(1.0, true), 0.0, 2.0);
-        let refused = ledger.enter(job(400.0, true), 0.0, 2.0);
-        ledger.withdraw(&refused, 0.0, 2.0);
-        ledger.begin(&first, 2.0, 2.0);
-        assert_eq!(backlogs(&ledger, [2.0, 3.0]), "[0.0, 0.0]");
+        let mut backlog = Backlog::default();
+        let first = backlog.enter(job(1.0, true), 0.0, 2.0);
+        let refused = backlog.enter(job(400.0, true), 0.0, 2.0);
+        backlog.withdraw(&refused, 0.0, 2.0);
+        backlog.begin(&first, 2.0, 2.0);
+        assert_eq!(waits(&backlog, [2.0, 3.0]), "[0.0, 0.0]");
     }
 
     #[test]
     fn a_refused_request_takes_only_its_own_work_back() {
-        let mut ledger = Ledger::default();
-        ledger.enter(job(1.0, false), 0.0, 2.0);
-        let refused = ledger.enter(job(30.0, true), 0.0, 2.0);
-        ledger.withdraw(&refused, 0.0, 2.0);
+        let mut backlog = Backlog::default();
+        backlog.enter(job(1.0, false), 0.0, 2.0);
+        let refused = backlog.enter(job(30.0, true), 0.0, 2.0);
+        backlog.withdraw(&refused, 0.0, 2.0);
         assert_eq!(
-            (backlogs(&ledger, [0.0, 5.0]), ledger.context_tokens()),
+            (waits(&backlog, [0.0, 5.0]), backlog.context_tokens()),
             ("[2.0, 0.0]".to_owned(), 5)
         );
     }

@@ -1,45 +1,25 @@
-//! What each endpoint says that it holds.
+//! The precise index: what each endpoint has cached, according to its KV events.
 
-mod placing;
 #[cfg(test)]
 mod tests;
+mod tier_entry;
 
 use foldhash::HashMap;
 use warmlane_types::EndpointKey;
 
-use self::placing::Placing;
-use crate::runs::{HASH_BYTES, Runs, Share};
+use self::tier_entry::TierEntry;
+use crate::runs::{HASH_BYTES, RunEntry, Runs};
 use crate::slots::{Slot, Slots};
-use crate::{BlockHash, Seed};
-
-/// How many kinds of storage a [`Mirror`] tells apart.
-pub const TIERS: usize = 8;
+use crate::{BlockHash, Seed, TIERS, Tier};
 
 /// The memory charged for a block's entry in a map that may be less than half full.
-const ENTRY_BYTES: usize = 2 * size_of::<(BlockId, Block)>() + 16;
+const BLOCK_BYTES: usize = 2 * size_of::<(BlockId, Block)>() + 16;
 
-/// The memory charged for a [`Placing`], which covers its run too.
-const PLACING_BYTES: usize = 256;
+/// The memory charged for a [`TierEntry`] and its run.
+const TIER_ENTRY_BYTES: usize = 256;
 
-/// An engine's own name for a block. It means nothing on another endpoint.
+/// An engine's own hash of a block. It is not comparable between endpoints.
 pub type BlockId = u64;
-
-/// A kind of storage, such as GPU memory. The lower its rank, the more it is worth.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tier(u8);
-
-impl Tier {
-    const BEST: Self = Self(0);
-
-    /// The tier of this `rank`, if it is below [`TIERS`].
-    pub fn new(rank: usize) -> Option<Self> {
-        u8::try_from(rank).ok().filter(|_| rank < TIERS).map(Self)
-    }
-
-    fn bit(self) -> u8 {
-        1 << self.0
-    }
-}
 
 /// What comes before some stored blocks.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +30,7 @@ pub enum Parent {
     Block(BlockId),
 }
 
-/// An engine spoke of a block that the mirror lacks.
+/// An event refers to a block that is not in the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnknownBlock;
 
@@ -59,8 +39,8 @@ pub struct UnknownBlock;
 /// Its hashes are those of a [`Chain`](crate::Chain) over the same content, so the engines' own need not
 /// be reproducible.
 #[derive(Debug)]
-pub struct Mirror {
-    runs: Runs<Placing>,
+pub struct PreciseIndex {
+    runs: Runs<TierEntry>,
     caches: Slots<Cache>,
     weights: [f64; TIERS],
     blocks: usize,
@@ -69,27 +49,27 @@ pub struct Mirror {
 #[derive(Debug, Default)]
 struct Cache {
     blocks: HashMap<BlockId, Block>,
-    /// The memory charged for its part of the runs.
+    /// The memory charged for its entries in the runs.
     run_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Block {
-    place: Place,
-    /// By tier. An engine may hold a block twice, and then tells of each copy.
+    location: Location,
+    /// The copies in each tier. An engine may store a block twice, with an event for each copy.
     copies: [u8; TIERS],
 }
 
-/// Where a block is. That stays so for as long as anyone holds it.
+/// Where a block is in the runs. It does not change while any endpoint holds the block.
 #[derive(Clone, Copy, Debug)]
-struct Place {
+struct Location {
     hash: BlockHash,
     run: BlockHash,
     offset: usize,
 }
 
-impl Mirror {
-    /// A mirror without endpoints, in which a block is worth the weight of its best tier.
+impl PreciseIndex {
+    /// An index without endpoints. A block counts for the weight of the best tier that has it.
     pub fn new(weights: [f64; TIERS]) -> Self {
         Self { runs: Runs::new(), caches: Slots::default(), weights, blocks: 0 }
     }
@@ -106,7 +86,7 @@ impl Mirror {
 
     /// The memory charged for them.
     pub fn bytes_on(&self, endpoint: EndpointKey) -> usize {
-        let bytes = |cache: &Cache| cache.blocks.len() * ENTRY_BYTES + cache.run_bytes;
+        let bytes = |cache: &Cache| cache.blocks.len() * BLOCK_BYTES + cache.run_bytes;
         self.caches.find(endpoint).map_or(0, |slot| bytes(&self.caches[slot]))
     }
 
@@ -123,22 +103,22 @@ impl Mirror {
         let (mut hash, mut previous) = match parent {
             Parent::Root(seed) => (seed.start(), None),
             Parent::Block(id) => {
-                let place = self.caches[slot].blocks.get(&id).ok_or(UnknownBlock)?.place;
-                (place.hash, Some(place))
+                let location = self.caches[slot].blocks.get(&id).ok_or(UnknownBlock)?.location;
+                (location.hash, Some(location))
             }
         };
         for (id, content) in blocks {
-            let place = match self.caches[slot].blocks.get(&id) {
-                Some(known) => known.place,
-                None => self.find_place(previous, hash.then(content)),
+            let location = match self.caches[slot].blocks.get(&id) {
+                Some(known) => known.location,
+                None => self.locate(previous, hash.then(content)),
             };
             let block = self.caches[slot].blocks.entry(id).or_insert_with(|| {
                 self.blocks += 1;
-                Block { place, copies: [0; TIERS] }
+                Block { location, copies: [0; TIERS] }
             });
             let block = block.with_one_more(tier);
-            self.show(slot, block);
-            (hash, previous) = (place.hash, Some(place));
+            self.update_run(slot, block);
+            (hash, previous) = (location.hash, Some(location));
         }
         Ok(())
     }
@@ -152,7 +132,7 @@ impl Mirror {
     ) -> Result<(), UnknownBlock> {
         let slot = self.caches.find(endpoint).ok_or(UnknownBlock)?;
         let block = self.caches[slot].blocks.get_mut(&id).ok_or(UnknownBlock)?.with_one_more(tier);
-        self.show(slot, block);
+        self.update_run(slot, block);
         Ok(())
     }
 
@@ -176,7 +156,7 @@ impl Mirror {
                 blocks.shrink_to_fit();
             }
         }
-        self.show(slot, block);
+        self.update_run(slot, block);
         Ok(())
     }
 
@@ -187,20 +167,20 @@ impl Mirror {
         self.blocks -= blocks.len();
         #[expect(clippy::iter_over_hash_type, reason = "every order leaves the same runs")]
         for block in blocks.values() {
-            self.runs.shrink(block.place.run, slot, |placing| *placing = Placing::empty(slot));
+            self.runs.shrink(block.location.run, slot, |entry| *entry = TierEntry::empty(slot));
         }
         self.caches.remove(endpoint);
     }
 
-    /// Looks `chains` up, and returns what the leading blocks that an endpoint holds of them are worth.
-    pub fn worth<'a, C: IntoIterator<Item = &'a [BlockHash]>>(
+    /// Looks `chains` up. The result gives an endpoint's leading blocks, summed by tier weight.
+    pub fn weighted_matches<'a, C: IntoIterator<Item = &'a [BlockHash]>>(
         &self,
         chains: C,
     ) -> impl Fn(EndpointKey) -> f64 + use<'_, C> {
         let mut sums = vec![0.0; self.caches.end()];
-        self.runs.follow(sums.len(), chains, |placing, common| {
-            let (blocks, worth) = placing.leading(common, &self.weights);
-            sums[placing.slot()] += worth;
+        self.runs.follow(sums.len(), chains, |entry, common| {
+            let (blocks, worth) = entry.leading(common, &self.weights);
+            sums[entry.slot()] += worth;
             blocks
         });
         move |endpoint| self.caches.find(endpoint).map_or(0.0, |slot| sums[slot])
@@ -209,19 +189,19 @@ impl Mirror {
     /// How many leading blocks of `chain` are in any tier of `endpoint`.
     pub fn held(&self, endpoint: EndpointKey, chain: &[BlockHash]) -> usize {
         let (slot, mut held) = (self.caches.find(endpoint), 0);
-        self.runs.follow(self.caches.end(), [chain], |placing, common| {
-            if Some(placing.slot()) != slot {
+        self.runs.follow(self.caches.end(), [chain], |entry, common| {
+            if Some(entry.slot()) != slot {
                 return 0;
             }
-            let (blocks, _) = placing.leading(common, &self.weights);
+            let (blocks, _) = entry.leading(common, &self.weights);
             held += blocks;
             blocks
         });
         held
     }
 
-    /// The place of the block `hash`, which is made if no endpoint has the block.
-    fn find_place(&mut self, parent: Option<Place>, hash: BlockHash) -> Place {
+    /// The location of the block `hash`. It is added to the runs if no endpoint has it.
+    fn locate(&mut self, parent: Option<Location>, hash: BlockHash) -> Location {
         let starts_run = self.runs.get(hash).is_some();
         if let Some(parent) = parent.filter(|_| !starts_run)
             && let Some(run) = self.runs.get_mut(parent.run)
@@ -229,37 +209,37 @@ impl Mirror {
             && (*rest == [parent.hash] || rest.starts_with(&[parent.hash, hash]))
         {
             run.hashes.extend((rest.len() == 1).then_some(hash));
-            return Place { hash, run: parent.run, offset: parent.offset + 1 };
+            return Location { hash, run: parent.run, offset: parent.offset + 1 };
         }
         self.runs.get_or_add(hash).hashes.extend((!starts_run).then_some(hash));
-        Place { hash, run: hash, offset: 0 }
+        Location { hash, run: hash, offset: 0 }
     }
 
-    /// Brings the runs in line with the tiers that `slot` has `block` in.
-    fn show(&mut self, slot: Slot, block: Block) {
-        let Place { hash, run: first, offset } = block.place;
-        // Of two ids for one content, the first to go takes the block's place with it.
+    /// Copies the tiers of `block` into the run's entry for `slot`.
+    fn update_run(&mut self, slot: Slot, block: Block) {
+        let Location { hash, run: first, offset } = block.location;
+        // If two ids have the same content, evicting the first may already have truncated the run.
         let is_in_place = |hashes: &[BlockHash]| hashes.get(offset) == Some(&hash);
         let Some(run) = self.runs.get_mut(first).filter(|run| is_in_place(&run.hashes)) else {
             return;
         };
         let cache = &mut self.caches[slot];
-        let mut set = |placing: &mut Placing| {
-            cache.run_bytes -= charge(placing);
-            placing.set(offset, block.tiers());
-            cache.run_bytes += charge(placing);
+        let mut set = |entry: &mut TierEntry| {
+            cache.run_bytes -= charged_bytes(entry);
+            entry.set(offset, block.tiers());
+            cache.run_bytes += charged_bytes(entry);
         };
         match block.tiers() {
             0 => self.runs.shrink(first, slot, set),
-            _ => set(run.join(slot)),
+            _ => set(run.entry_or_add(slot)),
         }
     }
 }
 
-fn charge(placing: &Placing) -> usize {
-    match placing.extent() {
+fn charged_bytes(entry: &TierEntry) -> usize {
+    match entry.extent() {
         0 => 0,
-        blocks => PLACING_BYTES + blocks * (HASH_BYTES + 2),
+        blocks => TIER_ENTRY_BYTES + blocks * (HASH_BYTES + 2),
     }
 }
 

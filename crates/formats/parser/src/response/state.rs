@@ -1,22 +1,46 @@
 use warmlane_types::{DeltaKind, Deltas, Usage};
 
-use super::pattern::Hole;
-use super::{Output, Progress};
+use super::pattern::DeltaSpan;
 use crate::json::{Reader, Result, Text};
 
 /// Choices and tool calls with an index from here on are not read.
 const MAX_INDEX: u32 = 4096;
 
-/// What a response has said so far, whichever API it speaks.
+/// How far an answer has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// No choice is open, but more may come. A body that cannot be parsed stays in this state.
+    Idle,
+    /// A stream has finished no choice yet, or has begun one that has no finish reason.
+    Generating,
+    /// Every choice asked for has its finish reason.
+    Finished,
+    /// The engine reported an error in the body, or the body was cut short.
+    Failed,
+}
+
+/// What kind of output a chunk contains.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Output {
+    /// Nothing: the chunk opens the stream, keeps it alive, reports usage, or holds no whole event.
+    #[default]
+    Nothing,
+    /// The end of a choice.
+    Finish,
+    /// Tokens. Any part of a body that is not read as a stream counts as this.
+    Tokens,
+}
+
+/// What has been parsed from a response so far, in any API.
 #[derive(Debug, Default)]
-pub(super) struct Findings {
+pub(super) struct ResponseState {
     deltas: Deltas,
     output: Output,
     scratch: Vec<u8>,
-    /// Where the latest delta was spelt.
-    latest: Option<Hole>,
-    /// The deltas of the event being read.
-    spelt: usize,
+    /// Where the latest delta's text is in the input.
+    latest: Option<DeltaSpan>,
+    /// The number of deltas in the event being read.
+    event_deltas: usize,
     choices: Vec<ChoiceState>,
     expected_choices: usize,
     open_choices: usize,
@@ -44,7 +68,7 @@ pub(super) fn read_index(reader: &mut Reader<'_>, fallback: u32) -> Result<u32> 
     Ok(reader.count()?.map_or(fallback, |index| index.try_into().unwrap_or(MAX_INDEX)))
 }
 
-impl Findings {
+impl ResponseState {
     /// `expected_choices` is how many a stream is to finish, and 0 for any other body.
     pub(super) fn new(expected_choices: usize) -> Self {
         Self { expected_choices: expected_choices.min(MAX_INDEX as usize), ..Self::default() }
@@ -68,7 +92,8 @@ impl Findings {
         self.output = Output::Tokens;
     }
 
-    /// Consumes a value that is output of a kind that makes no delta, unless it is empty.
+    /// Skips a value that gives no delta, such as audio, and counts it as output unless it is
+    /// empty.
     pub(super) fn read_other_output(&mut self, reader: &mut Reader<'_>) -> Result<()> {
         if reader.filled()?.is_some_and(|json| json != b"\"\"") {
             self.note_token();
@@ -76,11 +101,14 @@ impl Findings {
         Ok(())
     }
 
-    /// Has `read` read one event, and returns where its delta was spelt if it had exactly one.
-    pub(super) fn watch(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Option<Hole> {
-        (self.spelt, self.latest) = (0, None);
+    /// Runs `read` on one event, and returns the span of its delta if it had exactly one.
+    pub(super) fn find_sole_delta(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Option<DeltaSpan> {
+        (self.event_deltas, self.latest) = (0, None);
         read(self).ok()?;
-        self.latest.take().filter(|_| self.spelt == 1)
+        self.latest.take().filter(|_| self.event_deltas == 1)
     }
 
     /// Adds a delta, if there is text for it.
@@ -93,7 +121,7 @@ impl Findings {
     ) -> Result<()> {
         let Some(text) = text else { return Ok(()) };
         if !text.is_empty() {
-            self.latest = Some(Hole::new(text, choice, kind));
+            self.latest = Some(DeltaSpan::new(text, choice, kind));
         }
         let mut scratch = std::mem::take(&mut self.scratch);
         self.emit_decoded(choice, kind, text.decoded_in(&mut scratch)?);
@@ -102,7 +130,7 @@ impl Findings {
     }
 
     pub(super) fn emit_decoded(&mut self, choice: u32, kind: DeltaKind, text: &[u8]) {
-        self.spelt += usize::from(!text.is_empty());
+        self.event_deltas += usize::from(!text.is_empty());
         let is_beyond_limit = matches!(
             kind,
             DeltaKind::ToolName(MAX_INDEX..) | DeltaKind::ToolArguments(MAX_INDEX..)
@@ -111,7 +139,7 @@ impl Findings {
             return;
         }
         if kind == DeltaKind::Finish {
-            // These two are how engines say that they gave up.
+            // Engines report a failed generation with these finish reasons.
             if matches!(text, b"abort" | b"error") {
                 return self.fail();
             }
@@ -213,7 +241,7 @@ impl Findings {
         let after_key =
             memchr::memmem::rfind(tail, KEY).map(|at| tail[at + KEY.len()..].trim_ascii_start());
         if let Some([b':', value @ ..]) = after_key {
-            // The fields before a fault are still worth having.
+            // Keep the fields that were read before any error.
             let _ = self.read_usage(&mut Reader::new(value));
         }
     }
@@ -224,7 +252,7 @@ impl Findings {
             .cache_read_tokens
             .unwrap_or(0)
             .saturating_add(self.cache_written_tokens.unwrap_or(0));
-        // A gateway that reports cached tokens in both ways has counted them in the input already.
+        // A proxy that reports cached tokens in both ways has already included them in the input.
         if usage.cached_tokens.is_none() {
             usage.input_tokens = usage.input_tokens.map(|tokens| tokens.saturating_add(apart));
             usage.cached_tokens = self.cache_read_tokens;

@@ -1,4 +1,4 @@
-//! What outlives a reload: the caches, and the connections that keep them current.
+//! The state that outlives a reload: the indexes, and the subscriptions that update them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -11,41 +11,41 @@ use warmlane_prefix_cache::Index;
 
 use super::config::Settings;
 use super::metrics::Metrics;
-use super::trust::Trust;
+use super::verification::Verifier;
 use crate::events::{self, Events, Publisher};
 
-/// The part of the memory budget that is for the picks of requests in flight.
-const EXPECTED_SHARE: usize = 8;
+/// The speculative index gets one part in this many of the memory budget.
+const SPECULATIVE_SHARE: usize = 8;
 
-pub(super) struct Watch {
+pub(super) struct Subscriptions {
     pub(super) events: Arc<Events>,
-    /// The prompts of requests in flight, on their picks.
-    pub(super) expected: RwLock<Index>,
-    /// It is locked before the caches.
-    pub(super) trust: Mutex<Trust>,
+    /// The prompts of requests in flight, on their picked endpoints.
+    pub(super) speculative: RwLock<Index>,
+    /// Lock this before the caches, to avoid deadlock.
+    pub(super) verifier: Mutex<Verifier>,
     settings: Settings,
     host: Host,
-    followed: Mutex<BTreeMap<EndpointKey, Followed>>,
+    subscribed: Mutex<BTreeMap<EndpointKey, Subscribed>>,
     listener: OnceLock<Task>,
 }
 
-struct Followed {
+struct Subscribed {
     publisher: Arc<Publisher>,
     reported: Knowledge,
     _subscription: Task,
 }
 
-impl Watch {
+impl Subscriptions {
     pub(super) fn new(settings: Settings, host: &Host, metrics: events::Metrics) -> Self {
-        let expected_bytes = settings.budget_bytes / EXPECTED_SHARE;
-        let caches = Caches::new(settings.tiers.clone(), settings.budget_bytes - expected_bytes);
+        let speculative_bytes = settings.budget_bytes / SPECULATIVE_SHARE;
+        let caches = Caches::new(settings.tiers.clone(), settings.budget_bytes - speculative_bytes);
         Self {
             events: Arc::new(Events::new(caches, settings.topic.clone(), host.clone(), metrics)),
-            expected: RwLock::new(Index::new(expected_bytes)),
-            trust: Mutex::default(),
+            speculative: RwLock::new(Index::new(speculative_bytes)),
+            verifier: Mutex::default(),
             settings,
             host: host.clone(),
-            followed: Mutex::default(),
+            subscribed: Mutex::default(),
             listener: OnceLock::new(),
         }
     }
@@ -55,24 +55,24 @@ impl Watch {
     }
 
     pub(super) fn add(&self, endpoint: &Endpoint) {
-        self.followed.lock().entry(endpoint.key()).or_insert_with(|| {
+        self.subscribed.lock().entry(endpoint.key()).or_insert_with(|| {
             let publisher = Arc::new(Publisher::new(endpoint, self.settings.ports));
             self.events.add(&publisher);
-            self.expected.write().set_capacity(publisher.key, usize::MAX);
+            self.speculative.write().set_capacity(publisher.key, usize::MAX);
             let subscription =
                 Task::spawn(&self.host, self.events.clone().follow(publisher.clone()));
-            Followed { publisher, reported: Knowledge::Unheard, _subscription: subscription }
+            Subscribed { publisher, reported: Knowledge::Unheard, _subscription: subscription }
         });
     }
 
     pub(super) fn remove(&self, endpoint: EndpointKey) {
-        if let Some(followed) = self.followed.lock().remove(&endpoint) {
-            self.events.remove(&followed.publisher);
-            self.expected.write().remove(endpoint);
+        if let Some(subscribed) = self.subscribed.lock().remove(&endpoint) {
+            self.events.remove(&subscribed.publisher);
+            self.speculative.write().remove(endpoint);
         }
     }
 
-    /// Opens the socket that engines connect to, if there is to be one and it is not open.
+    /// Opens the socket that engines connect to, if one is configured and not yet open.
     pub(super) fn listen(&self) {
         if let Some(address) = self.settings.listen_on {
             self.listener
@@ -80,10 +80,10 @@ impl Watch {
         }
     }
 
-    /// Brings the gauges up to date, and logs each endpoint of which less is known than before.
+    /// Updates the gauges, and warns of each endpoint that has become silent or missed events.
     pub(super) fn report(&self, metrics: &Metrics) {
-        let (mut followed, now) = (self.followed.lock(), self.host.now());
-        for Followed { publisher, reported, .. } in followed.values_mut() {
+        let (mut subscribed, now) = (self.subscribed.lock(), self.host.now());
+        for Subscribed { publisher, reported, .. } in subscribed.values_mut() {
             let (endpoint, knowledge) =
                 (&publisher.id, self.events.caches.read().knowledge(publisher.key, now));
             match knowledge {
@@ -99,9 +99,9 @@ impl Watch {
             *reported = knowledge;
         }
         for knowledge in Knowledge::ALL {
-            let count = followed.values().filter(|it| it.reported == knowledge).count();
+            let count = subscribed.values().filter(|it| it.reported == knowledge).count();
             metrics.endpoints.with([knowledge.as_str()]).set(count as f64);
         }
-        metrics.blocks.set(self.events.caches.read().mirror().blocks() as f64);
+        metrics.blocks.set(self.events.caches.read().index().blocks() as f64);
     }
 }

@@ -1,4 +1,4 @@
-//! JSON in UTF-16 and UTF-32, which Python reads.
+//! Converts JSON in UTF-16 or UTF-32, which the engines' Python parser accepts.
 
 /// The UTF-8 form of `body`, if that is a JSON object in a wider encoding.
 pub(super) fn to_utf8(body: &[u8]) -> Option<Vec<u8>> {
@@ -21,7 +21,7 @@ fn from_utf32(body: &[u8], unit: fn([u8; 4]) -> u32) -> Option<Vec<u8>> {
     object(body.as_chunks().0.iter().map(|&bytes| char::from_u32(unit(bytes))))
 }
 
-/// The text of `characters` if it opens an object, which spares decoding a sound or an image.
+/// The text of `characters` if it starts with `{`. Checking first avoids decoding audio or images.
 fn object(characters: impl Iterator<Item = Option<char>>) -> Option<Vec<u8>> {
     let mut characters = characters
         .map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER))

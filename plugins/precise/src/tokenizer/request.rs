@@ -1,4 +1,4 @@
-//! What a tokenizer is sent.
+//! Builds the request to a tokenizer.
 
 use warmlane_parser::Fields;
 use warmlane_plugin::{Bytes, InferenceRequest};
@@ -10,7 +10,7 @@ pub(super) const TRUNCATION: &str = "truncate_prompt_tokens";
 
 /// The fields that hold the prompt, or that name one request or user. Their values have no bearing on how
 /// a prompt is rendered.
-const PARTICULARS: &[&str] = &[
+const PER_REQUEST_FIELDS: &[&str] = &[
     "cache_salt",
     "documents",
     "input",
@@ -41,10 +41,10 @@ pub(super) fn body(request: &InferenceRequest, fields: &Fields<'_>, settings: &S
     fields.remove("stream");
     fields.remove("stream_options");
 
-    // Where a prompt is cut to fit, the room for the answer decides its tokens.
+    // If the prompt may be truncated, `max_tokens` decides where, so it must not change.
     let may_be_cut = fields.get(TRUNCATION).is_some()
         || fields.get("truncation").is_some_and(|value| value != b"\"disabled\"");
-    if settings.reserves_no_answer && !may_be_cut {
+    if settings.is_prefill_only && !may_be_cut {
         fields.set("max_tokens", b"1");
         for (name, value) in
             [("max_completion_tokens", b"1"), ("max_output_tokens", b"1"), ("min_tokens", b"0")]
@@ -57,13 +57,13 @@ pub(super) fn body(request: &InferenceRequest, fields: &Fields<'_>, settings: &S
     fields.to_json()
 }
 
-/// A hash of the fields' names, and of the values that may choose how a prompt is rendered.
+/// A hash of the fields' names, and of the values that may affect how a prompt is rendered.
 pub(super) fn digest(fields: &Fields<'_>) -> Seed {
     let mut parts = Vec::new();
     for (name, value) in fields.iter() {
         let is_number = matches!(value, [b'0'..=b'9' | b'-', ..]);
         parts.push(name.as_bytes());
-        parts.extend((!is_number && !PARTICULARS.contains(&name)).then_some(value));
+        parts.extend((!is_number && !PER_REQUEST_FIELDS.contains(&name)).then_some(value));
     }
     Seed::new(&parts)
 }

@@ -1,7 +1,7 @@
-//! Encrypts and signs all that goes to the store.
+//! Encrypts and authenticates all that goes to the store.
 //!
-//! Seeding the block hashes with the secret would not do. Each follows from the one before and its
-//! block's text, so whoever reads two in a row could test guesses at that text.
+//! Seeding the block hashes with the secret would not be enough. Each hash is computed from the one
+//! before and its block's text, so a reader of two in a row could test guesses at that text.
 //!
 //! An entry is a version byte, the sender's id of 16 bytes, a counter of 8, and the message under
 //! AES-256-GCM. Each sender has a key of its own, from HKDF-SHA256, so its counter is a safe nonce.
@@ -21,18 +21,18 @@ pub(crate) const FORMAT_VERSION: u8 = 1;
 
 const MIN_SECRET_BYTES: usize = 16;
 
-/// A process's name among the replicas. It is random, and new with each start.
+/// Identifies a replica. It is random, and new with each start.
 pub(crate) type ReplicaId = [u8; 16];
 
-pub(crate) struct Seal {
+pub(crate) struct Cipher {
     pub(crate) id: ReplicaId,
     root: Prk,
     counter: u64,
 }
 
-/// Why an entry is of no use.
+/// Why an entry from the store is ignored.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unusable {
+pub(crate) enum IgnoreReason {
     #[error("it has the format version {0}, and this replica has {FORMAT_VERSION}")]
     Version(u8),
     #[error("it has another secret")]
@@ -43,7 +43,7 @@ pub(crate) enum Unusable {
     Malformed,
 }
 
-impl Unusable {
+impl IgnoreReason {
     pub(crate) fn label(&self) -> &'static str {
         match self {
             Self::Version(_) => "version",
@@ -54,13 +54,13 @@ impl Unusable {
     }
 }
 
-/// Who says that they wrote `entry`.
+/// The sender's id in the header of `entry`, not yet authenticated.
 pub(crate) fn sender(entry: &[u8]) -> ReplicaId {
     entry.get(1..).and_then(<[u8]>::first_chunk).copied().unwrap_or_default()
 }
 
-impl Seal {
-    /// Entries of another `pool` do not open, even with the same `secret`.
+impl Cipher {
+    /// Entries of another `pool` do not decrypt, even with the same `secret`.
     pub(crate) fn new(secret: &[u8], pool: &str) -> Result<Self, SettingsError> {
         if secret.len() < MIN_SECRET_BYTES {
             return Err(SettingsError::ShortSecret(secret.len()));
@@ -70,8 +70,8 @@ impl Seal {
         Ok(Self { id, root, counter: 0 })
     }
 
-    /// The entry for `message`. There is none only for a message of many gigabytes.
-    pub(crate) fn close(&mut self, message: &Message) -> Option<Vec<u8>> {
+    /// The entry for `message`. It is `None` only for a message of many gigabytes.
+    pub(crate) fn encrypt(&mut self, message: &Message) -> Option<Vec<u8>> {
         self.counter += 1;
         let counter = self.counter.to_le_bytes();
         let mut entry = [&[FORMAT_VERSION][..], &self.id, &counter].concat();
@@ -88,19 +88,21 @@ impl Seal {
         Some(entry)
     }
 
-    pub(crate) fn open(&self, entry: &mut [u8]) -> Result<Message, Unusable> {
-        let (&mut version, rest) = entry.split_first_mut().ok_or(Unusable::Malformed)?;
+    pub(crate) fn decrypt(&self, entry: &mut [u8]) -> Result<Message, IgnoreReason> {
+        let (&mut version, rest) = entry.split_first_mut().ok_or(IgnoreReason::Malformed)?;
         if version != FORMAT_VERSION {
-            return Err(Unusable::Version(version));
+            return Err(IgnoreReason::Version(version));
         }
-        let (id, rest) = rest.split_first_chunk_mut().ok_or(Unusable::Malformed)?;
-        let (&mut counter, sealed) = rest.split_first_chunk_mut().ok_or(Unusable::Malformed)?;
-        let key = self.key_of(id).ok_or(Unusable::Malformed)?;
-        let bytes = key.open_in_place(nonce(counter), Aad::from([version]), sealed);
-        Message::decode(&*bytes.map_err(|_| Unusable::Secret)?).map_err(|_| Unusable::Malformed)
+        let (id, rest) = rest.split_first_chunk_mut().ok_or(IgnoreReason::Malformed)?;
+        let (&mut counter, ciphertext) =
+            rest.split_first_chunk_mut().ok_or(IgnoreReason::Malformed)?;
+        let key = self.key_of(id).ok_or(IgnoreReason::Malformed)?;
+        let bytes = key.open_in_place(nonce(counter), Aad::from([version]), ciphertext);
+        Message::decode(&*bytes.map_err(|_| IgnoreReason::Secret)?)
+            .map_err(|_| IgnoreReason::Malformed)
     }
 
-    /// A short name that only replicas of this version, secret and `kind` arrive at.
+    /// A short hash of the format version, the secret and `kind`.
     pub(crate) fn fingerprint(&self, kind: &str) -> String {
         let Ok(key) = self.root.expand(&[b"fingerprint", &[FORMAT_VERSION]], hmac::HMAC_SHA256)
         else {
@@ -134,30 +136,38 @@ mod tests {
 
     fn message() -> Message {
         let loads = vec![EndpointLoad { endpoint: 7, requests: 2, tokens: 900 }];
-        let report =
-            Report { loads, is_whole: true, is_leaving: true, kept_kinds: vec!["blocks".into()] };
+        let report = Report {
+            loads,
+            is_full_report: true,
+            is_leaving: true,
+            snapshot_kinds: vec!["blocks".into()],
+        };
         let parts = vec![Part { kind: "blocks".into(), changes: b"hashes".into() }];
         Message { parts, report: Some(report) }
     }
 
     #[test]
     fn the_first_format_opens_and_is_still_written() {
-        let mut seal = Seal { id: [9; 16], ..Seal::new(SECRET, "ns/pool").unwrap() };
-        assert_eq!((seal.open(&mut ENTRY.to_vec()), sender(ENTRY)), (Ok(message()), seal.id));
-        assert_eq!(seal.close(&message()).unwrap(), ENTRY);
-        assert_ne!(seal.close(&message()).unwrap()[25..], ENTRY[25..]);
-        assert_eq!(seal.fingerprint("blocks"), "9bd5ece14dc8a6cd");
+        let mut cipher = Cipher { id: [9; 16], ..Cipher::new(SECRET, "ns/pool").unwrap() };
+        assert_eq!(
+            (cipher.decrypt(&mut ENTRY.to_vec()), sender(ENTRY)),
+            (Ok(message()), cipher.id)
+        );
+        assert_eq!(cipher.encrypt(&message()).unwrap(), ENTRY);
+        assert_ne!(cipher.encrypt(&message()).unwrap()[25..], ENTRY[25..]);
+        assert_eq!(cipher.fingerprint("blocks"), "9bd5ece14dc8a6cd");
     }
 
     #[test]
     fn nothing_else_opens_and_the_cause_is_named() {
-        let open =
-            |secret, pool, entry: &[u8]| Seal::new(secret, pool).unwrap().open(&mut entry.to_vec());
-        assert_eq!(open(b"another long secret", "ns/pool", ENTRY), Err(Unusable::Secret));
-        assert_eq!(open(SECRET, "ns/other", ENTRY), Err(Unusable::Secret));
+        let open = |secret, pool, entry: &[u8]| {
+            Cipher::new(secret, pool).unwrap().decrypt(&mut entry.to_vec())
+        };
+        assert_eq!(open(b"another long secret", "ns/pool", ENTRY), Err(IgnoreReason::Secret));
+        assert_eq!(open(SECRET, "ns/other", ENTRY), Err(IgnoreReason::Secret));
         assert_eq!(
             open(SECRET, "ns/pool", &[&[2], &ENTRY[1..]].concat()),
-            Err(Unusable::Version(2))
+            Err(IgnoreReason::Version(2))
         );
         for at in 0..ENTRY.len() {
             let mut changed = ENTRY.to_vec();

@@ -1,18 +1,18 @@
-use super::{TIERS, Tier};
-use crate::runs::{Share, give_back_room};
+use crate::runs::{RunEntry, shrink_if_sparse};
 use crate::slots::Slot;
+use crate::{TIERS, Tier};
 
-/// The tiers in which one endpoint has each block of one run. An engine may leave holes.
+/// The tiers in which one endpoint has each block of one run. Evictions may leave gaps.
 #[derive(Debug)]
-pub(super) struct Placing {
+pub(super) struct TierEntry {
     slot: Slot,
     /// How many leading blocks are in the best tier, so that a look-up need not visit them.
     in_best_tier: usize,
-    /// A bit for each tier, for each block. The last is never 0.
+    /// For each block, a bit mask of its tiers. The last mask is never 0.
     tiers: Vec<u8>,
 }
 
-impl Share for Placing {
+impl RunEntry for TierEntry {
     fn empty(slot: Slot) -> Self {
         Self { slot, in_best_tier: 0, tiers: Vec::new() }
     }
@@ -26,7 +26,7 @@ impl Share for Placing {
     }
 }
 
-impl Placing {
+impl TierEntry {
     /// Says that the block at `offset` is in these `tiers` and no others.
     pub(super) fn set(&mut self, offset: usize, tiers: u8) {
         if self.tiers.len() <= offset {
@@ -35,7 +35,7 @@ impl Placing {
         self.tiers[offset] = tiers;
         while self.tiers.pop_if(|last| *last == 0).is_some() {}
         if tiers == 0 {
-            give_back_room(&mut self.tiers);
+            shrink_if_sparse(&mut self.tiers);
         }
 
         let is_best = |tiers: &u8| tiers & Tier::BEST.bit() != 0;
@@ -51,9 +51,11 @@ impl Placing {
     pub(super) fn leading(&self, most: usize, weights: &[f64; TIERS]) -> (usize, f64) {
         let best = self.in_best_tier.min(most);
         let rest = self.tiers[best..most.min(self.tiers.len())].iter();
-        rest.take_while(|&&tiers| tiers != 0)
-            .fold((best, best as f64 * weights[0]), |(blocks, worth), tiers| {
-                (blocks + 1, worth + weights[tiers.trailing_zeros() as usize])
-            })
+        rest.take_while(|&&tiers| tiers != 0).fold(
+            (best, best as f64 * weights[0]),
+            |(blocks, weight), tiers| {
+                (blocks + 1, weight + weights[tiers.trailing_zeros() as usize])
+            },
+        )
     }
 }

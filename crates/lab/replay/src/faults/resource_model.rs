@@ -26,8 +26,8 @@ const GAUGES: [&str; 12] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    open: BTreeMap<Id, Holding>,
+pub(super) struct ResourceModel {
+    open: BTreeMap<Id, Held>,
     memory: usize,
     /// Every pod that there has been, by its port, with the load that it should have.
     pods: BTreeMap<u16, (Arc<Member>, Load)>,
@@ -36,14 +36,14 @@ pub(super) struct Ledger {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Holding {
+pub(super) struct Held {
     pub(super) memory: usize,
     /// The port of its pod, if it has one.
     pub(super) port: Option<u16>,
     pub(super) cost: TokenCost,
 }
 
-impl Ledger {
+impl ResourceModel {
     pub(super) fn streams(&self) -> usize {
         self.open.len()
     }
@@ -64,29 +64,29 @@ impl Ledger {
         serving.map(|(_, load)| load.requests).collect()
     }
 
-    pub(super) fn meet(&mut self, member: &Arc<Member>) {
+    pub(super) fn add_pod(&mut self, member: &Arc<Member>) {
         let port = member.endpoint().address().port();
         self.pods.entry(port).or_insert_with(|| (member.clone(), Load::default()));
     }
 
     /// Changes what `id` holds, and opens it if it is new.
-    pub(super) fn amend(&mut self, id: Id, change: impl FnOnce(&mut Holding)) {
-        let mut holding = self.close(id);
-        change(&mut holding);
-        self.memory += holding.memory;
-        if let Some((_, load)) = holding.port.and_then(|port| self.pods.get_mut(&port)) {
-            *load = Load::new(load.requests + 1, load.tokens + holding.cost.total());
+    pub(super) fn update(&mut self, id: Id, change: impl FnOnce(&mut Held)) {
+        let mut held = self.close(id);
+        change(&mut held);
+        self.memory += held.memory;
+        if let Some((_, load)) = held.port.and_then(|port| self.pods.get_mut(&port)) {
+            *load = Load::new(load.requests + 1, load.tokens + held.cost.total());
         }
-        self.open.insert(id, holding);
+        self.open.insert(id, held);
     }
 
-    pub(super) fn close(&mut self, id: Id) -> Holding {
-        let holding = self.open.remove(&id).unwrap_or_default();
-        self.memory -= holding.memory;
-        if let Some((_, load)) = holding.port.and_then(|port| self.pods.get_mut(&port)) {
-            *load = Load::new(load.requests - 1, load.tokens - holding.cost.total());
+    pub(super) fn close(&mut self, id: Id) -> Held {
+        let held = self.open.remove(&id).unwrap_or_default();
+        self.memory -= held.memory;
+        if let Some((_, load)) = held.port.and_then(|port| self.pods.get_mut(&port)) {
+            *load = Load::new(load.requests - 1, load.tokens - held.cost.total());
         }
-        holding
+        held
     }
 
     pub(super) fn audit(&self, director: &Director) {

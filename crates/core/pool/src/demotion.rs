@@ -15,14 +15,14 @@ impl Member {
 
     /// Whether it is demoted and no probe is due at `now`.
     #[inline]
-    pub fn is_resting(&self, now: Instant) -> bool {
-        self.is_demoted() && self.status.health.lock().is_resting(now)
+    pub fn is_backing_off(&self, now: Instant) -> bool {
+        self.is_demoted() && self.status.health.lock().is_backing_off(now)
     }
 
     fn update_health(&self, change: impl FnOnce(&mut Health)) {
         let mut health = self.status.health.lock();
         change(&mut health);
-        self.status.is_doubted.store(!health.is_sound(), Relaxed);
+        self.status.has_failures.store(!health.is_healthy(), Relaxed);
         let endpoint = self.endpoint.id();
         match (self.status.is_demoted.swap(health.is_demoted(), Relaxed), health.is_demoted()) {
             (false, true) => tracing::warn!(%endpoint, "endpoint demoted, since it fails requests"),
@@ -43,7 +43,7 @@ impl Pool {
 
     /// Notes that `member` has served a request that was `sent` then.
     pub fn report_success(&self, member: &Member, sent: Instant) {
-        if member.status.is_doubted.load(Relaxed) {
+        if member.status.has_failures.load(Relaxed) {
             member.update_health(|health| health.on_success(sent));
             self.changes().notify_one();
         }
@@ -51,15 +51,15 @@ impl Pool {
 
     /// Notes that `member` has failed a request, or could not be reached.
     pub fn report_failure(&self, member: &Member) {
-        // One at a time, or two could each take the last place.
-        let _judging = self.judging().lock();
+        // Without the lock, two concurrent failures could both pass the limit on demotions.
+        let _lock = self.demotion_lock().lock();
         member.update_health(|health| {
             health.on_failure(self.host().now(), || self.may_demote(member));
         });
     }
 
-    /// A request can be made to fail on every pod. So pods that still answer scrapes are demoted only up
-    /// to half the pool, and the last is never demoted.
+    /// A bad request can fail on every pod. So at most half of the pool is demoted while pods still
+    /// answer scrapes, and the last pod never is.
     fn may_demote(&self, member: &Member) -> bool {
         let members = self.snapshot();
         let demoted = members.iter().filter(|other: &&Arc<Member>| other.is_demoted()).count();

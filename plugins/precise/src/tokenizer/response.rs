@@ -1,9 +1,10 @@
-//! What a tokenizer answers.
+//! Parses a tokenizer's response.
 
 use serde::Deserialize;
 use warmlane_plugin::{Error, PodResponse};
 
-use super::Tokens;
+/// The token ids of one sequence, as 4 little-endian bytes each.
+pub(crate) type Tokens = Vec<u8>;
 
 #[derive(Deserialize)]
 struct Rendered<T> {
@@ -22,8 +23,9 @@ struct Model {
     max_model_len: Option<u64>,
 }
 
-/// vLLM answers 403 without `--enable-scale-out`, 401 if it wants a key, and 501 if the model has no such
-/// API. Its 404 for an unknown model has an `error`, and that for an unknown path has not.
+/// Whether the server does not serve the path. vLLM answers 403 without `--enable-scale-out`, 401
+/// if it wants a key, and 501 if the model has no such API. Only its 404 for an unknown model has
+/// an `error`.
 pub(super) fn lacks_path(response: &PodResponse) -> bool {
     let has_error = || response.body.windows(7).take(64).any(|key| key == b"\"error\"");
     matches!(response.status, 401 | 403 | 405 | 501) || (response.status == 404 && !has_error())

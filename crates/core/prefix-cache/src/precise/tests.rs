@@ -22,51 +22,51 @@ fn id(text: &str) -> BlockId {
 }
 
 /// Stores the blocks of `text` from `start` on.
-fn store(mirror: &mut Mirror, on: u16, tier: Tier, text: &str, start: usize) -> bool {
+fn store(index: &mut PreciseIndex, on: u16, tier: Tier, text: &str, start: usize) -> bool {
     let parent =
         if start == 0 { Parent::Root(Seed::new(&[])) } else { Parent::Block(id(&text[..start])) };
     let blocks = (start..text.len()).map(|at| (id(&text[..=at]), &text.as_bytes()[at..=at]));
-    mirror.store(pod(on), tier, parent, blocks).is_ok()
+    index.store(pod(on), tier, parent, blocks).is_ok()
 }
 
-fn worth(mirror: &Mirror, on: u16, text: &str) -> String {
+fn worth(index: &PreciseIndex, on: u16, text: &str) -> String {
     let mut chain = Chain::new(Seed::new(&[]), NonZeroUsize::MIN, usize::MAX);
     chain.extend(text.as_bytes());
-    mirror.worth([chain.hashes()])(pod(on)).to_string()
+    index.weighted_matches([chain.hashes()])(pod(on)).to_string()
 }
 
 #[test]
 fn a_hole_hides_the_blocks_after_it_until_it_is_filled() {
-    let mut mirror = Mirror::new(WEIGHTS);
-    store(&mut mirror, 0, GPU, "abcd", 0);
-    mirror.evict(pod(0), GPU, id("ab")).unwrap();
-    assert_eq!(worth(&mirror, 0, "abcd"), "1");
-    store(&mut mirror, 0, GPU, "ab", 1);
-    assert_eq!(worth(&mirror, 0, "abcd"), "4");
+    let mut index = PreciseIndex::new(WEIGHTS);
+    store(&mut index, 0, GPU, "abcd", 0);
+    index.evict(pod(0), GPU, id("ab")).unwrap();
+    assert_eq!(worth(&index, 0, "abcd"), "1");
+    store(&mut index, 0, GPU, "ab", 1);
+    assert_eq!(worth(&index, 0, "abcd"), "4");
 }
 
 #[test]
 fn a_block_is_worth_its_best_tier() {
-    let mut mirror = Mirror::new(WEIGHTS);
-    store(&mut mirror, 0, GPU, "abc", 0);
-    mirror.copy(pod(0), CPU, id("ab")).unwrap();
-    assert_eq!(worth(&mirror, 0, "abc"), "3");
-    mirror.evict(pod(0), GPU, id("ab")).unwrap();
-    assert_eq!(worth(&mirror, 0, "abc"), "2.5");
+    let mut index = PreciseIndex::new(WEIGHTS);
+    store(&mut index, 0, GPU, "abc", 0);
+    index.copy(pod(0), CPU, id("ab")).unwrap();
+    assert_eq!(worth(&index, 0, "abc"), "3");
+    index.evict(pod(0), GPU, id("ab")).unwrap();
+    assert_eq!(worth(&index, 0, "abc"), "2.5");
 }
 
 #[test]
 fn two_ids_for_one_content_leave_nothing_behind() {
-    let mut mirror = Mirror::new(WEIGHTS);
+    let mut index = PreciseIndex::new(WEIGHTS);
     for id in [1, 2] {
-        mirror.store(pod(0), GPU, Parent::Root(Seed::new(&[])), [(id, &b"a"[..])]).unwrap();
+        index.store(pod(0), GPU, Parent::Root(Seed::new(&[])), [(id, &b"a"[..])]).unwrap();
     }
-    mirror.evict(pod(0), GPU, 1).unwrap();
-    mirror.store(pod(0), GPU, Parent::Block(2), [(3, &b"b"[..])]).unwrap();
+    index.evict(pod(0), GPU, 1).unwrap();
+    index.store(pod(0), GPU, Parent::Block(2), [(3, &b"b"[..])]).unwrap();
     for id in [2, 3] {
-        mirror.evict(pod(0), GPU, id).unwrap();
+        index.evict(pod(0), GPU, id).unwrap();
     }
-    assert_eq!((mirror.blocks(), mirror.runs.len(), mirror.bytes_on(pod(0))), (0, 0, 0));
+    assert_eq!((index.blocks(), index.runs.len(), index.bytes_on(pod(0))), (0, 0, 0));
 }
 
 proptest! {
@@ -76,7 +76,7 @@ proptest! {
     fn it_agrees_with_a_plain_map_of_copies(
         steps in prop::collection::vec((0..20_u8, 0..2_u16, 0..2_u8, "[ab]{1,5}", 0..5_usize), 0..120),
     ) {
-        let mut mirror = Mirror::new(WEIGHTS);
+        let mut index = PreciseIndex::new(WEIGHTS);
         let mut copies = BTreeMap::<(u16, String, u8), u32>::new();
         for (action, on, tier, text, start) in steps {
             let start = start % text.len();
@@ -85,19 +85,19 @@ proptest! {
             };
             match action {
                 0 => {
-                    mirror.remove(pod(on));
+                    index.remove(pod(on));
                     copies.retain(|key, _| key.0 != on);
                 }
                 1..8 => {
                     let has_parent = start == 0 || (0..2).any(|it| has(&copies, &text[..start], it));
-                    prop_assert_eq!(store(&mut mirror, on, Tier(tier), &text, start), has_parent);
+                    prop_assert_eq!(store(&mut index, on, Tier(tier), &text, start), has_parent);
                     for end in (start + 1..=text.len()).filter(|_| has_parent) {
                         *copies.entry((on, text[..end].to_owned(), tier)).or_default() += 1;
                     }
                 }
                 _ => {
                     let was_held = has(&copies, &text, tier);
-                    prop_assert_eq!(mirror.evict(pod(on), Tier(tier), id(&text)).is_ok(), was_held);
+                    prop_assert_eq!(index.evict(pod(on), Tier(tier), id(&text)).is_ok(), was_held);
                     *copies.entry((on, text.clone(), tier)).or_default() -= u32::from(was_held);
                 }
             }
@@ -105,11 +105,11 @@ proptest! {
                 let best = |end| (0..2).find(|&tier| has(&copies, &text[..end], tier));
                 let tiers = (1..=text.len()).map_while(best);
                 let expected = tiers.fold(0.0, |sum, tier| sum + WEIGHTS[usize::from(tier)]);
-                prop_assert_eq!(worth(&mirror, on, text), expected.to_string());
+                prop_assert_eq!(worth(&index, on, text), expected.to_string());
             }
         }
-        mirror.remove(pod(0));
-        mirror.remove(pod(1));
-        prop_assert_eq!((mirror.blocks(), mirror.runs.len()), (0, 0));
+        index.remove(pod(0));
+        index.remove(pod(1));
+        prop_assert_eq!((index.blocks(), index.runs.len()), (0, 0));
     }
 }

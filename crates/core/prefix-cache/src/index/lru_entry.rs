@@ -1,18 +1,27 @@
-use super::Certainty;
-use crate::runs::{Share, give_back_room};
+use crate::runs::{RunEntry, shrink_if_sparse};
 use crate::slots::Slot;
 
-/// A moment in the order of uses. No two uses have the same.
+/// Whether an endpoint is known to have the blocks that are inserted for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Certainty {
+    /// It was picked and has not answered yet. [`Index::retract`] can undo the insertion.
+    Speculative,
+    /// It has answered the request.
+    Confirmed,
+}
+
+/// A logical timestamp in the LRU order. Each use has its own.
 pub(super) type Stamp = u64;
 
 /// The leading blocks of one run that one endpoint holds, and when each was last used.
 #[derive(Debug)]
-pub(super) struct Holding {
+pub(super) struct LruEntry {
     slot: Slot,
     /// The length of the first use, kept here so that a look-up need not follow a pointer.
     length: usize,
     confirmed: usize,
-    /// Oldest first, and each shorter than the one before: a use outdates all that it covers.
+    /// Oldest first, and each shorter than the one before, since a use replaces those that it
+    /// covers.
     uses: Vec<Use>,
 }
 
@@ -22,7 +31,7 @@ struct Use {
     stamp: Stamp,
 }
 
-impl Share for Holding {
+impl RunEntry for LruEntry {
     fn empty(slot: Slot) -> Self {
         Self { slot, length: 0, confirmed: 0, uses: Vec::with_capacity(1) }
     }
@@ -36,7 +45,7 @@ impl Share for Holding {
     }
 }
 
-impl Holding {
+impl LruEntry {
     pub(super) fn length(&self) -> usize {
         self.length
     }
@@ -59,13 +68,13 @@ impl Holding {
         self.uses.first().is_some_and(|oldest| oldest.stamp == stamp)
     }
 
-    /// Drops a use that an older one covers, unless all its blocks are confirmed. Returns whether it did.
+    /// Removes the use at `stamp`, unless all its blocks are confirmed. Returns whether it did.
     pub(super) fn forget_unconfirmed_use(&mut self, stamp: Stamp) -> bool {
         let is_it = |used: &Use| used.stamp == stamp && used.length > self.confirmed;
         self.uses.iter().position(is_it).map(|position| self.uses.remove(position)).is_some()
     }
 
-    /// Records a use of the first `length` blocks, and reports each use that it outdates.
+    /// Records a use of the first `length` blocks. `outdated` gets each use that this replaces.
     pub(super) fn touch(
         &mut self,
         length: usize,
@@ -77,20 +86,20 @@ impl Holding {
             outdated(covered.stamp);
         }
         self.uses.push(Use { length, stamp });
-        give_back_room(&mut self.uses);
+        shrink_if_sparse(&mut self.uses);
         self.length = self.length.max(length);
         if certainty == Certainty::Confirmed {
             self.confirmed = self.confirmed.max(length);
         }
     }
 
-    /// Drops the blocks from `length` on, and reports each use that has none of its own left.
+    /// Drops the blocks from `length` on. `outdated` gets each use that is no longer needed.
     pub(super) fn shorten(&mut self, length: usize, outdated: impl FnMut(Stamp)) {
         let reaching = self.uses.partition_point(|used| used.length >= length);
-        // The newest use that reaches the new end still dates the blocks before it.
+        // The newest use that reaches the new end is kept: it gives the age of the last blocks.
         let dropped = if length == 0 { reaching } else { reaching.saturating_sub(1) };
         self.uses.drain(..dropped).map(|used| used.stamp).for_each(outdated);
-        give_back_room(&mut self.uses);
+        shrink_if_sparse(&mut self.uses);
         if let Some(first) = self.uses.first_mut() {
             first.length = length;
         }

@@ -1,4 +1,4 @@
-//! A plugin in every role, which fails when it is told to and notes what it is shown.
+//! A plugin in every role, which fails on demand and records its hook calls.
 
 use std::panic;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use super::Id;
 
 /// The role or hook that panics, or that overruns its deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Sabotage {
+pub(super) enum PluginFault {
     Parser,
     Identifier,
     Detector,
@@ -44,7 +44,7 @@ pub(super) enum Sabotage {
     Worker,
 }
 
-impl Sabotage {
+impl PluginFault {
     #[rustfmt::skip]
     pub(super) const ALL: [Self; 23] = [
         Self::Parser, Self::Identifier, Self::Detector, Self::UsageLimit, Self::Ordering,
@@ -55,36 +55,35 @@ impl Sabotage {
     ];
 }
 
-/// What the hooks have been shown of a request.
+/// A recorded hook call for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sighting {
+pub(super) enum HookCall {
     Admitted,
     /// A plugin has failed in a role whose failure refuses the request.
-    Doomed,
-    Departed(TokenCost),
-    /// Its attempt has failed, and it is to be picked for again.
-    Undone,
+    FatalFault,
+    PreRequest(TokenCost),
+    AttemptFailed,
     Ended(Outcome),
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Notes {
-    pub(super) orders: Vec<Sabotage>,
-    pub(super) done: Vec<Sabotage>,
-    pub(super) sightings: Vec<(Id, Sighting)>,
+pub(super) struct Log {
+    pub(super) enabled: Vec<PluginFault>,
+    pub(super) done: Vec<PluginFault>,
+    pub(super) hook_calls: Vec<(Id, HookCall)>,
 }
 
-pub(super) struct Saboteur {
+pub(super) struct FaultInjector {
     host: Host,
-    pub(super) notes: Mutex<Notes>,
+    pub(super) log: Mutex<Log>,
 }
 
-/// Stands in front of a built-in plugin, in a role that has room for only one.
-struct Proxy<R: ?Sized>(Arc<Saboteur>, Arc<R>);
+/// Wraps a built-in plugin, for a role that takes only one plugin.
+struct Wrapper<R: ?Sized>(Arc<FaultInjector>, Arc<R>);
 
-impl Saboteur {
+impl FaultInjector {
     pub(super) fn new(host: &Host) -> Arc<Self> {
-        Arc::new(Self { host: host.clone(), notes: Mutex::default() })
+        Arc::new(Self { host: host.clone(), log: Mutex::default() })
     }
 
     /// Whether the request `id` waits for a producer.
@@ -92,65 +91,65 @@ impl Saboteur {
         id.is_multiple_of(3)
     }
 
-    pub(super) fn infiltrate(self: &Arc<Self>, mut pipeline: Pipeline) -> Pipeline {
+    pub(super) fn install(self: &Arc<Self>, mut pipeline: Pipeline) -> Pipeline {
         fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
-            Named { name: "saboteur".into(), type_name: "saboteur", plugin }
+            Named { name: "fault-injector".into(), type_name: "fault-injector", plugin }
         }
         pipeline.parsers.insert(0, named(self.clone()));
         pipeline.identifiers.insert(0, named(self.clone()));
         pipeline.producers.insert(0, named(self.clone()));
         pipeline.admitters.push(named(self.clone()));
-        pipeline.handler.plugin = self.proxy(&pipeline.handler);
+        pipeline.handler.plugin = self.wrap(&pipeline.handler);
         for profile in &mut pipeline.profiles {
             profile.filters.push(named(self.clone()));
             profile.scorers.push((named(self.clone()), 1.0));
-            profile.picker.plugin = self.proxy(&profile.picker);
+            profile.picker.plugin = self.wrap(&profile.picker);
         }
         pipeline.pre_request.push(named(self.clone()));
         pipeline.post_response.insert(0, named(self.clone()));
         for source in &mut pipeline.data_layer.sources {
-            source.source.plugin = self.proxy(&source.source);
+            source.source.plugin = self.wrap(&source.source);
             source.extractors.push(named(self.clone()));
         }
         pipeline.data_layer.watchers.push(named(self.clone()));
         pipeline.data_layer.workers.push(named(self.clone()));
         if let Some(detector) = &mut pipeline.flow_control.detector {
-            detector.plugin = self.proxy(detector);
+            detector.plugin = self.wrap(detector);
         }
         if let Some(queueing) = &mut pipeline.flow_control.queueing {
-            queueing.usage_limit.plugin = self.proxy(&queueing.usage_limit);
+            queueing.usage_limit.plugin = self.wrap(&queueing.usage_limit);
             for band in queueing.bands.values_mut() {
-                band.ordering.plugin = self.proxy(&band.ordering);
-                band.fairness.plugin = self.proxy(&band.fairness);
+                band.ordering.plugin = self.wrap(&band.ordering);
+                band.fairness.plugin = self.wrap(&band.fairness);
             }
         }
         pipeline
     }
 
-    fn proxy<R: ?Sized>(self: &Arc<Self>, real: &Named<R>) -> Arc<Proxy<R>> {
-        Arc::new(Proxy(self.clone(), real.plugin.clone()))
+    fn wrap<R: ?Sized>(self: &Arc<Self>, real: &Named<R>) -> Arc<Wrapper<R>> {
+        Arc::new(Wrapper(self.clone(), real.plugin.clone()))
     }
 
-    fn see(&self, request: &InferenceRequest, sighting: Sighting) {
-        self.notes.lock().sightings.push((request.id.parse().unwrap(), sighting));
+    fn record(&self, request: &InferenceRequest, call: HookCall) {
+        self.log.lock().hook_calls.push((request.id.parse().unwrap(), call));
     }
 
-    fn commits(&self, sabotage: Sabotage) -> bool {
-        let mut notes = self.notes.lock();
-        let is_ordered = notes.orders.contains(&sabotage);
-        notes.done.extend(is_ordered.then_some(sabotage));
-        is_ordered
+    fn triggers(&self, plugin_fault: PluginFault) -> bool {
+        let mut log = self.log.lock();
+        let is_enabled = log.enabled.contains(&plugin_fault);
+        log.done.extend(is_enabled.then_some(plugin_fault));
+        is_enabled
     }
 
-    fn strike(&self, sabotage: Sabotage) {
-        if self.commits(sabotage) {
+    fn maybe_panic(&self, plugin_fault: PluginFault) {
+        if self.triggers(plugin_fault) {
             panic_quietly();
         }
     }
 
-    fn doom(&self, sabotage: Sabotage, request: &InferenceRequest) {
-        if self.commits(sabotage) {
-            self.see(request, Sighting::Doomed);
+    fn maybe_fail_request(&self, plugin_fault: PluginFault, request: &InferenceRequest) {
+        if self.triggers(plugin_fault) {
+            self.record(request, HookCall::FatalFault);
             panic_quietly();
         }
     }
@@ -160,144 +159,144 @@ fn panic_quietly() -> ! {
     panic::resume_unwind(Box::new(()))
 }
 
-impl Parser for Saboteur {
+impl Parser for FaultInjector {
     fn api_of(&self, _: &str) -> Option<Api> {
-        self.strike(Sabotage::Parser);
+        self.maybe_panic(PluginFault::Parser);
         None
     }
 }
 
-impl Identifier for Saboteur {
+impl Identifier for FaultInjector {
     fn fairness_id(&self, _: &InferenceRequest) -> Option<String> {
-        self.strike(Sabotage::Identifier);
+        self.maybe_panic(PluginFault::Identifier);
         None
     }
 }
 
-impl SaturationDetector for Proxy<dyn SaturationDetector> {
+impl SaturationDetector for Wrapper<dyn SaturationDetector> {
     fn saturation(&self, candidates: &[Candidate<'_>], reserved: Load) -> f64 {
-        self.0.strike(Sabotage::Detector);
+        self.0.maybe_panic(PluginFault::Detector);
         self.1.saturation(candidates, reserved)
     }
 }
 
-impl UsageLimitPolicy for Proxy<dyn UsageLimitPolicy> {
+impl UsageLimitPolicy for Wrapper<dyn UsageLimitPolicy> {
     fn ceiling(&self, priority: i32) -> f64 {
-        self.0.strike(Sabotage::UsageLimit);
+        self.0.maybe_panic(PluginFault::UsageLimit);
         self.1.ceiling(priority)
     }
 }
 
-impl OrderingPolicy for Proxy<dyn OrderingPolicy> {
+impl OrderingPolicy for Wrapper<dyn OrderingPolicy> {
     fn due(
         &self,
         request: &InferenceRequest,
         now: Instant,
         ttl: Option<Duration>,
     ) -> Option<Instant> {
-        self.0.strike(Sabotage::Ordering);
+        self.0.maybe_panic(PluginFault::Ordering);
         self.1.due(request, now, ttl)
     }
 }
 
-impl FairnessPolicy for Proxy<dyn FairnessPolicy> {
+impl FairnessPolicy for Wrapper<dyn FairnessPolicy> {
     fn next(&self, band: &QueuedBand<'_>) -> usize {
-        self.0.strike(Sabotage::Fairness);
+        self.0.maybe_panic(PluginFault::Fairness);
         self.1.next(band)
     }
 }
 
 #[async_trait]
-impl DataProducer for Saboteur {
+impl DataProducer for FaultInjector {
     async fn produce(
         &self,
         request: &InferenceRequest,
         _: &mut RequestState,
         _: &[Candidate<'_>],
     ) -> Result<(), Error> {
-        self.see(request, Sighting::Admitted);
+        self.record(request, HookCall::Admitted);
         if Self::delays(request.id.parse()?) {
             self.host.sleep(Duration::from_millis(20)).await;
         }
-        if self.commits(Sabotage::ProducerOverruns) {
+        if self.triggers(PluginFault::ProducerOverruns) {
             std::future::pending::<()>().await;
         }
-        self.strike(Sabotage::Producer);
+        self.maybe_panic(PluginFault::Producer);
         Ok(())
     }
 }
 
 #[async_trait]
-impl Admitter for Saboteur {
+impl Admitter for FaultInjector {
     async fn admit(
         &self,
         request: &InferenceRequest,
         _: &RequestState,
         _: &[Candidate<'_>],
     ) -> Result<(), Rejection> {
-        if self.commits(Sabotage::AdmitterOverruns) {
-            self.see(request, Sighting::Doomed);
+        if self.triggers(PluginFault::AdmitterOverruns) {
+            self.record(request, HookCall::FatalFault);
             std::future::pending::<()>().await;
         }
-        self.doom(Sabotage::Admitter, request);
+        self.maybe_fail_request(PluginFault::Admitter, request);
         Ok(())
     }
 }
 
-impl ProfileHandler for Proxy<dyn ProfileHandler> {
+impl ProfileHandler for Wrapper<dyn ProfileHandler> {
     fn place<'a>(
         &self,
         request: &InferenceRequest,
         state: &RequestState,
         profiles: &mut dyn Profiles<'a>,
     ) -> Result<Placement<'a>, Rejection> {
-        self.0.doom(Sabotage::Handler, request);
+        self.0.maybe_fail_request(PluginFault::Handler, request);
         self.1.place(request, state, profiles)
     }
 }
 
-impl Filter for Saboteur {
+impl Filter for FaultInjector {
     fn filter(&self, request: &InferenceRequest, _: &RequestState, _: &mut Vec<Candidate<'_>>) {
-        self.doom(Sabotage::Filter, request);
+        self.maybe_fail_request(PluginFault::Filter, request);
     }
 }
 
-impl Scorer for Saboteur {
+impl Scorer for FaultInjector {
     fn score(&self, _: &InferenceRequest, _: &RequestState, _: &[Candidate<'_>], _: &mut [f64]) {
-        self.strike(Sabotage::Scorer);
+        self.maybe_panic(PluginFault::Scorer);
     }
 }
 
-impl Picker for Proxy<dyn Picker> {
+impl Picker for Wrapper<dyn Picker> {
     fn pick(
         &self,
         request: &InferenceRequest,
         pods: &[Candidate<'_>],
         scores: &[f64],
     ) -> Vec<usize> {
-        self.0.strike(Sabotage::Picker);
+        self.0.maybe_panic(PluginFault::Picker);
         self.1.pick(request, pods, scores)
     }
 }
 
-impl PreRequest for Saboteur {
+impl PreRequest for FaultInjector {
     fn pre_request(
         &self,
         request: &InferenceRequest,
         _: &mut RequestState,
         departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
-        self.see(request, Sighting::Departed(departure.primary().cost()));
-        self.doom(Sabotage::PreRequest, request);
+        self.record(request, HookCall::PreRequest(departure.primary().cost()));
+        self.maybe_fail_request(PluginFault::PreRequest, request);
         Ok(())
     }
 
     fn on_attempt_failed(&self, request: &InferenceRequest, _: &mut RequestState, _: &Endpoint) {
-        self.see(request, Sighting::Undone);
+        self.record(request, HookCall::AttemptFailed);
     }
 }
 
-impl PostResponse for Saboteur {
+impl PostResponse for FaultInjector {
     fn wants_chunks(&self) -> bool {
         true
     }
@@ -309,11 +308,11 @@ impl PostResponse for Saboteur {
         _: &InferenceResponse<'_>,
         _: &mut HeaderEdits,
     ) {
-        self.strike(Sabotage::OnHeaders);
+        self.maybe_panic(PluginFault::OnHeaders);
     }
 
     fn on_chunk(&self, _: &InferenceRequest, _: &mut RequestState, _: &InferenceResponse<'_>) {
-        self.strike(Sabotage::OnChunk);
+        self.maybe_panic(PluginFault::OnChunk);
     }
 
     fn on_end(
@@ -323,48 +322,48 @@ impl PostResponse for Saboteur {
         _: &InferenceResponse<'_>,
         outcome: Outcome,
     ) {
-        self.see(request, Sighting::Ended(outcome));
-        self.strike(Sabotage::OnEnd);
+        self.record(request, HookCall::Ended(outcome));
+        self.maybe_panic(PluginFault::OnEnd);
     }
 }
 
 #[async_trait]
-impl DataSource for Proxy<dyn DataSource> {
+impl DataSource for Wrapper<dyn DataSource> {
     async fn fetch(&self, endpoint: &Endpoint) -> Result<Bytes, Error> {
-        if self.0.commits(Sabotage::SourceOverruns) {
+        if self.0.triggers(PluginFault::SourceOverruns) {
             std::future::pending::<()>().await;
         }
-        self.0.strike(Sabotage::Source);
+        self.0.maybe_panic(PluginFault::Source);
         self.1.fetch(endpoint).await
     }
 }
 
-impl Extractor for Saboteur {
+impl Extractor for FaultInjector {
     fn extract(&self, _: &Endpoint, _: &[u8], _: &mut EndpointMetrics) -> Result<(), Error> {
-        self.strike(Sabotage::Extractor);
+        self.maybe_panic(PluginFault::Extractor);
         Ok(())
     }
 }
 
-impl EndpointWatcher for Saboteur {
+impl EndpointWatcher for FaultInjector {
     fn on_added(&self, _: &Endpoint, _: &EndpointMetrics) {
-        self.strike(Sabotage::Watcher);
+        self.maybe_panic(PluginFault::Watcher);
     }
 
     fn on_scraped(&self, _: &Endpoint, _: &EndpointMetrics) {
-        self.strike(Sabotage::Watcher);
+        self.maybe_panic(PluginFault::Watcher);
     }
 
     fn on_removed(&self, _: &Endpoint) {
-        self.strike(Sabotage::Watcher);
+        self.maybe_panic(PluginFault::Watcher);
     }
 }
 
 #[async_trait]
-impl Worker for Saboteur {
+impl Worker for FaultInjector {
     async fn run(&self) -> Result<(), Error> {
         loop {
-            self.strike(Sabotage::Worker);
+            self.maybe_panic(PluginFault::Worker);
             self.host.sleep(Duration::from_millis(200)).await;
         }
     }

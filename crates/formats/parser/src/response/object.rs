@@ -1,14 +1,15 @@
-//! The answer on a path that we do not know. It is read as the API that it looks like, if any.
+//! Gives an event or a whole body to the parser of its API.
 
 use std::borrow::Cow;
 
 use warmlane_types::Api;
 
-use super::findings::Findings;
+use super::state::ResponseState;
+use super::{anthropic, openai, responses, sglang};
 use crate::json::{Kind, Reader, Result};
 
-/// The last words of the types of events that tell of a stream's state and carry no output.
-const STATES: [&[u8]; 16] = [
+/// The last words of event types that report a stream's state and carry no output.
+const STATUS_WORDS: [&[u8]; 16] = [
     b"created",
     b"queued",
     b"start",
@@ -27,12 +28,25 @@ const STATES: [&[u8]; 16] = [
     b"error",
 ];
 
-/// Reads one event, or a whole body.
-pub(super) fn read(object: &[u8], findings: &mut Findings) -> Result<()> {
+/// Parses one event of a stream, or a whole body: each API gives the two much the same shape.
+pub(super) fn read_object(api: Api, object: &[u8], state: &mut ResponseState) -> Result<()> {
+    if api == Api::Other {
+        return read_unknown(object, state);
+    }
+    Reader::document(object, |reader| match api {
+        Api::Messages => anthropic::read(reader, state),
+        Api::Responses => responses::read(reader, state),
+        Api::SglangGenerate => sglang::read(reader, state),
+        _ => openai::read(reader, state),
+    })
+}
+
+/// Parses a response on an unknown path as the API that it looks like, if any.
+fn read_unknown(object: &[u8], state: &mut ResponseState) -> Result<()> {
     let text = object.trim_ascii();
     if !text.starts_with(b"{") {
         if !matches!(text, b"" | b"[DONE]" | b"ping") {
-            findings.note_token();
+            state.note_token();
         }
         return Ok(());
     }
@@ -56,13 +70,13 @@ pub(super) fn read(object: &[u8], findings: &mut Findings) -> Result<()> {
         reader.skip()
     })?;
     if let Some(api) = api.or_else(|| api_of_type(&kind)) {
-        return super::read_object(api, object, findings);
+        return read_object(api, object, state);
     }
     let last_word = kind.rsplit(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default();
-    if has_content && !STATES.contains(&last_word) {
-        findings.note_token();
+    if has_content && !STATUS_WORDS.contains(&last_word) {
+        state.note_token();
     }
-    usage.map_or(Ok(()), |usage| findings.read_usage(&mut Reader::new(usage)))
+    usage.map_or(Ok(()), |usage| state.read_usage(&mut Reader::new(usage)))
 }
 
 fn api_of_type(kind: &[u8]) -> Option<Api> {

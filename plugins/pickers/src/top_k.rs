@@ -1,12 +1,12 @@
-//! What the pickers share. They differ only in the merit that they give each candidate.
+//! Shared by the pickers, which differ only in the key that they rank candidates by.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
 use warmlane_plugin::{Host, Rng, Setup, config};
 
-/// Picks the candidates of the highest merit, in one pass. Ties are broken uniformly at random.
-pub(crate) struct Shortlist {
+/// Picks the candidates with the highest keys, in one pass. Ties are broken uniformly at random.
+pub(crate) struct TopK {
     length: usize,
     host: Host,
 }
@@ -20,7 +20,7 @@ pub(crate) struct Config {
     max_num_of_endpoints: isize,
 }
 
-impl Shortlist {
+impl TopK {
     pub(crate) fn new(config: &Config, setup: &mut Setup<'_>) -> Self {
         if config.max_num_of_endpoints < 1 {
             setup.warn("maxNumOfEndpoints is less than 1, so 1 is used");
@@ -29,13 +29,13 @@ impl Shortlist {
         Self { length, host: setup.host().clone() }
     }
 
-    /// Positions in `scores`, best first by the `merit` of each score.
-    pub(crate) fn pick(&self, scores: &[f64], merit: impl Fn(f64, &mut Rng) -> f64) -> Vec<usize> {
+    /// Positions in `scores`, best first by the `key` of each score.
+    pub(crate) fn pick(&self, scores: &[f64], key: impl Fn(f64, &mut Rng) -> f64) -> Vec<usize> {
         let mut rng = self.host.rng();
         let mut entries = scores.iter().enumerate().map(|(position, &score)| Entry {
             // Adding zero turns -0.0 into 0.0, which `total_cmp` would tell apart.
-            merit: merit(score, &mut rng) + 0.0,
-            lot: rng.bits(),
+            key: key(score, &mut rng) + 0.0,
+            tie_breaker: rng.bits(),
             position,
         });
         let mut best: BinaryHeap<Entry> = entries.by_ref().take(self.length).collect();
@@ -52,14 +52,14 @@ impl Shortlist {
 
 /// A candidate, ordered best first.
 struct Entry {
-    merit: f64,
-    lot: u64,
+    key: f64,
+    tie_breaker: u64,
     position: usize,
 }
 
 impl Ord for Entry {
     fn cmp(&self, other: &Self) -> Ordering {
-        other.merit.total_cmp(&self.merit).then(self.lot.cmp(&other.lot))
+        other.key.total_cmp(&self.key).then(self.tie_breaker.cmp(&other.tie_breaker))
     }
 }
 

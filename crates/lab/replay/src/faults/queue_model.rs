@@ -1,15 +1,15 @@
-//! What the queue must do with each request, worked out from the rules and the ledger alone.
+//! What the queue must do with each request, predicted from the rules and the resource model alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Id;
-use super::ledger::Ledger;
+use super::fault_injector::PluginFault;
+use super::resource_model::ResourceModel;
 use super::rules::{Capacity, Detector, FCFS, GLOBAL_STRICT, ROUND_ROBIN, Rules};
-use super::saboteur::Sabotage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Ruling {
+pub(super) enum Admission {
     GoesAtOnce,
     Waits,
     Released,
@@ -22,21 +22,21 @@ pub(super) enum Ruling {
     Stopping,
 }
 
-impl Ruling {
+impl Admission {
     #[rustfmt::skip]
     pub(super) const ALL: [Self; 10] = [
         Self::GoesAtOnce, Self::Waits, Self::Released, Self::Shed, Self::BandFull, Self::ShareFull,
         Self::QueueFull, Self::Expired, Self::ExpiredWithoutPods, Self::Stopping,
     ];
 
-    pub(super) fn lets_in(self) -> bool {
+    pub(super) fn is_admitted(self) -> bool {
         matches!(self, Self::GoesAtOnce | Self::Released)
     }
 }
 
-/// A request, as far as the queue cares.
+/// The properties of a request that matter to the queue.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Applicant {
+pub(super) struct RequestInfo {
     pub(super) id: Id,
     pub(super) priority: i32,
     pub(super) flow: u8,
@@ -46,12 +46,12 @@ pub(super) struct Applicant {
 }
 
 struct Waiter {
-    applicant: Applicant,
+    info: RequestInfo,
     since: Duration,
     is_first_come_first_served: bool,
 }
 
-pub(super) struct Referee {
+pub(super) struct QueueModel {
     pub(super) now: Duration,
     pub(super) is_closed: bool,
     /// When the pool last became empty, or ceased to be.
@@ -59,7 +59,7 @@ pub(super) struct Referee {
     pub(super) rules: Rules,
     /// The streams and bytes that the whole router may hold.
     room: Capacity,
-    sabotage: Vec<Sabotage>,
+    plugin_faults: Vec<PluginFault>,
     /// Oldest first.
     waiters: Vec<Waiter>,
     /// Those that have been let in and have no pod yet.
@@ -68,7 +68,7 @@ pub(super) struct Referee {
     passed_by: BTreeMap<(i32, u8), BTreeSet<u8>>,
 }
 
-impl Referee {
+impl QueueModel {
     pub(super) fn new(rules: Rules, room: Capacity) -> Self {
         Self {
             now: Duration::ZERO,
@@ -76,7 +76,7 @@ impl Referee {
             emptiness_changed: Duration::ZERO,
             rules,
             room,
-            sabotage: Vec::new(),
+            plugin_faults: Vec::new(),
             waiters: Vec::new(),
             reserved: BTreeSet::new(),
             passed_by: BTreeMap::new(),
@@ -88,93 +88,104 @@ impl Referee {
         self.passed_by.clear();
     }
 
-    pub(super) fn set_sabotage(&mut self, sabotage: &[Sabotage]) {
-        self.sabotage = sabotage.to_vec();
+    pub(super) fn set_plugin_faults(&mut self, plugin_faults: &[PluginFault]) {
+        self.plugin_faults = plugin_faults.to_vec();
     }
 
     pub(super) fn is_waiting(&self, id: Id) -> bool {
-        self.waiters.iter().any(|waiter| waiter.applicant.id == id)
+        self.waiters.iter().any(|waiter| waiter.info.id == id)
     }
 
-    /// Rules on a whole request. `went` is believed only where the room cannot be worked out.
-    pub(super) fn enter(&mut self, applicant: Applicant, went: bool, ledger: &Ledger) -> Ruling {
-        let Applicant { id, priority, began_queueing, .. } = applicant;
+    /// Predicts the admission of a new request. `went` is used only if the detector is not
+    /// modelled.
+    pub(super) fn enter(
+        &mut self,
+        info: RequestInfo,
+        went: bool,
+        resources: &ResourceModel,
+    ) -> Admission {
+        let RequestInfo { id, priority, began_queueing, .. } = info;
         if !began_queueing && priority >= 0 {
-            return Ruling::GoesAtOnce;
+            return Admission::GoesAtOnce;
         }
-        let is_first = self.waiters.iter().all(|waiter| waiter.applicant.priority < priority);
-        let ruling = if !self.rules.is_queueing {
+        let is_first = self.waiters.iter().all(|waiter| waiter.info.priority < priority);
+        let admission = if !self.rules.is_queueing {
             let is_shed = priority < 0
-                && !ledger.ports.is_empty()
-                && !self.sabotage.contains(&Sabotage::Detector)
-                && !self.is_below(1.0, ledger).unwrap_or(went);
-            if is_shed { Ruling::Shed } else { Ruling::GoesAtOnce }
-        } else if is_first && self.may_release(ledger).unwrap_or(went) {
-            Ruling::GoesAtOnce
+                && !resources.ports.is_empty()
+                && !self.plugin_faults.contains(&PluginFault::Detector)
+                && !self.is_below(1.0, resources).unwrap_or(went);
+            if is_shed { Admission::Shed } else { Admission::GoesAtOnce }
+        } else if is_first && self.may_release(resources).unwrap_or(went) {
+            Admission::GoesAtOnce
         } else if self.is_closed {
-            Ruling::Stopping
-        } else if !self.fits(applicant, self.rules.band, |other| other == priority) {
-            Ruling::BandFull
-        } else if !self.is_within_share(applicant) {
-            Ruling::ShareFull
-        } else if !self.fits(applicant, self.rules.total, |_| true) {
-            Ruling::QueueFull
+            Admission::Stopping
+        } else if !self.fits(info, self.rules.band, |other| other == priority) {
+            Admission::BandFull
+        } else if !self.is_within_share(info) {
+            Admission::ShareFull
+        } else if !self.fits(info, self.rules.total, |_| true) {
+            Admission::QueueFull
         } else {
             let is_first_come_first_served = self.rules.ordering == FCFS;
-            self.waiters.push(Waiter { applicant, since: self.now, is_first_come_first_served });
-            Ruling::Waits
+            self.waiters.push(Waiter { info, since: self.now, is_first_come_first_served });
+            Admission::Waits
         };
-        self.reserved.extend(ruling.lets_in().then_some(id));
-        ruling
+        self.reserved.extend(admission.is_admitted().then_some(id));
+        admission
     }
 
-    /// Rules on a waiter that the queue has just woken, and checks that it was its turn.
-    pub(super) fn dismiss(&mut self, id: Id, ledger: &Ledger) -> Ruling {
-        let position = self.waiters.iter().position(|waiter| waiter.applicant.id == id).unwrap();
-        let ruling = if !self.rules.is_queueing {
-            Ruling::Released
-        } else if self.has_expired(&self.waiters[position], ledger) {
-            if ledger.ports.is_empty() { Ruling::ExpiredWithoutPods } else { Ruling::Expired }
-        } else if self.may_release(ledger).unwrap_or(!self.is_closed) {
+    /// Predicts the admission of a waiter that the queue has woken, and checks that it was its
+    /// turn.
+    pub(super) fn wake(&mut self, id: Id, resources: &ResourceModel) -> Admission {
+        let position = self.waiters.iter().position(|waiter| waiter.info.id == id).unwrap();
+        let admission = if !self.rules.is_queueing {
+            Admission::Released
+        } else if self.has_expired(&self.waiters[position], resources) {
+            if resources.ports.is_empty() {
+                Admission::ExpiredWithoutPods
+            } else {
+                Admission::Expired
+            }
+        } else if self.may_release(resources).unwrap_or(!self.is_closed) {
             self.check_turn(position);
-            Ruling::Released
+            Admission::Released
         } else {
             assert!(self.is_closed, "the queue let {id} into a pool that is full");
-            Ruling::Stopping
+            Admission::Stopping
         };
         self.forget(id);
-        self.reserved.extend(ruling.lets_in().then_some(id));
-        ruling
+        self.reserved.extend(admission.is_admitted().then_some(id));
+        admission
     }
 
     /// Gives back the place or the reservation of `id`.
     pub(super) fn forget(&mut self, id: Id) {
         self.reserved.remove(&id);
-        self.waiters.retain(|waiter| waiter.applicant.id != id);
+        self.waiters.retain(|waiter| waiter.info.id != id);
         self.passed_by.retain(|&key, _| self.waiters.iter().any(|waiter| waiter.key() == key));
     }
 
-    /// Checks that whoever still waits has to.
-    pub(super) fn audit(&self, ledger: &Ledger) {
+    /// Checks that no request waits which should have been admitted or refused.
+    pub(super) fn audit(&self, resources: &ResourceModel) {
         let Some(oldest) = self.waiters.first() else { return };
-        let id = oldest.applicant.id;
+        let id = oldest.info.id;
         assert!(self.rules.is_queueing && !self.is_closed, "the queue is shut and holds {id}");
-        assert!(!self.has_expired(oldest, ledger), "the queue holds {id} past its TTL");
-        let has_room = self.is_below(self.rules.ceiling, ledger) == Some(true);
+        assert!(!self.has_expired(oldest, resources), "the queue holds {id} past its TTL");
+        let has_room = self.is_below(self.rules.ceiling, resources) == Some(true);
         assert!(!has_room, "the queue holds {id} while there is room");
     }
 
     fn check_turn(&mut self, position: usize) {
         let served = &self.waiters[position];
-        let Applicant { id, priority, flow, .. } = served.applicant;
-        let is_highest = self.waiters.iter().all(|other| other.applicant.priority <= priority);
+        let RequestInfo { id, priority, flow, .. } = served.info;
+        let is_highest = self.waiters.iter().all(|other| other.info.priority <= priority);
         assert!(is_highest, "the queue let {id} past a higher priority");
 
-        let is_fair = !self.sabotage.contains(&Sabotage::Fairness);
+        let is_fair = !self.plugin_faults.contains(&PluginFault::Fairness);
         let is_one_line = self.rules.fairness == GLOBAL_STRICT || !is_fair;
         let is_overtaken = |older: &Waiter| {
-            older.applicant.priority == priority
-                && (is_one_line || older.applicant.flow == flow)
+            older.info.priority == priority
+                && (is_one_line || older.info.flow == flow)
                 && older.is_first_come_first_served
                 && served.is_first_come_first_served
         };
@@ -194,8 +205,8 @@ impl Referee {
     }
 
     /// Whether the pool is less full than `level`, unless the detector is one that is not modelled.
-    fn is_below(&self, level: f64, ledger: &Ledger) -> Option<bool> {
-        let pods = ledger.serving();
+    fn is_below(&self, level: f64, resources: &ResourceModel) -> Option<bool> {
+        let pods = resources.serving();
         if pods.is_empty() {
             return Some(false);
         }
@@ -205,38 +216,40 @@ impl Referee {
     }
 
     /// A detector or a limit that panics lets everything through.
-    fn may_release(&self, ledger: &Ledger) -> Option<bool> {
-        let is_blind = |it: &Sabotage| matches!(it, Sabotage::Detector | Sabotage::UsageLimit);
-        if self.sabotage.iter().any(is_blind) {
-            return Some(!ledger.ports.is_empty());
+    fn may_release(&self, resources: &ResourceModel) -> Option<bool> {
+        let is_blind =
+            |it: &PluginFault| matches!(it, PluginFault::Detector | PluginFault::UsageLimit);
+        if self.plugin_faults.iter().any(is_blind) {
+            return Some(!resources.ports.is_empty());
         }
-        self.is_below(self.rules.ceiling, ledger)
+        self.is_below(self.rules.ceiling, resources)
     }
 
-    fn fits(&self, applicant: Applicant, room: Capacity, counts: impl Fn(i32) -> bool) -> bool {
-        let all = self.waiters.iter().map(|waiter| waiter.applicant).chain([applicant]);
+    fn fits(&self, info: RequestInfo, room: Capacity, counts: impl Fn(i32) -> bool) -> bool {
+        let all = self.waiters.iter().map(|waiter| waiter.info).chain([info]);
         let sizes = all.filter(|it| counts(it.priority)).map(|it| it.bytes);
         sizes.clone().count() <= room.requests && sizes.sum::<usize>() <= room.bytes
     }
 
     /// A band may hold one request, or up to half of the room that the other bands leave.
-    fn is_within_share(&self, applicant: Applicant) -> bool {
-        let all = self.waiters.iter().map(|waiter| waiter.applicant).chain([applicant]);
-        let (own, others): (Vec<_>, Vec<_>) = all.partition(|it| it.priority == applicant.priority);
-        let bytes = |group: &[Applicant]| group.iter().map(|it| it.bytes).sum::<usize>();
+    fn is_within_share(&self, info: RequestInfo) -> bool {
+        let all = self.waiters.iter().map(|waiter| waiter.info).chain([info]);
+        let (own, others): (Vec<_>, Vec<_>) = all.partition(|it| it.priority == info.priority);
+        let bytes = |group: &[RequestInfo]| group.iter().map(|it| it.bytes).sum::<usize>();
         own.len() == 1
             || (2 * own.len() + others.len() <= self.room.requests
                 && 2 * bytes(&own) + bytes(&others) <= self.room.bytes)
     }
 
-    fn has_expired(&self, waiter: &Waiter, ledger: &Ledger) -> bool {
-        let ttl = if ledger.ports.is_empty() { self.rules.empty_pool_ttl } else { self.rules.ttl };
+    fn has_expired(&self, waiter: &Waiter, resources: &ResourceModel) -> bool {
+        let ttl =
+            if resources.ports.is_empty() { self.rules.empty_pool_ttl } else { self.rules.ttl };
         ttl.is_some_and(|ttl| self.now >= waiter.since.max(self.emptiness_changed) + ttl)
     }
 }
 
 impl Waiter {
     fn key(&self) -> (i32, u8) {
-        (self.applicant.priority, self.applicant.flow)
+        (self.info.priority, self.info.flow)
     }
 }
