@@ -1,7 +1,7 @@
 //! The command line. Flags that upstream has keep its names, defaults and syntax.
 
 mod go_syntax;
-mod inert;
+mod ignored;
 mod limits;
 mod logging;
 mod pool;
@@ -9,6 +9,8 @@ mod ports;
 mod quantity;
 mod scraping;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::ffi::OsString;
@@ -17,9 +19,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use warmlane_config::FeatureGate;
 
 use self::go_syntax::BOOLEAN;
-use self::inert::InertFlags;
+use self::ignored::IgnoredFlags;
 use self::limits::LimitFlags;
 pub(crate) use self::logging::LogFlags;
 pub(crate) use self::pool::PoolFlags;
@@ -45,7 +48,7 @@ pub(crate) struct Cli {
 impl Cli {
     /// Reads a command line, whose first word is the program's name.
     pub(crate) fn read(words: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
-        Self::try_parse_from(go_syntax::respell(words, &Self::command()))
+        Self::try_parse_from(go_syntax::normalize(words, &Self::command()))
     }
 }
 
@@ -77,10 +80,10 @@ pub(crate) struct DemoFlags {
     /// How many of them have the role `prefill`. The others then have the role `decode`
     #[arg(long, default_value_t = 0, value_name = "PODS")]
     pub(crate) prefill_pods: u16,
-    /// How many replicas take the turns of the chat in turn. They share state if --state-url is given
+    /// How many replicas to run; each turn of the chat goes to the next. They share state if --state-url is given
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=16), conflicts_with = "record_trace")]
     pub(crate) replicas: u16,
-    /// Plays the chat through the proxy at this address instead of the HTTP listener
+    /// Plays the chat through the proxy at this address instead of the HTTP port
     #[arg(long, value_name = "IP:PORT")]
     pub(crate) via: Option<SocketAddr>,
     #[command(flatten)]
@@ -96,10 +99,13 @@ pub(crate) struct ServerFlags {
     /// The profile itself, instead of a file
     #[arg(long, value_name = "YAML", allow_hyphen_values = true)]
     pub(crate) config_text: Option<String>,
-    /// Records the traffic to this new file, as hashes, lengths and times that `simulate` can replay
+    /// `NAME` or `NAME=BOOL`, which overrides the profile's `featureGates`. `flowControl` turns the queue on
+    #[arg(long, value_name = "GATE,...", value_delimiter = ',')]
+    pub(crate) feature_gates: Vec<FeatureGate>,
+    /// Records the traffic to this new or empty file, as hashes, lengths and times that `simulate` can replay
     #[arg(long, value_name = "FILE")]
     pub(crate) record_trace: Option<PathBuf>,
-    /// Believes a request's objective, fairness id, latency goals, model rewrite and engine priority, because a hop in front sets or removes them
+    /// Believes a request's objective, fairness id, latency goals, model rewrite and engine priority, even on the HTTP port and behind the shipped Envoy file. Set it only if a hop in front sets or removes them
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) trust_front_hop: Option<bool>,
     /// Ignores the proxy's subset hint
@@ -133,21 +139,5 @@ pub(crate) struct ServerFlags {
     #[command(flatten, next_help_heading = "Logging")]
     pub(crate) log: LogFlags,
     #[command(flatten)]
-    pub(crate) inert: InertFlags,
-}
-
-#[cfg(test)]
-fn parse(line: &str) -> Result<ServerFlags, clap::Error> {
-    let cli = Cli::read(["warmlane"].into_iter().chain(line.split(' ')).map(OsString::from))?;
-    Ok(if let Some(Command::Demo(demo)) = cli.command { demo.server } else { cli.server })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_profile_has_one_source() {
-        assert!(parse("--config-file a --config-text b").is_err());
-    }
+    pub(crate) ignored: IgnoredFlags,
 }

@@ -34,7 +34,7 @@ impl Routing {
         host: &Host,
         mut settings: DirectorSettings,
     ) -> anyhow::Result<Self> {
-        let (origin, defaults) = (Origin::of(flags), Defaults::of(&flags.scraping));
+        let (origin, defaults) = (Origin::of(flags), Defaults::of(flags));
         let triggers = Triggers::listen(&origin, host)?;
         let seen = origin.read(host).await?;
         let profile = seen.clone().or_built_in();

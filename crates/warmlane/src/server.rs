@@ -68,7 +68,7 @@ pub(crate) struct Server {
 impl Server {
     /// Returns once every port is open. It is then ready, unless it waits for Kubernetes or a store.
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
-        flags.inert.warn();
+        flags.ignored.warn();
         let host = warmlane_system::host();
         let tls = Tls::start(&flags.tls, &host).await?;
         let telemetry = if flags.tracing == Some(false) { None } else { Otlp::from_env()? };

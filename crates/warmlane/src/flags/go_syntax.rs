@@ -8,9 +8,9 @@ use clap::{Arg, ArgAction, Command};
 /// The value name that marks a flag for [`boolean`].
 pub(super) const BOOLEAN: &str = "BOOL";
 
-/// The value names of flags whose empty value is not dropped. It turns a metric off, and is an error
-/// for the others, which are no strings in Go.
-const NEVER_UNSET: [&str; 6] = ["METRIC", BOOLEAN, "COUNT", "DURATION", "LEVEL", "PORT"];
+/// The value names of flags that an empty value does not unset. An empty `METRIC` turns that metric off.
+/// The others are not strings in Go, so an empty value is an error.
+const KEEPS_EMPTY_VALUE: [&str; 6] = ["METRIC", BOOLEAN, "COUNT", "DURATION", "LEVEL", "PORT"];
 
 /// Gives a boolean flag Go's syntax: `--name` is true, and a value needs `=`.
 pub(super) fn boolean(flag: Arg) -> Arg {
@@ -27,7 +27,10 @@ pub(super) fn boolean(flag: Arg) -> Arg {
 /// Writes each of the server's flags as `--name=value`. In Go a long name may have one dash, and the
 /// word after a flag is its value whatever it starts with. An empty string unsets a flag, and adds
 /// nothing to a list.
-pub(super) fn respell(words: impl IntoIterator<Item = OsString>, root: &Command) -> Vec<OsString> {
+pub(super) fn normalize(
+    words: impl IntoIterator<Item = OsString>,
+    root: &Command,
+) -> Vec<OsString> {
     let mut words = words.into_iter().peekable();
     let program = words.next();
     let command = match words.peek().and_then(|word| root.find_subcommand(word)) {
@@ -35,11 +38,11 @@ pub(super) fn respell(words: impl IntoIterator<Item = OsString>, root: &Command)
         Some(demo) if demo.get_name() == "demo" => demo,
         Some(_) => return program.into_iter().chain(words).collect(),
     };
-    let mut respelled = Vec::new();
+    let mut normalized = Vec::new();
     while let Some(word) = words.next() {
         let Some((flag, spelling)) = word.to_str().and_then(|word| find(word, command)) else {
-            // A template leaves an empty word for each flag that it omits, and Go passes over it.
-            respelled.extend((!word.is_empty()).then_some((None, word)));
+            // A template leaves an empty word for each flag that it omits, and Go ignores it.
+            normalized.extend((!word.is_empty()).then_some((None, word)));
             continue;
         };
         let mut word = OsString::from(format!("--{spelling}"));
@@ -49,18 +52,18 @@ pub(super) fn respell(words: impl IntoIterator<Item = OsString>, root: &Command)
             word.push(value);
         }
         if !unsets(&word, flag) {
-            respelled.push((Some(flag.get_id()), word));
+            normalized.push((Some(flag.get_id()), word));
         } else if !matches!(flag.get_action(), ArgAction::Append) {
-            respelled.retain(|&(earlier, _)| earlier != Some(flag.get_id()));
+            normalized.retain(|&(earlier, _)| earlier != Some(flag.get_id()));
         }
     }
-    program.into_iter().chain(respelled.into_iter().map(|(_, word)| word)).collect()
+    program.into_iter().chain(normalized.into_iter().map(|(_, word)| word)).collect()
 }
 
 fn unsets(word: &OsStr, flag: &Arg) -> bool {
     let value = word.to_str().and_then(|word| word.split_once('=')).map(|(_, value)| value);
     let names = flag.get_value_names().unwrap_or_default();
-    value == Some("") && !names.iter().any(|name| NEVER_UNSET.contains(&name.as_str()))
+    value == Some("") && !names.iter().any(|name| KEEPS_EMPTY_VALUE.contains(&name.as_str()))
 }
 
 /// The flag that `word` names, and the word without its dashes.
@@ -76,7 +79,7 @@ fn find<'w, 'c>(word: &'w str, command: &'c Command) -> Option<(&'c Arg, &'w str
 mod tests {
     use tracing::level_filters::LevelFilter;
 
-    use crate::flags::parse;
+    use crate::flags::tests::parse;
 
     #[test]
     fn booleans_have_gos_syntax() {

@@ -1,18 +1,18 @@
 use clap::Args;
 use tracing::level_filters::LevelFilter;
 
-use super::BOOLEAN;
+use super::go_syntax::BOOLEAN;
 use crate::logging::Format;
 
 #[derive(Clone, Debug, Args)]
 pub(crate) struct LogFlags {
-    /// How much to log: 0 for warnings, 2 for events, 4 for each refusal. `RUST_LOG` overrides it [default: 2]
+    /// How much to log: 0 or 1 for warnings, 2 or 3 for events, 4 for each refusal. `RUST_LOG` overrides it [default: 2]
     #[arg(short = 'v', long = "v", value_name = "LEVEL", value_parser = parse_verbosity)]
     verbosity: Option<LevelFilter>,
     /// Overrides -v: error, warn, info, debug, or a number as for -v
     #[arg(long, value_name = "LEVEL", value_parser = parse_level)]
     zap_log_level: Option<LevelFilter>,
-    /// The log's format [default: console]
+    /// The log's format. JSON is an object a line, with `timestamp`, `level`, `message` and the event's fields [default: console]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     zap_encoder: Option<Format>,
     /// If false, JSON is the default format
@@ -26,8 +26,8 @@ impl LogFlags {
     }
 
     pub(crate) fn format(&self) -> Format {
-        let usual = if self.zap_devel == Some(false) { Format::Json } else { Format::Console };
-        self.zap_encoder.unwrap_or(usual)
+        let default = if self.zap_devel == Some(false) { Format::Json } else { Format::Console };
+        self.zap_encoder.unwrap_or(default)
     }
 }
 
@@ -53,7 +53,7 @@ fn parse_level(text: &str) -> Result<LevelFilter, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::flags::parse;
+    use crate::flags::tests::parse;
 
     #[test]
     fn the_more_specific_flag_wins() {

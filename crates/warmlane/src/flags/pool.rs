@@ -6,17 +6,17 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use warmlane_plugin::{AddressError, EndpointSpec, GoDuration};
 
-use super::BOOLEAN;
+use super::go_syntax::BOOLEAN;
 
 /// As many as an `InferencePool` may have.
 const MAX_TARGET_PORTS: usize = 8;
 
 #[derive(Clone, Debug, Args)]
 pub(crate) struct PoolFlags {
-    /// The model servers, in place of the profile's discovery and of Kubernetes
+    /// The model servers, in place of the profile's discovery and of Kubernetes. Host names are resolved again every 5 s
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_endpoint)]
     pub(crate) endpoints: Vec<EndpointSpec>,
-    /// The `InferencePool` to serve. With endpoints from elsewhere, only the pool's name in metrics and shared state
+    /// The `InferencePool` to serve. With endpoints from elsewhere, only the pool's name in metrics and shared state [default: epp, or with a selector the Deployment of `POD_NAME`]
     #[arg(long, value_name = "NAME")]
     pub(crate) pool_name: Option<String>,
     /// The only namespace that is watched
@@ -36,7 +36,7 @@ pub(crate) struct PoolFlags {
     /// The 1 to 8 ports on which those pods serve
     #[arg(long, value_name = "PORT,...", value_delimiter = ',', value_parser = parse_port)]
     pub(crate) endpoint_target_ports: Vec<u16>,
-    /// Is ready only while it holds the pool's Lease
+    /// Makes this replica ready only while it holds the pool's Lease
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) ha_enable_leader_election: Option<bool>,
     /// The name of that Lease [default: epp-NAMESPACE-POOL.llm-d.ai]
@@ -46,7 +46,7 @@ pub(crate) struct PoolFlags {
     /// How long the Lease holds after it was last renewed
     #[arg(long, value_name = "DURATION", default_value = "15s")]
     pub(crate) ha_lease_duration: GoDuration,
-    /// The time between renewals of the Lease
+    /// The time between the leader's renewals of the Lease. A standby checks it every 400 ms
     #[arg(long, value_name = "DURATION", default_value = "2s")]
     pub(crate) ha_retry_period: GoDuration,
 }
@@ -62,7 +62,7 @@ impl PoolFlags {
     /// The variable `NAMESPACE` may be set and empty.
     #[cfg_attr(
         not(any(feature = "kubernetes", feature = "shared-state")),
-        expect(dead_code, reason = "for those two")
+        expect(dead_code, reason = "for Kubernetes and shared state")
     )]
     pub(crate) fn namespace(&self) -> &str {
         Some(&*self.pool_namespace).filter(|it| !it.is_empty()).unwrap_or("default")
@@ -112,7 +112,7 @@ fn parse_port(text: &str) -> anyhow::Result<u16> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::flags::parse;
+    use crate::flags::tests::parse;
 
     #[test]
     fn endpoints_are_a_list_and_a_bad_one_is_named() {

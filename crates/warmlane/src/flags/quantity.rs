@@ -1,6 +1,6 @@
 use warmlane_yaml::parse_quantity;
 
-/// Reads a size as a profile has it.
+/// Reads a size in the same syntax as a profile.
 pub(crate) fn parse_bytes(text: &str) -> Result<usize, &'static str> {
     match isize::try_from(parse_quantity(text)?) {
         Ok(0) => Err("a size must be above 0"),

@@ -4,7 +4,7 @@ use anyhow::Context;
 use serde_json::{Map, Value, json};
 use warmlane_config::FeatureGate;
 
-use crate::flags::ScrapeFlags;
+use crate::flags::{ScrapeFlags, ServerFlags};
 
 type Parameters = Map<String, Value>;
 
@@ -16,11 +16,11 @@ pub(crate) struct Defaults {
 }
 
 impl Defaults {
-    pub(crate) fn of(flags: &ScrapeFlags) -> Self {
+    pub(crate) fn of(ServerFlags { scraping: flags, feature_gates, .. }: &ServerFlags) -> Self {
         let all =
             [("metrics-data-source", source(flags)), ("core-metrics-extractor", extractor(flags))];
         let parameters = all.into_iter().filter(|(_, parameters)| !parameters.is_empty()).collect();
-        Self { parameters, gates: flags.feature_gates.clone() }
+        Self { parameters, gates: feature_gates.clone() }
     }
 
     /// The valid profile `text` with these defaults written into it, if there are any.

@@ -1,10 +1,10 @@
-//! Upstream's flags and variables that mean nothing here.
+//! Upstream's flags and variables that are accepted, with a warning, and have no effect.
 
 use std::env;
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
-use super::BOOLEAN;
+use super::go_syntax::BOOLEAN;
 
 /// Each flag's name, the name of its value, and why it has no effect.
 const FLAGS: [(&str, &str, &str); 9] = [
@@ -16,7 +16,7 @@ const FLAGS: [(&str, &str, &str); 9] = [
         "SIZE",
         "no limit is set, and a streamed body goes back in pieces of 62 kB",
     ),
-    ("ha-renew-deadline", "DURATION", "a leader leads on until it sees another holder"),
+    ("ha-renew-deadline", "DURATION", "a leader stays leader until it sees another holder"),
     (
         "plugin-state-staleness-threshold",
         "DURATION",
@@ -37,11 +37,11 @@ const VARIABLES: [&str; 7] = [
     "TRAINING_SERVER_URL",
 ];
 
-/// Those of the flags that were given, each with its reason.
+/// The ignored flags that were given, each with its reason.
 #[derive(Clone, Debug)]
-pub(crate) struct InertFlags(Vec<(&'static str, &'static str)>);
+pub(crate) struct IgnoredFlags(Vec<(&'static str, &'static str)>);
 
-impl InertFlags {
+impl IgnoredFlags {
     pub(crate) fn warn(&self) {
         for (name, reason) in &self.0 {
             tracing::warn!("--{name} has no effect: {reason}");
@@ -52,11 +52,12 @@ impl InertFlags {
     }
 }
 
-impl Args for InertFlags {
+impl Args for IgnoredFlags {
     fn augment_args(command: Command) -> Command {
-        command.args(
-            FLAGS.map(|(name, value, _)| Arg::new(name).long(name).value_name(value).hide(true)),
-        )
+        command.args(FLAGS.map(|(name, value, reason)| {
+            let help = format!("Has no effect: {reason}");
+            Arg::new(name).long(name).value_name(value).help(help).hide(true)
+        }))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -64,7 +65,7 @@ impl Args for InertFlags {
     }
 }
 
-impl FromArgMatches for InertFlags {
+impl FromArgMatches for IgnoredFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = FLAGS.into_iter().filter(|(name, ..)| matches.contains_id(name));
         Ok(Self(given.map(|(name, _, reason)| (name, reason)).collect()))
