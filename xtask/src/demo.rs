@@ -16,7 +16,7 @@ use crate::supervisor::Supervisor;
 /// The length of each answer.
 pub(crate) const ANSWER_TOKENS: usize = 64;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The demo, in an empty folder and on free loopback ports. Dropping it ends it.
 pub(crate) struct Demo {
@@ -95,7 +95,7 @@ fn get(port: u16, path: &str) -> Result<String> {
 
 fn send(port: u16, method_and_path: &str, body: &str) -> Result<TcpStream> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let request = format!(
         "{method_and_path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\nx-tenant: check\r\n\
          content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",

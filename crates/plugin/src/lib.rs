@@ -56,8 +56,8 @@
 
 mod candidate;
 mod data;
-mod error;
 mod endpoint_events;
+mod error;
 mod host;
 mod isolation;
 mod lasting;

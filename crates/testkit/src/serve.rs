@@ -275,11 +275,11 @@ mod tests {
 
     #[test]
     fn each_reply_ends_once_as_it_would_in_production() {
-        let counted = |reply: Reply| reply.usage(9, 2).cached(4);
+        let with_usage = |reply: Reply| reply.usage(9, 2).cached(4);
         for (request, reply, saw) in [
-            (chat("?"), counted(Reply::streamed(["Hel", "lo"])), "completed 200 2 4 Hello"),
-            (chat("?"), counted(Reply::whole("Hello")), "completed 200 2 4 Hello"),
-            (chat("?"), counted(Reply::streamed(["Hel"])).abandoned(), "cancelled 200 0 0 Hel"),
+            (chat("?"), with_usage(Reply::streamed(["Hel", "lo"])), "completed 200 2 4 Hello"),
+            (chat("?"), with_usage(Reply::whole("Hello")), "completed 200 2 4 Hello"),
+            (chat("?"), with_usage(Reply::streamed(["Hel"])).abandoned(), "cancelled 200 0 0 Hel"),
             (chat("?"), Reply::whole("Hello").cut_short(), "engine_error 200 0 0 "),
             (chat("?"), Reply::error(503), "engine_error 503 0 0 "),
             (chat("?"), Reply::unreachable(), "engine_error 0 0 0 "),

@@ -100,7 +100,7 @@ impl Endpoints {
     pub(crate) async fn adopt(
         &mut self,
         pipeline: &Pipeline,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> anyhow::Result<()> {
         let declared = pipeline.data_layer.discovery.clone();
         let reason = match self {
@@ -110,7 +110,7 @@ impl Endpoints {
                 let discovery = declared.context(
                     "there are no model servers to route to: the profile needs dataLayer.discovery",
                 )?;
-                return follow(runner, discovery, patience).await;
+                return follow(runner, discovery, timeout).await;
             }
         };
         if let Some(Named { name, .. }) = declared {
@@ -123,10 +123,10 @@ impl Endpoints {
 async fn follow(
     runner: &mut DiscoveryRunner,
     discovery: Named<dyn Discovery>,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> anyhow::Result<()> {
     let name = discovery.name.clone();
-    runner.follow(discovery, patience).await.map_err(|error| anyhow!("{name}: {error}"))
+    runner.follow(discovery, timeout).await.map_err(|error| anyhow!("{name}: {error}"))
 }
 
 struct Listed(Vec<EndpointSpec>);

@@ -84,14 +84,14 @@ impl FileDiscovery {
         let mut text = self.read().await;
         loop {
             let is_blank = |text| EndpointList::parse(text).is_ok_and(|list| list.is_blank);
-            let mut patience = SETTLING;
+            let mut timeout = SETTLING;
             if text.as_deref().is_ok_and(is_blank) {
-                patience = BLANK_SETTLING;
+                timeout = BLANK_SETTLING;
                 let path = self.path.display();
-                tracing::info!("{path} has no entries yet; the pool stays for {patience:?}");
+                tracing::info!("{path} has no entries yet; the pool stays for {timeout:?}");
             }
             let differs = async { while changes.changed().await && self.read().await == text {} };
-            _ = self.host.timeout(patience, differs).await;
+            _ = self.host.timeout(timeout, differs).await;
             let latest = self.read().await;
             if latest == text {
                 return text;

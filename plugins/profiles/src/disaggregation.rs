@@ -48,7 +48,7 @@ impl StageProfile {
             *next_warning = Some(now + WARNING_PERIOD);
             tracing::warn!(
                 profile = self.name,
-                "no sound pod passes this stage's filters, so decode pods do its work; check the label llm-d.ai/role"
+                "no healthy pod passes this stage's filters, so decode pods do its work; check the label llm-d.ai/role"
             );
         }
     }

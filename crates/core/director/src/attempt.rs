@@ -100,7 +100,7 @@ impl Attempt {
     /// Releases the stages, and judges their endpoints by the status that the primary answered with.
     ///
     /// A sidecar passes a stage's failure on as its own, so the two cannot be told apart. Both are blamed,
-    /// and the sound one is cleared by its other requests.
+    /// and the healthy one is cleared by its other requests.
     #[inline]
     pub(crate) fn end_stages(&mut self) {
         for stage in self.stages.drain(..) {

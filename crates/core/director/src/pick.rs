@@ -63,7 +63,7 @@ impl Picking<'_> {
         let is_passed_over = |member: &Member| {
             member.is_demoted() && (request.prompt.tokens() == 0 || member.is_backing_off(now))
         };
-        let resting =
+        let demoted =
             (0..positions.len()).filter(|&index| is_passed_over(&members[positions[index]]));
         let scheduler = Scheduler {
             host: &self.shared.host,
@@ -71,7 +71,7 @@ impl Picking<'_> {
             request,
             state,
             candidates: &candidates,
-            resting: resting.collect(),
+            demoted: demoted.collect(),
             runs: notes.map(|notes| &mut notes.runs),
             spares: self.wants_spares.then_some(&mut spares),
         };

@@ -80,10 +80,10 @@ impl Queue {
     pub(crate) fn enter(&self, request: &InferenceRequest) -> Result<Ticket, QueueError> {
         let mut state = self.0.state.lock();
         let (number, verdict) = state.enter(request)?;
-        let needs_attendant = verdict.is_some() && !std::mem::replace(&mut state.is_attended, true);
+        let must_start = verdict.is_some() && !std::mem::replace(&mut state.is_releasing, true);
         drop(state);
-        if needs_attendant {
-            self.0.host.spawn(self.0.clone().attend());
+        if must_start {
+            self.0.host.spawn(self.0.clone().release_waiters());
         }
         Ok(Ticket { queue: self.0.clone(), number, verdict })
     }
@@ -91,14 +91,14 @@ impl Queue {
 
 impl Shared {
     /// Releases waiters as room appears, until there are none.
-    async fn attend(self: Arc<Self>) {
+    async fn release_waiters(self: Arc<Self>) {
         loop {
             // A change between the look and the wait is not missed, since it leaves a permit.
             let changed = self.pool.changes().notified();
             match self.advance() {
                 // A long run of releases must not keep those released from running.
                 Progress::Moved => tokio::task::coop::consume_budget().await,
-                Progress::Blocked(Some(patience)) => _ = self.host.timeout(patience, changed).await,
+                Progress::Blocked(Some(timeout)) => _ = self.host.timeout(timeout, changed).await,
                 Progress::Blocked(None) => changed.await,
                 Progress::Empty => return,
             }
@@ -108,7 +108,7 @@ impl Shared {
     fn advance(&self) -> Progress {
         let (start, mut state) = (self.host.now(), self.state.lock());
         let progress = state.advance();
-        state.is_attended = !matches!(progress, Progress::Empty);
+        state.is_releasing = !matches!(progress, Progress::Empty);
         drop(state);
         self.cycle_time.observe((self.host.now() - start).as_secs_f64());
         progress

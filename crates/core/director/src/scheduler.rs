@@ -19,7 +19,7 @@ pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) state: &'request RequestState,
     pub(crate) candidates: &'request [Candidate<'a>],
     /// The indexes of the candidates that are demoted and not due for a probe, in rising order.
-    pub(crate) resting: Vec<usize>,
+    pub(crate) demoted: Vec<usize>,
     /// Where to put each profile's next best candidates, if the driver wants them.
     pub(crate) spares: Option<&'request mut Vec<(&'a str, Vec<Candidate<'a>>)>>,
     /// Where to note what each profile did, if anyone will ask.
@@ -28,11 +28,11 @@ pub(crate) struct Scheduler<'a, 'request> {
 
 impl<'a> Profiles<'a> for Scheduler<'a, '_> {
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
-        self.run_profile(name, Self::sound_or_else_any)
+        self.run_profile(name, Self::healthy_or_else_any)
     }
 
     fn run_stage(&mut self, name: &str) -> Option<Pick<'a>> {
-        self.run_profile(name, Self::sound).ok()
+        self.run_profile(name, Self::healthy).ok()
     }
 }
 
@@ -88,26 +88,26 @@ impl<'a> Scheduler<'a, '_> {
         }
     }
 
-    /// What the filters keep of the candidates that are not resting.
-    fn sound(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
-        let mut sound = self.candidates.to_vec();
-        if !self.resting.is_empty() {
-            sound.retain(|candidate| self.resting.binary_search(&candidate.index()).is_err());
+    /// What the filters keep of the candidates that are not demoted.
+    fn healthy(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
+        let mut healthy = self.candidates.to_vec();
+        if !self.demoted.is_empty() {
+            healthy.retain(|candidate| self.demoted.binary_search(&candidate.index()).is_err());
             self.note(|run| {
-                let kept = Some(sound.iter().map(Candidate::index).collect());
+                let kept = Some(healthy.iter().map(Candidate::index).collect());
                 run.filters.push(FilterRun { name: DEMOTION.into(), kept });
             });
         }
-        if sound.is_empty() {
+        if healthy.is_empty() {
             return Err(Rejection::new(ErrorCode::ResourceExhausted, "every endpoint is demoted"));
         }
-        self.filter(profile, sound)
+        self.filter(profile, healthy)
     }
 
     /// That, or failing that what they keep of all: a sick pod is better than none.
-    fn sound_or_else_any(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
-        match self.sound(profile) {
-            Err(it) if it.code == ErrorCode::ResourceExhausted && !self.resting.is_empty() => {
+    fn healthy_or_else_any(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
+        match self.healthy(profile) {
+            Err(it) if it.code == ErrorCode::ResourceExhausted && !self.demoted.is_empty() => {
                 self.note(|run| run.filters.clear());
                 self.filter(profile, self.candidates.to_vec())
             }

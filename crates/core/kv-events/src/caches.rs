@@ -146,7 +146,7 @@ impl Caches {
     pub fn disconnect(&mut self, endpoint: EndpointKey) {
         let source = self.sources.entry(endpoint);
         source.and_modify(|source| {
-            (source.connection, source.is_replaying) = (Connection::New, false)
+            (source.connection, source.is_replaying) = (Connection::New, false);
         });
     }
 

@@ -81,7 +81,7 @@ impl Pool {
     ) -> Self {
         let pool = Self::new(host, &DataLayer::default(), PoolSettings::default());
         let members = endpoints.into_iter().map(|(endpoint, metrics, load)| {
-            let mut status = Status::new(pool.0.context.changes.clone());
+            let mut status = Status::new(pool.0.changes.clone());
             (status.requests, status.tokens) = (load.requests.into(), load.tokens.into());
             status.publish(metrics, load.requests);
             Arc::new(Member { endpoint, status: Arc::new(status) })

@@ -39,9 +39,11 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// A worker uses only those that it opened, or every event would have to wake another thread.
 #[derive(Clone)]
 pub(crate) struct Pods {
-    idle: Arc<Mutex<HashMap<(ThreadId, SocketAddr), Vec<Idle>>>>,
+    idle: Arc<Mutex<IdleByWorkerAndPod>>,
     stall_timeout: Duration,
 }
+
+type IdleByWorkerAndPod = HashMap<(ThreadId, SocketAddr), Vec<Idle>>;
 
 struct Idle {
     connection: Connection,

@@ -138,7 +138,7 @@ mod tests {
         let loads = vec![EndpointLoad { endpoint: 7, requests: 2, tokens: 900 }];
         let report = Report {
             loads,
-            is_full_report: true,
+            is_full: true,
             is_leaving: true,
             snapshot_kinds: vec!["blocks".into()],
         };

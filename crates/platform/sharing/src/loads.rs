@@ -30,8 +30,8 @@ impl Reporter {
         loads: impl Iterator<Item = (EndpointKey, Load)>,
         now: Instant,
     ) -> Option<Report> {
-        let is_full_report = self.next_heartbeat.is_none_or(|due| now >= due);
-        if is_full_report {
+        let is_full = self.next_heartbeat.is_none_or(|due| now >= due);
+        if is_full {
             self.reported.clear();
             self.next_heartbeat = Some(now + HEARTBEAT);
         }
@@ -43,11 +43,7 @@ impl Reporter {
             tokens: load.tokens,
         };
         let loads: Vec<_> = changed.map(entry).collect();
-        (is_full_report || !loads.is_empty()).then_some(Report {
-            loads,
-            is_full_report,
-            ..Report::default()
-        })
+        (is_full || !loads.is_empty()).then_some(Report { loads, is_full, ..Report::default() })
     }
 }
 
@@ -67,7 +63,7 @@ struct Peer {
 
 impl Peers {
     pub(crate) fn apply_report(&mut self, id: ReplicaId, report: &Report, now: Instant) {
-        if report.is_full_report || report.is_leaving {
+        if report.is_full || report.is_leaving {
             self.forget(id);
         }
         if report.is_leaving {
@@ -147,7 +143,7 @@ mod tests {
             let report =
                 reporter.report(loads(requests), start + Duration::from_millis(milliseconds))?;
             Some((
-                report.is_full_report,
+                report.is_full,
                 report.loads.iter().map(|it| (it.endpoint, it.requests)).collect::<Vec<_>>(),
             ))
         };

@@ -25,7 +25,7 @@ pub(crate) struct Report {
     pub(crate) loads: Vec<EndpointLoad>,
     /// If true, an endpoint that is not listed has no load. If false, its load is unchanged.
     #[prost(bool, tag = "2")]
-    pub(crate) is_full_report: bool,
+    pub(crate) is_full: bool,
     /// Whether the sender is shutting down.
     #[prost(bool, tag = "3")]
     pub(crate) is_leaving: bool,

@@ -251,7 +251,7 @@ impl Replica {
         let members = self.state.director.pool().snapshot();
         let loads = members.iter().map(|member| (member.endpoint().key(), member.load()));
         let Some(report) = self.reporter.report(loads, now) else { return };
-        let is_heartbeat = report.is_full_report;
+        let is_heartbeat = report.is_full;
         if let Some(entry) = self.state.report(report) {
             writes.append(&self.loads, &entry);
         }

@@ -85,10 +85,8 @@ impl State {
     }
 
     pub(crate) fn report(&mut self, mut report: Report) -> Option<Vec<u8>> {
-        let kept = self
-            .kinds
-            .iter()
-            .filter(|(_, kind)| report.is_full_report && kind.has_read_snapshots());
+        let kept =
+            self.kinds.iter().filter(|(_, kind)| report.is_full && kind.has_read_snapshots());
         report.snapshot_kinds = kept.map(|(name, _)| name.clone()).collect();
         self.cipher.encrypt(&Message { parts: Vec::new(), report: Some(report) })
     }

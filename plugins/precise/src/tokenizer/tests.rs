@@ -148,7 +148,7 @@ async fn a_server_is_asked_over_tls_under_its_name() {
         "vllm: {url: 'https://render', caCertPath: ca, clientCertPath: c, clientKeyPath: k}";
     tokens(&world, parameters, &[chat("a")]).await;
 
-    let mut tls = Tls::default();
+    let mut tls = warmlane_plugin::Tls::default();
     (tls.authorities, tls.identity) = (Some("ca".into()), Some(("c".into(), "k".into())));
     tls.server_name = Some("render".into());
     let call = world.calls().remove(0);

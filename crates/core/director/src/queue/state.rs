@@ -1,4 +1,4 @@
-//! Who may go, who waits and who is turned away. All of it happens under the gate's one lock.
+//! Who may go, who waits and who is turned away. All of it happens under the queue's one lock.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub(crate) struct State {
     pub(crate) queue: Waiters,
     pub(crate) is_stopping: bool,
     /// Whether the task that releases waiters is running.
-    pub(crate) is_attended: bool,
+    pub(crate) is_releasing: bool,
     issued: Number,
     /// The tokens of each request that has been let in and is not yet booked.
     reservations: BTreeMap<Number, u64>,
@@ -53,7 +53,7 @@ impl State {
             settings,
             queue: Waiters::default(),
             is_stopping: false,
-            is_attended: false,
+            is_releasing: false,
             issued: 0,
             reservations: BTreeMap::new(),
             reserved_tokens: 0,
@@ -81,7 +81,7 @@ impl State {
                 return Ok((number, None));
             }
         };
-        if let Some(reason) = self.obstacle(queueing, request) {
+        if let Some(reason) = self.reason_to_refuse(queueing, request) {
             return Err(self.error(reason, now));
         }
 
@@ -126,7 +126,7 @@ impl State {
             return Progress::Empty;
         };
         // A reload has switched the queue off.
-        let Some(queueing) = &self.settings.queueing else { return self.dismiss(oldest, Ok(())) };
+        let Some(queueing) = &self.settings.queueing else { return self.dequeue(oldest, Ok(())) };
 
         let expiry = self.next_expiry(queueing, now);
         let (number, reason) = match expiry {
@@ -136,12 +136,12 @@ impl State {
                 let next = self.queue.next(priority, now, |band| {
                     fairness.call(&self.host, "next", |policy| policy.next(band))
                 });
-                return self.dismiss(next.unwrap_or(oldest), Ok(()));
+                return self.dequeue(next.unwrap_or(oldest), Ok(()));
             }
             _ if self.is_stopping => (oldest, Reason::Stopping),
             _ => return Progress::Blocked(expiry.map(|(left, ..)| left)),
         };
-        self.dismiss(number, Err(self.error(reason, now)))
+        self.dequeue(number, Err(self.error(reason, now)))
     }
 
     /// The time left to the waiter whose TTL ends first, its number, and what it will be told.
@@ -182,7 +182,7 @@ impl State {
     }
 
     /// Why `request` may not join the queue.
-    fn obstacle(&self, queueing: &Queueing, request: &InferenceRequest) -> Option<Reason> {
+    fn reason_to_refuse(&self, queueing: &Queueing, request: &InferenceRequest) -> Option<Reason> {
         if self.is_stopping {
             return Some(Reason::Stopping);
         }
@@ -216,7 +216,7 @@ impl State {
         self.reserved_tokens += tokens;
     }
 
-    fn dismiss(&mut self, number: Number, verdict: Result<(), QueueError>) -> Progress {
+    fn dequeue(&mut self, number: Number, verdict: Result<(), QueueError>) -> Progress {
         if let Some(waiter) = self.queue.remove(number) {
             if verdict.is_ok() {
                 self.reserve(number, waiter.tokens);

@@ -68,22 +68,22 @@ fn settings(capacity: Capacity) -> FlowControl {
     FlowControl { detector: Some(named(Arc::new(Rules))), queueing: Some(queueing) }
 }
 
-struct Scene {
+struct Fixture {
     host: Host,
     pool: Pool,
-    gate: Queue,
+    queue: Queue,
 }
 
-impl Scene {
-    /// A gate before one endpoint, and the two bookings that fill it.
+impl Fixture {
+    /// A queue before one endpoint, and the two bookings that fill it.
     fn full(settings: FlowControl) -> (Self, Vec<Booking>) {
         let host = TestWorld::new().host();
         let pool = Pool::new(&host, &DataLayer::default(), PoolSettings::default());
-        let scene = Self { gate: Queue::new(&host, &pool, ROOM, settings), host, pool };
-        scene.set_pods(1);
-        let book = |_| Booking::new(scene.pool.snapshot()[0].clone(), TokenCost::default());
+        let fixture = Self { queue: Queue::new(&host, &pool, ROOM, settings), host, pool };
+        fixture.set_pods(1);
+        let book = |_| Booking::new(fixture.pool.snapshot()[0].clone(), TokenCost::default());
         let bookings = (0..2).map(book).collect();
-        (scene, bookings)
+        (fixture, bookings)
     }
 
     fn set_pods(&self, count: usize) {
@@ -94,7 +94,7 @@ impl Scene {
         let mut request = request();
         (request.priority, request.fairness_id, request.body) =
             (priority, flow.into(), "0123".into());
-        Ok(self.gate.enter(&request)?)
+        Ok(self.queue.enter(&request)?)
     }
 
     /// The verdict on `ticket` once every task has run, with no time passed, or `None` if it waits.
@@ -127,24 +127,24 @@ impl Scene {
 
 #[tokio::test(start_paused = true)]
 async fn higher_priorities_go_first_and_flows_take_turns() {
-    let (scene, mut bookings) = Scene::full(settings(UNLIMITED));
+    let (fixture, mut bookings) = Fixture::full(settings(UNLIMITED));
     let waiting = [(-1, "z1"), (0, "a1"), (0, "a2"), (0, "a3"), (0, "b1"), (5, "y1"), (0, "b2")];
-    let order = scene.order(&waiting, || drop(bookings.pop())).await;
+    let order = fixture.order(&waiting, || drop(bookings.pop())).await;
     assert_eq!(order, ["y1", "a1", "b1", "a2", "b2", "a3", "z1"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_fairness_policy_that_panics_leaves_first_come_first_served() {
-    let (scene, mut bookings) = Scene::full(settings(UNLIMITED));
+    let (fixture, mut bookings) = Fixture::full(settings(UNLIMITED));
     let order =
-        scene.order(&[(0, "b1"), (0, "b2"), (0, "a1"), (0, "poison")], || drop(bookings.pop()));
+        fixture.order(&[(0, "b1"), (0, "b2"), (0, "a1"), (0, "poison")], || drop(bookings.pop()));
     assert_eq!(order.await, ["b1", "b2", "a1", "poison"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_on_an_idle_pool_does_not_overshoot() {
-    let (scene, _) = Scene::full(settings(UNLIMITED));
-    let tickets: Vec<_> = (0..100).map(|_| scene.enter(0, "a").unwrap()).collect();
+    let (fixture, _) = Fixture::full(settings(UNLIMITED));
+    let tickets: Vec<_> = (0..100).map(|_| fixture.enter(0, "a").unwrap()).collect();
     assert_eq!(tickets.iter().filter(|ticket| !ticket.is_queued()).count(), 2);
 }
 
@@ -154,88 +154,88 @@ async fn a_full_queue_names_its_limit_and_a_request_that_leaves_frees_its_place(
         (Capacity { requests: 1, ..UNLIMITED }, "maxRequests of 1 for priority 0"),
         (Capacity { bytes: 7, ..UNLIMITED }, "maxBytes of 7 for priority 0"),
     ] {
-        let (scene, _bookings) = Scene::full(settings(capacity));
-        let waiting = scene.enter(0, "a").unwrap();
-        scene.host.sleep(3 * SECOND).await;
-        let refusal = scene.enter(0, "b").unwrap_err();
+        let (fixture, _bookings) = Fixture::full(settings(capacity));
+        let waiting = fixture.enter(0, "a").unwrap();
+        fixture.host.sleep(3 * SECOND).await;
+        let refusal = fixture.enter(0, "b").unwrap_err();
         assert!(refusal.message.ends_with(limit), "{refusal}");
         assert_eq!((refusal.code.status(), refusal.retry_after), (429, Some(3 * SECOND)));
-        assert!(scene.enter(1, "b").is_ok());
+        assert!(fixture.enter(1, "b").is_ok());
         drop(waiting);
-        assert!(scene.enter(0, "b").is_ok());
+        assert!(fixture.enter(0, "b").is_ok());
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn flows_have_a_limit() {
-    let (scene, _bookings) = Scene::full(settings(UNLIMITED));
+    let (fixture, _bookings) = Fixture::full(settings(UNLIMITED));
     let _tickets: Vec<_> =
-        (0..MAX_FLOWS).map(|id| scene.enter(0, &id.to_string()).unwrap()).collect();
-    assert!(scene.enter(0, "new").unwrap_err().message.contains("10000 flows"));
-    assert!(scene.enter(0, "7").is_ok());
+        (0..MAX_FLOWS).map(|id| fixture.enter(0, &id.to_string()).unwrap()).collect();
+    assert!(fixture.enter(0, "new").unwrap_err().message.contains("10000 flows"));
+    assert!(fixture.enter(0, "7").is_ok());
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_empty_pool_has_its_own_ttl_and_a_change_starts_the_clock_anew() {
-    let (scene, _bookings) = Scene::full(settings(UNLIMITED));
+    let (fixture, _bookings) = Fixture::full(settings(UNLIMITED));
     let expiry = async |mut ticket: Ticket| {
-        let start = scene.host.now();
+        let start = fixture.host.now();
         let refusal = Rejection::from(ticket.wait().await.unwrap_err());
         (
-            (scene.host.now() - start).as_secs(),
+            (fixture.host.now() - start).as_secs(),
             refusal.code.status(),
             refusal.dropped_reason.unwrap(),
         )
     };
-    assert_eq!(expiry(scene.enter(0, "a").unwrap()).await, (10, 429, "rejected-ttl-expired"));
+    assert_eq!(expiry(fixture.enter(0, "a").unwrap()).await, (10, 429, "rejected-ttl-expired"));
 
-    let ticket = scene.enter(0, "a").unwrap();
-    scene.host.sleep(9 * SECOND).await;
-    scene.set_pods(0);
+    let ticket = fixture.enter(0, "a").unwrap();
+    fixture.host.sleep(9 * SECOND).await;
+    fixture.set_pods(0);
     assert_eq!(expiry(ticket).await, (100, 503, "rejected-no-endpoints"));
 
-    let mut ticket = scene.enter(0, "a").unwrap();
-    scene.host.sleep(99 * SECOND).await;
-    scene.set_pods(1);
-    assert_eq!(scene.verdict(&mut ticket).await, Some(Ok(())));
+    let mut ticket = fixture.enter(0, "a").unwrap();
+    fixture.host.sleep(99 * SECOND).await;
+    fixture.set_pods(1);
+    assert_eq!(fixture.verdict(&mut ticket).await, Some(Ok(())));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_band_with_a_shorter_ttl_expires_before_an_older_waiter() {
     let mut settings = settings(UNLIMITED);
     settings.queueing.as_mut().unwrap().default_negative_band.ttl = Some(2 * SECOND);
-    let (scene, _bookings) = Scene::full(settings);
-    let (start, older) = (scene.host.now(), scene.enter(0, "a").unwrap());
-    scene.host.sleep(SECOND).await;
-    for (mut ticket, seconds) in [(scene.enter(-1, "a").unwrap(), 3), (older, 10)] {
+    let (fixture, _bookings) = Fixture::full(settings);
+    let (start, older) = (fixture.host.now(), fixture.enter(0, "a").unwrap());
+    fixture.host.sleep(SECOND).await;
+    for (mut ticket, seconds) in [(fixture.enter(-1, "a").unwrap(), 3), (older, 10)] {
         assert!(ticket.wait().await.is_err());
-        assert_eq!((scene.host.now() - start).as_secs(), seconds);
+        assert_eq!((fixture.host.now() - start).as_secs(), seconds);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn closing_turns_waiters_away_and_switching_off_lets_them_go() {
-    let (scene, _bookings) = Scene::full(settings(UNLIMITED));
-    let mut ticket = scene.enter(0, "a").unwrap();
-    assert_eq!(scene.verdict(&mut ticket).await, None);
-    scene.gate.configure(FlowControl { queueing: None, ..settings(UNLIMITED) });
-    assert_eq!(scene.verdict(&mut ticket).await, Some(Ok(())));
-    assert!(!scene.enter(0, "a").unwrap().is_queued());
-    assert_eq!(scene.enter(-1, "a").unwrap_err().code.status(), 429);
+    let (fixture, _bookings) = Fixture::full(settings(UNLIMITED));
+    let mut ticket = fixture.enter(0, "a").unwrap();
+    assert_eq!(fixture.verdict(&mut ticket).await, None);
+    fixture.queue.configure(FlowControl { queueing: None, ..settings(UNLIMITED) });
+    assert_eq!(fixture.verdict(&mut ticket).await, Some(Ok(())));
+    assert!(!fixture.enter(0, "a").unwrap().is_queued());
+    assert_eq!(fixture.enter(-1, "a").unwrap_err().code.status(), 429);
 
-    scene.gate.configure(settings(UNLIMITED));
-    let mut ticket = scene.enter(0, "a").unwrap();
-    scene.gate.close();
-    let refusal = scene.verdict(&mut ticket).await.unwrap().unwrap_err();
+    fixture.queue.configure(settings(UNLIMITED));
+    let mut ticket = fixture.enter(0, "a").unwrap();
+    fixture.queue.close();
+    let refusal = fixture.verdict(&mut ticket).await.unwrap().unwrap_err();
     assert_eq!(refusal.dropped_reason, Some("rejected-shutting-down"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn no_priority_takes_all_the_routers_room() {
-    let (scene, _bookings) = Scene::full(settings(UNLIMITED));
+    let (fixture, _bookings) = Fixture::full(settings(UNLIMITED));
     let fill =
-        |priority| std::iter::from_fn(|| scene.enter(priority, "a").ok()).collect::<Vec<_>>();
+        |priority| std::iter::from_fn(|| fixture.enter(priority, "a").ok()).collect::<Vec<_>>();
     let bands = [-1, 0, 1].map(fill);
     assert_eq!(bands.each_ref().map(Vec::len), [20_000, 10_000, 5_000]);
-    assert!(scene.enter(1, "a").unwrap_err().message.contains("--max-streams"));
+    assert!(fixture.enter(1, "a").unwrap_err().message.contains("--max-streams"));
 }

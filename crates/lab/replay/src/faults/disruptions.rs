@@ -59,7 +59,7 @@ impl Episode {
                 self.reload(rules);
             }
             Disruption::QueueToggles => {
-                self.reload(Rules { is_queueing: !rules.is_queueing, ..rules })
+                self.reload(Rules { is_queueing: !rules.is_queueing, ..rules });
             }
             Disruption::BadProfile => {
                 let text = Rules { ordering: "no-such-policy", ..rules }.to_yaml();

@@ -62,7 +62,7 @@ impl Episode {
         match hook_calls {
             [HookCall::Ended(Outcome::EngineError)] => assert_eq!(status, 502),
             [HookCall::PreRequest(_), HookCall::Ended(Outcome::Rejected)] => {
-                assert_eq!(status, 500)
+                assert_eq!(status, 500);
             }
             _ => panic!("a failed retry must end once, but the hooks saw {hook_calls:?}"),
         }

@@ -104,7 +104,7 @@ impl Episode {
 
         match (result, &hook_calls[..]) {
             (Poll::Pending, []) => {
-                assert!(!is_turned_away, "the queue holds {id} for {admission:?}")
+                assert!(!is_turned_away, "the queue holds {id} for {admission:?}");
             }
             (Poll::Ready(Err(refusal)), _) if !client.attempts.ports.is_empty() => {
                 Self::assert_retry_failed(refusal.status, &hook_calls, must_fail);

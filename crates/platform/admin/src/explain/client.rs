@@ -14,14 +14,14 @@ use tokio::{runtime, time};
 use super::table::printable;
 use crate::view::Failure;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 /// The body of the answer to `request`, which is for `address`. Any status but 200 is an error.
 pub(super) fn ask(address: SocketAddr, request: Request<Body>) -> Result<String> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-    let answer = runtime.block_on(async { time::timeout(PATIENCE, call(address, request)).await });
-    answer.map_err(|_| anyhow!("{address} did not answer within {PATIENCE:?}"))?
+    let answer = runtime.block_on(async { time::timeout(TIMEOUT, call(address, request)).await });
+    answer.map_err(|_| anyhow!("{address} did not answer within {TIMEOUT:?}"))?
 }
 
 async fn call(address: SocketAddr, request: Request<Body>) -> Result<String> {

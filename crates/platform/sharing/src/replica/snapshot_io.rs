@@ -35,10 +35,10 @@ impl Replica {
         for (kind, action) in self.state.actions(shard) {
             match action {
                 SnapshotAction::Read => {
-                    bytes += self.read_snapshot(&kind, shard, connection).await?
+                    bytes += self.read_snapshot(&kind, shard, connection).await?;
                 }
                 SnapshotAction::Write if self.is_full => {
-                    writes.delete(&self.snapshot_key(&kind, shard))
+                    writes.delete(&self.snapshot_key(&kind, shard));
                 }
                 SnapshotAction::Write => {
                     if let Some(entry) = self.state.snapshot(&kind, shard, self.snapshot_bytes) {

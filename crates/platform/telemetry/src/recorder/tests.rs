@@ -7,7 +7,7 @@ use warmlane_plugin::{DeltaKind, ErrorCode, InferenceResponse, Outcome, Prompt, 
 use warmlane_testkit::{Pod, TestWorld, request, request_with_prompt};
 use warmlane_workload::{Segment, TraceLimits, read_trace};
 
-use super::file::claim;
+use super::file::open_locked;
 use super::writer::QUEUE_LINES;
 use super::*;
 
@@ -54,7 +54,7 @@ fn usage(input_tokens: u64, output_tokens: u64) -> Usage {
 
 fn start_on_file() -> (Arc<Recorder>, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
-    (start(claim(file.path()).unwrap(), &TestWorld::new().host()), file)
+    (start(open_locked(file.path()).unwrap(), &TestWorld::new().host()), file)
 }
 
 fn lines(traffic: impl FnOnce(&Arc<Recorder>)) -> Vec<Request> {
@@ -165,11 +165,11 @@ fn a_full_disk_ends_the_recording() {
 fn a_file_is_neither_shared_nor_overwritten() {
     let (unused, file) = start_on_file();
     drop(unused);
-    let mut claimed = claim(file.path()).unwrap();
-    assert!(matches!(claim(file.path()), Err(RecordError::InUse)));
-    claimed.write_all(b"kept").unwrap();
-    drop(claimed);
-    assert!(matches!(claim(file.path()), Err(RecordError::NotEmpty)));
+    let mut locked = open_locked(file.path()).unwrap();
+    assert!(matches!(open_locked(file.path()), Err(RecordError::InUse)));
+    locked.write_all(b"kept").unwrap();
+    drop(locked);
+    assert!(matches!(open_locked(file.path()), Err(RecordError::NotEmpty)));
     assert_eq!(fs::read(file).unwrap(), b"kept");
 }
 

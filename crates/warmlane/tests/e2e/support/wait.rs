@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 /// Only a failing test waits this long, so it allows for a very busy machine.
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The output of `future`, which is `what` the test is waiting for.
 pub(crate) async fn bounded<T>(what: &str, future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    timeout(TIMEOUT, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// The first value that `probe` finds.
@@ -32,7 +32,7 @@ pub(crate) async fn eventually_eq<T: Debug + PartialEq>(
     expected: T,
     mut read: impl AsyncFnMut() -> T,
 ) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut actual = read().await;
     while actual != expected && Instant::now() < deadline {
         sleep(POLL_INTERVAL).await;

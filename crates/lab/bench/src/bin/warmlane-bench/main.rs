@@ -24,6 +24,8 @@ use clap::Parser;
 
 use crate::options::{Options, Part};
 
+// The package's tests link an allocator that counts.
+#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

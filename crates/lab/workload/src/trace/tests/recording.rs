@@ -1,4 +1,5 @@
 use super::*;
+use crate::Conversation;
 use warmlane_trace::Request;
 
 const HEADER: &str =

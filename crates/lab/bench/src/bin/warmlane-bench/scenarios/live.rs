@@ -5,7 +5,7 @@ pub(super) mod client;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use warmlane_bench::PROFILES;
-use warmlane_replay::{Replay, ReplicaSet};
+use warmlane_replay::{Fleet, Replay};
 use warmlane_sim::{PodConfig, SimPod};
 use warmlane_workload::{Conversation, Generator, Workload};
 
@@ -31,14 +31,14 @@ struct Measured {
 }
 
 pub(crate) async fn run(launcher: &Launcher<'_>) -> Result<()> {
-    let (workload, mut set) = (workload(), ReplicaSet::default());
-    set.pods = PODS;
-    set.engine.kv_blocks = KV_BLOCKS;
+    let (workload, mut fleet) = (workload(), Fleet::default());
+    fleet.pods = PODS;
+    fleet.engine.kv_blocks = KV_BLOCKS;
     table::start(
         &format!(
             "Live behind a real Envoy, and simulated: {} requests of agents, {PODS} pods that cache {} tokens each",
             workload.requests(),
-            KV_BLOCKS * set.engine.block_tokens
+            KV_BLOCKS * fleet.engine.block_tokens
         ),
         &["Profile", "Hit rate, live", "Simulated", "Ceiling", "Mean TTFT ms, live", "Simulated"],
     );
@@ -46,14 +46,14 @@ pub(crate) async fn run(launcher: &Launcher<'_>) -> Result<()> {
     for (name, profile) in PROFILES {
         let replay = Replay {
             workload: &workload,
-            set: &set,
+            fleet: &fleet,
             profile_name: name,
             profile: profile.as_bytes(),
             speed: SPEED,
             seed: SEED,
         };
         let simulated = replay.run(|| ())?;
-        let live = play(launcher, (name, profile), &workload, &set).await?;
+        let live = play(launcher, (name, profile), &workload, &fleet).await?;
         table::row(&[
             &name,
             &format!("{:.3}", live.hit_rate),
@@ -84,10 +84,10 @@ async fn play(
     launcher: &Launcher<'_>,
     (name, profile): (&str, &str),
     workload: &Workload,
-    set: &ReplicaSet,
+    fleet: &Fleet,
 ) -> Result<Measured> {
-    let config = PodConfig { engine: set.engine.clone(), ..PodConfig::default() };
-    let pods = try_join_all((0..set.pods).map(|_| SimPod::start(config.clone()))).await?;
+    let config = PodConfig { engine: fleet.engine.clone(), ..PodConfig::default() };
+    let pods = try_join_all((0..fleet.pods).map(|_| SimPod::start(config.clone()))).await?;
     let picker = launcher
         .warmlane(launcher.program(name), profile, pods.iter().map(SimPod::address), Front::ExtProc)
         .await?;

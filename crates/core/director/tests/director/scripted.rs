@@ -4,14 +4,14 @@ use super::*;
 
 /// Plays every role, and misbehaves in the one that the request's `fault` header names.
 #[derive(Default)]
-pub(super) struct Actor {
+pub(super) struct Scripted {
     pub(super) is_faulty: bool,
     /// Each request's endpoint, outcome and answer.
     pub(super) ends: Mutex<Vec<(String, Outcome, String)>>,
 }
 
-impl Actor {
-    fn act(&self, request: &InferenceRequest, hook: &str) -> Result<(), Error> {
+impl Scripted {
+    fn run_script(&self, request: &InferenceRequest, hook: &str) -> Result<(), Error> {
         match request
             .headers
             .get("fault")
@@ -27,7 +27,7 @@ impl Actor {
 }
 
 #[async_trait]
-impl DataProducer for Actor {
+impl DataProducer for Scripted {
     async fn produce(
         &self,
         request: &InferenceRequest,
@@ -37,41 +37,41 @@ impl DataProducer for Actor {
         if request.headers.get("fault") == Some("produce hangs") {
             std::future::pending::<()>().await;
         }
-        self.act(request, "produce")
+        self.run_script(request, "produce")
     }
 }
 
-impl ProfileHandler for Actor {
+impl ProfileHandler for Scripted {
     fn place<'a>(
         &self,
         request: &InferenceRequest,
         _: &RequestState,
         profiles: &mut dyn Profiles<'a>,
     ) -> Result<Placement<'a>, Rejection> {
-        self.act(request, "place").unwrap();
+        self.run_script(request, "place").unwrap();
         let mut placement = Placement::new(profiles.run("default")?);
         if request.headers.get("stage").is_some() {
-            placement.add_stage(warmlane_plugin::Stage::Encode, profiles.run("default")?);
+            placement.add_stage(Stage::Encode, profiles.run("default")?);
         }
         Ok(placement)
     }
 }
 
-impl Filter for Actor {
+impl Filter for Scripted {
     fn filter(
         &self,
         request: &InferenceRequest,
         _: &RequestState,
         candidates: &mut Vec<Candidate<'_>>,
     ) {
-        if self.act(request, "filter").is_err() {
+        if self.run_script(request, "filter").is_err() {
             candidates.clear();
         }
     }
 }
 
 /// Prefers the least loaded, and then the first.
-impl Scorer for Actor {
+impl Scorer for Scripted {
     fn score(
         &self,
         request: &InferenceRequest,
@@ -80,7 +80,7 @@ impl Scorer for Actor {
         scores: &mut [f64],
     ) {
         scores[candidates.len() - 1] = 1.0;
-        let is_broken = self.act(request, "score").is_err();
+        let is_broken = self.run_script(request, "score").is_err();
         for (candidate, score) in candidates.iter().zip(scores) {
             let busy = f64::from(candidate.load().requests) + candidate.index() as f64 / 10.0;
             *score = if is_broken { f64::NAN } else { 1.0 / (1.0 + busy) };
@@ -88,15 +88,15 @@ impl Scorer for Actor {
     }
 }
 
-impl Picker for Actor {
+impl Picker for Scripted {
     fn pick(&self, request: &InferenceRequest, _: &[Candidate<'_>], scores: &[f64]) -> Vec<usize> {
         let mut positions: Vec<_> = (0..scores.len()).collect();
         positions.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-        self.act(request, "pick").map_or_else(|_| vec![99], |()| positions)
+        self.run_script(request, "pick").map_or_else(|_| vec![99], |()| positions)
     }
 }
 
-impl PreRequest for Actor {
+impl PreRequest for Scripted {
     fn pre_request(
         &self,
         request: &InferenceRequest,
@@ -104,11 +104,11 @@ impl PreRequest for Actor {
         departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
         departure.set_costs(|_| TokenCost::new(100, 7));
-        self.act(request, "pre_request")
+        self.run_script(request, "pre_request")
     }
 }
 
-impl PostResponse for Actor {
+impl PostResponse for Scripted {
     fn wants_chunks(&self) -> bool {
         true
     }
@@ -124,7 +124,7 @@ impl PostResponse for Actor {
         _: &InferenceResponse<'_>,
         _: &mut HeaderEdits,
     ) {
-        self.act(request, "on_headers").unwrap();
+        self.run_script(request, "on_headers").unwrap();
     }
 
     fn on_chunk(
@@ -133,7 +133,7 @@ impl PostResponse for Actor {
         _: &mut RequestState,
         _: &InferenceResponse<'_>,
     ) {
-        self.act(request, "on_chunk").unwrap();
+        self.run_script(request, "on_chunk").unwrap();
     }
 
     fn on_end(
@@ -144,7 +144,7 @@ impl PostResponse for Actor {
         outcome: Outcome,
     ) {
         assert!(request.body.is_empty() && request.prompt.sequences().len() == 0);
-        self.act(request, "on_end").unwrap();
+        self.run_script(request, "on_end").unwrap();
         let answer = response.answer.unwrap().text().to_owned();
         self.ends.lock().push((response.endpoint.id().name().to_owned(), outcome, answer));
     }

@@ -2,12 +2,12 @@
 
 use super::*;
 
-/// Pods `a` and `b` behind a faulty actor, with a sound one after it as a witness.
-pub(super) struct Stage {
+/// Pods `a` and `b` behind a faulty plugin, and a working one that records each end.
+pub(super) struct Fixture {
     pub(super) director: Director,
     pub(super) pool: Pool,
     pub(super) host: Host,
-    pub(super) witness: Arc<Actor>,
+    pub(super) recording: Arc<Scripted>,
 }
 
 #[derive(Debug)]
@@ -17,29 +17,31 @@ pub(super) struct Sent {
 }
 
 fn named<R: ?Sized>(plugin: Arc<R>) -> Named<R> {
-    Named { name: "actor".into(), type_name: "actor", plugin }
+    Named { name: "scripted".into(), type_name: "scripted", plugin }
 }
 
-pub(super) fn pipeline(actor: &Arc<Actor>, witness: &Arc<Actor>) -> Pipeline {
+pub(super) fn pipeline(scripted: &Arc<Scripted>, recording: &Arc<Scripted>) -> Pipeline {
     let profile = Profile {
         name: "default".into(),
-        filters: vec![named(actor.clone())],
-        scorers: vec![(named(actor.clone()), 9.0), (named(witness.clone()), 1.0)],
-        picker: named(actor.clone()),
+        filters: vec![named(scripted.clone())],
+        scorers: vec![(named(scripted.clone()), 9.0), (named(recording.clone()), 1.0)],
+        picker: named(scripted.clone()),
     };
     Pipeline {
-        producers: vec![named(actor.clone())],
-        pre_request: vec![named(actor.clone())],
-        post_response: vec![named(actor.clone()), named(witness.clone())],
-        ..Pipeline::new(named(actor.clone()), vec![profile])
+        producers: vec![named(scripted.clone())],
+        pre_request: vec![named(scripted.clone())],
+        post_response: vec![named(scripted.clone()), named(recording.clone())],
+        ..Pipeline::new(named(scripted.clone()), vec![profile])
     }
 }
 
-impl Stage {
+impl Fixture {
     pub(super) fn new() -> Self {
-        let (actor, witness) =
-            (Arc::new(Actor { is_faulty: true, ..Actor::default() }), Arc::new(Actor::default()));
-        let pipeline = pipeline(&actor, &witness);
+        let (scripted, recording) = (
+            Arc::new(Scripted { is_faulty: true, ..Scripted::default() }),
+            Arc::new(Scripted::default()),
+        );
+        let pipeline = pipeline(&scripted, &recording);
         let host = TestWorld::new().host();
         let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
         let endpoint = |name, port| {
@@ -66,7 +68,7 @@ impl Stage {
             ),
             pool,
             host,
-            witness,
+            recording,
         }
     }
 
@@ -115,6 +117,6 @@ impl Stage {
             [open, self.total("llm_d_epp_request_running")].map(|count| count == 0.0),
             [true, true]
         );
-        std::mem::take(&mut self.witness.ends.lock())
+        std::mem::take(&mut self.recording.ends.lock())
     }
 }
