@@ -25,8 +25,11 @@ an endpoint's series leave with it. Label values that clients choose are [limite
 ";
 
 /// Parameters for the plugins that cannot be built without any.
-const PARAMETERS: &[(&str, &str)] =
-    &[("by-label", "{label: a, validValues: [b]}"), ("file-discovery", "path: pods.yaml")];
+const PARAMETERS: &[(&str, &str)] = &[
+    ("by-label", "{label: a, validValues: [b]}"),
+    ("file-discovery", "path: pods.yaml"),
+    ("session-id-producer", "headerName: a"),
+];
 
 #[tokio::test]
 async fn the_metrics_page_is_current() {
@@ -89,7 +92,8 @@ fn plugin_metrics() -> BTreeMap<String, (Description, BTreeSet<&'static str>)> {
     for plugin in Registration::all().into_iter().map(Registration::type_name) {
         let world = TestWorld::new();
         let parameters = PARAMETERS.iter().find(|it| it.0 == plugin).map_or("", |it| it.1);
-        let built = Harness::build(&world, plugin, parameters, &["decode", "prefill", "encode"]);
+        let build = |profiles: &[&str]| Harness::build(&world, plugin, parameters, profiles);
+        let built = build(&["decode", "prefill", "encode"]).or_else(|_| build(&["default"]));
         errors.extend(built.err().map(|error| format!("{plugin}: {error}")));
         for metric in world.host().metrics().descriptions() {
             let entry = metrics.entry(exported_name(&metric));

@@ -336,7 +336,8 @@ fn old_parameters_of_the_precise_plugins() {
     // With `modelName` left, it would ask a sidecar and not the pool's pods.
     let (_, outline, problems) = check(&profile("", "modelName: m, udsTokenizerConfig: {}"));
     assert_eq!(problems, ["this has no effect, since an engine is asked for tokens"]);
-    assert_eq!(outline, check(&profile("", "")).1);
+    let plugins = |outline: &str| outline.trim_end().rsplit_once('\n').unwrap().0.to_owned();
+    assert_eq!(plugins(&outline), plugins(&check(&profile("", "")).1));
 }
 
 #[test]

@@ -39,7 +39,7 @@ struct NextTurn {
 
 impl Fixture {
     fn read() -> Self {
-        serde_json::from_str(include_str!("../../fixtures/store-v1.json")).unwrap()
+        serde_json::from_str(include_str!("../../stored/0.1.0/store.json")).unwrap()
     }
 
     /// An endpoint's key in the store is a hash of its address, so the replica needs the recorded ones.
