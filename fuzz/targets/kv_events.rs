@@ -25,15 +25,15 @@ fuzz_target!(|input: &[u8]| {
             // The length decides which pod it is from, so that the two share runs.
             let pod = pods[end % 2];
             let tally = caches.apply(pod, caches.next_sequence(pod), &batch);
-            assert_eq!(tally.unreadable > 0, batch.fault().is_some());
+            assert_eq!(tally.unreadable > 0, batch.first_error().is_some());
         }
-        let held = pods.map(|pod| caches.mirror().blocks_on(pod));
-        assert_eq!(caches.mirror().blocks(), held.iter().sum::<usize>());
-        assert!(pods.iter().all(|&pod| caches.mirror().bytes_on(pod) <= BUDGET_BYTES / 2));
+        let held = pods.map(|pod| caches.index().blocks_on(pod));
+        assert_eq!(caches.index().blocks(), held.iter().sum::<usize>());
+        assert!(pods.iter().all(|&pod| caches.index().bytes_on(pod) <= BUDGET_BYTES / 2));
         rest = rest.get(end + 2..).unwrap_or_default();
     }
     for pod in pods {
         caches.remove(pod);
     }
-    assert_eq!(caches.mirror().blocks(), 0);
+    assert_eq!(caches.index().blocks(), 0);
 });

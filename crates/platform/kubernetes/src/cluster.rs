@@ -10,6 +10,7 @@ use crate::failure::with_causes;
 use crate::lease::{Candidate, LeaseSettings};
 use crate::policies::{self, PoolRef};
 use crate::review::Reviewer;
+use crate::watch_limits::with_watch_limits;
 
 /// One namespace of a cluster.
 #[derive(Clone)]
@@ -28,7 +29,7 @@ impl Cluster {
         config.default_retry = false;
         let client =
             Client::try_from(config).map_err(|error| Error::Credentials(with_causes(&error)))?;
-        Ok(Self(Namespace { client, name: namespace.into() }))
+        Ok(Self(Namespace { client: with_watch_limits(client), name: namespace.into() }))
     }
 
     /// Calls `on_change` with the endpoints of `membership`, and again whenever they change.

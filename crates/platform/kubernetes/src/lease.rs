@@ -104,7 +104,7 @@ impl Candidate {
         }
     }
 
-    /// Takes or rechange the lease unless another holds it, and says whether it did.
+    /// Takes or renews the lease unless another holds it, and says whether it did.
     async fn claim(&mut self) -> Result<bool, Failure> {
         let Some(mut lease) = self.read().await? else {
             let mut lease = Lease::default();
@@ -203,7 +203,7 @@ impl ObservedLease {
 mod tests {
     use super::*;
 
-    /// The first of `seconds` at which a lease is free, if its holder last rechange it at `last_renewal`.
+    /// The first of `seconds` at which a lease is free, if its holder last renews it at `last_renewal`.
     fn free_at(
         holder: &str,
         last_renewal: u16,

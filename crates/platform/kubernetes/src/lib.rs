@@ -14,6 +14,7 @@ mod policies;
 mod pool;
 mod review;
 mod selector;
+mod watch_limits;
 mod watcher;
 
 pub use cluster::{Cluster, Error};

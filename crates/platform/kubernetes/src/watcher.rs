@@ -17,13 +17,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::api::{Api, TIME_LIMIT, without_logs};
 use crate::failure::{Failure, RecentFailures};
+use crate::watch_limits::WATCH_SECONDS;
 
 /// A page is held in memory with each object's whole metadata.
 const PAGE_SIZE: u32 = 100;
 /// A full list repairs whatever a watch has missed.
 const RELIST_PERIOD: Duration = Duration::from_mins(5);
-/// The server is asked to end each watch after this, and `kube` replaces one that is silent for longer.
-const WATCH_SECONDS: u32 = 25;
 /// The watcher does not say when a watch is accepted, so one counts as working if it lasts this long.
 const RECOVERY_TIME: Duration = Duration::from_secs(5);
 const MIN_BACKOFF: Duration = Duration::from_millis(250);

@@ -16,8 +16,9 @@ use hyper_rustls::{
 };
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connect, HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::TokioTimer;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 use warmlane_plugin::{Bytes, PodRequest, PodResponse, Tls};
 
@@ -36,6 +37,7 @@ type TlsClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
 /// Calls pods over HTTP/1.1 connections that it keeps alive.
 pub(crate) struct PodClient {
+    runtime: Handle,
     plain: Client<HttpConnector, Full<Bytes>>,
     /// A client for each [`Tls`] in use, with the time at which it expires.
     secure: Mutex<HashMap<Tls, (TlsClient, Instant)>>,
@@ -43,7 +45,8 @@ pub(crate) struct PodClient {
 
 impl PodClient {
     pub(crate) fn new() -> Self {
-        Self { plain: pooled(tcp_connector()), secure: Mutex::default() }
+        let runtime = Handle::current();
+        Self { plain: pooled(tcp_connector(), &runtime), runtime, secure: Mutex::default() }
     }
 
     pub(crate) async fn call(&self, mut request: PodRequest) -> io::Result<PodResponse> {
@@ -91,7 +94,8 @@ impl PodClient {
             }
             None => Arc::new(DefaultServerNameResolver::default()),
         };
-        let client = pooled(HttpsConnector::new(tcp_connector(), config, false, names));
+        let client =
+            pooled(HttpsConnector::new(tcp_connector(), config, false, names), &self.runtime);
         let mut secure = self.secure.lock();
         secure.retain(|_, (_, expiry)| now < *expiry);
         secure.insert(tls.clone(), (client.clone(), now + TLS_CLIENT_LIFETIME));
@@ -106,8 +110,19 @@ fn tcp_connector() -> HttpConnector {
     connector
 }
 
-fn pooled<C: Connect + Clone>(connector: C) -> Client<C, Full<Bytes>> {
-    Client::builder(TokioExecutor::new())
+/// Runs connections on one runtime. A call from a worker thread would otherwise leave its connection
+/// there, and later scrapes would wait for that worker.
+#[derive(Clone)]
+struct OnRuntime(Handle);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for OnRuntime {
+    fn execute(&self, task: F) {
+        self.0.spawn(task);
+    }
+}
+
+fn pooled<C: Connect + Clone>(connector: C, runtime: &Handle) -> Client<C, Full<Bytes>> {
+    Client::builder(OnRuntime(runtime.clone()))
         .pool_idle_timeout(IDLE_TIMEOUT)
         // Without a timer, a connection would expire only when its pod is next called.
         .pool_timer(TokioTimer::new())

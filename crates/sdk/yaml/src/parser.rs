@@ -17,7 +17,7 @@ use crate::positions::Positions;
 use crate::source::{Position, Source};
 
 const MAX_DEPTH: usize = 64;
-/// Far above `MAX_DEPTH`, since brackets in quotes and comments are counted too.
+/// Far above `MAX_DEPTH`, since brackets in text outside any list are counted too.
 const MAX_OPEN_BRACKETS: usize = 1_000;
 /// The most memory that a text's values may take once its aliases are expanded.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
@@ -48,12 +48,29 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Node>, Error> {
 /// `serde_yaml` scans a whole document before any of it is visited, in a time that grows with the square
 /// of the number of open brackets.
 fn check_brackets(text: &str) -> Result<(), Error> {
-    let mut open = 0_usize;
-    for (index, bracket) in text.match_indices(['[', '{', ']', '}']) {
-        open = if matches!(bracket, "[" | "{") { open + 1 } else { open.saturating_sub(1) };
-        if open > MAX_OPEN_BRACKETS {
-            return Err(Error::at(Position::after(&text[..index]), too_deep()));
+    let (mut open, mut last) = (0_usize, b' ');
+    let mut bytes = text.bytes().enumerate();
+    while let Some((index, byte)) = bytes.next() {
+        match byte {
+            b'[' | b'{' if open == MAX_OPEN_BRACKETS => {
+                return Err(Error::at(Position::after(&text[..index]), too_deep()));
+            }
+            b'[' | b'{' => open += 1,
+            b']' | b'}' => open = open.saturating_sub(1),
+            // A bracket in a quoted value or a comment closes nothing.
+            b'"' | b'\'' if open > 0 && b"[{,: \t\n\'".contains(&last) => {
+                while let Some((_, inner)) = bytes.next().filter(|&(_, inner)| inner != byte) {
+                    if byte == b'"' && inner == b'\\' {
+                        bytes.next();
+                    }
+                }
+            }
+            b'#' if open > 0 && last.is_ascii_whitespace() => {
+                _ = bytes.find(|&(_, it)| it == b'\n');
+            }
+            _ => {}
         }
+        last = if byte == b'#' { b' ' } else { byte };
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::*;
 use crate::api::{Custom, Namespace};
 use crate::pool::POOLS;
+use crate::watch_limits::{MAX_SILENCE, MIN_WATCH, with_watch_limits};
 
 type Reply = Response<StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>>;
 
@@ -82,7 +83,7 @@ struct Server {
 impl Server {
     fn start(need: Need) -> Self {
         let (sender, calls) = mpsc::unbounded_channel();
-        let client = Client::new(Transport(sender), "default");
+        let client = with_watch_limits(Client::new(Transport(sender), "default"));
         let api = Namespace { client, name: "default".into() }.objects(POOLS);
         let read: fn(Custom) -> Reading<String> = |object| match object.spec {
             Some(_) => Err("it is malformed".into()),
@@ -144,10 +145,10 @@ async fn a_dead_connection_is_noticed() {
     server.expect("limit=").await.page("a", "");
     server.expect("watch=true").await.send(200, stream::pending().boxed());
     let silent_since = Instant::now();
-    server.expect("watch=true").await;
-    assert!(
-        silent_since.elapsed() <= Duration::from_secs(u64::from(WATCH_SECONDS) + 5) + MAX_BACKOFF
-    );
+    server.expect("limit=").await.page("a", "");
+    assert!(silent_since.elapsed() <= MAX_SILENCE + MAX_BACKOFF);
+    let _never_begun = server.expect("watch=true").await;
+    server.expect("limit=").await;
     assert_eq!(server.names(), ["a"]);
 }
 
@@ -159,8 +160,6 @@ async fn watches_resume_until_a_full_list_is_due() {
     let object = json!({"metadata": {"name": "b", "resourceVersion": "2"}});
     let event = json!({"type": "MODIFIED", "object": object});
     server.expect("resourceVersion=1").await.respond(200, &event);
-    // Keeps the ends of the silent watches from falling on the instant of the next list.
-    sleep(Duration::from_secs(1)).await;
     loop {
         let call = server.expect("").await;
         if call.query.contains("limit=") {
@@ -168,7 +167,8 @@ async fn watches_resume_until_a_full_list_is_due() {
         }
         assert!(call.query.contains("resourceVersion=2"), "{}", call.query);
         assert!(listed_at.elapsed() <= RELIST_PERIOD);
-        call.send(200, stream::pending().boxed());
+        sleep(Duration::from_secs(7)).await;
+        _ = call.reply.send(Response::new(StreamBody::new(stream::empty().boxed())));
     }
     assert!(listed_at.elapsed() >= RELIST_PERIOD);
     assert_eq!(server.names(), ["a", "b"]);
@@ -220,4 +220,15 @@ async fn a_malformed_object_hides_no_other_and_only_a_change_wakes_readers() {
         assert_eq!(server.view.has_changed().unwrap(), wakes, "{kind}");
     }
     assert_eq!(server.names(), ["b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_end_at_once_are_spaced() {
+    let mut server = Server::start(Need::Required);
+    server.expect("limit=").await.page("a", "");
+    let start = Instant::now();
+    for _ in 0..=8 {
+        server.expect("watch=true").await.send(200, stream::empty().boxed());
+    }
+    assert!(start.elapsed() >= 8 * MIN_WATCH);
 }

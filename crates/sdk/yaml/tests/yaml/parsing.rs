@@ -167,6 +167,9 @@ fn size_and_depth_are_limited() {
     assert!(parse(format!("{}1{}", "[".repeat(64), "]".repeat(64)).as_bytes()).is_ok());
     assert!(error(format!("{}1{}", "[".repeat(65), "]".repeat(65))).ends_with(too_deep));
     assert!(error("[".repeat(100_000)).ends_with(too_deep));
+    for level in [r#"["\"]","#, "[''']',", "[ # ]\n"] {
+        assert!(error(level.repeat(500_000)).ends_with(too_deep), "{level}");
+    }
     assert!(error("- ".repeat(100_000)).ends_with(too_deep));
     assert!(error("&a [*a]").ends_with(too_deep));
 
