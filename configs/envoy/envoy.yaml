@@ -37,7 +37,8 @@ static_resources:
                             cluster: model_servers
                             # No limit. The default would cut every answer off after 15 seconds.
                             timeout: 0s
-                            # No connection means that the server has not begun on the request.
+                            # No connection means that the server has not begun on the request. For one
+                            # that is safe to repeat, Warmlane adds resets, 429 and 5xx in its headers.
                             retry_policy:
                               retry_on: connect-failure
                               num_retries: 2
@@ -77,6 +78,8 @@ static_resources:
                         response_trailer_mode: SEND
                       # For body modes in which Envoy waits for each reply. The default is 200 ms.
                       message_timeout: 60s
+                      # Lets Warmlane set the x-envoy-* headers that say when to retry.
+                      mutation_rules: {allow_envoy: true}
                       # Tells Warmlane which server answered.
                       response_attributes: [upstream.address]
                       metadata_options:

@@ -6,6 +6,7 @@
 )]
 
 mod bench;
+mod chaos;
 mod check_plugins;
 mod check_release;
 mod codegen;
@@ -48,6 +49,8 @@ enum Task {
     Bench(bench::Bench),
     /// Run the release binary behind a real Envoy under faults, and check that nothing leaks
     Soak(soak::Soak),
+    /// Count the requests that fail for a client while pods are killed, hang, sleep and refuse
+    Chaos(chaos::Chaos),
     /// Generate the Rust code for proto/
     Codegen(codegen::Codegen),
     /// Check, on real llama.cpp servers, that a second turn finds its first answer cached
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Task::Fuzz(task) => task.run(),
         Task::Bench(task) => task.run(),
         Task::Soak(task) => task.run(),
+        Task::Chaos(task) => task.run(),
         Task::Codegen(task) => task.run(),
         Task::Llama(task) => task.run(),
         Task::Vllm(task) => task.run(),

@@ -49,6 +49,8 @@
 //! | [`Scorer`] | in each profile that lists it | it is skipped |
 //! | [`Picker`] | last in its profile | the highest score wins |
 //! | [`PreRequest`] | after the pick, for each attempt | 500, after the other hooks have run |
+//! | [`RetryPolicy`] | when an attempt fails | there is no retry |
+//! | [`HealthPolicy`] | before each pick, and when an attempt fails or answers | nobody is blamed |
 //! | [`PostResponse`] | on headers, on chunks, and once at the end | that call is skipped |
 //!
 //! [`Discovery`], [`DataSource`], [`Extractor`] and [`EndpointWatcher`] work on the pool, apart from
@@ -134,6 +136,7 @@ pub use roles::admission::{
     Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedBand, QueuedFlow,
     SaturationDetector, UsageLimitPolicy,
 };
+pub use roles::failures::{AttemptReport, HealthPolicy, RetryPolicy, Verdict};
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor, Worker};
 pub use roles::request::{DataProducer, Parser, PostResponse, PreRequest};
 pub use roles::scheduling::{Filter, Picker, ProfileHandler, Scorer};

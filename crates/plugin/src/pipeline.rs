@@ -5,9 +5,9 @@ use crate::policy::Policies;
 use crate::queueing::FlowControl;
 use crate::registry::{Named, Registration};
 use crate::{
-    Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter, Identifier,
-    Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch, ProfileHandler, Replicated, Scorer,
-    Worker,
+    Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter,
+    HealthPolicy, Identifier, Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch,
+    ProfileHandler, Replicated, RetryPolicy, Scorer, Worker,
 };
 
 /// Built and checked plugins, in the order that they run.
@@ -31,6 +31,10 @@ pub struct Pipeline {
     pub profiles: Vec<Profile>,
     /// In the order declared, implied plugins last.
     pub pre_request: Vec<Named<dyn PreRequest>>,
+    /// With none, no attempt is made again.
+    pub retry_policy: Option<Named<dyn RetryPolicy>>,
+    /// With none, no endpoint is demoted.
+    pub health_policy: Option<Named<dyn HealthPolicy>>,
     /// In the order declared, implied plugins last.
     pub post_response: Vec<Named<dyn PostResponse>>,
     /// The plugins that work on the pool.
@@ -58,6 +62,8 @@ impl Pipeline {
             handler,
             profiles,
             pre_request: Vec::new(),
+            retry_policy: None,
+            health_policy: None,
             post_response: Vec::new(),
             data_layer: DataLayer::default(),
             replicated: Vec::new(),

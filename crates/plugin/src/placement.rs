@@ -218,12 +218,24 @@ impl<'a> Placement<'a> {
 pub struct Departure<'a> {
     placement: Placement<'a>,
     headers: HeaderEdits,
+    is_retry: bool,
 }
 
 impl<'a> Departure<'a> {
     #[doc(hidden)]
     pub fn new(placement: Placement<'a>) -> Self {
-        Self { placement, headers: HeaderEdits::default() }
+        Self { placement, headers: HeaderEdits::default(), is_retry: false }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_retry(self, is_retry: bool) -> Self {
+        Self { is_retry, ..self }
+    }
+
+    /// Whether an earlier attempt of this request has failed. A hook that counts requests skips it.
+    pub fn is_retry(&self) -> bool {
+        self.is_retry
     }
 
     /// The pick that the request is sent to.

@@ -8,9 +8,9 @@ use warmlane_yaml::Node;
 use crate::setup::{Assembly, Declarations, Kind};
 use crate::{
     Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor,
-    FairnessPolicy, Filter, Identifier, OrderingPolicy, Parser, Picker, Plugin, PostResponse,
-    PreRequest, ProfileHandler, Replicated, SaturationDetector, Scorer, Setup, UsageLimitPolicy,
-    Worker,
+    FairnessPolicy, Filter, HealthPolicy, Identifier, OrderingPolicy, Parser, Picker, Plugin,
+    PostResponse, PreRequest, ProfileHandler, Replicated, RetryPolicy, SaturationDetector, Scorer,
+    Setup, UsageLimitPolicy, Worker,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -209,6 +209,8 @@ roles! {
     scorer: Scorer,
     picker: Picker,
     pre_request: PreRequest,
+    retry_policy: RetryPolicy,
+    health_policy: HealthPolicy,
     post_response: PostResponse,
     discovery: Discovery,
     data_source: DataSource,

@@ -1,6 +1,7 @@
 //! The extension points.
 
 pub(crate) mod admission;
+pub(crate) mod failures;
 pub(crate) mod pool;
 pub(crate) mod request;
 pub(crate) mod scheduling;

@@ -45,7 +45,6 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         let name = format!("pod-{number}");
         let pod = SimPod::start(PodConfig {
             name: name.clone(),
-            seed: number.into(),
             kv_events: Some(EventsConfig::default()),
             ..PodConfig::default()
         })
@@ -63,6 +62,7 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         pods.push(pod);
     }
 
+    let resumes = *flags.resume_streams.get_or_insert(true);
     let bind = *flags.ports.bind.get_or_insert(Ipv4Addr::LOCALHOST.into());
     flags.ports.http_port.get_or_insert_with(|| {
         TcpListener::bind((bind, USUAL_HTTP_PORT)).map_or(0, |_| USUAL_HTTP_PORT)
@@ -100,7 +100,7 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         {
             eprintln!("error: the chat stopped: {:#}", anyhow::Error::from(error));
         }
-        print_curl_line(front, &model);
+        print_curl_lines(front, &model, resumes && via.is_none() && pod_count - prefill_pods > 1);
         for (number, front) in (1..).zip(&fronts).skip(1) {
             println!("\nReplica {number} is at http://{front}.");
         }
@@ -140,14 +140,19 @@ async fn start(flags: &ServerFlags, replicas: u16) -> anyhow::Result<Vec<Server>
     Ok(servers)
 }
 
-fn print_curl_line(front: SocketAddr, model: &str) {
+fn print_curl_lines(front: SocketAddr, model: &str, can_resume: bool) {
     let body = format!(
         r#"{{"model":"{model}","stream":true,"messages":[{{"role":"user","content":"Hello"}}]}}"#
     );
-    println!("\nTry it (the x-sim-pod header names the pod):\n");
-    println!(
-        "  curl -iN http://{front}/v1/chat/completions -H 'content-type: application/json' -d '{body}'"
+    let curl = format!(
+        "curl -iN http://{front}/v1/chat/completions -H 'content-type: application/json' -d '{body}'"
     );
+    println!("\nTry it (the x-sim-pod header names the pod):\n\n  {curl}");
+    if can_resume {
+        println!(
+            "\nAdd -H 'x-sim-kill: 1' to kill that pod in mid-answer. The same answer comes whole."
+        );
+    }
 }
 
 fn print_admin_lines(address: SocketAddr, journal: &Journal) {

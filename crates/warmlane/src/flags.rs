@@ -108,6 +108,9 @@ pub(crate) struct ServerFlags {
     /// Believes a request's objective, fairness id, latency goals, model rewrite and engine priority, even on the HTTP port and behind the shipped Envoy file. Set it only if a hop in front sets or removes them
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) trust_front_hop: Option<bool>,
+    /// On the HTTP port, continues a stream at another pod if its own fails. It keeps each request's body in memory until its answer ends
+    #[arg(long, value_name = BOOLEAN)]
+    pub(crate) resume_streams: Option<bool>,
     /// Ignores the proxy's subset hint
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) disable_endpoint_subset_filter: Option<bool>,

@@ -76,6 +76,7 @@ impl Server {
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
         let observers = [journal.clone().map(|it| it as _), telemetry.as_ref().map(Otlp::observer)];
         let settings = DirectorSettings {
+            resumes_streams: flags.resume_streams == Some(true),
             limits: flags.limits.get(&flags.ports),
             observers: observers.into_iter().flatten().collect(),
             reports_scores: flags.emit_endpoint_scores == Some(true),

@@ -93,8 +93,8 @@ fn plugin_metrics() -> BTreeMap<String, (Description, BTreeSet<&'static str>)> {
         let world = TestWorld::new();
         let parameters = PARAMETERS.iter().find(|it| it.0 == plugin).map_or("", |it| it.1);
         let build = |profiles: &[&str]| Harness::build(&world, plugin, parameters, profiles);
-        let built = build(&["decode", "prefill", "encode"]).or_else(|_| build(&["default"]));
-        errors.extend(built.err().map(|error| format!("{plugin}: {error}")));
+        let result = build(&["decode", "prefill", "encode"]).or_else(|_| build(&["default"]));
+        errors.extend(result.err().map(|error| format!("{plugin}: {error}")));
         for metric in world.host().metrics().descriptions() {
             let entry = metrics.entry(exported_name(&metric));
             entry.or_insert((metric, BTreeSet::new())).1.insert(plugin);

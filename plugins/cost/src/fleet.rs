@@ -7,7 +7,7 @@ use warmlane_plugin::EndpointKey;
 
 use crate::backlog::Backlog;
 use crate::popularity::Popularity;
-use crate::slowdown::{SlowdownAverage, Timing};
+use crate::slowdown::{SlowdownAverage, TRIAL_SECONDS, Timing};
 
 /// The weight of each new request in a moving average.
 const TYPICAL_SHARE: f64 = 0.02;
@@ -19,6 +19,7 @@ pub(crate) struct Fleet {
     slowdowns: Slowdowns,
     /// Which of the two averages is in use.
     best_timed: Timed,
+    requests: u64,
     pub(crate) popularity: Popularity,
     pub(crate) typical: Typical,
 }
@@ -27,6 +28,8 @@ pub(crate) struct Fleet {
 pub(crate) struct Pod {
     pub(crate) backlog: Backlog,
     slowdowns: Slowdowns,
+    /// When it was last sent a request, and how many the fleet had been sent by then.
+    last_sent: (f64, u64),
 }
 
 /// What a timing was taken of.
@@ -63,6 +66,7 @@ impl Fleet {
             pods: HashMap::default(),
             slowdowns: Slowdowns::default(),
             best_timed: Timed::FirstToken,
+            requests: 0,
             popularity: Popularity::default(),
             typical,
         }
@@ -78,7 +82,19 @@ impl Fleet {
     }
 
     pub(crate) fn slowdown(&self, pod: &Pod, now: f64) -> f64 {
-        pod.slowdowns[self.best_timed as usize].slowdown_near(self.usual_slowdown(), now)
+        let (usual, (sent_at, requests_then)) = (self.usual_slowdown(), pod.last_sent);
+        let own = pod.slowdowns[self.best_timed as usize].slowdown_near(usual, now);
+        let is_due_for_trial = now >= sent_at + TRIAL_SECONDS
+            && self.requests - requests_then >= 2 * self.pods.len() as u64;
+        if is_due_for_trial { own.min(usual) } else { own }
+    }
+
+    /// Notes that `endpoint` is sent a request.
+    pub(crate) fn count_request(&mut self, endpoint: EndpointKey, now: f64) {
+        self.requests += 1;
+        if let Some(pod) = self.pods.get_mut(&endpoint) {
+            pod.last_sent = (now, self.requests);
+        }
     }
 
     /// The backlog and the slowdown of `endpoint`, unless it has been removed.

@@ -9,6 +9,13 @@ const MAX_OUTLIER_RATIO: f64 = 2.0;
 /// that was slow once, such as at its start, is tried again.
 const HALF_WEIGHT_SECONDS: f64 = 120.0;
 
+/// After so many observations in a row that are outliers for their speed, the endpoint has recovered.
+const RECOVERED_STREAK: u8 = 3;
+
+/// An endpoint that is too slow to be picked gets a request after this many seconds, since nothing else
+/// would show that it has recovered. One quick answer then counts as a whole streak.
+pub(crate) const TRIAL_SECONDS: f64 = 20.0;
+
 /// How many times slower than the reference engine an endpoint is: a moving geometric mean.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SlowdownAverage {
@@ -17,6 +24,7 @@ pub(crate) struct SlowdownAverage {
     /// The exponential of the mean, kept so that a pick need not work it out.
     slowdown: Option<f64>,
     observed_at: f64,
+    quick_streak: u8,
 }
 
 /// Work on the reference engine, and the time that it really took.
@@ -47,6 +55,13 @@ impl SlowdownAverage {
 
     pub(crate) fn observe(&mut self, timing: Timing, now: f64) {
         let mut ratio = (timing.seconds / timing.work).clamp(1e-2, 1e3);
+        let is_quick = self.slowdown.is_some_and(|it| ratio < it / MAX_OUTLIER_RATIO.powi(2));
+        self.quick_streak = if is_quick { self.quick_streak + 1 } else { 0 };
+        if is_quick
+            && (self.quick_streak >= RECOVERED_STREAK || now >= self.observed_at + TRIAL_SECONDS)
+        {
+            *self = Self::default();
+        }
         if let Some(expected) = self.slowdown.filter(|_| self.weight > 3.0) {
             ratio = ratio.clamp(expected / MAX_OUTLIER_RATIO, expected * MAX_OUTLIER_RATIO);
         }

@@ -96,10 +96,12 @@ impl PreRequest for TimeCostScorer {
         let mut fleet = self.fleet.write();
         let now = fleet.seconds(self.host.now());
         let load = PodLoad::of(picked, &fleet, now);
-        fleet.popularity.count(prefix.and_then(PrefixMatch::longest_id));
-        let first_token_time = load.first_token_time(prefill) / fleet.usual_slowdown();
-        update_average(&mut fleet.typical.first_token_time, first_token_time);
-        update_average(&mut fleet.typical.prompt_tokens, tokens as f64);
+        if !departure.is_retry() {
+            fleet.popularity.count(prefix.and_then(PrefixMatch::longest_id));
+            let first_token_time = load.first_token_time(prefill) / fleet.usual_slowdown();
+            update_average(&mut fleet.typical.first_token_time, first_token_time);
+            update_average(&mut fleet.typical.prompt_tokens, tokens as f64);
+        }
 
         let job = Job {
             prefill,
@@ -214,6 +216,7 @@ impl EndpointWatcher for TimeCostScorer {
 impl TimeCostScorer {
     fn enter(&self, fleet: &mut Fleet, endpoint: EndpointKey, job: Job) -> Option<Sent> {
         let now = fleet.seconds(self.host.now());
+        fleet.count_request(endpoint, now);
         let (backlog, slowdown) = fleet.backlog(endpoint, now)?;
         Some(Sent { endpoint, entry: backlog.enter(job, now, slowdown), answer_bytes: None })
     }

@@ -135,6 +135,8 @@ impl DataProducer for ApproxProducer {
         let prefix = PrefixMatch::new(self.settings.block_tokens, total, matched)
             .with_longest_id(longest_id);
         state.insert(self.output, prefix.with_caches(found.iter().map(cache).collect()));
+        // A stream that is resumed goes on with the answer that it has.
+        let answers = state.remove(self.tracked).map(|it| it.answers).unwrap_or_default();
         state.insert(
             self.tracked,
             Tracked {
@@ -142,7 +144,7 @@ impl DataProducer for ApproxProducer {
                 prefiller: None,
                 speculations: Vec::new(),
                 prediction: None,
-                answers: BTreeMap::new(),
+                answers,
             },
         );
         Ok(())
@@ -171,8 +173,10 @@ impl PreRequest for ApproxProducer {
         else {
             return Ok(());
         };
-        self.hit_ratio.observe(ratio);
-        self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
+        if !departure.is_retry() {
+            self.hit_ratio.observe(ratio);
+            self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
+        }
         let prefiller = departure.prefiller();
         tracked.prefiller = prefiller.stage().map(|_| prefiller.first().endpoint().key());
         // A decode pod reports transferred tokens as cached, which would mislead the calibration.

@@ -88,7 +88,9 @@ impl PreRequest for PdHandler {
         _: &mut RequestState,
         departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
-        self.decisions.count(request, departure);
+        if !departure.is_retry() {
+            self.decisions.count(request, departure);
+        }
         Ok(())
     }
 }

@@ -30,6 +30,8 @@ pub(crate) struct Engine {
     block_size: Option<Selector>,
     block_count: Option<Selector>,
     prompt_tokens: Option<Selector>,
+    progress: Option<Selector>,
+    awake: Option<Selector>,
     start_time: Option<Selector>,
     custom: BTreeMap<String, Selector>,
 }
@@ -70,6 +72,8 @@ impl Engine {
             block_size: optional(&config.cache_block_size_spec)?,
             block_count: optional(&config.cache_num_blocks_spec)?,
             prompt_tokens: optional(&config.prompt_tokens_spec)?,
+            progress: optional(&config.progress_spec)?,
+            awake: optional(&config.awake_spec)?,
             start_time: optional("process_start_time_seconds")?,
             custom,
         };
@@ -107,7 +111,10 @@ impl Engine {
     fn own_selectors(&self) -> impl Iterator<Item = &Selector> {
         let load = [&self.waiting, &self.running, &self.kv_usage, &self.older_kv_usage, &self.lora];
         let cache = [&self.cache_tokens, &self.cache_info, &self.block_size, &self.block_count];
-        load.into_iter().chain(cache).chain([&self.prompt_tokens]).flatten()
+        load.into_iter()
+            .chain(cache)
+            .chain([&self.prompt_tokens, &self.progress, &self.awake])
+            .flatten()
     }
 
     fn read_process(&self, page: &[u8], own_sample: Sample<'_>, metrics: &mut EndpointMetrics) {
@@ -135,6 +142,12 @@ impl Engine {
         }
         if let Some(prompt_tokens) = &self.prompt_tokens {
             metrics.work_done = sum(amounts(Some(prompt_tokens)));
+        }
+        if let Some(progress) = &self.progress {
+            metrics.progress = sum(amounts(Some(progress)));
+        }
+        if let Some(awake) = &self.awake {
+            metrics.is_asleep = amounts(Some(awake)).any(|sample| sample.value == 0.0);
         }
         if self.cache_tokens.is_some() || self.cache_info.is_some() || self.block_count.is_some() {
             metrics.cache_tokens = self.stated_tokens(page).or_else(|| self.tokens_in_blocks(page));

@@ -54,6 +54,12 @@ pub(crate) struct EngineConfig {
     /// The counter of prompt tokens. When it falls, the engine has restarted and lost its cache.
     #[default]
     pub(crate) prompt_tokens_spec: String,
+    /// A counter that rises with every step. Without one, only a stream can show that the engine hangs.
+    #[default]
+    pub(crate) progress_spec: String,
+    /// A gauge that is 0 while the engine sleeps.
+    #[default]
+    pub(crate) awake_spec: String,
     /// Further values to keep for other plugins.
     #[default]
     pub(crate) custom_metrics: Vec<CustomMetric>,
@@ -85,6 +91,8 @@ pub(crate) fn built_in() -> [EngineConfig; 8] {
             lora_spec: "vllm:lora_requests_info".into(),
             cache_info_spec: "vllm:cache_config_info".into(),
             prompt_tokens_spec: "vllm:prompt_tokens_total".into(),
+            progress_spec: "vllm:generation_tokens_total".into(),
+            awake_spec: "vllm:engine_sleep_state{sleep_state=awake}".into(),
             ..EngineConfig::default()
         },
         EngineConfig {
@@ -105,6 +113,8 @@ pub(crate) fn built_in() -> [EngineConfig; 8] {
             cache_block_size_spec: "sglang:page_size".into(),
             cache_num_blocks_spec: "sglang:num_pages".into(),
             prompt_tokens_spec: "sglang:prompt_tokens_total".into(),
+            // Its counter of generated tokens rises only when a request ends.
+            progress_spec: "sglang:realtime_tokens_total".into(),
             ..EngineConfig::default()
         },
         EngineConfig {
@@ -112,6 +122,7 @@ pub(crate) fn built_in() -> [EngineConfig; 8] {
             queued_requests_spec: "llamacpp:requests_deferred".into(),
             running_requests_spec: "llamacpp:requests_processing".into(),
             prompt_tokens_spec: "llamacpp:prompt_tokens_total".into(),
+            progress_spec: "llamacpp:n_decode_total".into(),
             ..EngineConfig::default()
         },
         EngineConfig {

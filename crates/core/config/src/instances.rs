@@ -112,6 +112,24 @@ impl<'a> Instances<'a> {
         require_role(instance, instance.origin.node(), report)
     }
 
+    /// The one plugin that has the role `R`, or else the default if the binary has one.
+    pub(crate) fn sole_in_role<R: Role + ?Sized>(
+        &mut self,
+        root: &'a Node,
+        report: &mut Report,
+    ) -> Option<Named<R>> {
+        let role = Kind::of::<R>();
+        let mut declared = self.built.iter().filter(|instance| instance.has_role::<R>());
+        let Some(first) = declared.next() else {
+            return Registration::default_of(role).and_then(|_| self.default_in_role(root, report));
+        };
+        for other in declared {
+            let message = format!("a profile takes one {role}, and `{}` is one", first.name);
+            report.error(other.origin.node(), message);
+        }
+        first.in_role()
+    }
+
     /// Adds a plugin under the name of its type, unless that name is taken.
     pub(crate) fn imply(&mut self, name: &str, cause: &'a Node, report: &mut Report) {
         if !self.is_taken(name) {

@@ -103,6 +103,8 @@ fn assemble(
     let parsers = parsers::listed(&document, &mut instances, report);
     let flow_control =
         flow_control::settings(&document, detector_parameters.as_ref(), &mut instances, report);
+    let retry_policy = instances.sole_in_role(document.root, report);
+    let health_policy = instances.sole_in_role(document.root, report);
     let producers = data_flow::producers(&mut instances, report);
 
     let discovery =
@@ -115,6 +117,8 @@ fn assemble(
         flow_control,
         admitters: instances.in_role(),
         pre_request: instances.in_role(),
+        retry_policy,
+        health_policy,
         post_response: instances.in_role(),
         data_layer: DataLayer {
             discovery,

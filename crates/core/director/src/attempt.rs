@@ -1,40 +1,40 @@
 //! One trip of a request to an endpoint.
 
+use std::iter;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use warmlane_plugin::Pick;
 use warmlane_pool::{Booking, Member, Pool};
-use warmlane_types::{InferenceRequest, Outcome};
+use warmlane_types::{Failure, InferenceRequest};
 
 use crate::destination::Destination;
 
-/// An engine opens a stream long before this. A client that gave up later has waited on one that hangs.
-const HANGING: Duration = Duration::from_secs(10);
+/// A stream notes its endpoint's progress this often, since threads share that memory.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
-/// An attempt's load on its endpoints. Dropping it releases that, and tells the pool how they did.
+/// An attempt's load on its endpoints. Dropping it releases that.
 #[derive(Debug)]
 pub(crate) struct Attempt {
-    pool: Pool,
     booking: Booking,
     /// The bookings on prefill and encode endpoints, which work before the primary one answers.
-    stages: Vec<Booking>,
+    stage_bookings: Vec<Booking>,
+    /// Those endpoints, until the first output clears them of any failure.
+    pub(crate) stages: Vec<Arc<Member>>,
     /// Where it was sent, which is a sidecar's port if the pick is a data-parallel rank.
     pub(crate) address: SocketAddr,
-    /// Where a proxy goes next, in this order, if that cannot be reached.
-    fallbacks: Vec<SocketAddr>,
-    sent: Instant,
-    pub(crate) status: Option<u16>,
-    verdict: Verdict,
-}
-
-/// What an attempt has shown of its endpoint's health.
-#[derive(Clone, Copy, Debug)]
-enum Verdict {
-    Nothing,
-    Served,
-    Failed,
+    /// Where a proxy that retries by itself goes next, in this order.
+    pub(crate) fallbacks: Vec<SocketAddr>,
+    pub(crate) sent: Instant,
+    /// How long its endpoints may make no progress, if their progress can be seen.
+    pub(crate) stall_limit: Option<Duration>,
+    /// If it is a retry, the failure before it and the retries that are wasted if the request fails.
+    pub(crate) stake: Option<(Failure, usize)>,
+    /// When its output last counted as its endpoint's progress. It is `None` before the first.
+    noted_at: Option<Instant>,
+    /// Whether its failure has been reported.
+    pub(crate) has_failed: bool,
 }
 
 impl Attempt {
@@ -51,45 +51,47 @@ impl Attempt {
             pool.report_pick(member, &request.model);
             Booking::new(member.clone(), pick.cost())
         };
+        let (booking, stage_bookings): (_, Vec<_>) = (book(primary), stages.map(book).collect());
         Self {
-            pool: pool.clone(),
-            booking: book(primary),
-            stages: stages.map(book).collect(),
+            booking,
+            stages: stage_bookings.iter().map(|booking| booking.member().clone()).collect(),
+            stage_bookings,
             address: destination.address,
             fallbacks: destination.fallbacks.clone(),
             sent: now,
-            status: None,
-            verdict: Verdict::Nothing,
+            stall_limit: None,
+            stake: None,
+            noted_at: None,
+            has_failed: false,
         }
     }
 
     /// Books the tokens that the hooks have set on `picks`: the primary, and then the stages.
     pub(crate) fn set_costs<'a>(&mut self, picks: impl Iterator<Item = &'a Pick<'a>>) {
-        for (booking, pick) in [&mut self.booking].into_iter().chain(&mut self.stages).zip(picks) {
+        let bookings = iter::once(&mut self.booking).chain(&mut self.stage_bookings);
+        for (booking, pick) in bookings.zip(picks) {
             booking.set_cost(pick.cost());
         }
     }
 
-    /// Follows a proxy that has had the request served at `address`, and returns the endpoint there.
-    ///
-    /// If that is a fallback, those before it have failed. A proxy may also choose an endpoint of its own,
-    /// which says nothing of the pick.
-    pub(crate) fn follow(&mut self, address: SocketAddr) -> Option<Arc<Member>> {
-        if address == self.address {
-            return None;
-        }
-        let members = self.pool.snapshot();
-        let at = |address| members.iter().find(|it| it.endpoint().address() == address);
-        let member = at(address)?;
-        if let Some(position) = self.fallbacks.iter().position(|&it| it == address) {
-            self.pool.report_failure(self.booking.member());
-            for skipped in self.fallbacks[..position].iter().filter_map(|&it| at(it)) {
-                self.pool.report_failure(skipped);
-            }
-        }
-        self.booking.move_to(member.clone());
-        self.address = address;
-        Some(member.clone())
+    pub(crate) fn member(&self) -> &Arc<Member> {
+        self.booking.member()
+    }
+
+    /// Its endpoint, and then the stages.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Arc<Member>> {
+        iter::once(self.member()).chain(&self.stages)
+    }
+
+    /// A sidecar passes on a prefill pod's failure as its own, so its endpoint may be worth another try.
+    pub(crate) fn may_be_stages_fault(&self, failure: Failure) -> bool {
+        !self.stages.is_empty() && matches!(failure, Failure::Status(_) | Failure::Stalled)
+    }
+
+    /// Moves its load to `member`, which a proxy has sent it to.
+    pub(crate) fn move_to(&mut self, member: Arc<Member>) {
+        self.address = member.endpoint().address();
+        self.booking.move_to(member);
     }
 
     /// Releases the tokens that were booked until the first output.
@@ -97,49 +99,47 @@ impl Attempt {
         self.booking.end_prefill();
     }
 
-    /// Releases the stages, and judges their endpoints by the status that the primary answered with.
-    ///
-    /// A sidecar passes a stage's failure on as its own, so the two cannot be told apart. Both are blamed,
-    /// and the healthy one is cleared by its other requests.
+    /// Releases the load on the stages.
     #[inline]
     pub(crate) fn end_stages(&mut self) {
-        for stage in self.stages.drain(..) {
-            match self.status {
-                Some(500..) => self.pool.report_failure(stage.member()),
-                Some(200..300) => self.pool.report_success(stage.member(), self.sent),
-                _ => {}
-            }
+        self.stage_bookings.clear();
+    }
+
+    pub(crate) fn has_output(&self) -> bool {
+        self.noted_at.is_some()
+    }
+
+    /// Counts output as its endpoint's progress.
+    #[inline]
+    pub(crate) fn note_output(&mut self, now: Instant) {
+        if self.noted_at.is_none_or(|time| now >= time + PROGRESS_INTERVAL) {
+            self.noted_at = Some(now);
+            self.booking.member().note_progress(now);
         }
     }
 
-    /// Ends an attempt whose endpoint could not be reached.
-    pub(crate) fn end_unreachable(mut self) {
-        self.verdict = Verdict::Failed;
-    }
-
-    /// Ends the attempt with which `request` has come to this `outcome`.
-    pub(crate) fn end(mut self, request: &InferenceRequest, outcome: Outcome, now: Instant) {
-        self.verdict = match (outcome, self.status) {
-            // A pod can list its models and be unable to serve them, and a 4xx is the client's doing.
-            _ if request.prompt.tokens() == 0 => Verdict::Nothing,
-            (_, Some(400..500)) => Verdict::Nothing,
-            (Outcome::EngineError, _) => Verdict::Failed,
-            (Outcome::Cancelled, None) if request.is_streaming && now - self.sent >= HANGING => {
-                Verdict::Failed
-            }
-            (Outcome::Completed, _) => Verdict::Served,
-            _ => Verdict::Nothing,
-        };
+    /// Whether its endpoints have made no progress for longer than the limit.
+    pub(crate) fn has_stalled(&self, now: Instant) -> bool {
+        self.stall_limit.is_some_and(|limit| stalled_for(self.members(), self.sent, now) >= limit)
     }
 }
 
-impl Drop for Attempt {
-    fn drop(&mut self) {
-        self.end_stages();
-        match self.verdict {
-            Verdict::Served => self.pool.report_success(self.booking.member(), self.sent),
-            Verdict::Failed => self.pool.report_failure(self.booking.member()),
-            Verdict::Nothing => {}
+/// The time for which `members` have made no progress on any request, since `sent` at most.
+///
+/// A decode pod rightly does nothing while its prefill pod works. So the progress of one member counts for
+/// the others, unless they report requests of their own.
+pub(crate) fn stalled_for<'a>(
+    members: impl Iterator<Item = &'a Arc<Member>>,
+    sent: Instant,
+    now: Instant,
+) -> Duration {
+    let (mut latest, mut earliest_busy) = (sent, now);
+    for member in members {
+        let progress = member.activity().progress.map_or(sent, |time| time.max(sent));
+        latest = latest.max(progress);
+        if member.reports_requests() {
+            earliest_busy = earliest_busy.min(progress);
         }
     }
+    now.saturating_duration_since(latest.min(earliest_busy))
 }

@@ -51,7 +51,7 @@ impl Lease {
         self.resize_within(amount, self.budget.0.limit)
     }
 
-    /// As [`Lease::resize`], for what cannot be refused without cutting a response. It may take the
+    /// As [`Lease::resize`], for what cannot be refused without failing a request under way. It may take the
     /// budget a quarter, or 64 MiB, past its limit, and nothing else grows until that is given back.
     #[must_use]
     pub fn overdraw(&mut self, amount: usize) -> bool {
@@ -62,7 +62,7 @@ impl Lease {
     /// As [`Lease::resize`], to the whole steps in `bytes`.
     #[must_use]
     #[inline]
-    pub(crate) fn resize_roughly(&mut self, bytes: usize) -> bool {
+    pub fn resize_roughly(&mut self, bytes: usize) -> bool {
         self.resize(bytes - bytes % STEP_BYTES)
     }
 

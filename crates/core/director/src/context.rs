@@ -25,6 +25,8 @@ pub struct DirectorSettings {
     pub reports_scores: bool,
     /// Whether every request is [trusted](crate::Trust::Trusted), whatever its driver says.
     pub trusts_front_hop: bool,
+    /// Whether a stream whose endpoint fails goes on at another, where the driver can do that.
+    pub resumes_streams: bool,
 }
 
 /// What all requests share.

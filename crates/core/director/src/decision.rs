@@ -12,6 +12,8 @@ use warmlane_types::{
     Api, Endpoint, EndpointKey, InferenceRequest, InferenceResponse, Outcome, Rejection, Usage,
 };
 
+use crate::history::FailedAttempt;
+
 /// All that led to one pick or refusal.
 #[derive(Debug)]
 pub struct Decision {
@@ -25,6 +27,8 @@ pub struct Decision {
     pub time: Instant,
     /// How long it waited in the queue, if it had to.
     pub waited: Option<Duration>,
+    /// The attempts that had failed before this pick.
+    pub failed_attempts: Vec<FailedAttempt>,
     /// Whether a prefix index was asked. If not, the candidates' cached tokens are unknown, and read 0.
     pub has_forecast: bool,
     /// The estimated tokens of its prompt.
@@ -150,6 +154,7 @@ impl Decision {
             api: request.api,
             time,
             waited: notes.waited,
+            failed_attempts: notes.failed_attempts,
             has_forecast: notes.has_index && !notes.candidates.is_empty(),
             prompt_tokens: request.prompt.tokens(),
             candidates: notes.candidates,
@@ -195,6 +200,7 @@ pub(crate) struct Notes {
     pub(crate) candidates: Vec<Considered>,
     pub(crate) runs: Vec<ProfileRun>,
     pub(crate) waited: Option<Duration>,
+    pub(crate) failed_attempts: Vec<FailedAttempt>,
     has_index: bool,
 }
 

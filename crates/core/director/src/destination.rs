@@ -25,7 +25,7 @@ const RESERVED_HEADERS: [&str; 6] = [
 /// Where a placement sends its request.
 pub(crate) struct Destination {
     pub(crate) address: SocketAddr,
-    /// The picker's fallbacks, and then the spares.
+    /// The picker's fallbacks, and then the next best endpoints.
     pub(crate) fallbacks: Vec<SocketAddr>,
     /// The value of [`DESTINATION_HEADER`].
     pub(crate) list: String,
@@ -34,10 +34,10 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    /// With `spares`, the proxy takes its fallbacks apart from the header. `sent` are the client's headers.
+    /// With `runners_up`, the proxy takes its fallbacks apart from the header. `sent` are the client's headers.
     pub(crate) fn of(
         placement: &Placement<'_>,
-        spares: Option<&[Candidate<'_>]>,
+        runners_up: Option<&[Candidate<'_>]>,
         sent: &Headers,
     ) -> Self {
         let mut headers = HeaderEdits::default();
@@ -53,17 +53,17 @@ impl Destination {
             }
         }
 
-        let (primary, in_header) = (placement.primary(), spares.is_none());
-        let mut spares = spares.unwrap_or_default();
+        let (primary, in_header) = (placement.primary(), runners_up.is_none());
+        let mut runners_up = runners_up.unwrap_or_default();
         let mut address = primary.first().endpoint().address();
         if let Some(port) = placement.entry_port() {
             headers.set(RANK_HEADER, address.to_string());
             address.set_port(port);
-            spares = &[];
+            runners_up = &[];
         }
         let listed = primary.fallbacks();
         let fallbacks: Vec<_> =
-            listed.iter().chain(spares).map(|it| it.endpoint().address()).collect();
+            listed.iter().chain(runners_up).map(|it| it.endpoint().address()).collect();
         let in_header = if in_header { listed.len() } else { 0 };
         let list = joined([address].into_iter().chain(fallbacks[..in_header].iter().copied()));
         Self { address, fallbacks, list, headers }

@@ -5,20 +5,22 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use warmlane_plugin::{Departure, Pick};
-use warmlane_types::{ErrorCode, HeaderEdits, Outcome, Rejection};
+use warmlane_types::{ErrorCode, Failure, HeaderEdits, Rejection};
 
 use crate::attempt::Attempt;
-use crate::decision::{AttemptResult, Forecast, Notes};
+use crate::budget::Lease;
+use crate::decision::{Forecast, Notes};
 use crate::destination::{DESTINATION_HEADER, Destination};
 use crate::observer::Event;
-use crate::parsing;
-use crate::pick::{Picked, Picking};
+use crate::pick::{Allowed, Picked, Picking};
 use crate::queue::Ticket;
+use crate::recovery::{ProxyRetries, Recovery};
 use crate::refusal::Refusal;
 use crate::request::{Inner, Request};
 use crate::response::Response;
 use crate::subset::Subset;
 use crate::timers::Point;
+use crate::{health, parsing};
 
 /// What a driver is to send for one attempt.
 #[derive(Debug)]
@@ -26,8 +28,12 @@ use crate::timers::Point;
 pub struct Dispatch {
     /// Where to send it.
     pub address: SocketAddr,
-    /// Where a proxy may send it if that address cannot be reached, best first, with any spares.
+    /// Where a proxy that retries by itself may send it next, best first.
     pub fallbacks: Vec<SocketAddr>,
+    /// When that proxy may do so, if it [asked](Request::leave_retries_to_proxy).
+    pub proxy_retries: Option<ProxyRetries>,
+    /// What the driver may do if the attempt fails.
+    pub recovery: Recovery,
     /// The value of [`DESTINATION_HEADER`].
     pub destinations: String,
     /// The changes to the headers that the client sent, [`DESTINATION_HEADER`] among them.
@@ -50,10 +56,11 @@ impl Request {
         self.0.subset = Some(subset);
     }
 
-    /// For a proxy that retries by itself: has [`Dispatch::fallbacks`] end with the next best endpoints,
-    /// whatever the picker lists, and [`Dispatch::destinations`] be one address.
-    pub fn ask_for_spares(&mut self) {
-        self.0.wants_spares = true;
+    /// Says that the proxy retries by itself, and takes its fallbacks apart from the destination header.
+    ///
+    /// The next best endpoints are then added to [`Dispatch::fallbacks`], however few the picker lists.
+    pub fn leave_retries_to_proxy(&mut self) {
+        self.0.does_proxy_retry = true;
     }
 
     /// Begins the first attempt, once the body is whole and the queue lets the request go.
@@ -67,40 +74,10 @@ impl Request {
         let inner = &mut *self.0;
         let dispatch = async {
             let ticket = inner.wait().await?;
+            inner.check_repeatable();
             inner.begin_attempt(ticket).await
         };
         dispatch.await.map_err(|rejection| self.refuse(rejection))
-    }
-
-    /// Ends an attempt that was never sent, since its endpoint cannot be reached for this `cause`. It
-    /// begins another with the dispatch's `body` if the rule in `retry.rs` allows, and else gives a 502.
-    pub async fn retry(&mut self, body: Bytes, cause: &str) -> Result<Dispatch, Refusal> {
-        let inner = &mut *self.0;
-        let (now, failure) = (inner.now(), inner.failure(cause));
-        if let Some((attempt, response)) = inner.attempt.as_ref().zip(inner.response.as_ref()) {
-            inner.attempts.on_unreachable(response.endpoint(), attempt.address);
-        }
-        let members = inner.context.route.pool.snapshot();
-        if inner.attempts.allow_another(now)
-            && members.iter().any(|member| !inner.attempts.rule_out(member.endpoint()))
-            && parsing::restore(&inner.context, &mut inner.request, body, &mut inner.memory).is_ok()
-        {
-            inner.end_failed_attempt();
-            match inner.begin_attempt(None).await {
-                Ok(dispatch) => return Ok(dispatch),
-                Err(rejection) if inner.attempt.is_some() => return Err(self.refuse(rejection)),
-                // That no other endpoint suits it says less than why the last one failed.
-                Err(_) => {}
-            }
-        }
-        Err(self.0.answer_with(failure, Outcome::EngineError))
-    }
-
-    /// Ends a request whose endpoint has failed for this `cause`, and may have begun on it. Returns the
-    /// response for a client that has had none yet.
-    pub fn fail(mut self, cause: &str) -> Refusal {
-        let failure = self.0.failure(cause);
-        self.0.answer_with(failure, Outcome::EngineError)
     }
 }
 
@@ -138,23 +115,30 @@ impl Inner {
         Ok(Some(ticket?))
     }
 
-    async fn begin_attempt(&mut self, ticket: Option<Ticket>) -> Result<Dispatch, Rejection> {
+    pub(crate) async fn begin_attempt(
+        &mut self,
+        ticket: Option<Ticket>,
+    ) -> Result<Dispatch, Rejection> {
         let (pipeline, members) =
             (self.context.pipeline.clone(), self.context.route.pool.snapshot());
         let mut notes = self.context.shared.notes_decisions.then(|| Notes::new(&pipeline));
+        self.avoided = health::avoided(&self.context, &self.request, &mut self.state);
         let picking = Picking {
-            shared: &self.context.shared,
-            request: &self.request,
-            subset: self.subset.as_ref(),
-            attempts: &self.attempts,
-            wants_spares: self.wants_spares,
+            allowed: Allowed::of(
+                &self.context.shared,
+                &self.request,
+                self.subset.as_ref(),
+                &self.history,
+            ),
+            avoided: &self.avoided,
+            wants_runners_up: self.does_proxy_retry,
         };
         let picked = picking.run(&pipeline, &members, &mut self.state, notes.as_mut()).await;
         let notes = notes.unwrap_or_default();
-        let Picked { placement, spares, positions, forecast } = match picked {
+        let Picked { placement, runners_up, positions, forecast } = match picked {
             Ok(picked) => picked,
             Err(rejection) => {
-                if !self.attempts.have_failed() {
+                if !self.history.is_retry() {
                     self.decide(members.clone(), notes, Err(&rejection));
                 }
                 return Err(rejection);
@@ -164,25 +148,30 @@ impl Inner {
         let (now, primary) = (self.now(), placement.primary());
         let member_of = |pick: &Pick<'_>| &members[positions[pick.first().index()]];
         let member = member_of(primary);
-        let mut destination = Destination::of(&placement, spares.as_deref(), &self.request.headers);
-        self.attempt = Some(Attempt::begin(
+        let mut destination =
+            Destination::of(&placement, runners_up.as_deref(), &self.request.headers);
+        let attempt = Attempt::begin(
             &self.context.route.pool,
             &self.request,
             (member, primary),
             placement.stages().iter().map(|stage| (member_of(stage), stage)),
             &destination,
             now,
-        ));
+        );
         drop(ticket);
-        self.attempts.on_began(now, 1 + primary.fallbacks().len());
-        self.response = Some(Response::new(member.clone(), forecast, pipeline.assembles_answers));
+        self.replace_attempt(attempt, forecast, 1 + primary.fallbacks().len());
+        let proxy_retries = runners_up.map(|runners_up| {
+            let fallbacks = primary.fallbacks().iter().chain(&runners_up);
+            let fallbacks = fallbacks.map(|it| &members[positions[it.index()]]);
+            self.proxy_retries(&fallbacks.take(destination.fallbacks.len()).collect::<Vec<_>>())
+        });
         let decision = self.decide(members.clone(), notes, Ok(primary.first().index()));
         let reported = decision.filter(|_| self.context.shared.settings.reports_scores);
         let scores = reported.map(|it| it.scores(primary.profile())).unwrap_or_default();
         self.tell(Event::AttemptBegan { member, forecast });
 
         let has_stages = !placement.stages().is_empty();
-        let mut departure = Departure::new(placement);
+        let mut departure = Departure::new(placement).with_retry(self.history.is_retry());
         *departure.headers_mut() = mem::take(&mut destination.headers);
         let body = self.run_pre_request(&mut departure)?;
         let mut headers = mem::take(departure.headers_mut());
@@ -196,6 +185,8 @@ impl Inner {
         Ok(Dispatch {
             address,
             fallbacks,
+            proxy_retries,
+            recovery: self.recovery(body.len(), members.len()),
             destinations: list,
             headers,
             body,
@@ -204,6 +195,31 @@ impl Inner {
             forecast,
             has_stages,
         })
+    }
+
+    /// Makes `attempt` the current one. Its picker has `listed` so many endpoints.
+    fn replace_attempt(&mut self, mut attempt: Attempt, forecast: Forecast, listed: usize) {
+        let member = attempt.member().clone();
+        attempt.stall_limit = health::stall_limit(&self.context, &self.request, &member);
+        let stake = self.attempt.as_ref().and_then(|it| it.stake);
+        match self.history.failed.last().map(|it| it.failure) {
+            Some(Failure::Unreachable) => attempt.stake = stake,
+            Some(failure) => attempt.stake = Some((failure, 1 + stake.map_or(0, |it| it.1))),
+            None => {
+                self.context.route.retry_budget.earn();
+                self.listed_endpoints = listed;
+            }
+        }
+        self.history.attempts += 1;
+        self.attempt = Some(attempt);
+        match &mut self.response {
+            // The client's stream goes on.
+            Some(response) if response.head.is_some() => response.member = member,
+            _ => {
+                let assembles_answer = self.context.pipeline.assembles_answers;
+                self.response = Some(Response::new(member, forecast, assembles_answer));
+            }
+        }
     }
 
     /// Runs every `PreRequest` hook, and then lets go of the prompt's text and gives up the body.
@@ -229,37 +245,19 @@ impl Inner {
             first_rejection.get_or_insert_with(|| rejection.map_or_else(failed, |it| *it));
         }
 
-        request.prompt.release_text();
-        let memory = mem::replace(&mut self.memory, context.shared.memory.lease());
-        let body = mem::take(&mut request.body);
+        let (body, memory) = self.release_body();
         // A body that has come back from a driver has its lease already.
-        let body = if self.attempts.have_failed() { body } else { memory.attach(body) };
+        let body = if self.history.is_retry() { body } else { memory.attach(body) };
         if let Some(attempt) = &mut self.attempt {
             attempt.set_costs(departure.picks());
         }
         first_rejection.map_or(Ok(body), Err)
     }
 
-    /// Has the plugins take back what they did for the attempt, and releases it.
-    fn end_failed_attempt(&mut self) {
-        let now = self.now();
-        let Self { context, request, state, response: Some(response), .. } = self else { return };
-        for hook in &context.pipeline.pre_request {
-            hook.call(&context.shared.host, "on_attempt_failed", |hook| {
-                hook.on_attempt_failed(request, state, response.endpoint());
-            });
-        }
-        let view = response.view(request, now - self.began);
-        let result = AttemptResult::new(Outcome::EngineError, &view, response.forecast);
-        self.tell(Event::AttemptFailed(result));
-        if let Some(attempt) = self.attempt.take() {
-            attempt.end_unreachable();
-        }
-    }
-
-    fn failure(&self, cause: &str) -> Rejection {
-        let endpoint = self.response.as_ref().map(|it| it.endpoint().id().to_string());
-        let message = format!("the endpoint {} failed: {cause}", endpoint.unwrap_or_default());
-        Rejection::new(ErrorCode::BadGateway, message)
+    /// Gives up the body and the prompt's text, and returns the body with the memory of both.
+    pub(crate) fn release_body(&mut self) -> (Bytes, Lease) {
+        self.request.prompt.release_text();
+        let memory = mem::replace(&mut self.memory, self.context.shared.memory.lease());
+        (mem::take(&mut self.request.body), memory)
     }
 }

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use warmlane_types::Rejection;
 
 use crate::decision::{Decision, Notes};
-use crate::pick::Picking;
+use crate::health;
+use crate::pick::{Allowed, Picking};
 use crate::request::Request;
 
 /// A request that is picked for but never sent. It skips the queue, and nothing is booked, counted,
@@ -25,13 +26,9 @@ impl DryRun {
         let mut notes = Notes::new(&inner.context.pipeline);
         let result = async {
             inner.parse()?;
-            let picking = Picking {
-                shared: &inner.context.shared,
-                request: &inner.request,
-                subset: None,
-                attempts: &inner.attempts,
-                wants_spares: false,
-            };
+            let avoided = health::avoided(&inner.context, &inner.request, &mut inner.state);
+            let allowed = Allowed::of(&inner.context.shared, &inner.request, None, &inner.history);
+            let picking = Picking { allowed, avoided: &avoided, wants_runners_up: false };
             let pipeline = &inner.context.pipeline;
             let picked =
                 picking.run(pipeline, &members, &mut inner.state, Some(&mut notes)).await?;

@@ -2,10 +2,12 @@
 //!
 //! A driver calls these in order:
 //!
-//! 1. [`Director::begin`] takes the headers and gives a [`Request`], and [`Request::push`] adds the body.
+//! 1. [`Director::begin`] takes the headers and gives a [`Request`], [`Request::check_limits`] may refuse
+//!    it at once, and [`Request::push`] adds the body.
 //! 2. [`Request::dispatch`] parses it, waits in the queue, and picks an endpoint. It starts an attempt
 //!    there, and gives a [`Dispatch`] that says what to send, or else a [`Refusal`].
-//! 3. If that endpoint cannot be reached, [`Request::retry`] ends the attempt and may start another.
+//! 3. If that attempt fails, [`Request::retry`] may start another. Only a driver that sends the request
+//!    itself calls it.
 //! 4. [`Request::on_headers`] and [`Request::on_chunk`] show it the response. Dropping it ends the request.
 //!
 //! Each [`Observer`] is told of every step.
@@ -18,17 +20,22 @@ mod destination;
 mod director;
 mod dispatch;
 mod dry_run;
+mod health;
+mod history;
 mod identity;
 mod limits;
 mod observer;
 mod parsing;
 mod pick;
+mod preview;
 mod queue;
+mod recovery;
 mod refusal;
 mod relay;
 mod request;
 mod response;
 mod retry;
+mod retry_budget;
 mod route;
 mod scheduler;
 mod stored;
@@ -46,9 +53,12 @@ pub use destination::DESTINATION_HEADER;
 pub use director::Director;
 pub use dispatch::Dispatch;
 pub use dry_run::DryRun;
+pub use history::{FailedAttempt, Next};
 pub use limits::Limits;
 pub use observer::{Ending, Event, Observer, Watcher};
+pub use preview::Preview;
 pub use queue::QueueError;
+pub use recovery::{ProxyRetries, Recovery};
 pub use refusal::Refusal;
 pub use request::Request;
 pub use subset::Subset;

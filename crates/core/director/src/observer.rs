@@ -11,6 +11,7 @@ use warmlane_types::{
 };
 
 use crate::decision::{AttemptResult, Decision, Forecast};
+use crate::history::FailedAttempt;
 use crate::queue::QueueError;
 
 /// Reports on requests, and has no say in where they go. It runs on each request's own task.
@@ -61,8 +62,8 @@ pub enum Event<'a> {
         /// The changes to the request's headers.
         headers: &'a mut HeaderEdits,
     },
-    /// The attempt has failed, and the request is to be picked for again.
-    AttemptFailed(AttemptResult),
+    /// The attempt has failed. A stall that no attempt follows may still be answered.
+    AttemptFailed(&'a FailedAttempt, AttemptResult),
     /// The response's headers have come.
     Headers(&'a InferenceResponse<'a>),
     /// A chunk of the response has come.

@@ -57,19 +57,21 @@ pub(crate) fn parse(
     Ok(Edits { rewrite, has_changed_body })
 }
 
-/// Gives a request that was dispatched its `body` and its prompt's text again.
+/// Gives a request that was dispatched its `body` and its prompt's text again, if there is room.
+///
+/// It has held both before, so it may overdraw the budget rather than fail while healthy pods remain.
 pub(crate) fn restore(
     context: &Context,
     request: &mut InferenceRequest,
     body: Bytes,
     memory: &mut Lease,
-) -> Result<(), Rejection> {
+) -> bool {
     request.body = body;
     let mut parsed = request.clone();
     if warmlane_parser::scan_request(&mut parsed, api_of_prompt(context, request)).is_ok() {
         request.prompt = parsed.prompt;
     }
-    cover(context, memory, prompt_bytes(request))
+    memory.overdraw(prompt_bytes(request))
 }
 
 pub(crate) fn api_of(host: &Host, pipeline: &Pipeline, path: &str) -> Api {

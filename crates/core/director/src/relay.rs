@@ -5,8 +5,10 @@ use std::sync::Once;
 
 use bytes::Bytes;
 use warmlane_parser::{NameRestorer, Output, ResponseReader};
-use warmlane_types::{HeaderEdits, Headers, Outcome};
+use warmlane_types::{Failure, HeaderEdits, Headers, Outcome};
 
+use crate::health::Judging;
+use crate::history::Next;
 use crate::observer::Event;
 use crate::parsing;
 use crate::request::{Inner, Request};
@@ -16,7 +18,7 @@ use crate::timers::Point;
 const SWITCHING_PROTOCOLS: u16 = 101;
 
 impl Request {
-    /// Shows it the response's headers, and returns the changes to make to them.
+    /// Reads the response's headers and runs the hooks, and returns the changes to make to them.
     ///
     /// `served_by` is the address that answered, if the driver knows.
     pub fn on_headers(
@@ -26,9 +28,7 @@ impl Request {
         served_by: Option<SocketAddr>,
     ) -> HeaderEdits {
         let Inner { context, request, .. } = &*self.0;
-        let sequences = request.prompt.sequences().len().max(1);
-        let choices = sequences.saturating_mul(request.choices as usize);
-        let mut reader = ResponseReader::new(request.api, choices, status, &headers);
+        let mut reader = ResponseReader::new(request.api, self.0.choices(), status, &headers);
         if !parsing::is_response_read(context, request) {
             reader.give_up();
         }
@@ -50,13 +50,14 @@ impl Request {
             return edits;
         }
         self.0.announce_id(&mut edits);
-        let Inner { context, request, began, state, watchers, attempt, response, .. } =
-            &mut *self.0;
-        let (Some(attempt), Some(response)) = (attempt, response) else { return edits };
-        attempt.status = Some(status);
-        if let Some(member) = served_by.and_then(|address| attempt.follow(address)) {
-            response.member = member;
+        if let Some(address) = served_by {
+            self.0.follow(address);
         }
+        let Inner { context, request, began, state, watchers, response: Some(response), .. } =
+            &mut *self.0
+        else {
+            return edits;
+        };
 
         let client_model = request.rewritten_from.as_deref();
         let restorer = client_model.and_then(|name| NameRestorer::new(name, status, &headers));
@@ -76,7 +77,7 @@ impl Request {
         edits
     }
 
-    /// Shows it a chunk of the response's body, before the chunk is forwarded.
+    /// Reads a chunk of the response's body and runs the hooks, before the chunk is forwarded.
     ///
     /// If it [`Request::edits_body`], this returns what to forward instead. Drop the request after the
     /// chunk that has `end_of_stream`.
@@ -90,9 +91,17 @@ impl Request {
             attempt.end_stages();
         }
         let output = response.read(chunk, end_of_stream);
-        if output != Output::Nothing && response.first_output.is_none() {
-            response.first_output = Some(elapsed);
+        if output != Output::Nothing && !attempt.has_output() {
+            response.first_output.get_or_insert(elapsed);
             attempt.end_prefill();
+        }
+        // A pod can list its models and be unable to serve them.
+        if response.shows_service(output) && request.prompt.tokens() > 0 {
+            if attempt.has_output() {
+                attempt.note_output(now);
+            } else {
+                Judging { context, request, state, now }.on_first_output(attempt);
+            }
         }
         if let Some(id) = response.head.as_mut().and_then(|head| head.reader.take_id()) {
             context.shared.stored.insert(&id, response.endpoint().key());
@@ -141,6 +150,36 @@ impl Request {
 
     fn head(&self) -> Option<&Head> {
         self.0.response.as_ref()?.head.as_ref()
+    }
+}
+
+impl Inner {
+    /// Moves the attempt to the endpoint at `address`, which the response is from.
+    ///
+    /// If that is a fallback, the proxy has tried those before it. A proxy may also choose an endpoint of
+    /// its own, which says nothing of the pick.
+    fn follow(&mut self, address: SocketAddr) {
+        let Some(attempt) = self.attempt.as_mut().filter(|it| it.address != address) else {
+            return;
+        };
+        let tried =
+            attempt.fallbacks.iter().position(|&it| it == address).filter(|_| !attempt.has_failed);
+        let path = tried.map_or_else(|| vec![address], |last| attempt.fallbacks[..=last].to_vec());
+        attempt.stake = tried.map(|_| (Failure::Skipped, path.len()));
+        let members = self.context.route.pool.snapshot();
+        for address in path {
+            let Some(member) = members.iter().find(|it| it.endpoint().address() == address) else {
+                continue;
+            };
+            if tried.is_some() {
+                self.fail_attempt(Failure::Skipped, Next::Retry);
+            }
+            if let (Some(attempt), Some(response)) = (&mut self.attempt, &mut self.response) {
+                attempt.move_to(member.clone());
+                attempt.has_failed &= tried.is_none();
+                response.member = member.clone();
+            }
+        }
     }
 }
 

@@ -10,17 +10,18 @@ use bytes::Bytes;
 use warmlane_parser::Progress;
 use warmlane_plugin::RequestState;
 use warmlane_pool::Snapshot;
-use warmlane_types::{HeaderEdits, InferenceRequest, Outcome, Rejection};
+use warmlane_types::{EndpointKey, Failure, HeaderEdits, InferenceRequest, Outcome, Rejection};
 
 use crate::attempt::Attempt;
 use crate::budget::Lease;
 use crate::context::{Context, Shared};
-use crate::decision::{Decision, Notes};
+use crate::decision::{AttemptResult, Decision, Notes};
+use crate::health::Judging;
+use crate::history::{FailedAttempt, History, Next};
 use crate::identity;
 use crate::observer::{Ending, Event, Watchers};
 use crate::refusal::Refusal;
 use crate::response::Response;
-use crate::retry::Attempts;
 use crate::subset::Subset;
 use crate::timers::Point;
 use crate::trust::Trust;
@@ -57,12 +58,19 @@ pub(crate) struct Inner {
     pub(crate) is_body_edited: bool,
 
     pub(crate) subset: Option<Subset>,
-    pub(crate) wants_spares: bool,
+    pub(crate) does_proxy_retry: bool,
+    /// Whether it does no harm if two endpoints run it.
+    pub(crate) is_repeatable: bool,
+    /// How many endpoints the first pick listed.
+    pub(crate) listed_endpoints: usize,
+    /// The endpoints that the latest pick was to avoid, sorted.
+    pub(crate) avoided: Vec<EndpointKey>,
     /// How long it waited in the queue, if it had to.
     pub(crate) waited: Option<Duration>,
     is_decided: bool,
     pub(crate) state: RequestState,
-    pub(crate) attempts: Attempts,
+    pub(crate) history: History,
+    /// The latest attempt. It is there from the first pick on.
     pub(crate) attempt: Option<Attempt>,
     /// What has come of the latest attempt. It is there from the first pick on.
     pub(crate) response: Option<Response>,
@@ -101,11 +109,14 @@ impl Request {
             upload: Upload::new(&request.headers),
             is_body_edited: false,
             subset: None,
-            wants_spares: false,
+            does_proxy_retry: false,
+            is_repeatable: false,
+            listed_endpoints: 0,
+            avoided: Vec::new(),
             waited: None,
             is_decided: false,
             state: RequestState::default(),
-            attempts: Attempts::default(),
+            history: History::default(),
             attempt: None,
             response: None,
             outcome: None,
@@ -130,7 +141,7 @@ impl Request {
         } else if self.0.header_memory.is_none()
             || 2 * bytes > limits.max_buffered_bytes.saturating_sub(memory.used())
         {
-            // Nothing is set aside on a client's word, or saying so would be enough to keep others out.
+            // The declared size is not reserved, or a false one could keep other requests out.
             limits.out_of_memory()
         } else {
             return Ok(());
@@ -181,6 +192,7 @@ impl Inner {
         self.is_decided = true;
         self.context.shared.notes_decisions.then(|| {
             notes.waited = self.waited;
+            notes.failed_attempts.clone_from(&self.history.failed);
             let result = result.map_err(Clone::clone);
             let decision =
                 Arc::new(Decision::new(&self.request, self.began, members, notes, result));
@@ -204,13 +216,63 @@ impl Inner {
         }
     }
 
+    /// How many answers it asks for. A call without a prompt, such as a CORS preflight, asks for none.
+    pub(crate) fn choices(&self) -> usize {
+        let InferenceRequest { prompt, choices, .. } = &self.request;
+        let prompts = if prompt.tokens() == 0 { 0 } else { prompt.sequences().len().max(1) };
+        prompts.saturating_mul(*choices as usize)
+    }
+
+    /// Tells the budget, the health policy and the observers of the current attempt's `failure`, once.
+    pub(crate) fn fail_attempt(&mut self, failure: Failure, next: Next) {
+        let now = self.now();
+        let Self {
+            context, request, state, attempt: Some(attempt), response: Some(response), ..
+        } = self
+        else {
+            return;
+        };
+        if mem::replace(&mut attempt.has_failed, true) {
+            return;
+        }
+        if let Some((earlier, retries)) = attempt.stake.take_if(|_| !next.is_attempt()) {
+            context.route.retry_budget.charge(earlier, retries);
+        }
+        Judging { context, request, state, now }.on_failure(attempt, failure, next.is_attempt());
+
+        let (endpoint, elapsed) = (attempt.member().endpoint().id().clone(), now - self.began);
+        let failed = FailedAttempt { endpoint, failure, elapsed, next };
+        let view = response.view(request, elapsed);
+        let result = AttemptResult::new(Outcome::EngineError, &view, response.forecast);
+        self.watchers.tell(request, now, Event::AttemptFailed(&failed, result));
+        self.history.failed.push(failed);
+    }
+
+    /// Reports how the last attempt went, for a request that has come to this `outcome`.
+    fn end_attempt(&mut self, outcome: Outcome, now: Instant) {
+        let Some(attempt) = &self.attempt else { return };
+        match outcome {
+            Outcome::EngineError => {
+                let failure = self.response.as_ref().and_then(Response::failure);
+                self.fail_attempt(failure.unwrap_or(Failure::Broken), Next::Nothing);
+            }
+            Outcome::Cancelled if attempt.has_stalled(now) => {
+                self.fail_attempt(Failure::Stalled, Next::Nothing);
+            }
+            // A pod can list its models and be unable to serve them.
+            Outcome::Completed if self.request.prompt.tokens() > 0 => {
+                self.context.route.pool.report_success(attempt.member(), attempt.sent);
+            }
+            _ => {}
+        }
+    }
+
     /// What the outcome would be if the request ended now.
     pub(crate) fn outcome(&self) -> Outcome {
         let by_response = |response: &Response| match response.progress() {
-            Progress::Failed => Some(Outcome::EngineError),
-            _ if response.status() >= Some(400) => Some(Outcome::EngineError),
+            _ if response.failure().is_some() => Some(Outcome::EngineError),
             Progress::Finished => Some(Outcome::Completed),
-            Progress::Generating => response.end_of_stream.then_some(Outcome::EngineError),
+            Progress::Generating | Progress::Failed => None,
             Progress::Idle => response.end_of_stream.then_some(Outcome::Completed),
         };
         self.outcome.or_else(|| self.response.as_ref().and_then(by_response)).unwrap_or_else(|| {
@@ -223,6 +285,7 @@ impl Inner {
 impl Drop for Inner {
     fn drop(&mut self) {
         let (outcome, now) = (self.outcome(), self.now());
+        self.end_attempt(outcome, now);
         let (request, pipeline) = (&self.request, &self.context.pipeline);
         let forecast = self.response.as_ref().map(|it| it.forecast).unwrap_or_default();
         let response = self.response.as_ref().map(|it| it.view(request, now - self.began));
@@ -245,8 +308,5 @@ impl Drop for Inner {
             unread_bytes: self.upload.size(),
         };
         self.watchers.tell(request, now, Event::Ended(&ending));
-        if let Some(attempt) = self.attempt.take() {
-            attempt.end(request, outcome, now);
-        }
     }
 }

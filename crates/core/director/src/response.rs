@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use warmlane_parser::{NameRestorer, Output, Progress, ResponseReader};
 use warmlane_pool::Member;
-use warmlane_types::{Answer, Endpoint, Headers, InferenceRequest, InferenceResponse};
+use warmlane_types::{Answer, Endpoint, Failure, Headers, InferenceRequest, InferenceResponse};
 
 use crate::budget::Lease;
 use crate::decision::Forecast;
@@ -56,8 +56,22 @@ impl Response {
         reader.output()
     }
 
-    pub(crate) fn status(&self) -> Option<u16> {
-        self.head.as_ref().map(|head| head.status)
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.head.as_ref()?.reader.failure()
+    }
+
+    /// Whether the `output` of the last chunk shows that the endpoint serves. A body that is not a
+    /// stream shows that only once it is parsed.
+    #[inline]
+    pub(crate) fn shows_service(&self, output: Output) -> bool {
+        self.head.as_ref().is_some_and(|Head { reader, .. }| {
+            let is_known = if reader.is_streaming() {
+                output != Output::Nothing
+            } else {
+                !reader.is_reading()
+            };
+            is_known && reader.failure().is_none()
+        })
     }
 
     pub(crate) fn progress(&self) -> Progress {

@@ -9,12 +9,14 @@ use warmlane_plugin::{Host, PostResponse};
 use warmlane_pool::Pool;
 
 use crate::queue::Queue;
+use crate::retry_budget::RetryBudget;
 use crate::timers::Timers;
 
 #[derive(Debug)]
 pub(crate) struct Route {
     pub(crate) pool: Pool,
     pub(crate) queue: Queue,
+    pub(crate) retry_budget: RetryBudget,
     pipeline: ArcSwap<ActivePipeline>,
 }
 
@@ -24,6 +26,7 @@ impl Route {
         Self {
             queue: Queue::new(host, &pool, room, pipeline.flow_control.clone()),
             pipeline: ArcSwap::from_pointee(ActivePipeline::new(host, pipeline)),
+            retry_budget: RetryBudget::default(),
             pool,
         }
     }

@@ -5,12 +5,20 @@ use warmlane_plugin::{Candidate, Host, Pick, Placement, Profiles, RequestState};
 use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
 use crate::decision::{FilterRun, ProfileRun, ScorerRun};
-use crate::retry::MAX_ATTEMPTS;
 use crate::route::ActivePipeline;
 use crate::timers::Point;
 
-/// What passing over demoted endpoints is called among a decision's filters.
-const DEMOTION: &str = "(demoted)";
+/// How many endpoints a proxy that retries by itself is given, with the pick.
+const LISTED_FOR_PROXY: usize = 3;
+
+/// The indexes, in rising order, of the candidates that are picked only if the filters keep no other.
+#[derive(Default)]
+pub(crate) struct PassedOver {
+    /// Those that are demoted and not due for a probe.
+    pub(crate) demoted: Vec<usize>,
+    /// Those that the health policy has this request avoid, and for a retry those that are in doubt.
+    pub(crate) avoided: Vec<usize>,
+}
 
 pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) host: &'request Host,
@@ -18,10 +26,9 @@ pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) request: &'request InferenceRequest,
     pub(crate) state: &'request RequestState,
     pub(crate) candidates: &'request [Candidate<'a>],
-    /// The indexes of the candidates that are demoted and not due for a probe, in rising order.
-    pub(crate) demoted: Vec<usize>,
+    pub(crate) passed_over: PassedOver,
     /// Where to put each profile's next best candidates, if the driver wants them.
-    pub(crate) spares: Option<&'request mut Vec<(&'a str, Vec<Candidate<'a>>)>>,
+    pub(crate) runners_up: Option<&'request mut Vec<(&'a str, Vec<Candidate<'a>>)>>,
     /// Where to note what each profile did, if anyone will ask.
     pub(crate) runs: Option<&'request mut Vec<ProfileRun>>,
 }
@@ -62,8 +69,8 @@ impl<'a> Scheduler<'a, '_> {
         let scores = self.score(profile, &candidates);
         let positions = self.pick(profile, &candidates, &scores);
         self.note(|run| run.picked = positions.iter().map(|&at| candidates[at].index()).collect());
-        if let Some(spares) = &mut self.spares {
-            spares.push((&profile.name, next_best(&candidates, &scores, &positions)));
+        if let Some(runners_up) = &mut self.runners_up {
+            runners_up.push((&profile.name, next_best(&candidates, &scores, &positions)));
         }
         let fallbacks = positions[1..].iter().map(|&position| candidates[position]).collect();
         let cost = TokenCost::new(self.request.prompt.tokens(), 0);
@@ -88,15 +95,19 @@ impl<'a> Scheduler<'a, '_> {
         }
     }
 
-    /// What the filters keep of the candidates that are not demoted.
+    /// What the filters keep of the candidates that are not passed over.
     fn healthy(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
         let mut healthy = self.candidates.to_vec();
-        if !self.demoted.is_empty() {
-            healthy.retain(|candidate| self.demoted.binary_search(&candidate.index()).is_err());
-            self.note(|run| {
+        let PassedOver { demoted, avoided } = &self.passed_over;
+        for (name, indexes) in [("(demoted)", demoted), ("(avoided)", avoided)] {
+            if indexes.is_empty() {
+                continue;
+            }
+            healthy.retain(|candidate| indexes.binary_search(&candidate.index()).is_err());
+            if let Some(run) = self.runs.as_mut().and_then(|runs| runs.last_mut()) {
                 let kept = Some(healthy.iter().map(Candidate::index).collect());
-                run.filters.push(FilterRun { name: DEMOTION.into(), kept });
-            });
+                run.filters.push(FilterRun { name: name.into(), kept });
+            }
         }
         if healthy.is_empty() {
             return Err(Rejection::new(ErrorCode::ResourceExhausted, "every endpoint is demoted"));
@@ -106,8 +117,9 @@ impl<'a> Scheduler<'a, '_> {
 
     /// That, or failing that what they keep of all: a sick pod is better than none.
     fn healthy_or_else_any(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
+        let has_more = !self.passed_over.demoted.is_empty() || !self.passed_over.avoided.is_empty();
         match self.healthy(profile) {
-            Err(it) if it.code == ErrorCode::ResourceExhausted && !self.demoted.is_empty() => {
+            Err(it) if it.code == ErrorCode::ResourceExhausted && has_more => {
                 self.note(|run| run.filters.clear());
                 self.filter(profile, self.candidates.to_vec())
             }
@@ -193,7 +205,7 @@ fn next_best<'a>(
     picked: &[usize],
 ) -> Vec<Candidate<'a>> {
     let mut taken = picked.to_vec();
-    for _ in picked.len()..MAX_ATTEMPTS {
+    for _ in picked.len()..LISTED_FOR_PROXY {
         let rest = (0..scores.len()).filter(|position| !taken.contains(position));
         let best = rest.max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
         taken.extend(best);

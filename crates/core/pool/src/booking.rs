@@ -33,7 +33,7 @@ impl Booking {
     }
 
     /// The pool's member for that endpoint.
-    pub fn member(&self) -> &Member {
+    pub fn member(&self) -> &Arc<Member> {
         &self.member
     }
 

@@ -4,8 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use crate::health::Health;
+use warmlane_plugin::Verdict;
+
+use crate::health::{FAILURES_TO_DEMOTE, Health};
 use crate::{Member, Pool};
+
+/// The label that tells prefill pods from decode pods.
+const ROLE_LABEL: &str = "llm-d.ai/role";
 
 impl Member {
     /// Whether it has failed too many requests, and has not yet served a probe.
@@ -49,21 +54,29 @@ impl Pool {
         }
     }
 
-    /// Notes that `member` has failed a request, or could not be reached.
-    pub fn report_failure(&self, member: &Member) {
+    /// Acts on a health policy's `verdict`, unless its endpoint has left.
+    pub fn apply(&self, verdict: Verdict) {
+        let (key, strikes) = match verdict {
+            Verdict::Strike(key) => (key, 1.0),
+            Verdict::Demote(key) => (key, FAILURES_TO_DEMOTE),
+        };
+        let members = self.snapshot();
+        let Some(member) = members.iter().find(|it| it.endpoint.key() == key) else { return };
         // Without the lock, two concurrent failures could both pass the limit on demotions.
         let _lock = self.demotion_lock().lock();
         member.update_health(|health| {
-            health.on_failure(self.host().now(), || self.may_demote(member));
+            health.on_failure(strikes, self.host().now(), || may_demote(member, &members));
         });
     }
+}
 
-    /// A bad request can fail on every pod. So at most half of the pool is demoted while pods still
-    /// answer scrapes, and the last pod never is.
-    fn may_demote(&self, member: &Member) -> bool {
-        let members = self.snapshot();
-        let demoted = members.iter().filter(|other: &&Arc<Member>| other.is_demoted()).count();
-        let is_unreachable = member.status.stale_sources.load(Relaxed) > 0;
-        demoted < if is_unreachable { members.len().saturating_sub(1) } else { members.len() / 2 }
+/// A verdict can be wrong, so at most half of a role's pods are demoted while they still answer scrapes.
+/// The last pod of the pool never is.
+fn may_demote(member: &Member, members: &[Arc<Member>]) -> bool {
+    if member.status.stale_sources.load(Relaxed) > 0 {
+        return members.iter().filter(|other| !other.is_demoted()).count() > 1;
     }
+    let role = member.endpoint.label(ROLE_LABEL);
+    let peers = || members.iter().filter(|other| other.endpoint.label(ROLE_LABEL) == role);
+    peers().filter(|other| other.is_demoted()).count() < peers().count() / 2
 }

@@ -37,6 +37,8 @@ metrics! {
     TOKENS: Gauge = "llm_d_epp_inflight_tokens", ENDPOINT;
     /// 1 while an endpoint is passed over because its requests fail, else 0.
     DEMOTED: Gauge = "warmlane_endpoint_demoted", ENDPOINT;
+    /// 1 while an endpoint's engine sleeps, else 0.
+    ASLEEP: Gauge = "warmlane_endpoint_asleep", ENDPOINT;
     /// 1 while an endpoint's own metrics are unknown or stale, else 0.
     STALE: Gauge = "warmlane_endpoint_metrics_stale", ENDPOINT;
 }
@@ -69,6 +71,7 @@ fn export_member(pool_name: &str, member: &Member, registry: &Registry) {
     registry.series(&REQUESTS, labels).set(load.requests.into());
     registry.series(&TOKENS, labels).set(load.tokens as f64);
     registry.series(&DEMOTED, labels).set(member.is_demoted().into());
+    registry.series(&ASLEEP, labels).set(member.is_asleep().into());
     registry.series(&STALE, labels).set((gauges == Gauges::default()).into());
     let port = member.endpoint().address().port().to_string();
     for (model, &count) in member.status.picks.lock().iter() {

@@ -4,11 +4,40 @@ use std::time::{Duration, Instant};
 
 /// Each failure adds 1 to the count and each success halves it, so this is three failures in a row, or a
 /// little more among successes.
-const FAILURES_TO_DEMOTE: f64 = 3.0;
+pub(crate) const FAILURES_TO_DEMOTE: f64 = 3.0;
 
 /// The time until a demoted endpoint is probed. It doubles with each probe that fails.
 const FIRST_BACKOFF: Duration = Duration::from_secs(5);
 const MAX_BACKOFF: Duration = Duration::from_mins(1);
+
+/// How long a failure speaks against an endpoint that shows no progress afterwards, and how long
+/// a busy one may show none before a retry avoids it.
+const DOUBT_TIME: Duration = Duration::from_secs(1);
+
+/// The latest signs of how an endpoint is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// When it last made progress on any request.
+    pub progress: Option<Instant>,
+    /// When an attempt last failed on it.
+    pub failure: Option<Instant>,
+}
+
+impl Activity {
+    /// Whether it has made progress, and has not failed since.
+    pub fn is_serving(self) -> bool {
+        self.progress > self.failure
+    }
+
+    pub(crate) fn is_silent(self, now: Instant) -> bool {
+        self.progress.is_some_and(|time| now >= time + DOUBT_TIME)
+    }
+
+    /// Whether it has just failed, and has made no progress since.
+    pub fn is_failing(self, now: Instant) -> bool {
+        !self.is_serving() && self.failure.is_some_and(|time| now < time + DOUBT_TIME)
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Health {
@@ -56,10 +85,15 @@ impl Health {
         }
     }
 
-    pub(crate) fn on_failure(&mut self, now: Instant, may_demote: impl FnOnce() -> bool) {
+    pub(crate) fn on_failure(
+        &mut self,
+        strikes: f64,
+        now: Instant,
+        may_demote: impl FnOnce() -> bool,
+    ) {
         match self {
             Self::Serving { failures } => {
-                *failures = FAILURES_TO_DEMOTE.min(*failures + 1.0);
+                *failures = FAILURES_TO_DEMOTE.min(*failures + strikes);
                 if *failures >= FAILURES_TO_DEMOTE && may_demote() {
                     let (probe_at, backoff) = (now + FIRST_BACKOFF, FIRST_BACKOFF);
                     *self = Self::Demoted { since: now, probe_at, backoff, is_probing: false };

@@ -19,5 +19,6 @@ pub use booking::Booking;
 pub use context::PoolSettings;
 pub use discovery::DiscoveryRunner;
 pub use export::SCHEDULER_ATTEMPTS;
+pub use health::Activity;
 pub use member::Member;
 pub use pool::{Pool, Snapshot};

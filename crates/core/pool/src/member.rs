@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -10,7 +11,7 @@ use warmlane_plugin::Candidate;
 use warmlane_plugin::runtime::Gauges;
 use warmlane_types::{Endpoint, EndpointMetrics, Load};
 
-use crate::health::Health;
+use crate::health::{Activity, Health};
 
 /// How many model names get their own series in one endpoint's count of picks.
 const MAX_MODELS: usize = 32;
@@ -44,6 +45,46 @@ impl Member {
         if load.requests < requests || load.tokens < tokens {
             self.status.changes.notify_one();
         }
+    }
+
+    /// Whether its metrics are fresh, and say that the engine sleeps.
+    #[inline]
+    pub fn is_asleep(&self) -> bool {
+        self.status.is_asleep.load(Relaxed) && self.status.stale_sources.load(Relaxed) == 0
+    }
+
+    /// Whether its metrics show each step of the engine, and so progress on answers that are not streamed.
+    pub fn reports_progress(&self) -> bool {
+        self.status.stale_sources.load(Relaxed) == 0
+            && self.status.metrics.load().progress.is_some()
+    }
+
+    /// Whether its engine reports any request, running or waiting.
+    pub fn reports_requests(&self) -> bool {
+        let Gauges { waiting, running, .. } = self.status.gauges();
+        waiting.max(running) > Some(0)
+    }
+
+    /// When it last worked, and when it last failed.
+    pub fn activity(&self) -> Activity {
+        *self.status.activity.lock()
+    }
+
+    /// Whether it has just failed an attempt, or has requests and has shown no progress lately. That is
+    /// too little for a verdict, but a request that has failed once should not risk it.
+    pub fn is_in_doubt(&self, now: Instant) -> bool {
+        let activity = self.activity();
+        activity.is_failing(now) || (self.load().requests > 0 && activity.is_silent(now))
+    }
+
+    /// Notes that it has given output, or that its metrics show work.
+    pub fn note_progress(&self, now: Instant) {
+        self.status.activity.lock().progress = Some(now);
+    }
+
+    /// Notes that an attempt has failed on it, through whoever's fault.
+    pub fn note_failure(&self, now: Instant) {
+        self.status.activity.lock().failure = Some(now);
     }
 
     /// Counts a pick for `model`. The count is kept here so that it is dropped with the endpoint.
@@ -94,6 +135,8 @@ pub(crate) struct Status {
     /// These two mirror [`Status::health`], so that a request can read them without the lock.
     pub(crate) is_demoted: AtomicBool,
     pub(crate) has_failures: AtomicBool,
+    pub(crate) activity: Mutex<Activity>,
+    pub(crate) is_asleep: AtomicBool,
     pub(crate) metrics: ArcSwap<EndpointMetrics>,
     /// Held while [`Status::metrics`] is read, changed and published.
     pub(crate) updating: Mutex<()>,
@@ -116,6 +159,8 @@ impl Status {
             health: Mutex::default(),
             is_demoted: AtomicBool::new(false),
             has_failures: AtomicBool::new(false),
+            activity: Mutex::default(),
+            is_asleep: AtomicBool::new(false),
             requests: AtomicU32::new(0),
             tokens: AtomicU64::new(0),
             peer_requests: AtomicU32::new(0),
@@ -147,6 +192,7 @@ impl Status {
         self.running.store(metrics.running.unwrap_or(UNKNOWN_COUNT), Relaxed);
         self.kv_usage.store(metrics.kv_usage.unwrap_or(f64::NAN).to_bits(), Relaxed);
         self.requests_at_scrape.store(requests, Relaxed);
+        self.is_asleep.store(metrics.is_asleep, Relaxed);
         self.metrics.store(metrics);
         self.changes.notify_one();
     }

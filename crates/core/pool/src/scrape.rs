@@ -110,6 +110,9 @@ impl Scraper {
         }
         self.context
             .notify_watchers("on_scraped", |watcher| watcher.on_scraped(endpoint, &metrics));
+        if has_worked(&before, &metrics) {
+            self.member.note_progress(host.now());
+        }
         let new_model = (metrics.model != before.model).then(|| metrics.model.clone()).flatten();
         status.publish(Arc::new(metrics), requests);
         if let Some(model) = new_model {
@@ -166,6 +169,12 @@ impl Drop for Scraper {
     fn drop(&mut self) {
         self.set_stale(false);
     }
+}
+
+/// A long prefill moves no counter until it ends, but takes more of the KV cache with each chunk.
+fn has_worked(before: &EndpointMetrics, after: &EndpointMetrics) -> bool {
+    let signs = |it: &EndpointMetrics| [it.progress, it.work_done, it.kv_usage];
+    signs(before).into_iter().zip(signs(after)).any(|(old, new)| old.is_some() && new > old)
 }
 
 fn has_restarted(before: &EndpointMetrics, after: &EndpointMetrics) -> bool {

@@ -376,6 +376,28 @@ async fn a_worker_runs_until_it_is_replaced() {
     assert_eq!(Arc::into_inner(worker).unwrap().events.into_inner(), ["running"]);
 }
 
+fn strike(pool: &Pool, member: &crate::Member) {
+    pool.apply(warmlane_plugin::Verdict::Strike(member.endpoint().key()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limit_on_demotions_holds_for_each_role() {
+    let (pool, _, _) = pool_in(&TestWorld::new());
+    pool.set_endpoints((1..=8).map(|port| {
+        let role = if port <= 2 { "prefill" } else { "decode" };
+        let labels = [("llm-d.ai/role".to_owned(), role.to_owned())].into();
+        let id = warmlane_types::EndpointId::new("test", port.to_string());
+        Endpoint::new(id, ([127, 0, 0, 1], port).into(), labels)
+    }));
+    let members = pool.snapshot();
+    for member in members.iter().flat_map(|member| [member; 5]) {
+        strike(&pool, member);
+    }
+    let demoted = [&members[..2], &members[2..]]
+        .map(|role| role.iter().filter(|member| member.is_demoted()).count());
+    assert_eq!(demoted, [1, 3]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_failing_endpoint_is_demoted_probed_ever_more_rarely_and_restored() {
     let (pool, _, host) = pool_in(&TestWorld::new());
@@ -384,7 +406,7 @@ async fn a_failing_endpoint_is_demoted_probed_ever_more_rarely_and_restored() {
     host.sleep(millis(1)).await;
     for _ in 0..3 {
         assert!(!sick.is_demoted());
-        pool.report_failure(&sick);
+        strike(&pool, &sick);
     }
     pool.report_success(&sick, long_ago);
     for backoff in [5, 10, 20, 40, 60, 60] {
@@ -393,7 +415,7 @@ async fn a_failing_endpoint_is_demoted_probed_ever_more_rarely_and_restored() {
         host.sleep(millis(1)).await;
         assert!(!sick.is_backing_off(host.now()), "after {backoff} s");
         pool.report_pick(&sick, "model");
-        pool.report_failure(&sick);
+        strike(&pool, &sick);
     }
     // A probe whose client leaves has shown nothing.
     host.sleep(millis(60_000)).await;
@@ -411,7 +433,7 @@ async fn at_most_half_are_demoted_while_they_answer_scrapes_and_never_all() {
     for demoted in [4, 7] {
         host.sleep(millis(3000)).await;
         for member in pool.snapshot().iter().flat_map(|member| [member; 5]) {
-            pool.report_failure(member);
+            strike(&pool, member);
         }
         assert_eq!(pool.snapshot().iter().filter(|member| member.is_demoted()).count(), demoted);
         *engine.metrics.lock() = None;

@@ -19,6 +19,7 @@ mod messages;
 mod metrics;
 mod modes;
 mod outbox;
+mod retries;
 mod service;
 mod session;
 mod settings;

@@ -23,7 +23,7 @@ use crate::caller::Caller;
 use crate::modes::{self, Modes};
 use crate::outbox::{Direction, Outbox};
 use crate::settings::ExtProcSettings;
-use crate::{ending, messages};
+use crate::{ending, messages, retries};
 
 /// How long a proxy that did not announce its mode may take to start sending a body. One that buffers
 /// never will, since it is waiting for our reply to the headers.
@@ -67,7 +67,7 @@ pub(crate) enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum RequestKind {
     /// A request and its response pass through the stream.
-    Exchange,
+    Plain,
     /// A WebSocket, whose bytes pass both ways until either side closes it.
     Tunnel,
     /// The proxy asks only for a pick, and will not send the response. It sends no pseudo-headers.
@@ -92,7 +92,7 @@ impl Session {
             caller,
             modes: Modes::default(),
             subset: None,
-            kind: RequestKind::Exchange,
+            kind: RequestKind::Plain,
             body_bytes: 0,
             has_request_ended: false,
             state: State::Opened,
@@ -141,10 +141,13 @@ impl Session {
         result: Result<Dispatch, Refusal>,
         end: RequestEnd,
     ) {
-        let dispatch = match result {
+        let mut dispatch = match result {
             Ok(dispatch) => dispatch,
             Err(refusal) => return self.send_refusal(refusal),
         };
+        if let Some(retries) = &dispatch.proxy_retries {
+            retries::set_headers(retries, &mut dispatch.headers);
+        }
         let fallbacks = if self.caller.reads_fallback_keys { &dispatch.fallbacks[..] } else { &[] };
         let is_buffered = end == RequestEnd::BufferedBody;
         self.outbox.send(&messages::destination(&dispatch, fallbacks, is_buffered));
@@ -199,7 +202,7 @@ impl Session {
         self.kind = match headers.get(":path") {
             None => RequestKind::PickOnly,
             Some(_) if messages::is_upgrade(&headers) => RequestKind::Tunnel,
-            Some(_) => RequestKind::Exchange,
+            Some(_) => RequestKind::Plain,
         };
         let mut request = self.director.begin(path.unwrap_or_default(), headers, self.caller.trust);
         self.modes.check().map_err(|rejection| request.refuse(rejection))?;
@@ -266,7 +269,7 @@ impl Session {
             let headers = messages::headers(message.headers.as_ref());
             let status = messages::status(&headers);
             if self.kind == RequestKind::Tunnel && status != SWITCHING_PROTOCOLS {
-                self.kind = RequestKind::Exchange;
+                self.kind = RequestKind::Plain;
             }
             edits = request.on_headers(status, headers, served_by);
             if message.end_of_stream || self.modes.response == BodySendMode::None {
@@ -324,7 +327,7 @@ impl Session {
         self.has_request_ended =
             self.kind != RequestKind::Tunnel && end != RequestEnd::BufferedBody;
         if self.caller.reads_fallback_keys {
-            request.ask_for_spares();
+            request.leave_retries_to_proxy();
         }
         if let Some(subset) = self.subset.take() {
             request.restrict_to(subset);

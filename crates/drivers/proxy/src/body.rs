@@ -3,10 +3,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use warmlane_director::Request;
 use warmlane_types::Headers;
 
+use crate::answer::HeldBody;
 use crate::cause::root_cause;
 use crate::headers;
 use crate::pods::{Connection, Pods};
@@ -15,7 +15,7 @@ use crate::pods::{Connection, Pods};
 ///
 /// If the client leaves, the server drops it, which ends the request and closes the endpoint's connection.
 pub(crate) struct ObservedBody {
-    body: Incoming,
+    body: HeldBody,
     request: Option<Request>,
     is_edited: bool,
     connection: Option<Connection>,
@@ -24,7 +24,7 @@ pub(crate) struct ObservedBody {
 
 impl ObservedBody {
     pub(crate) fn new(
-        body: Incoming,
+        body: HeldBody,
         request: Request,
         connection: Connection,
         pods: Pods,

@@ -5,6 +5,8 @@
 #![expect(clippy::disallowed_methods, reason = "a transport runs on real tasks and sockets")]
 
 mod activity;
+mod answer;
+mod attempt;
 mod body;
 mod cause;
 mod client;
@@ -12,6 +14,7 @@ mod headers;
 mod keepalive;
 mod pods;
 mod proxy;
+mod resume;
 mod server;
 mod socket;
 mod transport;

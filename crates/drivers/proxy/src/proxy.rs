@@ -1,34 +1,39 @@
-use std::io;
+//! One request, from its headers to the start of its response.
+
+use std::convert::Infallible;
 use std::pin::pin;
-use std::time::Duration;
 
 use bytes::Bytes;
-use http::request::Parts;
+use http::header::CONTENT_LENGTH;
 use http::uri::PathAndQuery;
 use http::{Response, StatusCode, Version};
-use http_body_util::{Either, Full};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
-use rustix::io::Errno;
-use tokio::time::timeout;
+use hyper::upgrade::OnUpgrade;
 use warmlane_director::{Director, Dispatch, Limits, Refusal, Request, Trust};
-use warmlane_types::{ErrorCode, Rejection};
+use warmlane_types::{ErrorCode, Failure, Rejection};
 use warmlane_workers::run_pick;
 
+use crate::answer::Answer;
+use crate::attempt::{SendError, Sender, retry};
 use crate::body::ObservedBody;
 use crate::cause::root_cause;
-use crate::pods::{Connection, Pods};
+use crate::pods::Pods;
+use crate::resume::ResumableStream;
 use crate::tunnel::{self, Tunnel};
 use crate::{headers, upload};
 
-/// A pod that closes a used connection this soon after a request, with no answer, is taken not to have
-/// read it. The body is kept for so long.
-const RESEND_WINDOW: Duration = Duration::from_secs(1);
-
-/// A body of this size is kept whatever the budget, since a new connection has buffers as large.
-const SMALL_BODY_BYTES: usize = 64 << 10;
-
 /// A response, and the tunnel that follows it if it is a 101.
-type Reply = (Response<Either<ObservedBody, Full<Bytes>>>, Option<Tunnel>);
+type Reply = (Response<Either<ObservedBody, UnsyncBoxBody<Bytes, Infallible>>>, Option<Tunnel>);
+
+/// The response that the client is to get.
+struct Chosen {
+    request: Request,
+    answer: Answer,
+    /// The request's body, if the stream may be resumed.
+    body: Option<Bytes>,
+}
 
 /// Sends each request where the director says.
 pub(crate) struct Proxy {
@@ -47,7 +52,7 @@ impl Proxy {
 
     pub(crate) async fn handle(&self, message: http::Request<Incoming>) -> Reply {
         self.try_handle(message).await.unwrap_or_else(|refusal| {
-            let mut response = Response::new(Either::Right(Full::new(refusal.body)));
+            let mut response = Response::new(Either::Right(Full::new(refusal.body).boxed_unsync()));
             *response.status_mut() =
                 StatusCode::from_u16(refusal.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
             headers::apply(&refusal.headers, response.headers_mut());
@@ -68,39 +73,24 @@ impl Proxy {
         );
         head.uri = path.into();
         let body_bytes = upload::receive(&head.headers, body, &mut request, self.limits()).await?;
-        self.forward(head, request, body_bytes).await
+        let pick = Box::pin(async move { (request.dispatch().await, request) });
+        let (dispatch, request) = run_pick(body_bytes, pick).await;
+
+        let upgrade = tunnel::requested(&mut head);
+        let sender = Sender { pods: self.pods.clone(), head, is_upgrade: upgrade.is_some() };
+        let chosen = make_attempts(&sender, request, dispatch?).await?;
+        self.reply(chosen, sender, upgrade).await
     }
 
-    /// Makes attempts until a pod answers, or the director gives up.
-    async fn forward(
+    /// Shows the hooks the response that the client gets, and starts to forward it.
+    async fn reply(
         &self,
-        mut head: Parts,
-        mut request: Request,
-        body_bytes: usize,
+        Chosen { mut request, answer, body }: Chosen,
+        sender: Sender,
+        upgrade: Option<OnUpgrade>,
     ) -> Result<Reply, Refusal> {
-        let upgrade = tunnel::requested(&mut head);
-        let pick = Box::pin(async move { (request.dispatch().await, request) });
-        let (mut dispatch, mut request) = run_pick(body_bytes, pick).await;
-        let (mut response, connection) = loop {
-            match self.send(&head, dispatch?, upgrade.is_some()).await {
-                Ok(answer) => break answer,
-                Err(Failure::Unreachable(error, _) | Failure::Other(error))
-                    if is_local_shortage(&error) =>
-                {
-                    let message = format!("the router cannot open a connection: {error}");
-                    return Err(
-                        request.refuse(Rejection::new(ErrorCode::ServiceUnavailable, message))
-                    );
-                }
-                Err(Failure::Unreachable(error, body)) => {
-                    let cause = root_cause(&error);
-                    let pick =
-                        Box::pin(async move { (request.retry(body, &cause).await, request) });
-                    (dispatch, request) = run_pick(body_bytes, pick).await;
-                }
-                Err(Failure::Other(error)) => return Err(request.fail(&root_cause(&error))),
-            }
-        };
+        let splice = request.splice(body.as_deref(), answer.status(), &answer.headers);
+        let Answer { mut response, headers: fields, connection } = answer;
         let sockets = match (response.status(), upgrade) {
             (StatusCode::SWITCHING_PROTOCOLS, Some(client)) => {
                 match hyper::upgrade::on(&mut response).await {
@@ -114,80 +104,81 @@ impl Proxy {
             _ => None,
         };
 
-        let (mut head, body) = response.into_parts();
-        let edits = request.on_headers(
-            head.status.as_u16(),
-            headers::copy(&[], &head.headers),
-            Some(connection.address()),
-        );
+        let (mut head, source) = response.into_parts();
+        let edits = request.on_headers(head.status.as_u16(), fields, Some(connection.address()));
         headers::remove_hop_by_hop(&mut head.headers);
         headers::apply(&edits, &mut head.headers);
         head.version = Version::default();
-        let Some((client, pod)) = sockets else {
-            let body = ObservedBody::new(body, request, connection, self.pods.clone());
-            return Ok((Response::from_parts(head, Either::Left(body)), None));
+        let (body, tunnel) = if let Some((client, pod)) = sockets {
+            tunnel::announce(&mut head.headers);
+            (Either::Right(UnsyncBoxBody::default()), Some(Tunnel { client, pod, request }))
+        } else if let Some(splice) = splice {
+            head.headers.remove(CONTENT_LENGTH);
+            let memory = self.director.memory().lease();
+            let stream = ResumableStream { sender, body, splice, memory, source, connection };
+            (Either::Right(stream.into_body(request)), None)
+        } else {
+            (Either::Left(ObservedBody::new(source, request, connection, sender.pods)), None)
         };
-        tunnel::announce(&mut head.headers);
-        let response = Response::from_parts(head, Either::Right(Full::default()));
-        Ok((response, Some(Tunnel { client, pod, request })))
+        Ok((Response::from_parts(head, body), tunnel))
     }
+}
 
-    /// Makes one attempt, for the client's request that has this `head`.
-    async fn send(
-        &self,
-        head: &Parts,
-        Dispatch { address, headers: edits, body, .. }: Dispatch,
-        is_upgrade: bool,
-    ) -> Result<(Response<Incoming>, Connection), Failure> {
-        let message = |body: Bytes| {
-            let mut head = head.clone();
-            headers::prepare_request(&mut head, &edits, body.len(), address);
-            if is_upgrade {
-                tunnel::announce(&mut head.headers);
+/// Makes attempts until a pod answers. If none does, the response is the last error that a pod gave.
+async fn make_attempts(
+    sender: &Sender,
+    mut request: Request,
+    mut dispatch: Dispatch,
+) -> Result<Chosen, Refusal> {
+    let mut last_error: Option<Answer> = None;
+    'attempts: loop {
+        let recovery = dispatch.recovery;
+        let mut body = (recovery.may_retry || recovery.may_resume).then(|| dispatch.body.clone());
+        let preview = recovery.may_retry.then(|| request.preview());
+        let mut attempt = pin!(async move {
+            let mut answer = sender.send(dispatch).await?;
+            let Some(preview) = preview else { return Ok((None, answer)) };
+            Ok::<_, SendError>((answer.read_ahead(preview).await?, answer))
+        });
+        // With nowhere else to go, a pod that has stalled may yet answer.
+        let result = loop {
+            tokio::select! {
+                biased;
+                result = &mut attempt => break result,
+                () = request.stalled(), if recovery.may_retry => {}
             }
-            http::Request::from_parts(head, Full::new(body))
+            let next;
+            (request, next) = retry(request, body.clone(), Failure::Stalled).await;
+            if let Some(next) = next? {
+                dispatch = next;
+                continue 'attempts;
+            }
         };
-        // A new connection needs no body to be kept, so keeping bodies never crowds out requests.
-        let may_keep_body = body.len() <= SMALL_BODY_BYTES
-            || self.director.memory().used() <= self.limits().max_buffered_bytes / 4;
-        let mut may_have_reached_pod = false;
-        if may_keep_body && let Some(mut connection) = self.pods.take_idle(address) {
-            let mut answer = pin!(connection.send(message(body.clone())));
-            match timeout(RESEND_WINDOW, &mut answer).await {
-                Ok(Err(error)) if !error.is_parse() => may_have_reached_pod = !error.is_canceled(),
-                Ok(answer) => return Ok((answer?, connection)),
-                Err(_) => {
-                    drop(body);
-                    return Ok((answer.await?, connection));
-                }
+        let (failure, cause) = match result {
+            Ok((None, answer)) => {
+                return Ok(Chosen { request, answer, body: body.filter(|_| recovery.may_resume) });
             }
-        }
-        match self.pods.connect(address).await {
-            Ok(mut connection) => Ok((connection.send(message(body)).await?, connection)),
-            // If the pod died of this request, no other must get it.
-            Err(error) if may_have_reached_pod => Err(Failure::Other(error)),
-            Err(error) => Err(Failure::Unreachable(error, body)),
+            Ok((Some(failure), answer)) => {
+                last_error = Some(answer);
+                (failure, String::new())
+            }
+            Err(error) => {
+                let Some(failure) = error.failure() else {
+                    let message = format!("the router cannot open a connection: {}", error.error);
+                    return Err(
+                        request.refuse(Rejection::new(ErrorCode::ServiceUnavailable, message))
+                    );
+                };
+                body = body.or(error.unsent);
+                (failure, root_cause(&error.error))
+            }
+        };
+        let next;
+        (request, next) = retry(request, body, failure).await;
+        match (next?, last_error) {
+            (Some(next), kept) => (dispatch, last_error) = (next, kept),
+            (None, Some(answer)) => return Ok(Chosen { request, answer, body: None }),
+            (None, None) => return Err(request.fail(&cause)),
         }
     }
-}
-
-/// Why an attempt got no response.
-enum Failure {
-    /// Nothing was sent, so the body comes back.
-    Unreachable(io::Error, Bytes),
-    Other(io::Error),
-}
-
-impl From<hyper::Error> for Failure {
-    fn from(error: hyper::Error) -> Self {
-        Self::Other(io::Error::other(error))
-    }
-}
-
-/// Whether this machine has run out of descriptors, ports or buffers, which is no endpoint's fault.
-fn is_local_shortage(error: &io::Error) -> bool {
-    matches!(
-        Errno::from_io_error(error),
-        Some(Errno::MFILE | Errno::NFILE | Errno::ADDRNOTAVAIL | Errno::NOBUFS)
-    )
 }

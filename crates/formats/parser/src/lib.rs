@@ -10,6 +10,7 @@ mod json;
 mod model_name;
 mod request;
 mod response;
+mod resume;
 
 pub use canonical::AnswerRenderer;
 pub use error_body::error_body;
@@ -18,6 +19,7 @@ pub use json::JsonError;
 pub use model_name::{ModelPlace, NameRestorer};
 pub use request::{Scan, api_of, bare_path, path_for_body, read_request, scan_request};
 pub use response::{Output, Progress, ResponseReader, SseDecoder};
+pub use resume::{Splice, token_count};
 
 use warmlane_types::Headers;
 

@@ -1,6 +1,7 @@
 //! Reads a response as its chunks pass by.
 
 mod anthropic;
+mod error;
 mod object;
 mod openai;
 mod pattern;
@@ -10,7 +11,7 @@ mod sse;
 mod state;
 mod whole;
 
-use warmlane_types::{Api, Deltas, Headers, Usage};
+use warmlane_types::{Api, Deltas, Failure, Headers, Usage};
 
 use self::object::read_object;
 use self::pattern::Pattern;
@@ -25,7 +26,11 @@ use self::whole::{Collected, WholeBody};
 #[derive(Debug)]
 pub struct ResponseReader {
     api: Api,
+    status: u16,
+    /// Whether a body without a choice is a failure.
+    needs_choice: bool,
     is_streaming: bool,
+    has_ended: bool,
     framing: Framing,
     state: ResponseState,
 }
@@ -56,11 +61,15 @@ impl ResponseReader {
         };
         let expected_choices =
             if matches!(framing, Framing::Events(..)) { choices.max(1) } else { 0 };
-        Self { api, is_streaming, framing, state: ResponseState::new(expected_choices) }
+        let state = ResponseState::new(expected_choices);
+        let needs_choice =
+            choices > 0 && matches!(api, Api::Chat | Api::Completions | Api::Messages);
+        Self { api, status, needs_choice, is_streaming, has_ended: false, framing, state }
     }
 
     /// Reads the next chunk, which is the last if `end_of_stream`.
     pub fn read(&mut self, chunk: &[u8], end_of_stream: bool) {
+        self.has_ended = end_of_stream;
         let (api, state) = (self.api, &mut self.state);
         state.start_chunk();
         if !chunk.is_empty() && !matches!(self.framing, Framing::Events(..)) {
@@ -128,6 +137,24 @@ impl ResponseReader {
     pub fn give_up(&mut self) {
         self.framing = Framing::Unread;
         self.state.give_up();
+    }
+
+    /// How the response has failed, if it has so far.
+    pub fn failure(&self) -> Option<Failure> {
+        match self.progress() {
+            _ if self.status >= 400 => Some(Failure::Status(self.status)),
+            Progress::Failed => {
+                Some(self.state.error_status.map_or(Failure::Broken, Failure::Status))
+            }
+            Progress::Generating if self.has_ended => Some(Failure::Broken),
+            Progress::Idle if self.needs_choice && self.state.is_empty() => Some(Failure::Empty),
+            _ => None,
+        }
+    }
+
+    /// Whether the rest of the body is parsed. If not, it can show no failure.
+    pub fn is_reading(&self) -> bool {
+        !matches!(self.framing, Framing::Unread)
     }
 
     /// How far the answer has come.

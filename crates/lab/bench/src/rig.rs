@@ -13,8 +13,8 @@ use warmlane_plugin::{
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_telemetry::Metrics;
 use {
-    warmlane_cost as _, warmlane_load as _, warmlane_pickers as _, warmlane_prefix as _,
-    warmlane_profiles as _, warmlane_scraping as _,
+    warmlane_cost as _, warmlane_failures as _, warmlane_load as _, warmlane_pickers as _,
+    warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
 };
 
 use crate::workload::SHORT_METRICS_PAGE;

@@ -38,6 +38,9 @@ enum Event {
     OutOfMemory,
     OutOfStreams,
     OutOfAttempts,
+    /// By the budget, or since the other pods fail too.
+    RetryDenied,
+    RetryPastDemoted,
     ThirdAttempt,
     CutOffByShutdown,
 }
@@ -79,6 +82,8 @@ fn play_all(seeds: Range<u64>) {
         Event::OutOfMemory,
         Event::OutOfStreams,
         Event::OutOfAttempts,
+        Event::RetryDenied,
+        Event::RetryPastDemoted,
         Event::ThirdAttempt,
         Event::CutOffByShutdown,
     ];

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use warmlane_config::Problems;
 use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Refusal, Request, Trust};
-use warmlane_plugin::{Endpoint, EndpointId, Host};
+use warmlane_plugin::{Endpoint, EndpointId, Failure, Host};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::Engine;
 use warmlane_sim::kv_events::PORT_LABELS;
@@ -263,7 +263,10 @@ impl<'a> Run<'a> {
                 request.push(body.into())?;
                 let mut dispatch = request.dispatch().await?;
                 while dispatch.address.port() <= unreachable {
-                    dispatch = request.retry(dispatch.body, "connection refused").await?;
+                    match request.retry(Some(dispatch.body), Failure::Unreachable).await? {
+                        Some(next) => dispatch = next,
+                        None => return Err(request.fail("connection refused")),
+                    }
                 }
                 Ok((request, dispatch))
             }

@@ -10,9 +10,9 @@ use warmlane_plugin::{
 };
 use warmlane_workload::{Conversation, Generator, Segment, Turn, Workload};
 use {
-    warmlane_cost as _, warmlane_flow as _, warmlane_labels as _, warmlane_load as _,
-    warmlane_parsers as _, warmlane_pickers as _, warmlane_precise as _, warmlane_prefix as _,
-    warmlane_profiles as _, warmlane_scraping as _,
+    warmlane_cost as _, warmlane_failures as _, warmlane_flow as _, warmlane_labels as _,
+    warmlane_load as _, warmlane_parsers as _, warmlane_pickers as _, warmlane_precise as _,
+    warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
 };
 
 use crate::{Fleet, Replay, Report};

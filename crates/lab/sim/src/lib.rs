@@ -11,7 +11,7 @@ mod pod;
 use std::collections::BTreeMap;
 
 pub use engine::EngineConfig;
-pub use pod::{EventsConfig, PodConfig, SimPod};
+pub use pod::{EventsConfig, Fault, PodConfig, SimPod};
 
 /// The labels of the simulated pod at `position`, so that a profile has something to select.
 pub fn pod_labels(position: usize) -> BTreeMap<String, String> {

@@ -5,6 +5,7 @@
 mod answer;
 mod config;
 mod error;
+mod faults;
 pub(crate) mod headers;
 mod metrics;
 mod prose;
@@ -30,12 +31,15 @@ use http::HeaderValue;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::engine::Engine;
 use crate::kv_events::{Batcher, PORT_LABELS};
 pub use config::{EventsConfig, PodConfig};
+pub use faults::Fault;
+use faults::Faults;
 use publisher::Publisher;
 use runner::Runner;
 
@@ -52,6 +56,9 @@ use runner::Runner;
 ///
 /// A load test can set the length, up to 65,536 tokens: the answer is then ASCII words, and stops at
 /// `min_tokens`, or with `ignore_eos` at `max_tokens`.
+///
+/// It continues a chat's answer if asked with `continue_final_message`. `POST /sim/FAULT/SECONDS` gives it a
+/// [`Fault`], and a new request with the header `x-sim-kill` has it die in mid-answer for 5 s.
 ///
 /// A request may have up to 128 MiB, one prompt and 128 choices.
 ///
@@ -70,9 +77,13 @@ pub struct SimPod {
     address: SocketAddr,
     event_ports: Option<[u16; 2]>,
     /// Owned here, so that a drop frees the port without waiting for a task to be cancelled.
-    _listener: Arc<TcpListener>,
+    _listener: Arc<Listener>,
+    faults: Faults,
     _tasks: JoinSet<()>,
 }
+
+/// `None` while the pod is killed.
+type Listener = Mutex<Option<TcpListener>>;
 
 impl SimPod {
     /// Starts serving on the current runtime. A bad setting is [`io::ErrorKind::InvalidInput`].
@@ -88,8 +99,9 @@ impl SimPod {
         let engine =
             Engine::new(config.engine.clone()).map_err(|error| invalid(error.to_string()))?;
 
-        let listener = Arc::new(TcpListener::bind((Ipv4Addr::LOCALHOST, config.port)).await?);
-        let address = listener.local_addr()?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, config.port)).await?;
+        let (address, faults) = (listener.local_addr()?, Faults::default());
+        let listener = Arc::new(Mutex::new(Some(listener)));
         let mut tasks = JoinSet::new();
         let (publisher, event_ports) = match config.kv_events {
             Some(EventsConfig { encoding, subscriber }) => {
@@ -99,9 +111,25 @@ impl SimPod {
             None => (None, None),
         };
         let runner = Arc::new(Runner::new(engine, speed_up, publisher));
-        tasks.spawn(serve(Arc::downgrade(&listener), routes::router(config, name, runner.clone())));
-        tasks.spawn(runner.run());
-        Ok(Self { address, event_ports, _listener: listener, _tasks: tasks })
+        let router = routes::router(config, name, runner.clone(), faults.clone());
+        tasks.spawn(serve_unless_killed(
+            Arc::downgrade(&listener),
+            address,
+            router,
+            faults.clone(),
+        ));
+        tasks.spawn(runner.run(faults.clone()));
+        Ok(Self { address, event_ports, _listener: listener, faults, _tasks: tasks })
+    }
+
+    /// Has it fail in this way for so long, unless it has a fault already.
+    pub fn inject(&self, fault: Fault, duration: Duration) {
+        self.faults.inject(fault, duration);
+    }
+
+    /// Ends its fault now.
+    pub fn recover(&self) {
+        self.faults.clear();
     }
 
     /// Where it listens.
@@ -116,12 +144,38 @@ impl SimPod {
     }
 }
 
+async fn serve_unless_killed(
+    listener: Weak<Listener>,
+    address: SocketAddr,
+    router: Router,
+    faults: Faults,
+) {
+    let replace = |new| listener.upgrade().map(|it| *it.lock() = new);
+    loop {
+        tokio::select! {
+            () = serve(&listener, &router) => {}
+            () = faults.until(|fault| fault == Some(Fault::Kill)) => {}
+        }
+        replace(None);
+        faults.until(|fault| fault != Some(Fault::Kill)).await;
+        // Another socket may have taken the port meanwhile.
+        let reopened = loop {
+            match TcpListener::bind(address).await {
+                Ok(reopened) => break reopened,
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        };
+        replace(Some(reopened));
+    }
+}
+
 /// Unlike `axum::serve`, this owns its connections, so cancelling it closes them.
-async fn serve(listener: Weak<TcpListener>, router: Router) {
+async fn serve(listener: &Weak<Listener>, router: &Router) {
     let mut connections = JoinSet::new();
     loop {
         let accepted = poll_fn(|context| {
-            listener.upgrade().map_or(Poll::Pending, |listener| listener.poll_accept(context))
+            let poll = |it: Arc<Listener>| Some(it.lock().as_ref()?.poll_accept(context));
+            listener.upgrade().and_then(poll).unwrap_or(Poll::Pending)
         });
         let Ok((stream, _)) = accepted.await else {
             // Most likely the process is out of file descriptors, which takes a moment to pass.

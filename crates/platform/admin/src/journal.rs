@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use warmlane_director::{AttemptResult, Decision, Event, Observer, Watcher};
 use warmlane_metrics::clip;
 use warmlane_plugin::Host;
-use warmlane_types::InferenceRequest;
+use warmlane_types::{Failure, InferenceRequest};
 
 pub(crate) use self::entry::{Entry, Undecided};
 use self::recent::Recent;
@@ -145,7 +145,12 @@ impl Observer for Journal {
                 self.add(Entry::Decided(Arc::clone(decision)), count);
                 stage = Stage::Decided(Arc::downgrade(decision));
             }
-            (&Event::AttemptFailed(result), Stage::Decided(decision)) => note(decision, result),
+            // A proxy's own retry belongs to the same decision.
+            (&Event::AttemptFailed(failed, result), Stage::Decided(decision))
+                if failed.next.is_attempt() && failed.failure != Failure::Skipped =>
+            {
+                note(decision, result);
+            }
             (Event::Ended(ending), Stage::Decided(decision)) => {
                 let Some(result) = ending.attempt() else { return };
                 note(decision, result);

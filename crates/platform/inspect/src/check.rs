@@ -98,6 +98,8 @@ impl Display for Outline<'_> {
             self.steps(f, "  picker", [&profile.picker])?;
         }
         self.steps(f, "pre-request", pre_request)?;
+        self.steps(f, "retry", &self.0.retry_policy)?;
+        self.steps(f, "health", &self.0.health_policy)?;
         self.steps(f, "post-response", post_response)?;
 
         let layer = &self.0.data_layer;

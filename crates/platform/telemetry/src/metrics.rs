@@ -22,6 +22,9 @@ metrics! {
     /// Requests whose model was changed by a rewrite rule.
     REWRITES: Counter = "llm_d_epp_model_rewrite_decisions_total",
         ["model_rewrite_name", "model_name", "target_model"];
+    /// Attempts that failed. `failure` is `unreachable`, `broken`, `stalled`, `empty`, a status, or `skipped` if
+    /// Envoy went on to a fallback. `next` is `retry`, `resume`, `over_budget` or `none`.
+    FAILED_ATTEMPTS: Counter = "warmlane_failed_attempts_total", ["failure", "next"];
     /// Estimated prompt tokens, by `part`: `all` of them, those cached on the `best` candidate, and those
     /// `predicted` to be cached on the endpoint that was picked.
     PROMPT_TOKENS: Counter = "warmlane_prompt_tokens_total", ["part"];
@@ -34,6 +37,7 @@ pub struct Metrics {
     queue: QueueMetrics,
     /// By the rewrite's name, the client's model and the target.
     rewrites: Family<Counter, 3>,
+    failed_attempts: Family<Counter, 2>,
     /// The sums of the parts of each [`Forecast`].
     forecasts: [Counter; 3],
 }
@@ -46,6 +50,7 @@ impl Metrics {
             requests: RequestMetrics::new(registry, &labels),
             queue: QueueMetrics::new(registry, &labels, pool),
             rewrites: registry.family(REWRITES, &[]),
+            failed_attempts: registry.family(FAILED_ATTEMPTS, &[]),
             forecasts: ["all", "best", "predicted"]
                 .map(|part| registry.series(&PROMPT_TOKENS, [part])),
         }
@@ -77,6 +82,10 @@ impl Observer for Metrics {
             (&Event::AttemptBegan { member, forecast }, None) => {
                 self.count_forecast(forecast);
                 meter = Some(Meter::start(&self.requests, request, member, began));
+            }
+            (Event::AttemptFailed(failed, _), _) => {
+                let labels = [&failed.failure.to_string(), failed.next.as_str()];
+                self.failed_attempts.with(labels).increment();
             }
             (Event::Headers(response), Some(meter)) => {
                 // A pod answers a request without a body, such as for its health, whatever model that names.

@@ -144,7 +144,8 @@ pub trait PreRequest: Send + Sync {
         departure: &mut Departure<'_>,
     ) -> Result<(), Error>;
 
-    /// The attempt on `endpoint` has failed before any response, and the request is to be picked for again.
+    /// The attempt on `endpoint` has failed, and the request is to be picked for again. With
+    /// `--resume-streams`, that may be in mid-answer.
     ///
     /// Take back what [`PreRequest::pre_request`] did for that endpoint. The producers and `pre_request`
     /// then run again on the same `state`, and `on_end` still runs once.

@@ -32,6 +32,10 @@ pub struct EndpointMetrics {
     pub start_time: Option<f64>,
     /// A counter of work done since the start, such as prompt tokens. A decrease means a restart.
     pub work_done: Option<f64>,
+    /// A counter that rises with every step of the engine, such as generated tokens.
+    pub progress: Option<f64>,
+    /// Whether the engine has been put to sleep, and so serves nothing.
+    pub is_asleep: bool,
     /// Further values that the profile asked for, by their key there.
     pub custom: BTreeMap<String, f64>,
 }

@@ -19,7 +19,7 @@ use crate::support::warmlane::GAUGES;
 through_both_fronts!(
     the_sidecar_is_told_of_the_stages_and_never_by_the_client,
     each_stage_is_booked_on_its_pod_and_released_however_the_request_ends,
-    decode_serves_alone_while_no_prefill_pod_is_sound,
+    decode_serves_alone_while_no_prefill_pod_is_healthy,
     the_prompt_is_credited_to_both_pods_and_the_answer_to_decode_alone,
     a_rank_is_reached_through_the_primary_port,
 );
@@ -142,21 +142,19 @@ async fn each_stage_is_booked_on_its_pod_and_released_however_the_request_ends(f
 
     let (pending, call) = begin("Left before the first chunk").await;
     let feed = call.stream();
-    let reply = pending.reply().await;
     await_booked(&stack, REQUESTS, &names).await;
-    drop(reply);
+    drop(pending);
     feed.abandoned().await;
     await_all_zero(&stack).await;
 
     let (pending, call) = begin("A stage failed").await;
-    call.respond(502, &[], body::whole(""));
-    assert_eq!(pending.reply().await.status, 502);
+    call.respond(400, &[], body::whole(""));
+    assert_eq!(pending.reply().await.status, 400);
     await_all_zero(&stack).await;
 
     for ending in ["Left while decoding", "Cut while decoding", "Completed"] {
         let (pending, call) = begin(ending).await;
-        let mut stream = OpenStream { pod: call.stream(), client: pending.reply().await };
-        stream.relay(&chat::delta("Hi")).await;
+        let stream = OpenStream::open(pending, call, "Hi").await;
         await_booked(&stack, REQUESTS, &["decode"]).await;
         match ending {
             "Left while decoding" => stream.hang_up().await,
@@ -167,7 +165,7 @@ async fn each_stage_is_booked_on_its_pod_and_released_however_the_request_ends(f
     }
 }
 
-async fn decode_serves_alone_while_no_prefill_pod_is_sound(front: Front) {
+async fn decode_serves_alone_while_no_prefill_pod_is_healthy(front: Front) {
     let fast = PodConfig { speed_up: 1000.0, ..PodConfig::default() };
     let (decode, prefill) =
         (SimPod::start(fast.clone()).await.unwrap(), SimPod::start(fast).await.unwrap());
@@ -183,12 +181,17 @@ async fn decode_serves_alone_while_no_prefill_pod_is_sound(front: Front) {
     assert_eq!(ask(&alone, "None in the pool").await, (200, false));
 
     let stack = start(front, PREFILL_DECODE, &["decode", "prefill"], &pods).await;
-    assert_eq!(ask(&stack, "Sound").await, (200, true));
+    assert_eq!(ask(&stack, "Healthy").await, (200, true));
     drop(prefill);
+    let metric = async |name| stack.warmlane.metrics().await.sum(name);
+    eventually_eq(1, async || metric("warmlane_endpoint_metrics_stale").await).await;
+    // Envoy has no second decode pod to try, but the HTTP port asks the same one without the stage.
+    let status = if front == Front::Envoy { 502 } else { 200 };
     for topic in ["One", "Two", "Three"] {
-        assert_eq!(ask(&stack, topic).await, (502, false));
+        assert_eq!(ask(&stack, topic).await, (status, false));
     }
     assert_eq!(ask(&stack, "Demoted").await, (200, false));
+    assert_eq!(metric("warmlane_failed_attempts_total").await, 3);
 }
 
 async fn the_prompt_is_credited_to_both_pods_and_the_answer_to_decode_alone(front: Front) {
@@ -238,7 +241,7 @@ async fn a_rank_is_reached_through_the_primary_port(front: Front) {
     let pending = stack.send(chat::request(&["Hello"])).await;
     let call = sidecar.next_call().await;
     assert_eq!(header(&call, RANK), [ranks[1].address()]);
-    let (_feed, _reply) = (call.stream(), pending.reply().await);
+    let _stream = OpenStream::open(pending, call, "Hi").await;
     await_booked(&stack, "llm_d_epp_inflight_requests", &["decode"]).await;
 }
 

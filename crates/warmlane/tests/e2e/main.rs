@@ -33,6 +33,8 @@ mod reference;
 mod reloading;
 mod replicas;
 mod requests;
+mod resuming;
+mod retries;
 mod rewriting;
 mod shutdown;
 mod sick_pods;

@@ -95,7 +95,7 @@ async fn the_pod_that_served_gets_the_load_and_the_prefix() {
     stream.next().await;
     assert_eq!(load().await, BTreeMap::from([(fallback.to_string(), 1)]));
     for _ in 0..20 {
-        let picks = Stream::open(&channel).await.route(&question, None).await;
+        let picks = Stream::open(&channel).await.route(&format!("{question}?"), None).await;
         assert_eq!(addresses(&picks), [fallback, first]);
     }
 }

@@ -18,28 +18,30 @@ use crate::support::warmlane::profile_flag;
 
 through_both_fronts!(
     a_pod_that_answers_500_is_demoted_probed_and_restored,
-    a_4xx_demotes_nobody_and_a_failing_pool_is_still_tried,
+    a_request_that_fails_everywhere_demotes_nobody,
     a_stored_response_is_followed_to_its_pod,
 );
 
 /// A stack that would send each pod the same number of requests.
-async fn in_turns(front: Front, pods: &[SocketAddr]) -> Stack {
+pub(crate) async fn in_turns(front: Front, pods: &[SocketAddr]) -> Stack {
     let profile = profile_flag("[{type: round-robin-picker}]", "[{pluginRef: round-robin-picker}]");
     Stack::start(front, pods, &[&profile]).await
 }
 
-/// Has the pod that gets a request answer with its entry of `statuses`, and returns that pod.
-async fn ask(stack: &Stack, pods: &mut MockPods, statuses: [u16; 2]) -> usize {
-    let pending = stack.send(chat::request(&["Hello"])).await;
-    let call = pods.next_call().await;
-    let pod = call.pod;
-    call.respond(statuses[pod], &[("content-type", "application/json")], body::whole(ANSWER));
-    let reply = pending.reply().await;
-    assert_eq!((reply.status, reply.text().await), (statuses[pod], ANSWER.to_owned()));
-    pod
+/// Has each pod that gets a request answer with its entry of `statuses`. Returns those pods, and the
+/// status that the client got.
+async fn ask(stack: &Stack, pods: &mut MockPods, statuses: [u16; 2]) -> (Vec<usize>, u16) {
+    let (reply, tried) = (pods.serve(stack.fetch(chat::request(&["Hello"])), |call| {
+        let status = statuses[call.pod];
+        call.respond(status, &[("content-type", "application/json")], body::whole(ANSWER));
+    }))
+    .await;
+    let status = reply.status;
+    assert_eq!((status, reply.text().await), (statuses[*tried.last().unwrap()], ANSWER.to_owned()));
+    (tried, status)
 }
 
-async fn demoted(stack: &Stack) -> Vec<String> {
+pub(crate) async fn demoted(stack: &Stack) -> Vec<String> {
     let metrics = stack.warmlane.metrics().await;
     metrics.above_zero("warmlane_endpoint_demoted", "endpoint_name").into_keys().collect()
 }
@@ -57,29 +59,31 @@ async fn a_pod_that_answers_500_is_demoted_probed_and_restored(front: Front) {
     let stack = in_turns(front, &pods.addresses).await;
     let mut failures = 0;
     for _ in 0..16 {
-        failures += usize::from(ask(&stack, &mut pods, [500, 200]).await == 0);
+        let (tried, status) = ask(&stack, &mut pods, [500, 200]).await;
+        failures += usize::from(tried[0] == 0);
+        assert_eq!(status, 200);
     }
     assert_eq!((failures, demoted(&stack).await), (3, vec![pods.addresses[0].to_string()]));
 
     let probe = async {
-        while ask(&stack, &mut pods, [200, 200]).await != 0 {
+        while ask(&stack, &mut pods, [200, 200]).await.0 != [0] {
             sleep(Duration::from_millis(100)).await;
         }
     };
     bounded("a probe", probe).await;
     eventually_eq(Vec::new(), async || demoted(&stack).await).await;
     let next = [ask(&stack, &mut pods, [200; 2]).await, ask(&stack, &mut pods, [200; 2]).await];
-    assert_eq!(BTreeSet::from(next), [0, 1].into());
+    assert_eq!(BTreeSet::from(next.map(|(tried, _)| tried[0])), [0, 1].into());
 }
 
-async fn a_4xx_demotes_nobody_and_a_failing_pool_is_still_tried(front: Front) {
+async fn a_request_that_fails_everywhere_demotes_nobody(front: Front) {
     let mut pods = MockPods::start(2).await;
     let stack = in_turns(front, &pods.addresses).await;
-    for (statuses, expected) in [([400, 429], 0), ([500, 503], 1)] {
+    for statuses in [[400, 429], [500, 503], [501, 501]] {
         for _ in 0..16 {
             ask(&stack, &mut pods, statuses).await;
         }
-        assert_eq!(demoted(&stack).await.len(), expected, "{statuses:?}");
+        assert_eq!(demoted(&stack).await, [""; 0], "{statuses:?}");
     }
 }
 
@@ -101,16 +105,6 @@ async fn the_http_port_fails_over_from_a_refused_connection() {
         assert_eq!(pending.reply().await.text().await, ANSWER);
     }
     assert_eq!(demoted(&stack).await, [dead.to_string()]);
-}
-
-#[tokio::test]
-async fn the_http_port_never_sends_a_request_twice() {
-    let mut pods = MockPods::start(2).await;
-    let stack = in_turns(Front::HttpPort, &pods.addresses).await;
-    let pending = stack.send(chat::request(&["Hello"])).await;
-    drop(pods.next_call().await);
-    assert_eq!(pending.reply().await.status, 502);
-    pods.assert_no_call();
 }
 
 #[tokio::test]

@@ -78,6 +78,40 @@ async fn one_long_prefill_outweighs_many_short_requests_until_it_is_withdrawn() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_that_was_30_times_slower_has_its_share_back_within_a_minute() {
+    let pods = Pod::many(3);
+    let (mut scorer, mut request, mut deltas) =
+        (scorer(&pods), request_of_tokens(1000), Deltas::default());
+    request.is_streaming = true;
+    deltas.push(0, DeltaKind::Text, "word");
+    let nothing = || PrefixMatch::new(1, 1, vec![0; 3]);
+    let mut serve = async |forced: Option<usize>, turn: usize, slowdown: u64| {
+        let results = scorer.plant(nothing()).score(&request, &pods);
+        // Pods that are as good as each other take turns, as their loads would make them.
+        let mut good = (turn..turn + 3).map(|pod| pod % 3).filter(|&pod| results[pod] > 0.9);
+        let pod = forced.or(good.next()).unwrap();
+        let mut state = send(&mut scorer, &pods, pod, &request, nothing());
+        tokio::time::advance(Duration::from_millis(if pod == 0 { 40 * slowdown } else { 40 }))
+            .await;
+        let mut response = InferenceResponse::pending("id", pods[pod].endpoint());
+        (response.is_streaming, response.deltas) = (true, &deltas);
+        let hooks = scorer.role::<dyn PostResponse>();
+        hooks.on_chunk(&request, &mut state, &response);
+        hooks.on_end(&request, &mut state, &response, Outcome::Completed);
+        usize::from(pod == 0)
+    };
+    for turn in 0..300 {
+        serve(Some(turn % 3), turn, 30).await;
+    }
+    // Each round takes 12 s.
+    let mut shares = [0; 5];
+    for (share, turn) in (0..5).flat_map(|round| (0..300).map(move |turn| (round, turn))) {
+        shares[share] += serve(None, turn, 1).await;
+    }
+    assert!(shares[0] == 0 && shares[4] >= 95, "{shares:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_quicker_pod_is_learned_from_streams_and_from_whole_responses() {
     for is_streaming in [true, false] {
         let pods = Pod::many(2);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use warmlane_plugin::runtime::{Capacity, FlowControl, Queueing};
 use warmlane_plugin::{Candidate, Host, InferenceRequest, Load};
-use warmlane_pool::Pool;
+use warmlane_pool::{Member, Pool};
 
 use super::error::{QueueError, Reason};
 use super::waiters::{MAX_FLOWS, Number, Waiter, Waiters};
@@ -159,13 +159,14 @@ impl State {
         expiries.min_by_key(|&(left, number, _)| (left, number))
     }
 
-    /// How full the endpoints that are not demoted are, or `None` if the pool is empty.
+    /// How full the endpoints that are not demoted or asleep are, or `None` if the pool is empty.
     pub(crate) fn saturation(&self) -> Option<f64> {
         let members = self.pool.snapshot();
         members.first()?;
         let Some(detector) = &self.settings.detector else { return Some(0.0) };
-        let has_sound = members.iter().any(|member| !member.is_demoted());
-        let serving = members.iter().filter(|member| !(has_sound && member.is_demoted()));
+        let is_serving = |member: &Member| !member.is_demoted() && !member.is_asleep();
+        let has_serving = members.iter().any(|member| is_serving(member));
+        let serving = members.iter().filter(|member| !has_serving || is_serving(member));
         let candidates: Vec<Candidate<'_>> =
             serving.enumerate().map(|(index, member)| member.candidate(index)).collect();
         let requests = self.reservations.len().try_into().unwrap_or(u32::MAX);

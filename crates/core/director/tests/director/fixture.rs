@@ -31,6 +31,8 @@ pub(super) fn pipeline(scripted: &Arc<Scripted>, recording: &Arc<Scripted>) -> P
         producers: vec![named(scripted.clone())],
         pre_request: vec![named(scripted.clone())],
         post_response: vec![named(scripted.clone()), named(recording.clone())],
+        retry_policy: Some(named(Harness::new("safe-retry-policy", "").role())),
+        health_policy: Some(named(Harness::new("progress-health-policy", "").role())),
         ..Pipeline::new(named(scripted.clone()), vec![profile])
     }
 }
@@ -70,6 +72,48 @@ impl Fixture {
             host,
             recording,
         }
+    }
+
+    /// With so many pods, on the ports from 1. Each is named by its port.
+    pub(super) fn of(pods: u16) -> Self {
+        let fixture = Self::new();
+        fixture.pool.set_endpoints([]);
+        fixture.pool.set_endpoints((1..=pods).map(|port| {
+            let id = EndpointId::new("test", port.to_string());
+            Endpoint::new(id, ([127, 0, 0, port.try_into().unwrap()], port).into(), Labels::new())
+        }));
+        fixture
+    }
+
+    /// The ports of the pods that are demoted.
+    pub(super) fn demoted(&self) -> Vec<u16> {
+        let members = self.pool.snapshot();
+        members
+            .iter()
+            .filter(|it| it.is_demoted())
+            .map(|it| it.endpoint().address().port())
+            .collect()
+    }
+
+    /// Plays a driver that retries, to pods that fail as `failure_on` says of their ports. Returns the
+    /// ports that were tried, and whether the last one answered.
+    pub(super) async fn drive(
+        &self,
+        body: &str,
+        failure_on: impl Fn(u16) -> Option<Failure>,
+    ) -> (Vec<u16>, bool) {
+        let Sent { mut request, mut dispatch } = self.send(body, &[], None).await.unwrap();
+        let mut ports = vec![dispatch.address.port()];
+        while let Some(failure) = failure_on(dispatch.address.port()) {
+            let Some(next) = request.retry(Some(dispatch.body), failure).await.unwrap() else {
+                request.fail("as scripted");
+                return (ports, false);
+            };
+            ports.push(next.address.port());
+            dispatch = next;
+        }
+        answer(request);
+        (ports, true)
     }
 
     pub(super) async fn send(

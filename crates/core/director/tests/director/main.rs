@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use warmlane_failures as _;
 use warmlane_plugin::runtime::{Named, Pipeline, Profile};
 use warmlane_plugin::*;
 use warmlane_pool::{Pool, PoolSettings};
-use warmlane_testkit::TestWorld;
+use warmlane_testkit::{Harness, TestWorld};
 
 use self::fixture::{Fixture, Sent, pipeline};
 use self::scripted::Scripted;
@@ -30,6 +31,16 @@ const FINISH: &str = "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"stop
 
 fn open_stream(request: &mut Request, status: u16) -> HeaderEdits {
     request.on_headers(status, Headers::from_iter([("content-type", "text/event-stream")]), None)
+}
+
+fn answer(mut request: Request) {
+    open_stream(&mut request, 200);
+    request.on_chunk([TEXT, FINISH].concat().as_bytes(), true);
+}
+
+/// A streamed chat that no other `number` gives.
+fn numbered(number: usize) -> String {
+    format!(r#"{{"model":"m","stream":true,"messages":[{{"role":"user","content":"{number}"}}]}}"#)
 }
 
 fn end(pod: &str, outcome: Outcome, answer: &str) -> Vec<(String, Outcome, String)> {
@@ -118,8 +129,10 @@ async fn the_outcome_says_how_a_request_ended() {
     let fixture = Fixture::new();
     assert_eq!(fixture.chat(&[]).await.request.fail("connection refused").status, 502);
     assert_eq!(fixture.settled(), end("a", Outcome::EngineError, ""));
+    let fixture = Fixture::new();
     fixture.chat(&[]).await.request.finish(&Headers::from_iter([("grpc-status", "13")]));
     assert_eq!(fixture.settled(), end("a", Outcome::EngineError, ""));
+    let fixture = Fixture::new();
     let request = fixture.chat(&[]).await.request;
     fixture.director.stop();
     drop(request);

@@ -4,17 +4,20 @@ use std::borrow::Cow;
 
 use warmlane_types::DeltaKind;
 
+use super::error::status_of_code;
 use super::state::{ResponseState, read_index};
 use crate::json::{Reader, Result, Text};
 
 pub(super) fn read(reader: &mut Reader<'_>, state: &mut ResponseState) -> Result<()> {
     let (mut event, mut delta, mut status, mut output_index) = (Cow::default(), None, None, None);
     let mut item = None;
+    let mut code: &[u8] = &[];
     reader.object(|reader, key| {
         match key {
             b"type" => event = reader.word()?,
             b"delta" => delta = reader.string()?,
             b"output_index" => output_index = Some(read_index(reader, 0)?),
+            b"code" => code = reader.raw()?,
             b"item" => item = reader.present()?,
             b"output" => reader.array(|reader| read_item(reader, None, state))?,
             // The last event repeats all output here, which the deltas have given already.
@@ -42,7 +45,7 @@ pub(super) fn read(reader: &mut Reader<'_>, state: &mut ResponseState) -> Result
         (b"response.output_item.added", Some(item)) => {
             read_item(&mut Reader::new(item), output_index, state)?;
         }
-        (b"error", _) => state.fail(),
+        (b"error", _) => state.fail_with(status_of_code(code)),
         (event, _) if event.ends_with(b".delta") || event.ends_with(b".partial_image") => {
             state.note_token();
         }

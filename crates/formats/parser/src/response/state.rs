@@ -1,5 +1,6 @@
 use warmlane_types::{DeltaKind, Deltas, Usage};
 
+use super::error::status_of;
 use super::pattern::DeltaSpan;
 use crate::json::{Reader, Result, Text};
 
@@ -46,6 +47,10 @@ pub(super) struct ResponseState {
     open_choices: usize,
     finished_choices: usize,
     has_failed: bool,
+    /// The status that an error in the body stands for.
+    pub(super) error_status: Option<u16>,
+    /// Whether a whole body has been read to its end.
+    has_ended: bool,
     usage: Usage,
     /// The id under which the engine stores the response, until it is taken.
     pub(super) id: Option<Vec<u8>>,
@@ -183,19 +188,33 @@ impl ResponseState {
 
     /// Forgets what is unfinished, so that an answer that is no longer read does not count as cut short.
     pub(super) fn give_up(&mut self) {
-        *self = Self { usage: self.usage(), has_failed: self.has_failed, ..Self::default() };
+        let Self { has_failed, error_status, .. } = *self;
+        *self = Self { usage: self.usage(), has_failed, error_status, ..Self::default() };
     }
 
     /// Consumes the value of an `error` key.
     pub(super) fn read_error(&mut self, reader: &mut Reader<'_>) -> Result<()> {
-        self.has_failed |= reader.present()?.is_some();
+        if let Some(error) = reader.present()? {
+            self.fail_with(status_of(error));
+        }
         Ok(())
+    }
+
+    /// Notes an error that the engine reported, which stands for `status` if it says.
+    pub(super) fn fail_with(&mut self, status: Option<u16>) {
+        self.has_failed = true;
+        self.error_status = status.or(self.error_status).or(Some(500));
+    }
+
+    /// Whether a whole body has ended with no choice and no usage in it.
+    pub(super) fn is_empty(&self) -> bool {
+        self.has_ended && self.choices.is_empty() && self.usage == Usage::default()
     }
 
     /// A whole body that is well formed is complete, whether or not it gave finish reasons.
     pub(super) fn end_of_body(&mut self, is_broken: bool) {
         self.has_failed |= is_broken;
-        self.open_choices = 0;
+        (self.open_choices, self.has_ended) = (0, true);
     }
 
     pub(super) fn progress(&self) -> Progress {

@@ -4,7 +4,7 @@ use std::mem;
 
 use futures_util::FutureExt;
 use warmlane_director::{Request, Trust};
-use warmlane_plugin::{Bytes, Headers, Outcome, TokenCost};
+use warmlane_plugin::{Bytes, Failure, Headers, Outcome, TokenCost};
 
 use super::episode::{Action, Episode};
 use super::fault_injector::HookCall;
@@ -31,6 +31,9 @@ pub(super) enum RequestFault {
     EngineError,
     Unreachable,
     FailsOver,
+    Refused,
+    Stalls,
+    Resumes,
     LeavesWhileRetrying,
     StreamBreaks,
     StreamEndsEarly,
@@ -38,11 +41,12 @@ pub(super) enum RequestFault {
 
 impl RequestFault {
     #[rustfmt::skip]
-    pub(super) const ALL: [Self; 13] = [
+    pub(super) const ALL: [Self; 16] = [
         Self::LeavesMidBody, Self::LeavesQueued, Self::LeavesJustReleased,
         Self::LeavesWhileProducing, Self::LeavesBeforeHeaders, Self::LeavesMidStream,
         Self::LeavesAfterFinish, Self::EngineError, Self::Unreachable, Self::FailsOver,
-        Self::LeavesWhileRetrying, Self::StreamBreaks, Self::StreamEndsEarly,
+        Self::LeavesWhileRetrying, Self::StreamBreaks, Self::StreamEndsEarly, Self::Refused,
+        Self::Stalls, Self::Resumes,
     ];
 }
 
@@ -179,21 +183,26 @@ impl Episode {
                 request.finish(&Headers::default());
                 return self.end(id, Event::RequestFault(it), Outcome::EngineError);
             }
+            (Stage::Sent(request, body), Some(RequestFault::LeavesWhileRetrying)) => {
+                return self.retry(client, request, body, Failure::Unreachable);
+            }
             (
                 Stage::Sent(request, body),
-                Some(it @ (RequestFault::FailsOver | RequestFault::LeavesWhileRetrying)),
-            ) => {
-                if it == RequestFault::FailsOver {
-                    self.count(Event::RequestFault(it));
-                    client.fault = client.fault.filter(|_| self.rng.u8(..3) > 0);
-                }
-                return self.retry(client, request, body);
+                Some(it @ (RequestFault::FailsOver | RequestFault::Refused | RequestFault::Stalls)),
+            ) => return self.fail_attempt(client, request, body, it),
+            (Stage::Generating(request), Some(it @ RequestFault::Resumes)) => {
+                let body = client.attempts.kept.take().unwrap();
+                return self.fail_attempt(client, request, body, it);
             }
             (Stage::Sent(mut request, body), _) => {
                 if self.injects(Leak::Body) {
                     mem::forget(body);
+                } else if client.fault == Some(RequestFault::Resumes) {
+                    client.attempts.kept = Some(body);
                 }
-                self.resources.update(id, |held| held.memory = 0);
+                if client.attempts.kept.is_none() {
+                    self.resources.update(id, |held| held.memory = 0);
+                }
                 request.on_headers(
                     200,
                     Headers::from_iter([("content-type", "text/event-stream")]),
@@ -222,6 +231,28 @@ impl Episode {
         };
         self.clients.insert(id, Client { stage, ..client });
         self.schedule(Action::Step(id), 40);
+    }
+
+    /// Two times in three, the next attempt meets the same `fault`.
+    fn fail_attempt(
+        &mut self,
+        mut client: Client,
+        request: Request,
+        body: Bytes,
+        fault: RequestFault,
+    ) {
+        self.count(Event::RequestFault(fault));
+        client.fault = client.fault.filter(|_| self.rng.u8(..3) > 0);
+        let failure = match fault {
+            RequestFault::Refused => one_of(
+                &mut self.rng,
+                &[Failure::Status(429), Failure::Status(503), Failure::Status(404), Failure::Empty],
+            ),
+            RequestFault::Stalls => Failure::Stalled,
+            RequestFault::Resumes => Failure::Broken,
+            _ => Failure::Unreachable,
+        };
+        self.retry(client, request, body, failure);
     }
 
     pub(super) fn time_out(&mut self, id: Id) {

@@ -38,6 +38,8 @@ pub(super) struct ResourceModel {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Held {
     pub(super) memory: usize,
+    /// The part of that which a retry may take beyond the limit.
+    pub(super) overdraft: usize,
     /// The port of its pod, if it has one.
     pub(super) port: Option<u16>,
     pub(super) cost: TokenCost,
@@ -95,7 +97,11 @@ impl ResourceModel {
         }
         assert_eq!(director.memory().used(), self.memory, "the memory in use");
         let limits = director.limits();
-        assert!(self.memory <= limits.max_buffered_bytes, "the memory is over its limit");
+        let overdraft: usize = self.open.values().map(|held| held.overdraft).sum();
+        assert!(
+            self.memory - overdraft <= limits.max_buffered_bytes,
+            "the memory is over its limit"
+        );
         assert!(self.streams() <= limits.max_streams, "the streams are over their limit");
     }
 }

@@ -1,54 +1,71 @@
-//! A request whose pod cannot be reached, checked against a model of the retry rule.
+//! A request whose attempt fails, checked against a model of what may follow.
 
 use std::task::Poll;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use warmlane_director::Request;
-use warmlane_plugin::{Bytes, Outcome};
+use warmlane_plugin::{Bytes, Failure, Outcome};
 
 use super::Event;
 use super::client::{Client, RequestFault, Stage};
 use super::episode::{Action, Episode};
 use super::fault_injector::{FaultInjector, HookCall};
-use super::resource_model::Held;
 
 /// A client's attempts so far.
 #[derive(Default)]
 pub(super) struct Attempts {
-    pub(super) first: Option<Duration>,
     /// The port of each.
     pub(super) ports: Vec<u16>,
     pub(super) prompt_bytes: usize,
+    /// The body, while its stream may be resumed.
+    pub(super) kept: Option<Bytes>,
 }
 
 impl Episode {
-    /// Has the `client`'s attempt fail with nothing sent.
-    pub(super) fn retry(&mut self, mut client: Client, mut request: Request, body: Bytes) {
-        let (id, Attempts { first, ports, prompt_bytes }) = (client.info.id, &client.attempts);
-        let is_allowed = ports.len() < 3
-            && first.is_some_and(|first| self.world.time() < first + Duration::from_secs(9))
-            && self.resources.ports.iter().any(|port| !ports.contains(port))
-            && self.resources.memory() + prompt_bytes <= self.director.limits().max_buffered_bytes;
-        let memory = client.info.bytes + prompt_bytes;
-        let mut route =
-            async { request.retry(body, "it is gone").await.map(|it| (request, it)) }.boxed();
+    /// Has the `client`'s attempt end in this `failure`.
+    pub(super) fn retry(
+        &mut self,
+        mut client: Client,
+        mut request: Request,
+        body: Bytes,
+        failure: Failure,
+    ) {
+        let (id, Attempts { ports, prompt_bytes, .. }) = (client.info.id, &client.attempts);
+        let is_possible =
+            ports.len() < 3 && self.resources.ports.iter().any(|port| !ports.contains(port));
+        let prompt_bytes = *prompt_bytes;
+        let mut route = async move {
+            match request.retry(Some(body), failure).await? {
+                Some(dispatch) => Ok((request, dispatch)),
+                None => Err(request.fail("it is gone")),
+            }
+        }
+        .boxed();
         let mut polled = self.poll(id, &mut route);
-        if !is_allowed {
+        let is_retried = polled.hook_calls.first() == Some(&HookCall::AttemptFailed);
+        // Only an attempt that was sent is subject to the budget and to the other pods' health.
+        assert!(is_possible || !is_retried, "{id} may not retry");
+        assert!(is_retried || !is_possible || failure != Failure::Unreachable, "{id} must retry");
+        if !is_retried {
             assert!(matches!(polled.result, Poll::Ready(Err(refusal)) if refusal.status == 502));
             assert_eq!(
                 polled.hook_calls,
                 [HookCall::Ended(Outcome::EngineError)],
-                "{id} may not retry"
+                "{id} must end once"
             );
-            self.count(Event::OutOfAttempts);
+            self.count(if is_possible { Event::RetryDenied } else { Event::OutOfAttempts });
             self.resources.close(id);
             return;
         }
 
         let start: Vec<_> = polled.hook_calls.drain(..2).collect();
         assert_eq!(start, [HookCall::AttemptFailed, HookCall::Admitted], "the retry of {id}");
-        self.resources.update(id, |it| *it = Held { memory, ..Held::default() });
+        self.resources.update(id, |it| {
+            (it.memory, it.overdraft) = (it.memory + prompt_bytes, prompt_bytes);
+        });
+        if self.director.pool().snapshot().iter().any(|member| member.is_demoted()) {
+            self.count(Event::RetryPastDemoted);
+        }
         if client.fault == Some(RequestFault::LeavesWhileRetrying) && FaultInjector::delays(id) {
             self.schedule(Action::ClientTimeout(id), 15);
         }

@@ -133,7 +133,6 @@ impl Episode {
                     !attempts.ports.contains(&address.port()),
                     "{id} went back to a pod that failed it"
                 );
-                attempts.first.get_or_insert(self.world.time());
                 attempts.ports.push(address.port());
                 if attempts.ports.len() == 3 {
                     self.count(Event::ThirdAttempt);
@@ -141,7 +140,12 @@ impl Episode {
                 if self.injects(Leak::Booking) {
                     mem::forget(Booking::new(self.director.pool().snapshot()[0].clone(), cost));
                 }
-                let held = Held { memory: client.info.bytes, port: Some(address.port()), cost };
+                let held = Held {
+                    memory: client.info.bytes,
+                    overdraft: 0,
+                    port: Some(address.port()),
+                    cost,
+                };
                 self.resources.update(id, |it| *it = held);
                 self.queue.forget(id);
                 self.record((id, address.port()));

@@ -36,18 +36,22 @@ pub(super) enum Piece<'a> {
 impl Answer {
     /// An answer for each choice of `request`.
     pub(super) fn write_all(request: &Request, seed: u64) -> Vec<Self> {
-        let mut rng = fastrand::Rng::with_seed(xxh3_64_with_seed(&request.prompt, seed));
-        (0..request.choices).map(|_| Self::write(request, &mut rng)).collect()
+        let (question, answered) = request.split_prompt();
+        let mut rng = fastrand::Rng::with_seed(xxh3_64_with_seed(question, seed));
+        (0..request.choices).map(|_| Self::write(request, answered, &mut rng)).collect()
     }
 
-    fn write(request: &Request, rng: &mut fastrand::Rng) -> Self {
+    /// The answer after its `answered` start. If that is what this pod would write, the two read as one.
+    fn write(request: &Request, answered: &[u8], rng: &mut fastrand::Rng) -> Self {
         if let Some(tokens) = request.exact_tokens {
-            let text = prose::write_ascii(rng, tokens * tokens::TOKEN_BYTES);
+            let bytes = (tokens::count(answered) + tokens) * tokens::TOKEN_BYTES;
+            let text = prose::write_ascii(rng, bytes).split_off(answered.len());
             let finish_reason = if tokens == request.max_tokens { "length" } else { "stop" };
             return Self { call: None, text, tokens, finish_reason };
         }
         let min_bytes = rng.usize(600..860);
-        let words = prose::write(rng, min_bytes);
+        let mut words = prose::write(rng, min_bytes);
+        words.drain(..words.floor_char_boundary(answered.len()));
         let (call, mut text, ending) = match (&request.tool, request.api) {
             (Some(tool), _) => (
                 Some(Call::new(rng.u64(..), &tool.name)),
@@ -86,7 +90,9 @@ impl Answer {
         let opening_tokens = tokens::count(opening(self.call.as_ref()));
         let offset =
             |index: usize| tokens::offset(&self.text, index.saturating_sub(opening_tokens));
-        match (&self.call, &self.text[offset(index)..offset(index + 1)]) {
+        // An answer that is continued from the middle of a token has a few bytes more.
+        let end = if index + 1 == self.tokens { self.text.len() } else { offset(index + 1) };
+        match (&self.call, &self.text[offset(index)..end]) {
             (Some(call), _) if index == 0 => Piece::Call(call),
             (_, "") => Piece::Nothing,
             (Some(_), arguments) => Piece::Arguments(arguments),

@@ -9,6 +9,7 @@ pub(super) fn render(
     config: &PodConfig,
     (stats, first_tokens): (Stats, FirstTokens),
     started: Duration,
+    is_awake: bool,
 ) -> String {
     let Stats { waiting, running, kv_usage, counters } = stats;
     let model = config.model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
@@ -20,6 +21,7 @@ pub(super) fn render(
         config.engine.kv_tokens()
     );
 
+    let awake_labels = labels.replacen(',', r#",sleep_state="awake","#, 1);
     let gauge = |name, help, value| family(name, "gauge", help, &labels, value);
     let counter = |name, help, value: usize| family(name, "counter", help, &labels, value as f64);
     [
@@ -32,6 +34,13 @@ pub(super) fn render(
         counter("vllm:num_preemptions_total", "Requests put back to wait.", counters.preemptions),
         counter("vllm:prompt_tokens_total", "Prompt tokens served.", counters.prompt_tokens),
         counter("vllm:generation_tokens_total", "Tokens generated.", counters.generated_tokens),
+        family(
+            "vllm:engine_sleep_state",
+            "gauge",
+            "0 while asleep.",
+            &awake_labels,
+            is_awake.into(),
+        ),
         time_to_first_token(&labels, first_tokens),
         family("vllm:cache_config_info", "gauge", "The KV cache's settings.", &cache_labels, 1.0),
     ]

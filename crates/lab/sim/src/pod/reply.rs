@@ -33,7 +33,9 @@ impl Reply {
         answers: Vec<Answer>,
         submission: Submission,
     ) -> Self {
-        let prompt_tokens = tokens::count(&request.prompt);
+        // As with a real template, no token spans the start of the answer.
+        let (question, answered) = request.split_prompt();
+        let prompt_tokens = tokens::count(question) + tokens::count(answered);
         let completion_tokens = answers.iter().map(|answer| answer.tokens).sum();
         let created = prompt_tokens - prompt_tokens % config.engine.block_tokens;
         let cache = config.report_cached_tokens.then_some(CacheUsage { found: 0, created });

@@ -11,6 +11,8 @@ const MAX_EXACT_TOKENS: usize = 65_536;
 pub(super) struct Request {
     pub(super) api: Api,
     pub(super) prompt: Vec<u8>,
+    /// How much of the end of the prompt is the start of the answer.
+    pub(super) answered_bytes: usize,
     /// The tool to call instead of answering in words.
     pub(super) tool: Option<Tool>,
     pub(super) choices: usize,
@@ -58,9 +60,15 @@ struct Body {
     stream: Option<bool>,
     stream_options: Value,
     cache_salt: Option<String>,
+    continue_final_message: Option<bool>,
 }
 
 impl Request {
+    /// The prompt up to the start of the answer, and from there on.
+    pub(super) fn split_prompt(&self) -> (&[u8], &[u8]) {
+        self.prompt.split_at(self.prompt.len() - self.answered_bytes)
+    }
+
     pub(super) fn parse(api: Api, body: &[u8], served_model: &str) -> Result<Self, ApiError> {
         let mut body: Body = serde_json::from_slice(body)?;
         if let Some(asked) = body.model.take().filter(|asked| asked != served_model) {
@@ -75,17 +83,31 @@ impl Request {
             return Err(invalid("max_tokens", "at least 1"));
         }
         let exact_tokens = body.exact_tokens(max_tokens)?;
-        let (prompt, tool) = match api {
+        let continues = body.continue_final_message == Some(true);
+        let answered = body.messages.pop_if(|_| continues).map(|it| it.text()).unwrap_or_default();
+        let (mut prompt, tool) = match api {
             Api::Chat => (body.chat_prompt()?, body.tool()?),
             Api::Completions => (body.completion_prompt()?, None),
         };
+        prompt.extend_from_slice(answered.as_bytes());
+        let answered_bytes = answered.len();
         let delivery = match body.stream {
             Some(true) if body.stream_options["include_usage"] == true => Delivery::StreamWithUsage,
             Some(true) => Delivery::Stream,
             _ => Delivery::Whole,
         };
         let cache_salt = body.cache_salt.unwrap_or_default();
-        Ok(Self { api, prompt, tool, choices, max_tokens, exact_tokens, delivery, cache_salt })
+        Ok(Self {
+            api,
+            prompt,
+            answered_bytes,
+            tool,
+            choices,
+            max_tokens,
+            exact_tokens,
+            delivery,
+            cache_salt,
+        })
     }
 }
 

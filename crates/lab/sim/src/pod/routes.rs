@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::rejection::BytesRejection;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::answer::Answer;
 use super::error::ApiError;
+use super::faults::{Fault, Faults};
 use super::headers::{JSON, POD_HEADER, PREFILLER_HEADER};
 use super::publisher::unix_time;
 use super::reply::Reply;
@@ -28,10 +29,21 @@ use crate::engine::Job;
 
 const MAX_BODY_BYTES: usize = 128 << 20;
 
-pub(super) fn router(config: PodConfig, name: HeaderValue, runner: Arc<Runner>) -> Router {
+/// A request with this header has its pod die after the delay, and stay dead for the duration.
+const KILL_HEADER: &str = "x-sim-kill";
+const KILL_DELAY: Duration = Duration::from_millis(400);
+const KILL_DURATION: Duration = Duration::from_secs(5);
+
+pub(super) fn router(
+    config: PodConfig,
+    name: HeaderValue,
+    runner: Arc<Runner>,
+    faults: Faults,
+) -> Router {
     let pod = Pod {
         config,
         runner,
+        faults,
         sidecar: Sidecar::new(),
         started: unix_time(),
         responses: AtomicU64::new(0),
@@ -52,6 +64,7 @@ pub(super) fn router(config: PodConfig, name: HeaderValue, runner: Arc<Runner>) 
         )
         .route("/tokenize", post(tokenize))
         .route("/v1/models", get(models))
+        .route("/sim/{fault}/{seconds}", post(inject))
         .route("/health", get(StatusCode::OK))
         .route("/metrics", get(metrics))
         .fallback((StatusCode::NOT_FOUND, JSON, r#"{"detail":"Not Found"}"#))
@@ -67,6 +80,7 @@ pub(super) fn router(config: PodConfig, name: HeaderValue, runner: Arc<Runner>) 
 struct Pod {
     config: PodConfig,
     runner: Arc<Runner>,
+    faults: Faults,
     sidecar: Sidecar,
     started: Duration,
     responses: AtomicU64,
@@ -80,11 +94,22 @@ async fn complete(
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, ApiError> {
     let (Pod { config, runner, sidecar, responses, .. }, body) = (&*pod, body?);
+    if pod.faults.current() == Some(Fault::Refuse) {
+        let error = r#"{"error":{"message":"the pod was told to refuse","code":503}}"#;
+        return Ok((StatusCode::SERVICE_UNAVAILABLE, JSON, error).into_response());
+    }
     let incoming = Incoming { uri: &uri, headers: &headers, body: &body };
     if let Some(response) = sidecar.pass_on(&incoming).await? {
         return Ok(response);
     }
     let request = Request::parse(api, &body, &config.model)?;
+    if headers.contains_key(KILL_HEADER) && request.answered_bytes == 0 {
+        let faults = pod.faults.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(KILL_DELAY).await;
+            faults.inject(Fault::Kill, KILL_DURATION);
+        });
+    }
     let prefiller = sidecar.run_stages(&incoming).await?;
     let answers = Answer::write_all(&request, config.seed);
     let job = |it: &Answer| Job { is_prefilled: prefiller.is_some(), ..it.job(&request, config) };
@@ -94,12 +119,16 @@ async fn complete(
     let number = responses.fetch_add(1, Ordering::Relaxed);
     let envelope = Envelope {
         api,
-        id: xxh3_64_with_seed(&number.to_le_bytes(), config.seed),
+        id: xxh3_64_with_seed(config.name.as_bytes(), number ^ config.seed.rotate_left(32)),
         created: unix_time().as_secs(),
         model: config.model.as_str().into(),
     };
     let response = Reply::new(&request, config, envelope, answers, submission).deliver().await;
     Ok((prefiller.map(|name| [(PREFILLER_HEADER, name)]), response).into_response())
+}
+
+async fn inject(State(pod): State<Arc<Pod>>, Path((fault, seconds)): Path<(Fault, u16)>) {
+    pod.faults.inject(fault, Duration::from_secs(seconds.into()));
 }
 
 fn render(
@@ -140,6 +169,7 @@ async fn models(State(pod): State<Arc<Pod>>) -> impl IntoResponse {
 }
 
 async fn metrics(State(pod): State<Arc<Pod>>) -> impl IntoResponse {
-    let page = metrics::render(&pod.config, pod.runner.stats(), pod.started);
+    let is_awake = pod.faults.current() != Some(Fault::Sleep);
+    let page = metrics::render(&pod.config, pod.runner.stats(), pod.started, is_awake);
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 
+use super::faults::{Fault, Faults};
 use super::publisher::Publisher;
 use crate::engine::{Engine, Event, Job, JobId, Refusal, Stats};
 
@@ -89,11 +90,16 @@ impl Runner {
     }
 
     /// Runs until it is cancelled.
-    pub(super) async fn run(self: Arc<Self>) {
+    pub(super) async fn run(self: Arc<Self>, faults: Faults) {
         // Each step starts when the last was due to end, so that late timers do not add up.
         // After a pause, the engine's first step is the wait for the new job, which catches up.
         let mut due = Duration::ZERO;
+        let is_hung = |fault| matches!(fault, Some(Fault::Hang | Fault::Sleep));
         loop {
+            if is_hung(faults.current()) {
+                faults.until(|fault| !is_hung(fault)).await;
+                due = self.now();
+            }
             let step = self.state.lock().engine.begin_step(due);
             if let Some(duration) = step {
                 due = due.saturating_add(duration);

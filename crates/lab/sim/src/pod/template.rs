@@ -26,6 +26,14 @@ struct Function {
     arguments: Value,
 }
 
+impl Message {
+    pub(super) fn text(&self) -> String {
+        let mut text = String::new();
+        push_content(&mut text, &self.content);
+        text
+    }
+}
+
 /// The prompt for a conversation, up to where the assistant starts to speak.
 pub(super) fn render(tools: &[Value], messages: &[Message]) -> String {
     let mut prompt = String::new();

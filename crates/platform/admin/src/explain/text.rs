@@ -27,6 +27,10 @@ fn facts(explanation: &Explanation) -> String {
     let model = if model.is_empty() { "none" } else { model };
     let mut facts = vec![("Request", request), ("Model", format!("{model} ({api} API)"))];
     facts.extend(summary.queue_ms.map(|time| ("Waited", duration(time))));
+    facts.extend(summary.failed_attempts.iter().map(|it| {
+        let after = duration(it.after_ms);
+        ("Failed", format!("{}: {} after {after}, then a {}", it.endpoint, it.failure, it.next))
+    }));
     facts.extend(summary.picked.clone().map(|picked| ("Picked", picked)));
     let refusal = summary.refusal.as_ref();
     facts.extend(refusal.map(|it| ("Refused", format!("{}: {}", it.status, it.message))));

@@ -109,7 +109,7 @@ function showPods({ endpoints }) {
   });
   const row = (pod) => html(
     "tr",
-    html("td", clipped(pod.name), html("small", clipped([pod.address, ...labels(pod)].join(" · "))), pod.is_demoted && badge("bad", "demoted")),
+    html("td", clipped(pod.name), html("small", clipped([pod.address, ...labels(pod)].join(" · "))), pod.is_demoted && badge("bad", "demoted"), pod.is_asleep && badge("bad", "asleep")),
     html("td", meter(pod.in_flight / busiest, count(pod.in_flight), "cool")),
     html("td.figure", count(pod.running)),
     html("td.figure", count(pod.waiting)),

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use warmlane_director::{AttemptResult, Decision};
+use warmlane_director::{AttemptResult, Decision, FailedAttempt};
 use warmlane_types::Api;
 
 use super::{Ranking, milliseconds};
@@ -29,6 +29,8 @@ pub(crate) struct Summary {
     pub(crate) age_ms: f64,
     /// Its time in Warmlane's queue so far, if it had to wait.
     pub(crate) queue_ms: Option<f64>,
+    /// The attempts that had failed before this decision.
+    pub(crate) failed_attempts: Vec<Failed>,
     pub(crate) picked: Option<String>,
     pub(crate) refusal: Option<Refusal>,
     pub(crate) estimated_tokens: EstimatedTokens,
@@ -46,6 +48,15 @@ pub(crate) enum State {
     InFlight,
     Ended,
     DryRun,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(crate) struct Failed {
+    pub(crate) endpoint: String,
+    pub(crate) failure: String,
+    /// The time from the request's start.
+    pub(crate) after_ms: f64,
+    pub(crate) next: String,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -114,6 +125,7 @@ impl Summary {
             api: api_name(request.api).to_owned(),
             age_ms: 0.0,
             queue_ms: waited.map(milliseconds),
+            failed_attempts: Vec::new(),
             picked: None,
             refusal: None,
             estimated_tokens: EstimatedTokens {
@@ -143,6 +155,7 @@ impl Summary {
             api: api_name(decision.api).to_owned(),
             age_ms: 0.0,
             queue_ms: decision.waited.map(milliseconds),
+            failed_attempts: decision.failed_attempts.iter().map(Failed::new).collect(),
             picked: picked.map(|picked| decision.endpoint(picked).id().to_string()),
             refusal: decision.result.as_ref().err().map(|rejection| Refusal {
                 status: rejection.code.status(),
@@ -154,6 +167,17 @@ impl Summary {
                 predicted_cached: forecast(picked.map(|picked| picked.cached_tokens)),
             },
             end: ending.map(|ending| End::new(decision, ending)),
+        }
+    }
+}
+
+impl Failed {
+    fn new(attempt: &FailedAttempt) -> Self {
+        Self {
+            endpoint: attempt.endpoint.to_string(),
+            failure: attempt.failure.to_string(),
+            after_ms: milliseconds(attempt.elapsed),
+            next: attempt.next.as_str().to_owned(),
         }
     }
 }

@@ -45,6 +45,7 @@ struct EndpointView {
     /// The part of those that other replicas sent.
     in_flight_elsewhere: u32,
     is_demoted: bool,
+    is_asleep: bool,
     metrics: Freshness,
     running: Option<u32>,
     waiting: Option<u32>,
@@ -147,6 +148,7 @@ impl EndpointView {
             in_flight: now.load().requests,
             in_flight_elsewhere: now.peer_requests(),
             is_demoted: member.is_demoted(),
+            is_asleep: member.is_asleep(),
             metrics,
             running,
             waiting,

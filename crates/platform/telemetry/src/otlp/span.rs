@@ -8,7 +8,7 @@ use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
 use opentelemetry::trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer as _};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, Span};
-use warmlane_director::{AttemptResult, Ending, Event, Observer, Watcher};
+use warmlane_director::{AttemptResult, Ending, Event, FailedAttempt, Observer, Watcher};
 use warmlane_metrics::clip;
 use warmlane_types::{Endpoint, HeaderEdits, Headers, InferenceRequest, Outcome};
 
@@ -24,6 +24,7 @@ impl Observer for RequestTracer {
             Some(span.start_with_context(&self.0, &caller)).filter(Span::is_recording)?;
         Some(Box::new(move |request, _, event| match event {
             Event::Sending { endpoint, headers } => on_sending(&mut span, endpoint, headers),
+            Event::AttemptFailed(failed, _) => on_attempt_failed(&mut span, failed),
             Event::Ended(ending) => on_ended(&mut span, request, ending),
             _ => {}
         }))
@@ -34,6 +35,15 @@ fn on_sending(span: &mut Span, endpoint: &Endpoint, headers: &mut HeaderEdits) {
     span.add_event("dispatched", vec![KeyValue::new(ENDPOINT, endpoint.id().to_string())]);
     let own = opentelemetry::Context::new().with_remote_span_context(span.span_context().clone());
     TraceContextPropagator::new().inject_context(&own, &mut Outgoing(headers));
+}
+
+fn on_attempt_failed(span: &mut Span, failed: &FailedAttempt) {
+    let attributes = vec![
+        KeyValue::new(ENDPOINT, failed.endpoint.to_string()),
+        KeyValue::new("warmlane.failure", failed.failure.to_string()),
+        KeyValue::new("warmlane.next", failed.next.as_str()),
+    ];
+    span.add_event("attempt failed", attributes);
 }
 
 fn on_ended(span: &mut Span, request: &InferenceRequest, ending: &Ending<'_>) {

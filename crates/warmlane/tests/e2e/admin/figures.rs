@@ -11,7 +11,7 @@ use crate::support::chromium::{CHROMIUM, Tab};
 use crate::support::client::{fetch, get, with_headers};
 use crate::support::front::{Front, Stack};
 use crate::support::pods::MockPods;
-use crate::support::wait::{eventually, eventually_eq};
+use crate::support::wait::eventually_eq;
 use crate::support::warmlane::profile_flag;
 
 async fn start(flags: &[&str]) -> (Stack, MockPods) {
@@ -97,16 +97,17 @@ async fn without_an_index_nothing_is_predicted() {
 async fn failures_are_counted_and_are_no_hits() {
     let mut pods = MockPods::start(3).await;
     let stack = Stack::start(Front::HttpPort, &pods.addresses, &[]).await;
-    eventually("a pod to be demoted", async || {
-        let pending = stack.send(chat::request(&[&question(0)])).await;
-        pods.next_call().await.respond(500, &[], body::whole("{}"));
-        assert_eq!(pending.reply().await.text().await, "{}");
-        let status = api(&stack, "status").await;
-        status["endpoints"].as_array()?.iter().any(|pod| pod["is_demoted"] == true).then_some(())
-    })
-    .await;
+    for _ in 0..4 {
+        let fail = |call: crate::support::pods::Call| call.respond(500, &[], body::whole("{}"));
+        let (reply, _) = pods.serve(stack.fetch(chat::request(&[&question(0)])), fail).await;
+        assert_eq!(reply.text().await, "{}");
+    }
+    stack.warmlane.await_in_flight(0).await;
     let minute = last_minute(&stack).await;
-    assert!(minute["failed"] == minute["requests"] && minute["hit_rate"].is_null(), "{minute}");
+    assert!(
+        minute["failed"] == 4 && minute["requests"] == 4 && minute["hit_rate"].is_null(),
+        "{minute}"
+    );
 }
 
 #[tokio::test]

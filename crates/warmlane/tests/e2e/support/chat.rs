@@ -4,9 +4,9 @@ use http::Request;
 use serde_json::{Value, json};
 
 use super::body::{Body, Feed};
-use super::client::{Reply, post};
+use super::client::{Pending, Reply, post};
 use super::front::Stack;
-use super::pods::MockPods;
+use super::pods::{Call, MockPods};
 
 pub(crate) const PATH: &str = "/v1/chat/completions";
 
@@ -59,10 +59,16 @@ impl OpenStream {
         start: &str,
     ) -> Self {
         let pending = stack.send(request(&[question])).await;
-        let pod = pods.next_call().await.stream();
-        let mut stream = Self { pod, client: pending.reply().await };
-        stream.relay(&delta(start)).await;
-        stream
+        Self::open(pending, pods.next_call().await, start).await
+    }
+
+    /// Has the pod answer its `call`, and returns once the client has read the `start`.
+    pub(crate) async fn open(pending: Pending, call: Call, start: &str) -> Self {
+        let (pod, first) = (call.stream(), delta(start));
+        pod.send(&first);
+        let mut client = pending.reply().await;
+        assert_eq!(client.read_through(&first).await, first);
+        Self { pod, client }
     }
 
     /// Has the pod send `chunk`, and waits until the client has read exactly that.

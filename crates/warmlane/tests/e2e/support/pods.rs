@@ -41,6 +41,24 @@ impl MockPods {
         bounded("a request to reach a pod", self.calls.recv()).await.unwrap()
     }
 
+    /// Gives each request to `respond` until `client` is done. Returns its output, and the pods called.
+    pub(crate) async fn serve<T>(
+        &mut self,
+        client: impl Future<Output = T>,
+        mut respond: impl FnMut(Call),
+    ) -> (T, Vec<usize>) {
+        let (mut client, mut called) = (std::pin::pin!(client), Vec::new());
+        loop {
+            tokio::select! {
+                output = &mut client => return (output, called),
+                call = self.next_call() => {
+                    called.push(call.pod);
+                    respond(call);
+                }
+            }
+        }
+    }
+
     pub(crate) fn assert_no_call(&self) {
         assert!(self.calls.is_empty(), "a request reached a pod");
     }
