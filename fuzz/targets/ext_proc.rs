@@ -76,7 +76,7 @@ async fn run(wire: &[u8], frame_bytes: usize) -> (Vec<ProcessingResponse>, http:
     let response = response.into_body().collect().await.unwrap();
 
     // A request whose proxy wanted only the pick stays booked for a moment.
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    host.sleep(std::time::Duration::from_secs(1)).await;
     let page = host.metrics().render();
     for gauge in ["warmlane_buffered_bytes", "warmlane_open_streams"] {
         let line = page.lines().find(|line| line.starts_with(gauge)).unwrap();

@@ -41,7 +41,6 @@ pub(crate) struct PoolFlags {
     pub(crate) ha_enable_leader_election: Option<bool>,
     /// The name of that Lease [default: epp-NAMESPACE-POOL.llm-d.ai]
     #[arg(long, value_name = "NAME")]
-    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code, reason = "for Kubernetes"))]
     pub(crate) ha_lease_name: Option<String>,
     /// How long the Lease holds after it was last renewed
     #[arg(long, value_name = "DURATION", default_value = "15s")]

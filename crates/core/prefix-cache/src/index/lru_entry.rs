@@ -4,7 +4,7 @@ use crate::slots::Slot;
 /// Whether an endpoint is known to have the blocks that are inserted for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certainty {
-    /// It was picked and has not answered yet. [`Index::retract`] can undo the insertion.
+    /// It was picked and has not answered yet. `Index::retract` can undo the insertion.
     Speculative,
     /// It has answered the request.
     Confirmed,
