@@ -32,7 +32,7 @@ const PARAMETERS: &[(&str, &str)] = &[
 ];
 
 #[tokio::test]
-async fn the_metrics_page_is_current() {
+async fn the_reference_of_metrics_is_current() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/metrics.md");
     let page = page();
     if env::var_os("UPDATE_EXPECT").is_some() {

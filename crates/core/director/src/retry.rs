@@ -43,6 +43,11 @@ impl Request {
         }
     }
 
+    /// Whether the attempt still depends on prefill or encode endpoints, as it does until its first output.
+    pub fn has_stages(&self) -> bool {
+        self.0.attempt.as_ref().is_some_and(|attempt| !attempt.stages.is_empty())
+    }
+
     /// If streams are resumed and the response with `status` and `headers` is one, what to pass it through.
     /// `body` is the dispatch's, if the driver has kept it.
     pub fn splice(&self, body: Option<&[u8]>, status: u16, headers: &Headers) -> Option<Splice> {

@@ -127,7 +127,12 @@ impl State {
                 biased;
                 result = read => match result {
                     Ok(events) => {
+                        let had_stages = request.has_stages();
                         let events = request.on_chunk(&events, false).unwrap_or(events);
+                        // From the first output on, a prefill pod's stall is no longer this stream's.
+                        if had_stages && !request.has_stages() {
+                            stalled = request.stalled().boxed();
+                        }
                         return (events, Some(Self { stream, request, stalled }));
                     }
                     Err(interruption) => interruption,

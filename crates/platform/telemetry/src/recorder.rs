@@ -6,6 +6,7 @@
 mod exchange;
 mod file;
 #[cfg(test)]
+#[expect(clippy::disallowed_methods, reason = "they read the real file")]
 mod tests;
 mod writer;
 
