@@ -40,18 +40,21 @@
 //! |---|---|---|
 //! | [`Parser`] | on the path, if the profile lists it under `requestHandler` | it claims nothing |
 //! | [`Identifier`] | unless a header gives the fairness id | it is skipped |
-//! | [`SaturationDetector`], [`UsageLimitPolicy`] | before a request is queued, released or shed | there is room |
-//! | [`OrderingPolicy`], [`FairnessPolicy`] | as a request joins the queue, and as one leaves | first come, first served |
 //! | [`DataProducer`] | before scheduling, under a deadline | it is skipped |
-//! | [`Admitter`] | next, under a deadline | 503, since it may be guarding something |
-//! | [`ProfileHandler`] | once, and runs the profiles | the request is refused |
+//! | [`Admitter`] | next, once, under a deadline | 503, since it may be guarding something |
+//! | [`ProfileHandler`] | once for each pick, and runs the profiles | the request is refused |
 //! | [`Filter`] | in each profile that lists it | 503, since it may be guarding something |
 //! | [`Scorer`] | in each profile that lists it | it is skipped |
 //! | [`Picker`] | last in its profile | the highest score wins |
+//! | [`SaturationDetector`], [`UsageLimitPolicy`], [`ReleasePolicy`] | before a request is queued, released or shed | there is room |
+//! | [`OrderingPolicy`], [`FairnessPolicy`] | as a request joins the queue, and as one leaves | first come, first served |
 //! | [`PreRequest`] | after the pick, for each attempt | 500, after the other hooks have run |
 //! | [`RetryPolicy`] | when an attempt fails | there is no retry |
 //! | [`HealthPolicy`] | before each pick, and when an attempt fails or answers | nobody is blamed |
 //! | [`PostResponse`] | on headers, on chunks, and once at the end | that call is skipped |
+//!
+//! A request that waits in the queue is picked for again, so producers, filters, scorers and pickers may see it
+//! several times. Count requests in [`PreRequest`].
 //!
 //! [`Discovery`], [`DataSource`], [`Extractor`] and [`EndpointWatcher`] work on the pool, apart from
 //! any request. A [`Worker`] does anything else in the background.
@@ -138,6 +141,7 @@ pub use roles::admission::{
 };
 pub use roles::failures::{AttemptReport, HealthPolicy, RetryPolicy, Verdict};
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor, Worker};
+pub use roles::release::{Need, Preference, ReleasePolicy, Room};
 pub use roles::request::{DataProducer, Parser, PostResponse, PreRequest};
 pub use roles::scheduling::{Filter, Picker, ProfileHandler, Scorer};
 pub use setup::Setup;
@@ -155,7 +159,7 @@ pub mod runtime {
     pub use crate::lasting::LastingState;
     pub use crate::pipeline::{DataLayer, Listing, Pipeline, Profile, Source};
     pub use crate::policy::{ModelRewrite, Objective, Policies, Rewriting, Rule};
-    pub use crate::queueing::{Band, Capacity, FlowControl, Queueing};
+    pub use crate::queueing::{Band, Capacity, FlowControl, Holding, Queueing};
     pub use crate::registry::{BuildError, Named, Registration, Role, Roles};
     pub use crate::replication::{Changes, Outbox};
     pub use crate::setup::{Assembly, Datum, Declarations, Kind, Need, PLUGIN_NAME_LABEL, Slots};

@@ -189,7 +189,8 @@ impl<'a> Placement<'a> {
         self.entry_port
     }
 
-    fn prefiller(&self) -> &Pick<'a> {
+    /// The pick that computes the prompt: the prefill stage, or else the primary.
+    pub fn prefiller(&self) -> &Pick<'a> {
         self.stages.iter().find(|it| it.stage == Some(Stage::Prefill)).unwrap_or(&self.primary)
     }
 }

@@ -4,15 +4,26 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::registry::Named;
-use crate::{FairnessPolicy, OrderingPolicy, SaturationDetector, UsageLimitPolicy};
+use crate::{FairnessPolicy, OrderingPolicy, ReleasePolicy, SaturationDetector, UsageLimitPolicy};
 
 /// What happens to a request at saturation.
 #[derive(Clone, Debug, Default)]
 pub struct FlowControl {
     /// Without one, only an empty pool is saturated.
     pub detector: Option<Named<dyn SaturationDetector>>,
-    /// Without it nothing waits, and a request whose priority is below 0 is refused at saturation.
+    /// Without it nothing waits for the detector, and a request whose priority is below 0 is refused at saturation.
     pub queueing: Option<Queueing>,
+    /// Without it a request does not wait for an engine to be ready.
+    pub holding: Option<Holding>,
+}
+
+/// How requests are held until an engine can start on them.
+#[derive(Clone, Debug)]
+pub struct Holding {
+    /// Says when that is.
+    pub policy: Named<dyn ReleasePolicy>,
+    /// Which flow goes next, if there is no [`Queueing`] to say so.
+    pub fairness: Option<Named<dyn FairnessPolicy>>,
 }
 
 /// The queue's settings.

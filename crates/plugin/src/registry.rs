@@ -9,8 +9,8 @@ use crate::setup::{Assembly, Declarations, Kind};
 use crate::{
     Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor,
     FairnessPolicy, Filter, HealthPolicy, Identifier, OrderingPolicy, Parser, Picker, Plugin,
-    PostResponse, PreRequest, ProfileHandler, Replicated, RetryPolicy, SaturationDetector, Scorer,
-    Setup, UsageLimitPolicy, Worker,
+    PostResponse, PreRequest, ProfileHandler, ReleasePolicy, Replicated, RetryPolicy,
+    SaturationDetector, Scorer, Setup, UsageLimitPolicy, Worker,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -208,6 +208,7 @@ roles! {
     filter: Filter,
     scorer: Scorer,
     picker: Picker,
+    release_policy: ReleasePolicy,
     pre_request: PreRequest,
     retry_policy: RetryPolicy,
     health_policy: HealthPolicy,

@@ -3,5 +3,6 @@
 pub(crate) mod admission;
 pub(crate) mod failures;
 pub(crate) mod pool;
+pub(crate) mod release;
 pub(crate) mod request;
 pub(crate) mod scheduling;

@@ -4,3 +4,4 @@ mod cache_aware_scorer;
 mod dynamo_cost_scorer;
 mod least_cost;
 mod lmetric_scorer;
+mod selective_push;

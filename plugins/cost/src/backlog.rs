@@ -1,16 +1,14 @@
-//! The work that this replica has sent to one endpoint.
+//! The prefill that this replica has sent to one endpoint.
 //!
-//! Times are seconds since the scorer began. Work is seconds on the reference engine.
+//! Times are seconds since the scorer began. Work is seconds by the engine model.
 
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
-use crate::slowdown::Timing;
-
 #[derive(Debug, Default)]
 pub(crate) struct Backlog {
-    /// The jobs not yet known to be prefilled, in the order that they were sent.
-    queue: BTreeMap<u64, Job>,
+    /// The jobs not yet known to be prefilled, in the order that they were sent, and when each should start.
+    queue: BTreeMap<u64, (Job, f64)>,
     /// The prefill of those jobs.
     queued: f64,
     /// The part of that which is queued behind a stream that has no first token yet.
@@ -19,37 +17,20 @@ pub(crate) struct Backlog {
     /// When it should have finished all prefill.
     free_at: f64,
     entries: u64,
-    context_tokens: u64,
 }
 
 /// The estimated work of one request.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Job {
     pub(crate) prefill: f64,
-    /// The work to its first token that is not prefill.
-    pub(crate) start_up: f64,
-    /// The work for each token after that.
-    pub(crate) step: f64,
-    pub(crate) context_tokens: u64,
     pub(crate) is_streaming: bool,
 }
 
 /// One request in a [`Backlog`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
-    pub(crate) job: Job,
-    number: u64,
-    sent_at: f64,
-    /// Whether the backlog was negligible when it was sent, so that its latency measures speed.
-    pub(crate) is_timed: bool,
-}
+pub(crate) struct Entry(u64);
 
 impl Backlog {
-    /// The prompt tokens of the requests in flight.
-    pub(crate) fn context_tokens(&self) -> u64 {
-        self.context_tokens
-    }
-
     /// How long earlier prefill will keep a new request waiting.
     pub(crate) fn wait(&self, now: f64, slowdown: f64) -> f64 {
         // Only elapsed time shows progress on a response that is not streamed. But engines prefill
@@ -57,50 +38,58 @@ impl Backlog {
         (self.free_at - now).max(slowdown * self.blocked)
     }
 
+    /// That wait by the clock alone.
+    pub(crate) fn expected_wait(&self, now: f64) -> f64 {
+        (self.free_at - now).max(0.0)
+    }
+
+    /// How many jobs, of `at_most`, should not have started yet.
+    pub(crate) fn unstarted(&self, now: f64, at_most: usize) -> usize {
+        self.queue.values().rev().take(at_most).take_while(|&&(_, start)| start > now).count()
+    }
+
     pub(crate) fn enter(&mut self, job: Job, now: f64, slowdown: f64) -> Entry {
-        let is_timed = self.wait(now, slowdown) < 0.1 * slowdown * (job.prefill + job.start_up);
+        let start = self.free_at.max(now);
         self.entries += 1;
-        self.free_at = self.free_at.max(now) + slowdown * job.prefill;
-        self.context_tokens += job.context_tokens;
-        self.queue.insert(self.entries, job);
+        self.free_at = start + slowdown * job.prefill;
+        self.queue.insert(self.entries, (job, start));
         self.queued += job.prefill;
         self.blocked += if self.queued_streams > 0 { job.prefill } else { 0.0 };
         self.queued_streams += usize::from(job.is_streaming);
-        Entry { job, number: self.entries, sent_at: now, is_timed }
+        Entry(self.entries)
     }
 
     /// Notes a stream's first token: its prefill and all earlier ones are done.
-    pub(crate) fn begin(&mut self, entry: &Entry, now: f64, slowdown: f64) {
-        if self.dequeue(..=entry.number) {
+    pub(crate) fn begin(&mut self, entry: Entry, now: f64, slowdown: f64) {
+        if self.dequeue(..=entry.0) {
             self.free_at = now + slowdown * self.queued;
         }
     }
 
     /// Notes the end of a request that gave output: its prefill and all earlier ones are done.
-    pub(crate) fn complete(&mut self, entry: &Entry, now: f64, slowdown: f64) {
-        self.release(entry, ..=entry.number, now, slowdown);
+    pub(crate) fn complete(&mut self, entry: Entry, now: f64, slowdown: f64) {
+        self.release(..=entry.0, now, slowdown);
     }
 
     /// Notes the end of a request that gave no token, which says nothing of those before it.
-    pub(crate) fn withdraw(&mut self, entry: &Entry, now: f64, slowdown: f64) {
-        self.release(entry, entry.number..=entry.number, now, slowdown);
+    pub(crate) fn withdraw(&mut self, entry: Entry, now: f64, slowdown: f64) {
+        self.release(entry.0..=entry.0, now, slowdown);
     }
 
-    fn release(&mut self, entry: &Entry, done: impl RangeBounds<u64>, now: f64, slowdown: f64) {
+    fn release(&mut self, done: impl RangeBounds<u64>, now: f64, slowdown: f64) {
         self.dequeue(done);
         self.free_at = self.free_at.min(now + slowdown * self.queued);
-        self.context_tokens = self.context_tokens.saturating_sub(entry.job.context_tokens);
     }
 
     /// Takes the jobs with these `numbers` out of the queue, and returns whether there were any.
     fn dequeue(&mut self, numbers: impl RangeBounds<u64>) -> bool {
         let before = self.queue.len();
-        for (_, job) in self.queue.extract_if(numbers, |_, _| true) {
+        for (_, (job, _)) in self.queue.extract_if(numbers, |_, _| true) {
             self.queued = (self.queued - job.prefill).max(0.0);
             self.queued_streams -= usize::from(job.is_streaming);
         }
         self.blocked = if self.queued_streams > 0 { self.queued } else { 0.0 };
-        for job in self.queue.values().take_while(|_| self.queued_streams > 0) {
+        for (job, _) in self.queue.values().take_while(|_| self.queued_streams > 0) {
             self.blocked = (self.blocked - job.prefill).max(0.0);
             if job.is_streaming {
                 break;
@@ -110,20 +99,12 @@ impl Backlog {
     }
 }
 
-impl Entry {
-    /// The request's work and elapsed time, after `steps` decode steps, if it measures speed.
-    pub(crate) fn timing(&self, steps: f64, now: f64) -> Option<Timing> {
-        let work = self.job.prefill + self.job.start_up + steps * self.job.step;
-        self.is_timed.then_some(Timing { work, seconds: now - self.sent_at })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn job(prefill: f64, is_streaming: bool) -> Job {
-        Job { prefill, start_up: 0.0, step: 0.0, context_tokens: 5, is_streaming }
+        Job { prefill, is_streaming }
     }
 
     fn waits(backlog: &Backlog, times: [f64; 2]) -> String {
@@ -144,7 +125,7 @@ mod tests {
         let first = backlog.enter(job(1.0, true), 0.0, 2.0);
         backlog.enter(job(3.0, false), 0.0, 2.0);
         assert_eq!(waits(&backlog, [0.0, 60.0]), "[8.0, 6.0]");
-        backlog.begin(&first, 60.0, 2.0);
+        backlog.begin(first, 60.0, 2.0);
         assert_eq!(waits(&backlog, [61.0, 70.0]), "[5.0, 0.0]");
     }
 
@@ -153,8 +134,8 @@ mod tests {
         let mut backlog = Backlog::default();
         let first = backlog.enter(job(1.0, true), 0.0, 2.0);
         let refused = backlog.enter(job(400.0, true), 0.0, 2.0);
-        backlog.withdraw(&refused, 0.0, 2.0);
-        backlog.begin(&first, 2.0, 2.0);
+        backlog.withdraw(refused, 0.0, 2.0);
+        backlog.begin(first, 2.0, 2.0);
         assert_eq!(waits(&backlog, [2.0, 3.0]), "[0.0, 0.0]");
     }
 
@@ -163,10 +144,7 @@ mod tests {
         let mut backlog = Backlog::default();
         backlog.enter(job(1.0, false), 0.0, 2.0);
         let refused = backlog.enter(job(30.0, true), 0.0, 2.0);
-        backlog.withdraw(&refused, 0.0, 2.0);
-        assert_eq!(
-            (waits(&backlog, [0.0, 5.0]), backlog.context_tokens()),
-            ("[2.0, 0.0]".to_owned(), 5)
-        );
+        backlog.withdraw(refused, 0.0, 2.0);
+        assert_eq!(waits(&backlog, [0.0, 5.0]), "[2.0, 0.0]");
     }
 }

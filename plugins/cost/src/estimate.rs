@@ -2,73 +2,24 @@
 
 use std::sync::LazyLock;
 
-use warmlane_plugin::{Candidate, InvalidParameter, PrefixMatch, config};
+use warmlane_plugin::{Candidate, PrefixMatch};
 
-use crate::engine_model;
+use crate::config::Config;
 use crate::fleet::{Fleet, Pod};
 
-/// An engine starts to hold requests back a little before its KV cache reads as full.
-const FULL_KV_USAGE: f64 = 0.9;
-
-/// Prefers the endpoint where a request would wait least and delay other requests least.
-///
-/// The score is the least cost / this candidate's cost, in seconds; `docs/routing.md` gives the
-/// rule. It is the default profile's one scorer, and needs no tuning. The weights, each from 0 to
-/// 1000000, are there for `warmlane tune`.
-#[config]
-#[derive(Clone, Debug)]
-pub(crate) struct Config {
-    /// The extra cost of each second spent prefilling text that another endpoint has cached.
-    #[default(8.0)]
-    recompute_weight: f64,
-    /// The weight of decode speed: 1% slower decoding costs this many percent of the typical time
-    /// to first token.
-    #[default(1.5)]
-    decode_weight: f64,
-    /// The extra cost of each second of prefill on the endpoint that would evict the most recently
-    /// used blocks.
-    #[default(1.0)]
-    eviction_weight: f64,
-    /// The cost of each second that the request is expected to wait for room in the KV cache.
-    #[default(0.5)]
-    room_weight: f64,
-    /// The cost of a full KV cache, in typical times to first token. It scales with the square of
-    /// the usage.
-    #[default(5.0)]
-    usage_weight: f64,
-    /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
-    /// added to a profile that lacks it.
-    pub(crate) prefix_match_info_producer_name: Option<String>,
-}
-
-impl Config {
-    pub(crate) fn check(&self) -> Result<(), InvalidParameter> {
-        [
-            ("recomputeWeight", self.recompute_weight),
-            ("decodeWeight", self.decode_weight),
-            ("evictionWeight", self.eviction_weight),
-            ("roomWeight", self.room_weight),
-            ("usageWeight", self.usage_weight),
-        ]
-        .into_iter()
-        .try_for_each(|(name, weight)| {
-            InvalidParameter::check(
-                name,
-                (0.0..=1e6).contains(&weight),
-                "must be from 0 to 1000000",
-            )
-        })
-    }
-}
+/// The weights count in typical times to first token. That is measured from the release, and this adds the hold.
+const HOLD_FACTOR: f64 = 1.5;
 
 /// The estimated load of one endpoint.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PodLoad {
-    slowdown: f64,
+    pub(crate) slowdown: f64,
+    decode_slowdown: f64,
     /// The seconds of prefill ahead of a new request.
     pub(crate) backlog: f64,
-    requests: f64,
-    context_tokens: f64,
+    pub(crate) requests: f64,
+    pub(crate) context_tokens: f64,
+    start_up: f64,
     /// The time that its requests add to each step.
     pub(crate) decode: f64,
 }
@@ -87,22 +38,25 @@ impl PodLoad {
         let reported = waiting.saturating_add(candidate.running().unwrap_or(0));
         let foreign = reported.saturating_sub(own).max(peers);
         let foreign_prefill = f64::from(foreign.min(waiting))
-            * engine_model::prefill(0.0, fleet.typical.prompt_tokens);
+            * fleet.engine.prefill(0.0, fleet.typical.prompt_tokens);
         let requests = f64::from(own) + f64::from(foreign);
         let context_tokens =
-            pod.backlog.context_tokens() as f64 + f64::from(foreign) * fleet.typical.prompt_tokens;
+            pod.meter.context_tokens + f64::from(foreign) * fleet.typical.prompt_tokens;
+        let decode = fleet.engine.decode(requests, context_tokens);
         Self {
             slowdown,
+            decode_slowdown: fleet.decode_slowdown(pod, slowdown, now),
             backlog: pod.backlog.wait(now, slowdown) + slowdown * foreign_prefill,
             requests,
             context_tokens,
-            decode: engine_model::decode(requests, context_tokens),
+            start_up: fleet.engine.start_up(decode),
+            decode,
         }
     }
 
     /// The seconds to the first token of a request with this much `prefill` to do.
     pub(crate) fn first_token_time(&self, prefill: f64) -> f64 {
-        self.backlog + self.slowdown * (prefill + engine_model::start_up(self.decode))
+        self.backlog + self.slowdown * (prefill + self.start_up)
     }
 }
 
@@ -145,10 +99,10 @@ impl<'a> Estimate<'a> {
         let crowding = f64::from(least_load) * uses / fleet.popularity.requests();
         let further_uses =
             0.5 * uses * (uses / (uses + 1.0)).min(least_load.into()).max(crowding - 2.0);
-        let own_decode = engine_model::decode(1.0, tokens);
+        let own_decode = fleet.engine.decode(1.0, tokens);
         let mean_decode =
             loads.iter().map(|load| load.decode).sum::<f64>() / loads.len().max(1) as f64;
-        let usual_step = engine_model::step(mean_decode + own_decode);
+        let usual_step = fleet.engine.step(mean_decode + own_decode);
         Self {
             config,
             fleet,
@@ -163,35 +117,37 @@ impl<'a> Estimate<'a> {
 
     /// The whole cost on `candidate`: always above 0.
     pub(crate) fn cost(&self, candidate: &Candidate<'_>, load: &PodLoad) -> f64 {
+        let (prefill, own_cost) = self.own_cost(candidate, load);
+        let unit = HOLD_FACTOR * self.fleet.typical.first_token_time;
+        own_cost
+            + load.backlog
+            + unit * (self.decode_cost(load, prefill) + self.kv_cost(candidate, load))
+    }
+
+    /// The prefill that is charged to this request on `candidate`, and the part of the cost that no wait would lower.
+    #[inline]
+    pub(crate) fn own_cost(&self, candidate: &Candidate<'_>, load: &PodLoad) -> (f64, f64) {
+        let engine = &self.fleet.engine;
         let copy = self.copy_share
-            * engine_model::prefill(self.prefix.tokens(candidate) as f64, self.best_cached);
-        let prefill = copy + engine_model::prefill(self.best_cached, self.tokens);
-        let eviction =
-            self.prefix.cache(candidate).map_or(0.0, |cache| 1.0 - cache.idleness) * prefill;
-        let waste = self.config.recompute_weight * copy + self.config.eviction_weight * eviction;
-        load.first_token_time(prefill)
-            + self.fleet.usual_slowdown() * waste
-            + self.decode_cost(load, prefill)
-            + self.kv_cost(candidate, load)
+            * engine.prefill(self.prefix.tokens(candidate) as f64, self.best_cached);
+        let prefill = copy + engine.prefill(self.best_cached, self.tokens);
+        let waste = self.fleet.usual_slowdown() * self.config.recompute_weight * copy;
+        (prefill, load.slowdown * (prefill + load.start_up) + waste)
     }
 
-    /// The cost of its own decode steps, of slowing the others' steps, and of stalling them in
-    /// prefill.
+    /// The cost of its own decode steps, of slowing the others' steps, and of stalling them in prefill.
     ///
-    /// The sum is taken relative to the average step, and multiplied by the typical time to first
-    /// token. So decode and first-token latency weigh alike on any engine and any traffic.
+    /// The sum is taken relative to the average step, so that decode and first-token latency weigh alike on
+    /// any engine and any traffic.
     fn decode_cost(&self, load: &PodLoad, prefill: f64) -> f64 {
-        let typical = self.fleet.typical;
-        let to_each_other = self.own_decode + prefill / typical.answer_tokens.max(1.0);
+        let to_each_other = self.own_decode + prefill / self.fleet.typical.answer_tokens.max(1.0);
         let work =
-            engine_model::step(load.decode + self.own_decode) + load.requests * to_each_other;
-        let share = work / self.usual_step;
-        self.config.decode_weight * load.slowdown * typical.first_token_time * share
+            self.fleet.engine.step(load.decode + self.own_decode) + load.requests * to_each_other;
+        self.config.decode_weight * load.decode_slowdown * work / self.usual_step
     }
 
-    /// The cost of KV cache pressure. A full cache turns over in about the time of one answer.
+    /// The cost of the KV cache that would be in use, by thirds.
     fn kv_cost(&self, candidate: &Candidate<'_>, load: &PodLoad) -> f64 {
-        let typical = self.fleet.typical;
         let queued = f64::from(candidate.waiting().unwrap_or(0)) * load.context_tokens
             / load.requests.max(1.0);
         let share = |tokens: f64| {
@@ -201,11 +157,6 @@ impl<'a> Estimate<'a> {
         };
         let usage = candidate.kv_usage().unwrap_or_else(|| share(load.context_tokens))
             + share(queued + self.tokens);
-        let answer_time = load.slowdown * typical.answer_tokens * engine_model::step(load.decode);
-        self.config.room_weight * answer_time * (usage - FULL_KV_USAGE).max(0.0)
-            + self.config.usage_weight
-                * self.fleet.usual_slowdown()
-                * typical.first_token_time
-                * usage.min(1.0).powi(2)
+        self.config.usage_weight * self.fleet.usual_slowdown() * 3.0 * usage.min(1.0)
     }
 }

@@ -1,9 +1,16 @@
-//! The scorer that estimates what a request will cost on each endpoint.
+//! The scorer that estimates what a request will cost on each endpoint, and when an endpoint can start on it.
 
 mod backlog;
+mod config;
 mod engine_model;
 mod estimate;
 mod fleet;
+mod holding;
+mod kv_cache;
+mod meter;
 mod popularity;
+mod priorities;
+mod sessions;
 mod slowdown;
 mod time_cost_scorer;
+mod tracking;

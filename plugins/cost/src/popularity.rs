@@ -1,3 +1,8 @@
+use warmlane_plugin::{Candidate, PrefixMatch};
+
+/// A prefix with more recent uses than this is shared by several conversations.
+const SHARED_USES: f64 = 2.5;
+
 /// The size of the table. A colliding prefix replaces the old one, so rare ones do not stay long.
 const SLOTS: usize = 4096;
 
@@ -33,6 +38,12 @@ impl Popularity {
         let slot = self.slots[position(prefix)];
         let age = (self.requests - slot.last_request) as f64;
         if slot.prefix == prefix { slot.uses * (-age / HALF_LIFE_REQUESTS).exp2() } else { 0.0 }
+    }
+
+    /// The tokens of `prefix` that other requests on `candidate` most likely hold already, and so take no room.
+    pub(crate) fn shared_tokens(&self, prefix: &PrefixMatch, candidate: &Candidate<'_>) -> f64 {
+        let is_shared = prefix.longest_id().is_some_and(|id| self.uses(id) > SHARED_USES);
+        if is_shared { prefix.tokens(candidate) as f64 } else { 0.0 }
     }
 
     /// The number of recent requests, with the same decay as uses, and at least 1.

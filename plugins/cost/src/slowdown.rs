@@ -16,7 +16,7 @@ const RECOVERED_STREAK: u8 = 3;
 /// would show that it has recovered. One quick answer then counts as a whole streak.
 pub(crate) const TRIAL_SECONDS: f64 = 20.0;
 
-/// How many times slower than the reference engine an endpoint is: a moving geometric mean.
+/// How many times slower than the engine model says an endpoint is: a moving geometric mean.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SlowdownAverage {
     sum: f64,
@@ -27,7 +27,7 @@ pub(crate) struct SlowdownAverage {
     quick_streak: u8,
 }
 
-/// Work on the reference engine, and the time that it really took.
+/// Work by the engine model, and the time that it really took.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
     pub(crate) work: f64,

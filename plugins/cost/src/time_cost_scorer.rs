@@ -1,23 +1,31 @@
-//! `time-cost-scorer`: the hooks that track each endpoint's backlog and turn estimates into scores.
+//! `time-cost-scorer`: the hooks that track each endpoint's work, and turn estimates into scores and holds.
 
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 use warmlane_plugin::{
-    BYTES_PER_TOKEN, Candidate, Departure, Endpoint, EndpointKey, EndpointMetrics, EndpointWatcher,
-    Error, HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Outcome, Plugin,
-    PostResponse, PreRequest, PrefixMatch, RequestState, Scorer, Setup, register,
+    BYTES_PER_TOKEN, Candidate, Departure, Endpoint, EndpointMetrics, EndpointWatcher, Error,
+    HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Need, Outcome, Plugin,
+    PostResponse, PreRequest, Preference, PrefixMatch, ReleasePolicy, RequestState, Room, Scorer,
+    Setup, register,
 };
 
-use crate::backlog::{Entry, Job};
-use crate::engine_model;
-use crate::estimate::{Config, Estimate, PodLoad};
-use crate::fleet::{Fleet, Timed, update_average};
+use crate::config::Config;
+use crate::estimate::{Estimate, PodLoad};
+use crate::fleet::Fleet;
+use crate::holding::{self, Held};
+use crate::tracking::{Prompt, Sent};
 
-register!("time-cost-scorer", TimeCostScorer: Scorer + PreRequest + PostResponse + EndpointWatcher);
+register!(
+    "time-cost-scorer",
+    TimeCostScorer: Scorer + ReleasePolicy + PreRequest + PostResponse + EndpointWatcher,
+);
+
+static NOTHING_CACHED: LazyLock<PrefixMatch> = LazyLock::new(PrefixMatch::default);
 
 struct TimeCostScorer {
     config: Config,
@@ -27,14 +35,6 @@ struct TimeCostScorer {
     sent: Key<Sent>,
     /// The request's entry on the prefill endpoint, if it is disaggregated.
     remote_prefill: Key<Sent>,
-}
-
-/// A request in an endpoint's backlog.
-struct Sent {
-    endpoint: EndpointKey,
-    entry: Entry,
-    /// `None` until some of the answer has come.
-    answer_bytes: Option<usize>,
 }
 
 impl Plugin for TimeCostScorer {
@@ -62,9 +62,7 @@ impl Scorer for TimeCostScorer {
         candidates: &[Candidate<'_>],
         scores: &mut [f64],
     ) {
-        let nothing_cached = PrefixMatch::default();
-        let (prefix, tokens) =
-            (state.get(self.prefix).unwrap_or(&nothing_cached), request.prompt.tokens() as f64);
+        let (prefix, tokens) = (self.prefix(state), request.prompt.tokens() as f64);
         let fleet = self.fleet.read();
         let now = fleet.seconds(self.host.now());
         let loads: Vec<PodLoad> =
@@ -80,6 +78,40 @@ impl Scorer for TimeCostScorer {
     }
 }
 
+impl ReleasePolicy for TimeCostScorer {
+    fn room(&self, candidate: &Candidate<'_>) -> Room {
+        let fleet = self.fleet.read();
+        holding::room(&fleet, candidate, fleet.seconds(self.host.now()))
+    }
+
+    fn need(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidate: &Candidate<'_>,
+        waited: Duration,
+    ) -> Option<Need> {
+        // A call without a prompt does not queue in an engine.
+        let has_prompt = request.prompt.tokens() > 0;
+        has_prompt.then(|| self.held(&self.fleet.read(), request, state).need(candidate, waited))?
+    }
+
+    fn preference(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidates: &[Candidate<'_>],
+        picked: &Candidate<'_>,
+    ) -> Preference {
+        let fleet = self.fleet.read();
+        self.held(&fleet, request, state).preference(
+            candidates,
+            picked,
+            fleet.seconds(self.host.now()),
+        )
+    }
+}
+
 impl PreRequest for TimeCostScorer {
     fn pre_request(
         &self,
@@ -87,47 +119,37 @@ impl PreRequest for TimeCostScorer {
         state: &mut RequestState,
         departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
-        let (picked, prefix, tokens) =
-            (departure.prefiller().first(), state.get(self.prefix), request.prompt.tokens());
-        let prefill = engine_model::prefill(
-            prefix.map_or(0, |prefix| prefix.tokens(picked)) as f64,
-            tokens as f64,
-        );
-        let mut fleet = self.fleet.write();
-        let now = fleet.seconds(self.host.now());
-        let load = PodLoad::of(picked, &fleet, now);
+        let (picked, prefix) = (departure.prefiller().first(), self.prefix(state));
+        let (mut fleet, now) = self.fleet_now();
+        let (mut prompt, before) =
+            Prompt::on(&fleet, picked, prefix, request.prompt.tokens() as f64);
+        prompt.is_streaming = request.is_streaming;
         if !departure.is_retry() {
-            fleet.popularity.count(prefix.and_then(PrefixMatch::longest_id));
-            let first_token_time = load.first_token_time(prefill) / fleet.usual_slowdown();
-            update_average(&mut fleet.typical.first_token_time, first_token_time);
-            update_average(&mut fleet.typical.prompt_tokens, tokens as f64);
+            fleet.priorities.count(request.priority, now);
+            prompt.count(&mut fleet, picked, (prefix, before), now);
         }
-
-        let job = Job {
-            prefill,
-            start_up: engine_model::start_up(load.decode),
-            step: engine_model::step(load.decode + engine_model::decode(1.0, tokens as f64)),
-            context_tokens: tokens,
-            is_streaming: request.is_streaming,
-        };
-        let is_disaggregated = departure.prefiller().stage().is_some();
-        if let Some(mut sent) = self.enter(&mut fleet, picked.endpoint().key(), job) {
-            // The size of a prompt that was not read is a guess, so its time says nothing of speed.
-            sent.entry.is_timed &= request.prompt.sequences().len() > 0;
-            state.insert(if is_disaggregated { self.remote_prefill } else { self.sent }, sent);
-        }
-        if is_disaggregated {
-            let decoder = departure.primary().first().endpoint().key();
-            self.enter_untimed(&mut fleet, decoder, Job { prefill: 0.0, ..job }, state);
+        // The size of a prompt that was not read is a guess, so its time says nothing of speed.
+        let is_read = request.prompt.sequences().len() > 0;
+        let sent = Sent::to_pick(&mut fleet, picked, (prompt, prefix), is_read, now);
+        if departure.prefiller().stage().is_some() {
+            let (decoder, prompt) =
+                (departure.primary().first(), Prompt { cached: prompt.tokens, ..prompt });
+            state.insert(self.remote_prefill, sent);
+            state.insert(
+                self.sent,
+                Sent::untimed(&mut fleet, decoder.endpoint().key(), prompt, now),
+            );
+        } else {
+            state.insert(self.sent, sent);
         }
         Ok(())
     }
 
     fn on_attempt_failed(&self, _: &InferenceRequest, state: &mut RequestState, _: &Endpoint) {
-        let mut fleet = self.fleet.write();
+        let (mut fleet, now) = self.fleet_now();
         for sent in [self.remote_prefill, self.sent].into_iter().filter_map(|key| state.remove(key))
         {
-            self.close(&mut fleet, &sent);
+            sent.close(&mut fleet, now);
         }
     }
 }
@@ -147,12 +169,10 @@ impl PostResponse for TimeCostScorer {
     ) {
         self.end_prefill_stage(state, response);
         let server = response.endpoint.key();
-        if state.get(self.sent).is_some_and(|sent| sent.endpoint != server)
-            && let Some(sent) = state.remove(self.sent)
-        {
-            let mut fleet = self.fleet.write();
-            self.close(&mut fleet, &sent);
-            self.enter_untimed(&mut fleet, server, sent.entry.job, state);
+        if let Some(sent) = state.get_mut(self.sent).filter(|sent| sent.endpoint != server) {
+            let (mut fleet, now) = self.fleet_now();
+            sent.close(&mut fleet, now);
+            *sent = Sent::untimed(&mut fleet, server, sent.prompt, now);
         }
     }
 
@@ -166,13 +186,10 @@ impl PostResponse for TimeCostScorer {
         let has_output = !response.deltas.is_empty()
             || (response.is_streaming && response.is_success() && response.first_chunk.is_some());
         let Some(sent) = state.get_mut(self.sent).filter(|_| has_output) else { return };
-        if sent.answer_bytes.is_none() && response.is_streaming {
-            let mut fleet = self.fleet.write();
-            let now = fleet.seconds(self.host.now());
-            if let Some((backlog, slowdown)) = fleet.backlog(sent.endpoint, now) {
-                backlog.begin(&sent.entry, now, slowdown);
-            }
-            fleet.observe(sent.endpoint, Timed::FirstToken, sent.entry.timing(0.0, now), now);
+        // A stream that comes all at once was buffered on its way, and is timed as a whole response.
+        if sent.answer_bytes.is_none() && response.is_streaming && !response.end_of_stream {
+            let (mut fleet, now) = self.fleet_now();
+            sent.on_first_token(&mut fleet, now);
         }
         *sent.answer_bytes.get_or_insert(0) +=
             response.deltas.iter().map(|delta| delta.text.len()).sum::<usize>();
@@ -187,18 +204,15 @@ impl PostResponse for TimeCostScorer {
     ) {
         self.end_prefill_stage(state, response);
         let Some(sent) = state.remove(self.sent) else { return };
-        let mut fleet = self.fleet.write();
-        self.close(&mut fleet, &sent);
+        let (mut fleet, now) = self.fleet_now();
+        sent.close(&mut fleet, now);
         let Some(bytes) = sent.answer_bytes.filter(|_| outcome == Outcome::Completed) else {
             return;
         };
         let estimate = (bytes > 0).then_some((bytes / BYTES_PER_TOKEN) as u64);
-        let Some(all_tokens) = response.usage.output_tokens.or(estimate) else { return };
-        let steps = all_tokens.min(u32::MAX.into()) as f64 / f64::from(request.choices.max(1));
-        update_average(&mut fleet.typical.answer_tokens, steps);
-        if !response.is_streaming {
-            let now = fleet.seconds(self.host.now());
-            fleet.observe(sent.endpoint, Timed::WholeResponse, sent.entry.timing(steps, now), now);
+        if let Some(all_tokens) = response.usage.output_tokens.or(estimate) {
+            let steps = all_tokens.min(u32::MAX.into()) as f64 / f64::from(request.choices.max(1));
+            sent.on_answered(&mut fleet, steps, (bytes / BYTES_PER_TOKEN) as f64, now);
         }
     }
 }
@@ -208,47 +222,44 @@ impl EndpointWatcher for TimeCostScorer {
         self.fleet.write().pods.entry(endpoint.key()).or_default();
     }
 
+    fn on_scraped(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) {
+        let (mut fleet, now) = self.fleet_now();
+        fleet.on_scraped(endpoint.key(), metrics, now);
+    }
+
     fn on_removed(&self, endpoint: &Endpoint) {
         self.fleet.write().pods.remove(&endpoint.key());
     }
 }
 
 impl TimeCostScorer {
-    fn enter(&self, fleet: &mut Fleet, endpoint: EndpointKey, job: Job) -> Option<Sent> {
-        let now = fleet.seconds(self.host.now());
-        fleet.count_request(endpoint, now);
-        let (backlog, slowdown) = fleet.backlog(endpoint, now)?;
-        Some(Sent { endpoint, entry: backlog.enter(job, now, slowdown), answer_bytes: None })
+    fn prefix<'a>(&self, state: &'a RequestState) -> &'a PrefixMatch {
+        state.get(self.prefix).unwrap_or_else(|| &NOTHING_CACHED)
     }
 
-    /// Adds a request that reaches `endpoint` at an unknown time, so that it cannot measure speed.
-    fn enter_untimed(
-        &self,
-        fleet: &mut Fleet,
-        endpoint: EndpointKey,
-        job: Job,
-        state: &mut RequestState,
-    ) {
-        if let Some(mut sent) = self.enter(fleet, endpoint, job) {
-            sent.entry.is_timed = false;
-            state.insert(self.sent, sent);
-        }
+    /// The time is read under the lock, so that it never goes back from one change to the next.
+    fn fleet_now(&self) -> (RwLockWriteGuard<'_, Fleet>, f64) {
+        let fleet = self.fleet.write();
+        let now = fleet.seconds(self.host.now());
+        (fleet, now)
+    }
+
+    fn held<'a>(
+        &'a self,
+        fleet: &'a Fleet,
+        request: &InferenceRequest,
+        state: &'a RequestState,
+    ) -> Held<'a> {
+        let (prefix, tokens) = (self.prefix(state), request.prompt.tokens() as f64);
+        Held { config: &self.config, fleet, prefix, tokens, priority: request.priority }
     }
 
     /// A sidecar sends no headers until the prefiller has answered.
     fn end_prefill_stage(&self, state: &mut RequestState, response: &InferenceResponse<'_>) {
         if let Some(mut sent) = state.remove(self.remote_prefill) {
             sent.answer_bytes = response.is_success().then_some(0);
-            self.close(&mut self.fleet.write(), &sent);
-        }
-    }
-
-    fn close(&self, fleet: &mut Fleet, sent: &Sent) {
-        let now = fleet.seconds(self.host.now());
-        match (fleet.backlog(sent.endpoint, now), sent.answer_bytes) {
-            (Some((backlog, slowdown)), Some(_)) => backlog.complete(&sent.entry, now, slowdown),
-            (Some((backlog, slowdown)), None) => backlog.withdraw(&sent.entry, now, slowdown),
-            (None, _) => {}
+            let (mut fleet, now) = self.fleet_now();
+            sent.close(&mut fleet, now);
         }
     }
 }

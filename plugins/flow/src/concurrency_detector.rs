@@ -16,7 +16,8 @@ register!("concurrency-detector", ConcurrencyDetector: SaturationDetector + Filt
 /// larger ratio, capped at 1.5. Prefill and decode endpoints are measured separately, and the
 /// higher value counts.
 ///
-/// As a filter it keeps the endpoints below the limit × (1 + `headroom`), which may be none.
+/// With flow control on, no request goes to an endpoint at the limit × (1 + `headroom`). As a filter it
+/// keeps the endpoints below that, which may be none.
 #[config]
 struct ConcurrencyDetector {
     /// What is counted.
@@ -28,7 +29,7 @@ struct ConcurrencyDetector {
     /// The tokens in flight at which an endpoint is full.
     #[default(1_000_000)]
     max_token_concurrency: u64,
-    /// How far past its limit the filter lets an endpoint go, as a share of the limit.
+    /// How far past its limit one endpoint may go, as a share of the limit.
     #[default(0.0)]
     headroom: f64,
     /// Whether the filter keeps all endpoints if every one is past that.
@@ -77,11 +78,15 @@ impl SaturationDetector for ConcurrencyDetector {
             self.share(requests / endpoints, tokens / endpoints).max(levels / endpoints)
         })
     }
+
+    fn endpoint_saturation(&self, candidate: &Candidate<'_>) -> f64 {
+        self.level(candidate) / (1.0 + self.headroom)
+    }
 }
 
 impl Filter for ConcurrencyDetector {
     fn filter(&self, _: &InferenceRequest, _: &RequestState, candidates: &mut Vec<Candidate<'_>>) {
-        let has_room = |candidate: &Candidate<'_>| self.level(candidate) < 1.0 + self.headroom;
+        let has_room = |candidate: &Candidate<'_>| self.endpoint_saturation(candidate) < 1.0;
         if !self.fail_open || candidates.iter().any(has_room) {
             candidates.retain(has_room);
         }

@@ -37,12 +37,17 @@ register!(
 /// event.
 const MIN_NEW_TOKENS: u64 = 512;
 
+/// It is `None` if no pod gave the tokens.
+type TokenizerAnswer = Option<Tokenized>;
+
 struct PreciseProducer {
     host: Host,
     subscriptions: Arc<Subscriptions>,
     tokens: Key<RealTokens>,
     approximate: Key<PrefixMatch>,
     output: Key<PrefixMatch>,
+    /// The tokenizer's answer, so that a request that waits and is picked for again asks only once.
+    tokenized: Key<TokenizerAnswer>,
     lookup: Key<Lookup>,
     sent: Key<Sent>,
     metrics: Metrics,
@@ -76,6 +81,7 @@ impl Plugin for PreciseProducer {
             tokens,
             approximate: setup.needs(None),
             output: setup.produces(),
+            tokenized: setup.request_state(),
             lookup: setup.request_state(),
             sent: setup.request_state(),
             metrics: Metrics::new(setup),
@@ -92,8 +98,14 @@ impl DataProducer for PreciseProducer {
         state: &mut RequestState,
         candidates: &[Candidate<'_>],
     ) -> Result<(), Error> {
+        let is_counted = !request.is_dry_run && state.get(self.output).is_none();
+        let mut answer = state.remove(self.tokenized);
         let tokenizer = state.get(self.tokens).map(|source| &*source.0);
-        let looked_up = self.look_up(request, tokenizer, candidates).await;
+        let looked_up =
+            self.look_up(request, (tokenizer, &mut answer), candidates, is_counted).await;
+        if let Some(answer) = answer {
+            state.insert(self.tokenized, answer);
+        }
         let approximate = state.get(self.approximate).cloned().unwrap_or_default();
         let basis = match looked_up {
             Ok(lookup) if !lookup.is_verified => {
@@ -112,7 +124,7 @@ impl DataProducer for PreciseProducer {
                 reason
             }
         };
-        if !request.is_dry_run {
+        if is_counted {
             self.metrics.matches.with([basis]).increment();
         }
         Ok(())
@@ -130,8 +142,9 @@ impl PreciseProducer {
     async fn look_up(
         &self,
         request: &InferenceRequest,
-        tokenizer: Option<&Tokenizer>,
+        (tokenizer, answer): (Option<&Tokenizer>, &mut Option<TokenizerAnswer>),
         candidates: &[Candidate<'_>],
+        is_counted: bool,
     ) -> Result<Lookup, &'static str> {
         let caches = &self.subscriptions.events.caches;
         let sources = || -> Vec<_> {
@@ -148,9 +161,11 @@ impl PreciseProducer {
         if namespace::has_unreported_field(&request.body) {
             return Err("unsupported");
         }
-        let Tokenized { sequences, fields } = if request.prompt.is_token_ids() {
+        let answer = if let Some(answer) = answer {
+            answer
+        } else if request.prompt.is_token_ids() {
             let sequences = request.prompt.sequences().map(<[u8]>::to_vec).collect();
-            Tokenized { sequences, fields: None }
+            answer.insert(Some(Tokenized { sequences, fields: None }))
         } else {
             let tokenizer =
                 tokenizer.filter(|_| Tokenizer::supports(request)).ok_or("unsupported")?;
@@ -159,15 +174,16 @@ impl PreciseProducer {
             if !can_matter && !tokenizer.settings.is_eager {
                 return Err("skipped");
             }
-            tokenizer.tokens(request, candidates).await.ok_or("no_tokens")?
+            answer.insert(tokenizer.tokens(request, candidates).await)
         };
+        let Tokenized { sequences, fields } = answer.as_ref().ok_or("no_tokens")?;
 
         let start = self.host.now();
-        let shape = RequestShape::new(request, model, fields);
+        let shape = RequestShape::new(request, model, *fields);
         let is_verified = self.subscriptions.verifier.lock().is_verified(shape);
-        let mut lookup = Lookup::new(&sequences, seed, &sources(), shape, is_verified);
+        let mut lookup = Lookup::new(sequences, seed, &sources(), shape, is_verified);
         lookup.find(&caches.read(), &self.subscriptions.speculative.read(), candidates);
-        if !request.is_dry_run {
+        if is_counted {
             let blocks =
                 lookup.hits.iter().flatten().map(|it| it.tokens / it.block_tokens.get() as u64);
             self.metrics.count_lookup(blocks.max().unwrap_or(0), self.host.now() - start);
@@ -194,6 +210,7 @@ impl PreRequest for PreciseProducer {
         state: &mut RequestState,
         departure: &mut Departure<'_>,
     ) -> Result<(), Error> {
+        state.remove(self.tokenized);
         let (lookup, mut sent) = (state.remove(self.lookup), Sent::default());
         let Some(prefix) = state.get(self.output) else { return Ok(()) };
         let keeps_prompt = |pick: &&Pick<'_>| pick.stage() != Some(Stage::Encode);

@@ -1,7 +1,9 @@
 //! The saturation detector, and the queue's policies.
 
-use warmlane_plugin::SaturationDetector;
-use warmlane_plugin::runtime::{Band, FlowControl, Kind, Named, Queueing, Registration, Role};
+use warmlane_plugin::runtime::{
+    Band, FlowControl, Holding, Kind, Named, Queueing, Registration, Role,
+};
+use warmlane_plugin::{ReleasePolicy, SaturationDetector};
 use warmlane_yaml::Node;
 
 use crate::document::Document;
@@ -11,6 +13,9 @@ use crate::instance::Origin;
 use crate::instances::Instances;
 use crate::problem::Report;
 
+/// The fairness policy of held requests, while `flowControl` is off and so can name none.
+const HELD_FAIRNESS: &str = "round-robin-fairness-policy";
+
 /// Runs after the scheduling profiles are made, so that a detector that it adds filters nothing.
 pub(crate) fn settings<'a>(
     document: &Document<'a>,
@@ -19,9 +24,19 @@ pub(crate) fn settings<'a>(
     report: &mut Report,
 ) -> FlowControl {
     let queue = document.flow_control.queue.as_ref();
+    // Several instances of one scorer all see every request, so the first is as good as any.
+    let policy = instances.in_role::<dyn ReleasePolicy>().into_iter().next();
     FlowControl {
         detector: detector(document, detector_parameters, instances, report),
         queueing: queue.and_then(|entry| queueing(entry, instances, report)),
+        holding: policy.map(|policy| {
+            let is_needed = queue.is_none() && instances.has_type(HELD_FAIRNESS);
+            let fairness = is_needed.then(|| {
+                instances.imply(HELD_FAIRNESS, document.root, report);
+                instances.get(HELD_FAIRNESS)?.in_role()
+            });
+            Holding { policy, fairness: fairness.flatten() }
+        }),
     }
 }
 

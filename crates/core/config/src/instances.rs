@@ -50,6 +50,11 @@ impl<'a> Instances<'a> {
         self.built.iter().find(|instance| &*instance.name == name)
     }
 
+    /// Whether the binary has a plugin of this type.
+    pub(crate) fn has_type(&self, type_name: &str) -> bool {
+        self.factory.has_type(type_name)
+    }
+
     pub(crate) fn is_broken(&self, name: &str) -> bool {
         self.broken.iter().any(|broken| broken == name)
     }

@@ -1,4 +1,4 @@
-//! Rewrites a profile in the spellings of upstream's older releases to today's.
+//! Rewrites a profile in the spellings of older releases, ours and upstream's, to today's.
 //!
 //! No other module and no plugin knows an old spelling. A value keeps its position when it is moved, so
 //! warnings and later errors point at the line that the user wrote.

@@ -29,13 +29,14 @@ fn unlisted(instance: &Instance<'_>, pipeline: &Pipeline) -> Option<String> {
         queueing
             .flat_map(|it| it.bands.values().chain([&it.default_band, &it.default_negative_band]))
     };
+    let held_fairness = flow_control.holding.iter().flat_map(|it| &it.fairness);
     let (role, place) = if instance.has_role::<dyn SaturationDetector>() {
         // One that is a filter too is of use in either role.
         let is_filtering = filters().any(|filter| filter.name == instance.name);
         (!is_filtering && is_left_out(instance, &flow_control.detector))
             .then_some(("detector", "`flowControl.saturationDetector` does not name it"))?
     } else if is_left_out(instance, queueing.map(|it| &it.usage_limit))
-        || is_left_out(instance, bands().map(|band| &band.fairness))
+        || is_left_out(instance, bands().map(|band| &band.fairness).chain(held_fairness))
         || is_left_out(instance, bands().map(|band| &band.ordering))
     {
         let is_off = queueing.is_none();

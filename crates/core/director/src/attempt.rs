@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use warmlane_plugin::Pick;
-use warmlane_pool::{Booking, Member, Pool};
+use warmlane_pool::{Booking, Member, Pool, Snapshot};
 use warmlane_types::{Failure, InferenceRequest};
 
 use crate::destination::Destination;
+use crate::pick::Picked;
 
 /// A stream notes its endpoint's progress this often, since threads share that memory.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -37,21 +38,39 @@ pub(crate) struct Attempt {
     pub(crate) has_failed: bool,
 }
 
+/// The load of one pick: on its primary endpoint, and on the stages.
+pub(crate) struct Bookings(Booking, Vec<Booking>);
+
+impl Bookings {
+    /// Books what was `picked` from `members`, so that the next pick sees it, if each endpoint `has_room`.
+    pub(crate) fn of(
+        picked: &Picked<'_>,
+        members: &Snapshot,
+        has_room: impl Fn(&Member) -> bool,
+    ) -> Option<Self> {
+        let book = |pick: &Pick<'_>| {
+            let member = &members[picked.positions[pick.first().index()]];
+            Booking::if_room(member.clone(), pick.cost(), &has_room)
+        };
+        let placement = &picked.placement;
+        Some(Self(
+            book(placement.primary())?,
+            placement.stages().iter().map(book).collect::<Option<_>>()?,
+        ))
+    }
+}
+
 impl Attempt {
-    /// Books the `primary` pick and the `stages`, so that the next pick sees them.
-    pub(crate) fn begin<'a>(
+    pub(crate) fn begin(
         pool: &Pool,
         request: &InferenceRequest,
-        primary: (&Arc<Member>, &Pick<'_>),
-        stages: impl Iterator<Item = (&'a Arc<Member>, &'a Pick<'a>)>,
+        Bookings(booking, stage_bookings): Bookings,
         destination: &Destination,
         now: Instant,
     ) -> Self {
-        let book = |(member, pick): (&Arc<Member>, &Pick<'_>)| {
-            pool.report_pick(member, &request.model);
-            Booking::new(member.clone(), pick.cost())
-        };
-        let (booking, stage_bookings): (_, Vec<_>) = (book(primary), stages.map(book).collect());
+        for booking in iter::once(&booking).chain(&stage_bookings) {
+            pool.report_pick(booking.member(), &request.model);
+        }
         Self {
             booking,
             stages: stage_bookings.iter().map(|booking| booking.member().clone()).collect(),

@@ -1,19 +1,21 @@
-//! From a whole request to an attempt: parse, wait, pick, book.
+//! From a whole request to an attempt: parse, pick, book.
 
 use std::mem;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use warmlane_plugin::{Departure, Pick};
+use warmlane_plugin::Departure;
+use warmlane_pool::{Member, Snapshot};
 use warmlane_types::{ErrorCode, Failure, HeaderEdits, Rejection};
 
-use crate::attempt::Attempt;
+use crate::admission::{Admission, Occasion, Plan, Terms};
+use crate::attempt::{Attempt, Bookings};
 use crate::budget::Lease;
 use crate::decision::{Forecast, Notes};
 use crate::destination::{DESTINATION_HEADER, Destination};
 use crate::observer::Event;
-use crate::pick::{Allowed, Picked, Picking};
-use crate::queue::Ticket;
+use crate::pick::{Allowed, Picked, Picking, QueueSide};
+use crate::queue::{Endpoints, Limit};
 use crate::recovery::{ProxyRetries, Recovery};
 use crate::refusal::Refusal;
 use crate::request::{Inner, Request};
@@ -50,6 +52,12 @@ pub struct Dispatch {
     pub has_stages: bool,
 }
 
+/// What came of a pick.
+pub(crate) enum Step {
+    Sent(Dispatch),
+    Waits(Plan),
+}
+
 impl Request {
     /// Keeps the request to the endpoints that the proxy allows.
     pub fn restrict_to(&mut self, subset: Subset) {
@@ -63,6 +71,12 @@ impl Request {
         self.0.does_proxy_retry = true;
     }
 
+    /// Says that the proxy will not wait long for a pick, or hides when answers begin. Only flow control's
+    /// limit then keeps the request in the queue.
+    pub fn forbid_hold(&mut self) {
+        self.0.may_be_held = false;
+    }
+
     /// Begins the first attempt, once the body is whole and the queue lets the request go.
     pub async fn dispatch(&mut self) -> Result<Dispatch, Refusal> {
         self.0.parse().map_err(|rejection| self.refuse(rejection))?;
@@ -71,13 +85,8 @@ impl Request {
 
     /// As [`Request::dispatch`], for a request whose body needs no parsing.
     pub async fn dispatch_parsed(&mut self) -> Result<Dispatch, Refusal> {
-        let inner = &mut *self.0;
-        let dispatch = async {
-            let ticket = inner.wait().await?;
-            inner.check_repeatable();
-            inner.begin_attempt(ticket).await
-        };
-        dispatch.await.map_err(|rejection| self.refuse(rejection))
+        self.0.check_repeatable();
+        self.0.first_attempt().await.map_err(|rejection| self.refuse(rejection))
     }
 }
 
@@ -91,74 +100,89 @@ impl Inner {
         Ok(())
     }
 
-    /// Returns once the request may be picked for. The ticket holds its share of the pool until it is booked.
-    async fn wait(&mut self) -> Result<Option<Ticket>, Rejection> {
-        let is_queue_on = self.context.pipeline.flow_control.queueing.is_some();
-        // With the queue off, a negative priority is still shed at saturation.
-        if self.request.body.is_empty() || (!is_queue_on && self.request.priority >= 0) {
-            return Ok(None);
-        }
-        let start = self.now();
-        let entered = self.context.route.queue.enter(&self.request);
-        let is_waiting = entered.as_ref().is_ok_and(Ticket::is_queued);
-        if is_queue_on {
-            self.tell(Event::Queued { is_waiting, joining: self.now() - start });
-        }
-        let ticket = match entered {
-            Ok(mut ticket) => ticket.wait().await.map(|()| ticket),
-            Err(error) => Err(error),
-        };
-        self.waited = is_waiting.then(|| self.now() - start);
-        if is_queue_on {
-            self.tell(Event::Dequeued(ticket.as_ref().err()));
-        }
-        Ok(Some(ticket?))
-    }
-
-    pub(crate) async fn begin_attempt(
-        &mut self,
-        ticket: Option<Ticket>,
-    ) -> Result<Dispatch, Rejection> {
-        let (pipeline, members) =
-            (self.context.pipeline.clone(), self.context.route.pool.snapshot());
-        let mut notes = self.context.shared.notes_decisions.then(|| Notes::new(&pipeline));
-        self.avoided = health::avoided(&self.context, &self.request, &mut self.state);
+    /// Picks for the request, and begins an attempt if the `terms` let it go.
+    pub(crate) async fn try_attempt(&mut self, terms: &mut Terms) -> Result<Step, Rejection> {
+        let Self { context, request, state, subset, history, .. } = self;
+        let (pipeline, members) = (context.pipeline.clone(), context.route.pool.snapshot());
+        self.avoided = health::avoided(context, request, state);
         let picking = Picking {
-            allowed: Allowed::of(
-                &self.context.shared,
-                &self.request,
-                self.subset.as_ref(),
-                &self.history,
-            ),
+            allowed: Allowed::of(&context.shared, request, subset.as_ref(), history),
             avoided: &self.avoided,
             wants_runners_up: self.does_proxy_retry,
         };
-        let picked = picking.run(&pipeline, &members, &mut self.state, notes.as_mut()).await;
-        let notes = notes.unwrap_or_default();
-        let Picked { placement, runners_up, positions, forecast } = match picked {
+        let prepared = picking.prepare(&pipeline, &members, state, terms.is_admitted).await;
+        terms.is_admitted |= prepared.is_ok();
+
+        let (host, settings) = (&context.shared.host, context.route.queue.settings());
+        let limit = Limit::of(host, &settings, request.priority);
+        let (offer, is_exempt) = (terms.offer(), matches!(terms.occasion, Occasion::Exempt));
+        // With flow control off, a negative priority is shed at saturation.
+        let may_be_shed =
+            limit.is_none() && request.priority < 0 && matches!(terms.occasion, Occasion::Arrival);
+        let mut usable = (!is_exempt && (limit.is_some() || may_be_shed)).then(Vec::new);
+        let mut notes = context.shared.notes_decisions.then(|| Notes::new(&pipeline));
+        let picked = prepared.and_then(|positions| {
+            let side = QueueSide { limit: limit.as_ref(), offer, usable: usable.as_mut() };
+            picking.schedule(&pipeline, (&members, positions), state, side, notes.as_mut())
+        });
+
+        let usable = usable.map_or(Endpoints::All, |keys| Endpoints::among(&members, keys));
+        let shed = || context.route.queue.shed(&settings, &usable);
+        let picked =
+            if may_be_shed && let Err(error) = shed() { Err(error.into()) } else { picked };
+        let admission = Admission {
+            context,
+            request,
+            state,
+            members: &members,
+            limit: limit.as_ref(),
+            usable,
+            terms,
+        };
+        let picked = match picked {
             Ok(picked) => picked,
             Err(rejection) => {
-                if !self.history.is_retry() {
-                    self.decide(members.clone(), notes, Err(&rejection));
+                if let Some(plan) = admission.plan_for_room(&rejection) {
+                    return Ok(Step::Waits(plan));
+                }
+                if !history.is_retry() {
+                    self.leave_queue(terms, false);
+                    self.decide(members.clone(), notes.unwrap_or_default(), Err(&rejection));
                 }
                 return Err(rejection);
             }
         };
+        let has_room = |member: &Member| {
+            is_exempt || limit.as_ref().is_none_or(|it| it.has_room(&member.candidate(0)))
+        };
+        let booked = admission.lets_go(&picked).then(|| Bookings::of(&picked, &members, has_room));
+        let Some(bookings) = booked.flatten() else {
+            return Ok(Step::Waits(admission.plan(Some(&picked))));
+        };
+        let has_limit = limit.is_some();
+        self.leave_queue(terms, has_limit);
+        self.begin_attempt(&members, picked, bookings, notes.unwrap_or_default()).map(Step::Sent)
+    }
 
-        let (now, primary) = (self.now(), placement.primary());
-        let member_of = |pick: &Pick<'_>| &members[positions[pick.first().index()]];
-        let member = member_of(primary);
+    fn begin_attempt(
+        &mut self,
+        members: &Snapshot,
+        picked: Picked<'_>,
+        bookings: Bookings,
+        notes: Notes,
+    ) -> Result<Dispatch, Rejection> {
+        let Picked { placement, runners_up, positions, forecast, .. } = picked;
+        let primary = placement.primary();
+        let member = &members[positions[primary.first().index()]];
         let mut destination =
             Destination::of(&placement, runners_up.as_deref(), &self.request.headers);
         let attempt = Attempt::begin(
             &self.context.route.pool,
             &self.request,
-            (member, primary),
-            placement.stages().iter().map(|stage| (member_of(stage), stage)),
+            bookings,
             &destination,
-            now,
+            self.now(),
         );
-        drop(ticket);
         self.replace_attempt(attempt, forecast, 1 + primary.fallbacks().len());
         let proxy_retries = runners_up.map(|runners_up| {
             let fallbacks = primary.fallbacks().iter().chain(&runners_up);

@@ -5,7 +5,7 @@ use warmlane_types::Rejection;
 
 use crate::decision::{Decision, Notes};
 use crate::health;
-use crate::pick::{Allowed, Picking};
+use crate::pick::{Allowed, Picking, QueueSide};
 use crate::request::Request;
 
 /// A request that is picked for but never sent. It skips the queue, and nothing is booked, counted,
@@ -29,9 +29,15 @@ impl DryRun {
             let avoided = health::avoided(&inner.context, &inner.request, &mut inner.state);
             let allowed = Allowed::of(&inner.context.shared, &inner.request, None, &inner.history);
             let picking = Picking { allowed, avoided: &avoided, wants_runners_up: false };
-            let pipeline = &inner.context.pipeline;
-            let picked =
-                picking.run(pipeline, &members, &mut inner.state, Some(&mut notes)).await?;
+            let (pipeline, state) = (&inner.context.pipeline, &mut inner.state);
+            let positions = picking.prepare(pipeline, &members, state, false).await?;
+            let picked = picking.schedule(
+                pipeline,
+                (&members, positions),
+                state,
+                QueueSide::default(),
+                Some(&mut notes),
+            )?;
             Ok(picked.placement.primary().first().index())
         }
         .await;

@@ -4,14 +4,15 @@
 //!
 //! 1. [`Director::begin`] takes the headers and gives a [`Request`], [`Request::check_limits`] may refuse
 //!    it at once, and [`Request::push`] adds the body.
-//! 2. [`Request::dispatch`] parses it, waits in the queue, and picks an endpoint. It starts an attempt
-//!    there, and gives a [`Dispatch`] that says what to send, or else a [`Refusal`].
+//! 2. [`Request::dispatch`] parses it, picks an endpoint, and waits in the queue if that has no room. It
+//!    starts an attempt, and gives a [`Dispatch`] that says what to send, or else a [`Refusal`].
 //! 3. If that attempt fails, [`Request::retry`] may start another. Only a driver that sends the request
 //!    itself calls it.
 //! 4. [`Request::on_headers`] and [`Request::on_chunk`] show it the response. Dropping it ends the request.
 //!
 //! Each [`Observer`] is told of every step.
 
+mod admission;
 mod attempt;
 mod budget;
 mod context;
@@ -43,6 +44,7 @@ mod subset;
 mod timers;
 mod trust;
 mod upload;
+mod waiting;
 
 pub use budget::{Budget, Lease};
 pub use context::DirectorSettings;

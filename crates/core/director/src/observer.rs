@@ -37,14 +37,14 @@ pub enum Event<'a> {
         /// The name of the model rewrite that applied.
         rewrite: Option<&'a str>,
     },
-    /// It has come to the queue, which is on.
+    /// It has come to the queue: to wait, or because flow control is on.
     Queued {
         /// Whether it has to wait there.
         is_waiting: bool,
         /// How long it took to join.
         joining: Duration,
     },
-    /// It has left the queue: to be picked for, or with an error.
+    /// It has left the queue, with its last pick or with an error.
     Dequeued(Option<&'a QueueError>),
     /// An endpoint has been picked, or the request refused without one.
     Decided(&'a Arc<Decision>),

@@ -8,6 +8,7 @@ use warmlane_types::{EndpointKey, ErrorCode, InferenceRequest, Rejection};
 use crate::context::Shared;
 use crate::decision::{Considered, Forecast, Notes};
 use crate::history::History;
+use crate::queue::{Limit, Offer};
 use crate::route::ActivePipeline;
 use crate::scheduler::{PassedOver, Scheduler};
 use crate::subset::Subset;
@@ -18,6 +19,17 @@ pub(crate) struct Picking<'a> {
     /// The endpoints to pick only if no other is allowed, sorted.
     pub(crate) avoided: &'a [EndpointKey],
     pub(crate) wants_runners_up: bool,
+}
+
+/// What the queue adds to a pick, and asks of it.
+#[derive(Default)]
+pub(crate) struct QueueSide<'a> {
+    /// Endpoints that are at this limit are picked only if no other is allowed.
+    pub(crate) limit: Option<&'a Limit<'a>>,
+    /// The endpoints that it has released the request to.
+    pub(crate) offer: Option<&'a Offer>,
+    /// Where to put each endpoint that a profile could pick if the others were full.
+    pub(crate) usable: Option<&'a mut Vec<EndpointKey>>,
 }
 
 /// Which endpoints may take a request at all.
@@ -35,50 +47,66 @@ pub(crate) struct Picked<'a> {
     /// The position in the snapshot of each candidate, by its index.
     pub(crate) positions: Vec<usize>,
     pub(crate) forecast: Forecast,
+    /// The candidates from which the endpoint that computes the prompt was picked.
+    pub(crate) kept: Vec<Candidate<'a>>,
 }
 
 impl Picking<'_> {
-    /// Runs `pipeline`'s producers, admitters and profiles on those of `members` that may take the request.
-    pub(crate) async fn run<'a>(
+    /// Runs `pipeline`'s producers, and its admitters unless the request `is_admitted`. Returns the positions of
+    /// the `members` that may take it.
+    pub(crate) async fn prepare(
         &self,
-        pipeline: &'a ActivePipeline,
-        members: &'a Snapshot,
+        pipeline: &ActivePipeline,
+        members: &Snapshot,
         state: &mut RequestState,
-        mut notes: Option<&mut Notes>,
-    ) -> Result<Picked<'a>, Rejection> {
-        let (request, positions) = (self.allowed.request, self.allowed.among(members)?);
-        let observe =
-            || positions.iter().enumerate().map(|(index, &at)| members[at].candidate(index));
-        let mut candidates: Vec<Candidate<'_>> = observe().collect();
+        is_admitted: bool,
+    ) -> Result<Vec<usize>, Rejection> {
+        let positions = self.allowed.among(members)?;
+        let candidates = observe(members, &positions);
         self.produce(pipeline, state, &candidates).await;
-        // A request is admitted once, however many attempts it takes.
-        if !self.allowed.history.is_retry() {
+        if !is_admitted {
             self.admit(pipeline, state, &candidates).await?;
         }
-        // Producers take time, and this pick must see the picks that were made meanwhile.
-        candidates.clear();
-        candidates.extend(observe());
+        Ok(positions)
+    }
 
+    /// Runs `pipeline`'s profiles on the `members` at the `positions` that were prepared.
+    pub(crate) fn schedule<'a>(
+        &self,
+        pipeline: &'a ActivePipeline,
+        (members, positions): (&'a Snapshot, Vec<usize>),
+        state: &RequestState,
+        QueueSide { limit, offer, usable }: QueueSide<'_>,
+        mut notes: Option<&mut Notes>,
+    ) -> Result<Picked<'a>, Rejection> {
+        // Producers take time, and this pick must see the picks that were made meanwhile.
+        let (request, candidates) = (self.allowed.request, observe(members, &positions));
         let unknown = PrefixMatch::default();
         let prefix = pipeline.prefix_match.and_then(|key| state.get(key)).unwrap_or(&unknown);
         if let Some(notes) = &mut notes {
             let considered = |(&at, candidate)| Considered::new(at, candidate, prefix);
             notes.candidates = positions.iter().zip(&candidates).map(considered).collect();
         }
-        let mut runners_up = Vec::new();
+        let (mut runners_up, mut kept) = (Vec::new(), Vec::new());
         let scheduler = Scheduler {
             host: &self.allowed.shared.host,
             pipeline,
             request,
             state,
             candidates: &candidates,
-            passed_over: self.passed_over(positions.iter().map(|&at| &*members[at])),
+            passed_over: self
+                .passed_over(positions.iter().map(|&at| &*members[at]).zip(&candidates), limit),
+            offer,
+            kept: &mut kept,
+            usable,
             runs: notes.map(|notes| &mut notes.runs),
             runners_up: self.wants_runners_up.then_some(&mut runners_up),
         };
         let placement = scheduler.place()?;
         let runners_up =
             runners_up.into_iter().find(|(profile, _)| *profile == placement.primary().profile());
+        let kept =
+            kept.into_iter().rfind(|(profile, _)| *profile == placement.prefiller().profile());
         let forecast = Forecast {
             prompt: request.prompt.tokens(),
             best: prefix.most_tokens(),
@@ -89,19 +117,26 @@ impl Picking<'_> {
             runners_up: runners_up.map(|(_, runners_up)| runners_up),
             positions,
             forecast,
+            kept: kept.map(|(_, kept)| kept).unwrap_or_default(),
         })
     }
 
     /// The indexes of the `candidates` that are picked only if the filters keep no other.
-    fn passed_over<'m>(&self, candidates: impl ExactSizeIterator<Item = &'m Member>) -> PassedOver {
+    fn passed_over<'m>(
+        &self,
+        candidates: impl ExactSizeIterator<Item = (&'m Member, &'m Candidate<'m>)>,
+        limit: Option<&Limit<'_>>,
+    ) -> PassedOver {
         let (now, all) = (self.allowed.shared.host.now(), candidates.len());
         // A request without a prompt shows nothing of health, and so is of no use as a probe.
         let is_retry = self.allowed.history.is_retry();
         let is_probe = self.allowed.request.prompt.tokens() > 0 && !is_retry;
         let mut passed_over = PassedOver::default();
-        for (index, member) in candidates.enumerate() {
+        for (index, (member, candidate)) in candidates.enumerate() {
             if member.is_demoted() && (!is_probe || member.is_backing_off(now)) {
                 passed_over.demoted.push(index);
+            } else if limit.is_some_and(|limit| !limit.has_room(candidate)) {
+                passed_over.full.push(index);
             } else if self.avoided.binary_search(&member.endpoint().key()).is_ok()
                 || (is_retry && member.is_in_doubt(now))
             {
@@ -109,8 +144,12 @@ impl Picking<'_> {
             }
         }
         // One that has failed this request is still a better choice than one that fails all.
-        if passed_over.demoted.len() + passed_over.avoided.len() == all {
+        if passed_over.demoted.len() + passed_over.full.len() + passed_over.avoided.len() == all {
             passed_over.avoided.clear();
+        }
+        // So is a full one. The queue then has the request wait, unless it is a retry.
+        if passed_over.demoted.len() + passed_over.full.len() == all {
+            passed_over.full.clear();
         }
         passed_over
     }
@@ -162,6 +201,10 @@ impl Picking<'_> {
         }
         Ok(())
     }
+}
+
+fn observe<'a>(members: &'a Snapshot, positions: &[usize]) -> Vec<Candidate<'a>> {
+    positions.iter().enumerate().map(|(index, &at)| members[at].candidate(index)).collect()
 }
 
 impl<'a> Allowed<'a> {

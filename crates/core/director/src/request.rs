@@ -59,6 +59,7 @@ pub(crate) struct Inner {
 
     pub(crate) subset: Option<Subset>,
     pub(crate) does_proxy_retry: bool,
+    pub(crate) may_be_held: bool,
     /// Whether it does no harm if two endpoints run it.
     pub(crate) is_repeatable: bool,
     /// How many endpoints the first pick listed.
@@ -110,6 +111,7 @@ impl Request {
             is_body_edited: false,
             subset: None,
             does_proxy_retry: false,
+            may_be_held: true,
             is_repeatable: false,
             listed_endpoints: 0,
             avoided: Vec::new(),

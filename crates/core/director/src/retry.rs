@@ -8,8 +8,9 @@ use warmlane_parser::Splice;
 use warmlane_pool::Member;
 use warmlane_types::{ErrorCode, Failure, Headers, Outcome, Rejection};
 
+use crate::admission::Terms;
 use crate::attempt;
-use crate::dispatch::Dispatch;
+use crate::dispatch::{Dispatch, Step};
 use crate::history::Next;
 use crate::parsing;
 use crate::preview::Preview;
@@ -75,13 +76,13 @@ impl Request {
         inner.fail_attempt(failure, next);
         if next.is_attempt() {
             inner.take_back_attempt(failure);
-            match inner.begin_attempt(None).await {
-                Ok(dispatch) => return Ok(Some(dispatch)),
+            match inner.try_attempt(&mut { Terms::EXEMPT }).await {
+                Ok(Step::Sent(dispatch)) => return Ok(Some(dispatch)),
                 Err(rejection) if inner.attempt.as_ref().is_some_and(|it| !it.has_failed) => {
                     return Err(self.refuse(rejection));
                 }
                 // The pick has failed. The client learns more from the attempt's failure than from that.
-                Err(_) => {}
+                Ok(Step::Waits(_)) | Err(_) => {}
             }
         }
         inner.release_body();

@@ -69,6 +69,11 @@ impl ActivePipeline {
             built: Arc::new(pipeline),
         }
     }
+
+    /// Whether the plugin `name` is flow control's detector, which as a filter drops what is only full.
+    pub(crate) fn is_detector(&self, name: &str) -> bool {
+        self.flow_control.detector.as_ref().is_some_and(|it| *it.name == *name)
+    }
 }
 
 impl Deref for ActivePipeline {

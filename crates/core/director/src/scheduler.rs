@@ -2,9 +2,10 @@
 
 use warmlane_plugin::runtime::Profile;
 use warmlane_plugin::{Candidate, Host, Pick, Placement, Profiles, RequestState};
-use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
+use warmlane_types::{EndpointKey, ErrorCode, InferenceRequest, Rejection, TokenCost};
 
 use crate::decision::{FilterRun, ProfileRun, ScorerRun};
+use crate::queue::Offer;
 use crate::route::ActivePipeline;
 use crate::timers::Point;
 
@@ -16,6 +17,8 @@ const LISTED_FOR_PROXY: usize = 3;
 pub(crate) struct PassedOver {
     /// Those that are demoted and not due for a probe.
     pub(crate) demoted: Vec<usize>,
+    /// Those that are at flow control's limit.
+    pub(crate) full: Vec<usize>,
     /// Those that the health policy has this request avoid, and for a retry those that are in doubt.
     pub(crate) avoided: Vec<usize>,
 }
@@ -27,6 +30,11 @@ pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) state: &'request RequestState,
     pub(crate) candidates: &'request [Candidate<'a>],
     pub(crate) passed_over: PassedOver,
+    pub(crate) offer: Option<&'request Offer>,
+    /// Where to put the candidates that each profile's filters kept.
+    pub(crate) kept: &'request mut Vec<(&'a str, Vec<Candidate<'a>>)>,
+    /// Where to put the endpoints that the profiles could use, if anyone will ask.
+    pub(crate) usable: Option<&'request mut Vec<EndpointKey>>,
     /// Where to put each profile's next best candidates, if the driver wants them.
     pub(crate) runners_up: Option<&'request mut Vec<(&'a str, Vec<Candidate<'a>>)>>,
     /// Where to note what each profile did, if anyone will ask.
@@ -65,16 +73,45 @@ impl<'a> Scheduler<'a, '_> {
                 picked: Vec::new(),
             });
         }
+        self.add_usable(profile);
         let candidates = eligible(self, profile)?;
         let scores = self.score(profile, &candidates);
-        let positions = self.pick(profile, &candidates, &scores);
+        let mut positions = self.pick(profile, &candidates, &scores);
+        if let Some(offer) = self.offer {
+            prefer_offered(offer, &candidates, &scores, &mut positions);
+        }
         self.note(|run| run.picked = positions.iter().map(|&at| candidates[at].index()).collect());
         if let Some(runners_up) = &mut self.runners_up {
             runners_up.push((&profile.name, next_best(&candidates, &scores, &positions)));
         }
         let fallbacks = positions[1..].iter().map(|&position| candidates[position]).collect();
         let cost = TokenCost::new(self.request.prompt.tokens(), 0);
-        Ok(Pick::new(&profile.name, candidates[positions[0]], fallbacks, cost))
+        let pick = Pick::new(&profile.name, candidates[positions[0]], fallbacks, cost);
+        self.kept.push((&profile.name, candidates));
+        Ok(pick)
+    }
+
+    /// Notes each endpoint that the filters keep once those that they like better are gone. So a label narrows
+    /// the set, and an affinity does not.
+    fn add_usable(&mut self, profile: &Profile) {
+        let Self { host, request, state, usable: Some(usable), .. } = self else { return };
+        let mut rest = self.candidates.to_vec();
+        loop {
+            let mut kept = rest.clone();
+            for filter in profile.filters.iter().filter(|it| !self.pipeline.is_detector(&it.name)) {
+                if !kept.is_empty() {
+                    filter.call(host, "filter", |it| it.filter(request, state, &mut kept));
+                }
+            }
+            usable.extend(kept.iter().map(|it| it.endpoint().key()));
+            let (mut indexes, before) =
+                (kept.iter().map(Candidate::index).collect::<Vec<_>>(), rest.len());
+            indexes.sort_unstable();
+            rest.retain(|it| indexes.binary_search(&it.index()).is_err());
+            if rest.is_empty() || rest.len() == before {
+                return;
+            }
+        }
     }
 
     /// Has the profile handler place the request.
@@ -98,8 +135,8 @@ impl<'a> Scheduler<'a, '_> {
     /// What the filters keep of the candidates that are not passed over.
     fn healthy(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
         let mut healthy = self.candidates.to_vec();
-        let PassedOver { demoted, avoided } = &self.passed_over;
-        for (name, indexes) in [("(demoted)", demoted), ("(avoided)", avoided)] {
+        let PassedOver { demoted, full, avoided } = &self.passed_over;
+        for (name, indexes) in [("(demoted)", demoted), ("(full)", full), ("(avoided)", avoided)] {
             if indexes.is_empty() {
                 continue;
             }
@@ -117,7 +154,8 @@ impl<'a> Scheduler<'a, '_> {
 
     /// That, or failing that what they keep of all: a sick pod is better than none.
     fn healthy_or_else_any(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
-        let has_more = !self.passed_over.demoted.is_empty() || !self.passed_over.avoided.is_empty();
+        let PassedOver { demoted, full, avoided } = &self.passed_over;
+        let has_more = demoted.len() + full.len() + avoided.len() > 0;
         match self.healthy(profile) {
             Err(it) if it.code == ErrorCode::ResourceExhausted && has_more => {
                 self.note(|run| run.filters.clear());
@@ -195,6 +233,25 @@ impl<'a> Scheduler<'a, '_> {
             None => {}
         }
         vec![(0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)]
+    }
+}
+
+/// Makes the best of the offered `candidates` the first of the `picked` positions, unless that is one already.
+/// The fallbacks stay as many, and need no offer.
+fn prefer_offered(
+    offer: &Offer,
+    candidates: &[Candidate<'_>],
+    scores: &[f64],
+    picked: &mut Vec<usize>,
+) {
+    let is_offered = |&position: &usize| offer.contains(&candidates[position]);
+    let best =
+        || (0..scores.len()).filter(is_offered).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
+    if let Some(first) = picked.iter().copied().find(is_offered).or_else(best) {
+        let listed = picked.len();
+        picked.retain(|&position| position != first);
+        picked.insert(0, first);
+        picked.truncate(listed);
     }
 }
 

@@ -19,7 +19,23 @@ pub struct Booking {
 impl Booking {
     /// Books one request and `cost` on `member`.
     pub fn new(member: Arc<Member>, cost: TokenCost) -> Self {
-        if member.status.requests.fetch_add(1, Relaxed) == 0 {
+        let before = member.status.requests.fetch_add(1, Relaxed);
+        Self::counted(member, before, cost)
+    }
+
+    /// The same, if `member` `has_room`. Of two threads that see one free place, only one gets it.
+    pub fn if_room(
+        member: Arc<Member>,
+        cost: TokenCost,
+        has_room: impl Fn(&Member) -> bool,
+    ) -> Option<Self> {
+        let add = |requests: u32| has_room(&member).then_some(requests + 1);
+        let before = member.status.requests.try_update(Relaxed, Relaxed, add).ok()?;
+        Some(Self::counted(member, before, cost))
+    }
+
+    fn counted(member: Arc<Member>, requests_before: u32, cost: TokenCost) -> Self {
+        if requests_before == 0 {
             member.status.became_busy.notify_one();
         }
         let mut booking = Self { member, cost: TokenCost::default() };

@@ -32,6 +32,12 @@ impl From<ProtocolConfiguration> for Modes {
 }
 
 impl Modes {
+    /// Whether a request may be held for an engine. Envoy times the reply to a buffered request, for 200 ms by
+    /// default, and a buffered response hides its first token.
+    pub(crate) fn allow_hold(self) -> bool {
+        ![self.request, self.response].contains(&BodySendMode::Buffered)
+    }
+
     /// Refuses a mode in which the request would leave before its body has chosen an endpoint.
     pub(crate) fn check(self) -> Result<(), Rejection> {
         if !matches!(self.request, BodySendMode::FullDuplexStreamed | BodySendMode::Buffered) {

@@ -329,6 +329,9 @@ impl Session {
         if self.caller.reads_fallback_keys {
             request.leave_retries_to_proxy();
         }
+        if !self.modes.allow_hold() {
+            request.forbid_hold();
+        }
         if let Some(subset) = self.subset.take() {
             request.restrict_to(subset);
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
 use warmlane_admin::Journal;
-use warmlane_director::{Director, DirectorSettings, Refusal, Request, Trust};
+use warmlane_director::{Director, DirectorSettings, Limits, Refusal, Request, Trust};
 use warmlane_plugin::{
     DataSource, Endpoint, EndpointId, Error, Headers, Labels, Replicated, async_trait,
 };
@@ -29,7 +29,7 @@ pub const PROFILES: [(&str, &str); 2] = [
 #[derive(Debug)]
 pub struct Rig {
     director: Director,
-    _runtime: Runtime,
+    runtime: Runtime,
 }
 
 struct FixedPage;
@@ -67,28 +67,48 @@ impl Rig {
             let metrics = Arc::new(Metrics::new(host.metrics(), "bench"));
             let settings = DirectorSettings {
                 observers: vec![journal, metrics],
+                limits: Limits {
+                    max_streams: 50_000,
+                    max_buffered_bytes: 4 << 30,
+                    ..Limits::default()
+                },
                 ..DirectorSettings::default()
             };
             anyhow::Ok(Director::new(&host, pipeline, pool, settings))
         })?;
-        Ok(Self { director, _runtime: runtime })
+        Ok(Self { director, runtime })
     }
 
     /// Takes a chat request from its headers to its dispatch, on the pod `only` if that is given.
+    ///
+    /// It is never held, since the pods' metrics stand still.
     pub fn route(&self, body: Bytes, only: Option<u16>) -> Result<Request> {
+        let mut request = self.begin(body)?;
+        request.forbid_hold();
+        if let Some(port) = only {
+            request.restrict_to([format!("127.0.0.1:{port}").as_str()].into_iter().collect());
+        }
+        request
+            .dispatch()
+            .now_or_never()
+            .context("a producer waited")?
+            .map_err(|it| refused(&it))?;
+        Ok(request)
+    }
+
+    /// A chat request whose whole `body` has come.
+    pub fn begin(&self, body: Bytes) -> Result<Request> {
         let headers =
             Headers::from_iter([("content-type", "application/json"), ("x-request-id", "bench")]);
         let mut request =
             self.director.begin("/v1/chat/completions".to_owned(), headers, Trust::Trusted);
-        let subset = only.map(|port| [format!("127.0.0.1:{port}").as_str()].into_iter().collect());
-        let refused =
-            |refusal: Refusal| anyhow!("refused: {}", String::from_utf8_lossy(&refusal.body));
-        request.push(body).map_err(refused)?;
-        if let Some(subset) = subset {
-            request.restrict_to(subset);
-        }
-        request.dispatch().now_or_never().context("a producer waited")?.map_err(refused)?;
+        request.push(body).map_err(|it| refused(&it))?;
         Ok(request)
+    }
+
+    /// Runs `work`, and meanwhile the director's own tasks and scrapes.
+    pub fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
     }
 
     /// The state that it would share with other replicas.
@@ -108,4 +128,8 @@ impl Rig {
             request.on_chunk(event, number == events.len());
         }
     }
+}
+
+fn refused(refusal: &Refusal) -> anyhow::Error {
+    anyhow!("refused: {}", String::from_utf8_lossy(&refusal.body))
 }

@@ -1,5 +1,7 @@
 //! `warmlane compare`: profiles against each other on a fixed suite of workloads, loads and fleets.
 
+mod markdown;
+mod stress;
 mod suite;
 mod tables;
 
@@ -38,6 +40,9 @@ pub struct Compare {
     /// Finds the suite's highest speeds again, and prints them
     #[arg(long, conflicts_with_all = ["json", "profiles"])]
     calibrate: bool,
+    /// Runs the stress tests instead: the load held within an SLO, priority under overload, and agents that outgrow the caches
+    #[arg(long, conflicts_with_all = ["json", "calibrate"])]
+    stress: bool,
     /// Prints every replay's result instead of the tables
     #[arg(long)]
     json: bool,
@@ -51,13 +56,16 @@ impl Compare {
             suite.trials(&Source::all(self.mooncake.as_deref(), self.coding.as_deref()))?;
         let text = if self.calibrate {
             calibrate(&suite, &trials)?
+        } else if self.stress {
+            stress::run(&suite, &trials, &self.profiles()?, &reference()?)?
         } else {
             self.compare(&suite, &trials)?
         };
         output::print(text)
     }
 
-    fn compare(&self, suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
+    /// The profile to judge, and then its rivals.
+    fn profiles(&self) -> Result<Vec<Profile>> {
         let mut profiles =
             self.profiles.iter().map(|path| Profile::find(path)).collect::<Result<Vec<_>>>()?;
         for profile in &profiles {
@@ -68,7 +76,20 @@ impl Compare {
             profiles
                 .extend(Profile::shipped().filter(|rival| Some(&rival.name) != judged.as_ref()));
         }
+        Ok(profiles)
+    }
+
+    fn compare(&self, suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
+        let profiles = self.profiles()?;
         let names: Vec<String> = profiles.iter().map(|profile| profile.name.clone()).collect();
+        let mut late = Vec::new();
+        for rival in &profiles[1..] {
+            let settings = rival.load()?.pipeline.flow_control;
+            late.extend(
+                (settings.queueing.is_some() || settings.holding.is_some())
+                    .then_some(rival.name.as_str()),
+            );
+        }
         let prompts_only = without_answers(&profiles[0]).filter(|_| !self.json);
 
         let mut replays = Vec::new();
@@ -109,7 +130,11 @@ impl Compare {
             );
         }
         let prompts_only = prompts_only.as_ref().map(|profile| profile.name.as_str());
-        Ok(format!("{}\n{}", self.scope(suite), tables::render(&cells, &names, prompts_only)))
+        Ok(format!(
+            "{}\n{}",
+            self.scope(suite),
+            tables::render(&cells, &names, &late, prompts_only)
+        ))
     }
 
     /// Sentences that say what the tables cover.
@@ -132,10 +157,14 @@ fn without_answers(profile: &Profile) -> Option<Profile> {
     Some(Profile { name: format!("{}, prompts only", profile.name), text })
 }
 
-fn calibrate(suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
-    let reference = Profile::shipped()
+fn reference() -> Result<Profile> {
+    Profile::shipped()
         .find(|profile| profile.name == REFERENCE_PROFILE)
-        .context("no reference profile")?;
+        .context("no reference profile")
+}
+
+fn calibrate(suite: &Suite, trials: &[Trial<'_>]) -> Result<String> {
+    let reference = reference()?;
     let firsts: Vec<&Trial<'_>> =
         trials.iter().filter(|trial| trial.fleet.seeds.first() == Some(&trial.seed)).collect();
     let progress = Progress::new(firsts.iter().map(|trial| 12 * trial.workload.requests()).sum());

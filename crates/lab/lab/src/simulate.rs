@@ -37,9 +37,9 @@ pub struct Simulate {
     /// A profile's file, or the name of a shipped one. Repeat it to compare several
     #[arg(long = "profile", value_name = "FILE", default_values = ["default", "upstream-default"])]
     profiles: Vec<PathBuf>,
-    /// Gives a share of the conversations an objective and a fairness id, and a row of their own.
+    /// Gives a share of the conversations an objective or a priority, and a fairness id, and a row of their own.
     /// Repeat it for each class
-    #[arg(long = "class", value_name = "NAME:SHARE[,objective=X][,tenant=Y]")]
+    #[arg(long = "class", value_name = "NAME:SHARE[,objective=X][,priority=N][,tenant=Y]")]
     classes: Vec<Class>,
     /// Adds a column for how far the router's belief was from the tokens that were cached
     #[arg(long)]

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use warmlane_config::Problems;
 use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Refusal, Request, Trust};
+use warmlane_plugin::runtime::{Objective, Policies};
 use warmlane_plugin::{Endpoint, EndpointId, Failure, Host};
 use warmlane_pool::{Pool, PoolSettings};
 use warmlane_sim::engine::Engine;
 use warmlane_sim::kv_events::PORT_LABELS;
-use warmlane_workload::{Turn, Workload};
+use warmlane_workload::{Class, Turn, Workload};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::pod::{Pod, TurnId};
@@ -71,6 +72,11 @@ impl Replay<'_> {
     /// Plays the workload to its end, calling `on_request_ended` as it goes.
     pub fn run(self, mut on_request_ended: impl FnMut()) -> Result<Report, ReplayError> {
         let mut run = Run::new(self)?;
+        let objective = |class: &Class| {
+            Some(Objective { name: class.objective.clone()?, priority: class.priority? })
+        };
+        let objectives = self.workload.classes().iter().filter_map(objective).collect();
+        run.director.set_policies(Policies::new(objectives, Vec::new()));
         for (conversation, first) in self.workload.conversations().iter().enumerate() {
             run.schedule_turn(TurnId { conversation, turn: 0 }, run.scaled(first.start));
         }

@@ -36,6 +36,8 @@ pub struct Sample {
     pub ttft: Duration,
     /// From then to its last token.
     pub e2e: Duration,
+    /// The position of its conversation in the workload.
+    pub conversation: usize,
     /// The pod that served it, from 0.
     pub pod: usize,
     /// The length of its prompt.
@@ -84,6 +86,14 @@ impl Report {
     /// The times to the first token.
     pub fn ttft_ms(&self) -> Summary {
         Summary::of(self.samples.iter().map(|sample| sample.ttft))
+    }
+
+    /// The mean time between tokens of each answer that has several.
+    pub fn time_per_token_ms(&self) -> Summary {
+        Summary::of(self.samples.iter().filter_map(|sample| {
+            let gaps = u32::try_from(sample.output_tokens.saturating_sub(1)).ok()?;
+            sample.e2e.saturating_sub(sample.ttft).checked_div(gaps)
+        }))
     }
 
     /// The times to the last token.

@@ -45,6 +45,20 @@ struct Timers {
     set: u64,
 }
 
+/// A sleeper's entry among the timers. A sleep that is given up must wake nobody.
+struct Timer<'a> {
+    timers: &'a Mutex<Timers>,
+    key: Option<(Duration, u64)>,
+}
+
+impl Drop for Timer<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.timers.lock().wakers.remove(&key);
+        }
+    }
+}
+
 #[derive(Default)]
 struct Flag(AtomicBool);
 
@@ -125,14 +139,16 @@ impl World for VirtualWorld {
 
     async fn sleep(&self, duration: Duration) {
         let due = self.time().saturating_add(duration);
-        let mut number = None;
+        let mut timer = Timer { timers: &self.timers, key: None };
         future::poll_fn(|context| {
             if self.time() >= due {
                 return Poll::Ready(());
             }
             let timers = &mut *self.timers.lock();
             timers.set += 1;
-            timers.wakers.insert((due, *number.get_or_insert(timers.set)), context.waker().clone());
+            timers
+                .wakers
+                .insert(*timer.key.get_or_insert((due, timers.set)), context.waker().clone());
             Poll::Pending
         })
         .await;

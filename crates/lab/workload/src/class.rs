@@ -1,7 +1,7 @@
 use std::str::FromStr;
 
 /// Clients that send the same objective and fairness id. Its text is
-/// `NAME:SHARE[,objective=X][,tenant=Y]`.
+/// `NAME:SHARE[,objective=X][,priority=N][,tenant=Y]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Class {
@@ -11,6 +11,8 @@ pub struct Class {
     pub share: u16,
     /// The objective that its requests name, which gives them their priority.
     pub objective: Option<String>,
+    /// The priority of that objective, as a cluster would give it, so that no profile has to.
+    pub priority: Option<i32>,
     /// Their fairness id.
     pub tenant: Option<String>,
 }
@@ -21,20 +23,37 @@ impl FromStr for Class {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.split(',');
         let (name, share) = (parts.next().and_then(|first| first.split_once(':')))
-            .ok_or("expected NAME:SHARE[,objective=X][,tenant=Y]")?;
+            .ok_or("expected NAME:SHARE[,objective=X][,priority=N][,tenant=Y]")?;
         let share = (share.parse().ok().filter(|&share| share > 0))
             .ok_or("the share must be a whole number from 1 to 65535")?;
-        let mut class = Self { name: word("name", name)?, share, objective: None, tenant: None };
+        let mut class = Self {
+            name: word("name", name)?,
+            share,
+            objective: None,
+            priority: None,
+            tenant: None,
+        };
+        let mut priority = None;
         for part in parts {
             let (key, value) = part.split_once('=').unwrap_or((part, ""));
             let slot = match key {
                 "objective" => &mut class.objective,
+                "priority" => &mut priority,
                 "tenant" => &mut class.tenant,
-                _ => return Err(format!("expected objective=X or tenant=Y, not {part:?}")),
+                _ => {
+                    return Err(format!(
+                        "expected objective=X, priority=N or tenant=Y, not {part:?}"
+                    ));
+                }
             };
             if slot.replace(word(key, value)?).is_some() {
                 return Err(format!("the {key} is given twice"));
             }
+        }
+        if let Some(priority) = priority {
+            class.priority =
+                Some(priority.parse().map_err(|_| "the priority must be a whole number")?);
+            class.objective.get_or_insert_with(|| class.name.clone());
         }
         Ok(class)
     }
@@ -68,7 +87,8 @@ mod tests {
             ("a:1,tenant", "the tenant must"),
             ("a:1,objective=x\ny", "the objective must"),
             ("a:1,tenant=x,tenant=y", "the tenant is given twice"),
-            ("a:1,priority=1", "expected objective=X"),
+            ("a:1,priority=high", "the priority must"),
+            ("a:1,weight=1", "expected objective=X"),
         ] {
             assert!(text.parse::<Class>().unwrap_err().starts_with(fault), "{text}");
         }

@@ -97,6 +97,10 @@ impl Display for Outline<'_> {
             }
             self.steps(f, "  picker", [&profile.picker])?;
         }
+        if let Some(holding) = &self.0.flow_control.holding {
+            self.steps(f, "release", [&holding.policy])?;
+            self.steps(f, "  fairness", &holding.fairness)?;
+        }
         self.steps(f, "pre-request", pre_request)?;
         self.steps(f, "retry", &self.0.retry_policy)?;
         self.steps(f, "health", &self.0.health_policy)?;

@@ -15,7 +15,7 @@ macro_rules! shipped {
 }
 
 /// Our default, and then the published rules that it is compared with.
-const SHIPPED: [(&str, &str); 8] = shipped![
+const SHIPPED: [(&str, &str); 10] = shipped![
     "default",
     "round-robin",
     "least-requests",
@@ -23,7 +23,9 @@ const SHIPPED: [(&str, &str); 8] = shipped![
     "upstream-sticky",
     "smg-cache-aware",
     "dynamo",
-    "lmetric"
+    "lmetric",
+    "skywalker",
+    "upstream-flow-control"
 ];
 
 /// A profile that a command was given.

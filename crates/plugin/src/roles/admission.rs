@@ -51,8 +51,15 @@ pub trait Identifier: Send + Sync {
 pub trait SaturationDetector: Send + Sync {
     /// 0 for an idle pool, and 1 or more for a full one. There is at least one candidate.
     ///
-    /// `reserved` has been let in but has no endpoint yet. Count it, or a burst will overshoot.
+    /// The candidates are the endpoints that a request may use. `reserved` has been let in but has no endpoint
+    /// yet. Count it, or a burst will overshoot.
     fn saturation(&self, candidates: &[Candidate<'_>], reserved: Load) -> f64;
+
+    /// The same for one endpoint, if it has a limit of its own. From 1 up, flow control sends it nothing.
+    fn endpoint_saturation(&self, candidate: &Candidate<'_>) -> f64 {
+        let _ = candidate;
+        0.0
+    }
 }
 
 /// Says how full the pool may be for a priority still to be let in.
@@ -71,7 +78,8 @@ pub trait SaturationDetector: Send + Sync {
 /// assert_eq!(KeepRoom.ceiling(-1), 0.8);
 /// ```
 pub trait UsageLimitPolicy: Send + Sync {
-    /// The saturation at which requests of `priority` wait. While they do, so do all lower ones.
+    /// The saturation at which requests of `priority` wait. While they do, so do lower ones that
+    /// have no other endpoints.
     fn ceiling(&self, priority: i32) -> f64;
 }
 

@@ -20,6 +20,7 @@ mod forwarding;
 mod gateways;
 mod generations;
 mod header_routing;
+mod holding;
 mod kubernetes;
 mod kv_events;
 mod limits;

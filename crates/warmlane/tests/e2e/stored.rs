@@ -10,6 +10,9 @@ use warmlane_workload::{Gaps, TraceLimits, Turn, read_trace};
 
 use crate::support::warmlane::command;
 
+/// The parameters that have gone since, and that a profile may still set.
+const REMOVED: [&str; 2] = ["evictionWeight", "roomWeight"];
+
 fn stored(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0").join(name)
 }
@@ -26,11 +29,38 @@ fn every_profile_gives_the_same_plugins_and_parameters() {
         assert!(output.status.success(), "{}: {output:?}", profile.display());
         let outline = String::from_utf8(output.stdout).unwrap();
         let mut lines = outline.lines();
-        for expected in fs::read_to_string(profile.with_extension("txt")).unwrap().lines() {
+        let stored = fs::read_to_string(profile.with_extension("txt")).unwrap();
+        for expected in stored.lines().filter(|line| !REMOVED.iter().any(|it| line.contains(it))) {
             let is_there =
                 lines.any(|line| line.split_whitespace().eq(expected.split_whitespace()));
             assert!(is_there, "{}: {expected:?} in\n{outline}", profile.display());
         }
+    }
+}
+
+#[test]
+fn a_removed_parameter_loads_with_a_warning() {
+    for name in REMOVED {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let profile = fs::read_to_string(stored("profiles/default.yaml")).unwrap();
+        let scorer = "- type: time-cost-scorer";
+        fs::write(
+            &file,
+            profile.replace(
+                scorer,
+                &format!("{scorer}\n    parameters: {{{name}: 2, usageWeight: 3}}"),
+            ),
+        )
+        .unwrap();
+        let output = command(&["check", file.path().to_str().unwrap()]).output().unwrap();
+        let [outline, warnings] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        assert!(
+            output.status.success()
+                && warnings.contains(name)
+                && outline.contains("usageWeight: 3.0"),
+            "{output:?}"
+        );
     }
 }
 

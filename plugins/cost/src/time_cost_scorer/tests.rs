@@ -177,12 +177,32 @@ fn what_the_engines_report_counts_even_if_we_did_not_send_it() {
     }
 }
 
-#[test]
-fn new_text_goes_where_it_evicts_the_oldest() {
-    let pods = Pod::many(2);
-    let prefix =
-        cached([0, 0]).with_caches(vec![CacheState::new(9999, 0.2), CacheState::new(9999, 1.0)]);
-    assert_eq!(best(&mut scorer(&pods), &pods, 1000, prefix), Some(1));
+#[tokio::test(start_paused = true)]
+async fn an_engine_that_queues_for_others_has_no_room_unless_we_have_nothing_there() {
+    let pod = |own| Pod::new("a").waiting(5).load(own, 0);
+    let (scorer, mut metrics) = (scorer(&[pod(1)]), EndpointMetrics::default());
+    let has_room =
+        |own| scorer.role::<dyn ReleasePolicy>().room(&pod(own).candidate(0)).busy_for.is_zero();
+    assert!(has_room(1));
+    metrics.waiting = Some(5);
+    scorer.role::<dyn EndpointWatcher>().on_scraped(pod(1).endpoint(), &metrics);
+    assert!(!has_room(1) && has_room(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_sent_since_the_scrape_takes_room_and_a_lower_priority_leaves_some() {
+    let pods = [Pod::new("a").kv_usage(0.5).load(1, 0)];
+    let (mut scorer, mut request) = (scorer(&pods), request_of_tokens(1000));
+    let prefix = PrefixMatch::default().with_caches(vec![CacheState::new(100_000, 1.0)]);
+    request.priority = 1;
+    let state = send(&mut scorer, &pods, 0, &request, prefix);
+    let (policy, pod) = (scorer.role::<dyn ReleasePolicy>(), pods[0].candidate(0));
+    assert_eq!(policy.room(&pod).tokens, 49_000);
+    let needs = [1, 0].map(|priority| {
+        request.priority = priority;
+        policy.need(&request, &state, &pod, Duration::ZERO).unwrap().tokens
+    });
+    assert_eq!(needs, [1000, 12_000]);
 }
 
 #[test]

@@ -83,6 +83,7 @@ const REMOVED_PARAMETERS: &[(&str, &[&str], &str)] = &[
         &["prefixPluginType", "prefixPluginName"],
         "`prefixMatchInfoProducerName` names the producer",
     ),
+    ("time-cost-scorer", &["evictionWeight", "roomWeight"], "a request now waits for room"),
     ("pd-profile-handler", &["hashBlockSize"], "the producer knows its block size"),
     (
         "precise-prefix-cache-producer",

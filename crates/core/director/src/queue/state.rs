@@ -6,13 +6,19 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use warmlane_plugin::runtime::{Capacity, FlowControl, Queueing};
-use warmlane_plugin::{Candidate, Host, InferenceRequest, Load};
-use warmlane_pool::{Member, Pool};
+use warmlane_plugin::{EndpointKey, Host, InferenceRequest, Load, Need, QueuedBand, QueuedFlow};
+use warmlane_pool::{Member, Pool, Snapshot};
 
 use super::error::{QueueError, Reason};
-use super::waiters::{MAX_FLOWS, Number, Waiter, Waiters};
+use super::limit;
+use super::scan::{Scan, View};
+use super::waiters::{Band, Lane, MAX_FLOWS, Number, Place, Rank, Waiter, Waiters};
+use super::wish::{self, Endpoints, Offer, Wish};
 
-pub(crate) type Verdict = oneshot::Receiver<Result<(), QueueError>>;
+/// An endpoint that is about to be ready is not asked again sooner than this.
+const MIN_PAUSE: Duration = Duration::from_millis(5);
+
+pub(crate) type Verdict = oneshot::Receiver<Result<Offer, QueueError>>;
 
 #[derive(Debug)]
 pub(crate) struct State {
@@ -21,7 +27,7 @@ pub(crate) struct State {
     epoch: Instant,
     /// What the router as a whole can hold.
     room: Capacity,
-    pub(crate) settings: FlowControl,
+    pub(crate) settings: Arc<FlowControl>,
     pub(crate) queue: Waiters,
     pub(crate) is_stopping: bool,
     /// Whether the task that releases waiters is running.
@@ -30,6 +36,8 @@ pub(crate) struct State {
     /// The tokens of each request that has been let in and is not yet booked.
     reservations: BTreeMap<Number, u64>,
     reserved_tokens: u64,
+    /// The endpoints that such requests were held for. Their room is unknown until those are booked.
+    offered: BTreeMap<EndpointKey, Number>,
     /// Whether the pool was empty when last seen, and since when. A change starts each wait anew.
     emptiness: (bool, Instant),
 }
@@ -44,7 +52,12 @@ pub(crate) enum Progress {
 }
 
 impl State {
-    pub(crate) fn new(host: &Host, pool: &Pool, room: Capacity, settings: FlowControl) -> Self {
+    pub(crate) fn new(
+        host: &Host,
+        pool: &Pool,
+        room: Capacity,
+        settings: Arc<FlowControl>,
+    ) -> Self {
         Self {
             host: host.clone(),
             pool: pool.clone(),
@@ -57,61 +70,87 @@ impl State {
             issued: 0,
             reservations: BTreeMap::new(),
             reserved_tokens: 0,
+            offered: BTreeMap::new(),
             emptiness: (false, host.now()),
         }
     }
 
-    /// Gives `request` a number, with a verdict to wait for unless it may go at once.
-    pub(crate) fn enter(
+    /// The load that has been let in and is not yet booked.
+    pub(crate) fn reserved(&self) -> Load {
+        Load::new(self.reservations.len().try_into().unwrap_or(u32::MAX), self.reserved_tokens)
+    }
+
+    /// Whether a new `request`, with this `need` if it may be held, would pass no waiter by going to `member`.
+    pub(crate) fn is_first(
+        &self,
+        request: &InferenceRequest,
+        member: &Member,
+        need: Option<&Need>,
+    ) -> bool {
+        let (now, members, key) = (self.host.now(), self.pool.snapshot(), member.endpoint().key());
+        let free = (!self.offered.contains_key(&key)).then_some(member);
+        let mut scan = Scan::new(self.view(&members, now), free.into_iter());
+        let mut ahead =
+            self.queue.bands().take_while(|&(priority, _)| priority >= request.priority);
+        let rank = need.map(|need| (self.due(request, now, need.delay), Number::MAX));
+        ahead.all(|(priority, band)| scan.heads(priority, band).is_empty())
+            && scan.is_left(key, request.priority, rank)
+    }
+
+    /// Gives `request` a number, if it may join the queue.
+    pub(crate) fn admit(
         &mut self,
         request: &InferenceRequest,
-    ) -> Result<(Number, Option<Verdict>), QueueError> {
-        let (now, priority, tokens) = (self.host.now(), request.priority, request.prompt.tokens());
-        self.issued += 1;
-        let number = self.issued;
+        now: Instant,
+    ) -> Result<Number, QueueError> {
         self.observe_pool(now);
-        let is_first = self.queue.priorities().next_back().is_none_or(|highest| highest < priority);
-        let queueing = match &self.settings.queueing {
-            Some(queueing) if !(is_first && self.has_room(queueing, priority)) => queueing,
-            None if priority < 0 && self.saturation().is_some_and(|level| level >= 1.0) => {
-                return Err(self.error(Reason::Shed, now));
-            }
-            _ => {
-                self.reserve(number, tokens);
-                return Ok((number, None));
-            }
-        };
-        if let Some(reason) = self.reason_to_refuse(queueing, request) {
+        if let Some(reason) = self.reason_to_refuse(request) {
             return Err(self.error(reason, now));
         }
+        self.issued += 1;
+        Ok(self.issued)
+    }
 
-        let ordering = &queueing.band(priority).ordering;
-        let due = ordering
-            .call(&self.host, "due", |policy| policy.due(request, now, queueing.ttl_of(priority)));
-        let due =
-            due.unwrap_or(Some(now)).and_then(|due| (due - self.epoch).as_nanos().try_into().ok());
+    /// Puts `request`, which has waited `since` then, in the lanes of its `wish`.
+    pub(crate) fn place(
+        &mut self,
+        number: Number,
+        since: Instant,
+        request: &InferenceRequest,
+        wish: Wish,
+    ) -> Verdict {
+        let Wish { usable, holds } = wish;
+        let place = |wanted, need: Option<Need>| Place {
+            lane: Lane { usable: usable.clone(), wanted, is_new: need.is_some_and(|it| it.is_new) },
+            rank: (self.due(request, since, need.map_or(Duration::ZERO, |it| it.delay)), number),
+            need,
+        };
+        let mut places: Vec<Place> =
+            holds.into_iter().map(|(wanted, need)| place(Some(wanted), Some(need))).collect();
+        if places.is_empty() {
+            places.push(place(None, None));
+        }
         let (sender, verdict) = oneshot::channel();
         let waiter = Waiter {
-            priority,
+            priority: request.priority,
             flow: Arc::from(request.fairness_id.as_str()),
-            due: due.unwrap_or(u64::MAX),
+            places,
             bytes: request.body.len() as u64,
-            tokens,
-            since: now,
+            tokens: request.prompt.tokens(),
+            since,
             verdict: sender,
         };
         self.queue.push(number, waiter);
-        if self.queue.occupancy(priority).requests == 1 {
-            // Its band's TTL may end before the one that is being waited for.
-            self.pool.changes().notify_one();
-        }
-        Ok((number, Some(verdict)))
+        verdict
     }
 
     /// Takes back the place or the reservation of `number`.
     pub(crate) fn leave(&mut self, number: Number) {
         match self.reservations.remove(&number) {
-            Some(tokens) => self.reserved_tokens -= tokens,
+            Some(tokens) => {
+                self.reserved_tokens -= tokens;
+                self.offered.retain(|_, offered_to| *offered_to != number);
+            }
             None => drop(self.queue.remove(number)),
         }
     }
@@ -120,28 +159,92 @@ impl State {
     pub(crate) fn advance(&mut self) -> Progress {
         let now = self.host.now();
         self.observe_pool(now);
-        let Some(((oldest, _), priority)) =
-            self.queue.oldest().zip(self.queue.priorities().next_back())
-        else {
-            return Progress::Empty;
-        };
-        // A reload has switched the queue off.
-        let Some(queueing) = &self.settings.queueing else { return self.dequeue(oldest, Ok(())) };
-
-        let expiry = self.next_expiry(queueing, now);
+        let Some((oldest, _)) = self.queue.oldest() else { return Progress::Empty };
+        let expiry = self.settings.queueing.as_ref().and_then(|it| self.next_expiry(it, now));
         let (number, reason) = match expiry {
             Some((left, number, reason)) if left.is_zero() => (number, reason),
-            _ if self.has_room(queueing, priority) => {
-                let fairness = &queueing.band(priority).fairness;
-                let next = self.queue.next(priority, now, |band| {
-                    fairness.call(&self.host, "next", |policy| policy.next(band))
-                });
-                return self.dequeue(next.unwrap_or(oldest), Ok(()));
-            }
-            _ if self.is_stopping => (oldest, Reason::Stopping),
-            _ => return Progress::Blocked(expiry.map(|(left, ..)| left)),
+            _ => match self.next(now) {
+                Ok((number, endpoint, offer)) => return self.release(number, endpoint, offer),
+                Err(_) if self.is_stopping => (oldest, Reason::Stopping),
+                Err(busy_for) => {
+                    let pauses =
+                        [expiry.map(|(left, ..)| left), busy_for.map(|it| it.max(MIN_PAUSE))];
+                    return Progress::Blocked(pauses.into_iter().flatten().min());
+                }
+            },
         };
-        self.dequeue(number, Err(self.error(reason, now)))
+        let error = self.error(reason, now);
+        if let Some(waiter) = self.queue.remove(number) {
+            let _ = waiter.verdict.send(Err(error));
+        }
+        Progress::Moved
+    }
+
+    /// The waiter whose turn it is, with its [offer](Scan::offer), or else how long until an endpoint is ready.
+    fn next(&self, now: Instant) -> Result<(Number, Option<EndpointKey>, Offer), Option<Duration>> {
+        let members = self.pool.snapshot();
+        let has_serving = members.iter().any(|member| wish::is_serving(member));
+        let free = members.iter().map(|member| &**member).filter(|member| {
+            (!has_serving || wish::is_serving(member))
+                && !self.offered.contains_key(&member.endpoint().key())
+        });
+        let mut scan = Scan::new(self.view(&members, now), free);
+        for (priority, band) in self.queue.bands() {
+            let heads = scan.heads(priority, band);
+            if let Some((number, waiter)) = self.fairest(priority, band, &heads, now) {
+                let (endpoint, offer) = scan.offer(waiter);
+                return Ok((number, endpoint, offer));
+            }
+        }
+        Err(scan.busy_for)
+    }
+
+    /// The one of the `heads` whose flow the fairness policy picks; failing that, the one due first.
+    fn fairest(
+        &self,
+        priority: i32,
+        band: &Band,
+        heads: &BTreeMap<&Arc<str>, Rank>,
+        now: Instant,
+    ) -> Option<(Number, &Waiter)> {
+        let first = heads.values().min()?;
+        let mut flows = Vec::with_capacity(heads.len());
+        for (&id, &(due, number)) in heads {
+            let rank = u128::from(due) << 64 | u128::from(number);
+            let mut flow = QueuedFlow::new(id, rank, now - self.queue.get(number)?.since);
+            flow.length = *band.lengths.get(id)?;
+            flows.push(flow);
+        }
+        let mut view = QueuedBand::new(&flows, band.last_served.as_deref());
+        view.priority = priority;
+        let FlowControl { queueing, holding, .. } = &*self.settings;
+        let policy = queueing.as_ref().map(|it| &it.band(priority).fairness);
+        let policy = policy.or_else(|| holding.as_ref()?.fairness.as_ref());
+        let position = policy.and_then(|it| it.call(&self.host, "next", |it| it.next(&view)));
+        let &(_, number) = position.and_then(|at| heads.values().nth(at)).unwrap_or(first);
+        Some((number, self.queue.get(number)?))
+    }
+
+    /// When `request`, which has waited `since` then, is due.
+    fn due(&self, request: &InferenceRequest, since: Instant, delay: Duration) -> u64 {
+        let queueing = self.settings.queueing.as_ref();
+        let ordered = queueing.and_then(|queueing| {
+            let (ordering, ttl) =
+                (&queueing.band(request.priority).ordering, queueing.ttl_of(request.priority));
+            ordering.call(&self.host, "due", |it| it.due(request, since, ttl))
+        });
+        ordered
+            .unwrap_or_else(|| since.checked_add(delay))
+            .map_or(u64::MAX, |due| self.nanoseconds(due))
+    }
+
+    fn nanoseconds(&self, time: Instant) -> u64 {
+        (time - self.epoch).as_nanos().try_into().unwrap_or(u64::MAX)
+    }
+
+    fn view<'a>(&'a self, members: &'a Snapshot, now: Instant) -> View<'a> {
+        let Self { host, settings, .. } = self;
+        View { host, settings, members, reserved: self.reserved(), now: self.nanoseconds(now) }
     }
 
     /// The time left to the waiter whose TTL ends first, its number, and what it will be told.
@@ -162,37 +265,32 @@ impl State {
     /// How full the endpoints that are not demoted or asleep are, or `None` if the pool is empty.
     pub(crate) fn saturation(&self) -> Option<f64> {
         let members = self.pool.snapshot();
-        members.first()?;
-        let Some(detector) = &self.settings.detector else { return Some(0.0) };
-        let is_serving = |member: &Member| !member.is_demoted() && !member.is_asleep();
-        let has_serving = members.iter().any(|member| is_serving(member));
-        let serving = members.iter().filter(|member| !has_serving || is_serving(member));
-        let candidates: Vec<Candidate<'_>> =
-            serving.enumerate().map(|(index, member)| member.candidate(index)).collect();
-        let requests = self.reservations.len().try_into().unwrap_or(u32::MAX);
-        let reserved = Load::new(requests, self.reserved_tokens);
-        let level =
-            detector.call(&self.host, "saturation", |it| it.saturation(&candidates, reserved));
-        Some(level.filter(|level| !level.is_nan()).unwrap_or(0.0))
+        limit::saturation(
+            &self.host,
+            &self.settings,
+            &Endpoints::All.serving(&members),
+            self.reserved(),
+        )
     }
 
-    fn has_room(&self, queueing: &Queueing, priority: i32) -> bool {
-        let ceiling = queueing.usage_limit.call(&self.host, "ceiling", |it| it.ceiling(priority));
-        let ceiling = ceiling.filter(|ceiling| !ceiling.is_nan()).unwrap_or(f64::INFINITY);
-        self.saturation().is_some_and(|level| level < ceiling)
+    /// The refusal of a request of negative priority.
+    pub(crate) fn shed(&mut self) -> QueueError {
+        let now = self.host.now();
+        self.observe_pool(now);
+        self.error(Reason::Shed, now)
     }
 
     /// Why `request` may not join the queue.
-    fn reason_to_refuse(&self, queueing: &Queueing, request: &InferenceRequest) -> Option<Reason> {
+    fn reason_to_refuse(&self, request: &InferenceRequest) -> Option<Reason> {
         if self.is_stopping {
             return Some(Reason::Stopping);
         }
         let (priority, bytes) = (request.priority, request.body.len() as u64);
-        let of_band =
-            self.queue.occupancy(priority).excess(queueing.band(priority).capacity, bytes);
+        let (queueing, occupancy) =
+            (self.settings.queueing.as_ref(), self.queue.occupancy(priority));
+        let of_band = queueing.and_then(|it| occupancy.excess(it.band(priority).capacity, bytes));
         let of_flows = (!self.queue.has_room_for_flow(priority, &request.fairness_id))
             .then(|| format!("limit of {MAX_FLOWS} flows"));
-        let occupancy = self.queue.occupancy(priority);
         let of_room = (occupancy.excess(self.queue.fair_room(priority, self.room), bytes))
             .filter(|_| occupancy.requests > 0)
             .map(|_| "share of --max-buffered-size or --max-streams".to_owned());
@@ -201,7 +299,7 @@ impl State {
             .or(of_room)
             .map(|limit| format!("its {limit} for priority {priority}"));
         let shared =
-            || self.queue.total().excess(queueing.capacity, bytes).map(|it| format!("its {it}"));
+            || self.queue.total().excess(queueing?.capacity, bytes).map(|it| format!("its {it}"));
         own.or_else(shared).map(Reason::Full)
     }
 
@@ -212,18 +310,14 @@ impl State {
         }
     }
 
-    fn reserve(&mut self, number: Number, tokens: u64) {
-        self.reservations.insert(number, tokens);
-        self.reserved_tokens += tokens;
-    }
-
-    fn dequeue(&mut self, number: Number, verdict: Result<(), QueueError>) -> Progress {
+    fn release(&mut self, number: Number, endpoint: Option<EndpointKey>, offer: Offer) -> Progress {
+        self.queue.note_turn(number);
         if let Some(waiter) = self.queue.remove(number) {
-            if verdict.is_ok() {
-                self.reserve(number, waiter.tokens);
-            }
+            self.reservations.insert(number, waiter.tokens);
+            self.reserved_tokens += waiter.tokens;
+            self.offered.extend(endpoint.map(|key| (key, number)));
             // If the request is just leaving, its ticket takes the reservation back.
-            let _ = waiter.verdict.send(verdict);
+            let _ = waiter.verdict.send(Ok(offer));
         }
         Progress::Moved
     }

@@ -9,7 +9,7 @@ use warmlane_pool::{Booking, Pool, PoolSettings};
 use warmlane_testkit::{Pod, TestWorld, request};
 
 use super::waiters::MAX_FLOWS;
-use super::{Queue, Ticket};
+use super::{Endpoints, Queue, Ticket, Wish};
 
 const SECOND: Duration = Duration::from_secs(1);
 const UNLIMITED: Capacity = Capacity { requests: u64::MAX, bytes: u64::MAX };
@@ -65,7 +65,7 @@ fn settings(capacity: Capacity) -> FlowControl {
         default_band: band.clone(),
         default_negative_band: band,
     };
-    FlowControl { detector: Some(named(Arc::new(Rules))), queueing: Some(queueing) }
+    FlowControl { detector: Some(named(Arc::new(Rules))), queueing: Some(queueing), holding: None }
 }
 
 struct Fixture {
@@ -94,13 +94,13 @@ impl Fixture {
         let mut request = request();
         (request.priority, request.fairness_id, request.body) =
             (priority, flow.into(), "0123".into());
-        Ok(self.queue.enter(&request)?)
+        Ok(self.queue.join(&request, Wish { usable: Endpoints::All, holds: Vec::new() })?)
     }
 
     /// The verdict on `ticket` once every task has run, with no time passed, or `None` if it waits.
     async fn verdict(&self, ticket: &mut Ticket) -> Option<Result<(), Rejection>> {
         tokio::task::yield_now().await;
-        ticket.wait().now_or_never().map(|verdict| verdict.map_err(Rejection::from))
+        ticket.wait().now_or_never().map(|verdict| verdict.map(drop).map_err(Rejection::from))
     }
 
     /// Has one place free, and lets the `waiting` through it. Returns their names in the order that they went.
@@ -142,10 +142,14 @@ async fn a_fairness_policy_that_panics_leaves_first_come_first_served() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_burst_on_an_idle_pool_does_not_overshoot() {
+async fn those_released_count_as_load_until_they_are_booked() {
     let (fixture, _) = Fixture::full(settings(UNLIMITED));
-    let tickets: Vec<_> = (0..100).map(|_| fixture.enter(0, "a").unwrap()).collect();
-    assert_eq!(tickets.iter().filter(|ticket| !ticket.is_queued()).count(), 2);
+    let (mut tickets, mut released): (Vec<_>, _) =
+        ((0..100).map(|_| fixture.enter(0, "a").unwrap()).collect(), 0);
+    for ticket in &mut tickets {
+        released += usize::from(fixture.verdict(ticket).await.is_some());
+    }
+    assert_eq!(released, 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -220,8 +224,8 @@ async fn closing_turns_waiters_away_and_switching_off_lets_them_go() {
     assert_eq!(fixture.verdict(&mut ticket).await, None);
     fixture.queue.configure(FlowControl { queueing: None, ..settings(UNLIMITED) });
     assert_eq!(fixture.verdict(&mut ticket).await, Some(Ok(())));
-    assert!(!fixture.enter(0, "a").unwrap().is_queued());
-    assert_eq!(fixture.enter(-1, "a").unwrap_err().code.status(), 429);
+    let shed = fixture.queue.shed(&fixture.queue.settings(), &Endpoints::All);
+    assert_eq!(Rejection::from(shed.unwrap_err()).code.status(), 429);
 
     fixture.queue.configure(settings(UNLIMITED));
     let mut ticket = fixture.enter(0, "a").unwrap();

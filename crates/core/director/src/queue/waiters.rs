@@ -1,20 +1,24 @@
-//! The waiting requests, by priority, by flow, and by when they are due. It decides nothing.
+//! The waiting requests, by priority, by what they wait for, by flow, and by when they are due. It decides nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
+use warmlane_plugin::Need;
 use warmlane_plugin::runtime::Capacity;
-use warmlane_plugin::{QueuedBand, QueuedFlow};
 
 use super::error::QueueError;
+use super::wish::{Endpoints, Offer};
 
 /// How many fairness ids may have requests waiting at one priority.
 pub(crate) const MAX_FLOWS: usize = 10_000;
 
 /// Tickets are numbered in the order that they were asked for.
 pub(crate) type Number = u64;
+
+/// When a waiter is due, in nanoseconds from any fixed moment, and its number. The lowest goes first.
+pub(crate) type Rank = (u64, Number);
 
 #[derive(Debug, Default)]
 pub(crate) struct Waiters {
@@ -28,22 +32,46 @@ pub(crate) struct Waiters {
 pub(crate) struct Waiter {
     pub(crate) priority: i32,
     pub(crate) flow: Arc<str>,
-    /// When it is due, in nanoseconds from any fixed moment.
-    pub(crate) due: u64,
+    pub(crate) places: Vec<Place>,
     pub(crate) bytes: u64,
     pub(crate) tokens: u64,
     pub(crate) since: Instant,
-    pub(crate) verdict: oneshot::Sender<Result<(), QueueError>>,
+    pub(crate) verdict: oneshot::Sender<Result<Offer, QueueError>>,
 }
 
+/// A waiter's place in one lane.
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub(crate) lane: Lane,
+    pub(crate) rank: Rank,
+    /// What it needs of the lane's endpoints, if it is held.
+    pub(crate) need: Option<Need>,
+}
+
+/// What some waiters all wait for. A release looks only at the first of each flow in each lane, so its time
+/// does not grow with the queue's length.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lane {
+    pub(crate) usable: Endpoints,
+    /// The endpoints that they are held for, if they are held.
+    pub(crate) wanted: Option<Endpoints>,
+    /// New conversations have lanes of their own, so that those under way can pass them.
+    pub(crate) is_new: bool,
+}
+
+/// The waiters of one lane, by flow.
+pub(crate) type Flows = BTreeMap<Arc<str>, BTreeMap<Rank, Option<Need>>>;
+
+/// The waiters of one priority. No map in it is empty.
 #[derive(Debug, Default)]
-struct Band {
-    /// Only those that have a waiter. Each entry has the time at which it joined.
-    flows: BTreeMap<Arc<str>, BTreeSet<(u64, Number, Instant)>>,
+pub(crate) struct Band {
+    pub(crate) lanes: BTreeMap<Lane, Flows>,
+    /// How many waiters each flow has.
+    pub(crate) lengths: BTreeMap<Arc<str>, usize>,
+    pub(crate) last_served: Option<Arc<str>>,
     /// When each waiter joined.
     arrivals: BTreeMap<Number, Instant>,
     occupancy: Occupancy,
-    last_served: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,6 +105,15 @@ impl Waiters {
         self.bands.keys().copied()
     }
 
+    /// The bands, highest first.
+    pub(crate) fn bands(&self) -> impl Iterator<Item = (i32, &Band)> {
+        self.bands.iter().rev().map(|(&priority, band)| (priority, band))
+    }
+
+    pub(crate) fn get(&self, number: Number) -> Option<&Waiter> {
+        self.all.get(&number)
+    }
+
     /// The most that `priority` may hold: half of what the others leave of the router's `room`.
     ///
     /// So no priority can keep another from even reaching the queue.
@@ -89,7 +126,7 @@ impl Waiters {
     }
 
     pub(crate) fn has_room_for_flow(&self, priority: i32, flow: &str) -> bool {
-        let flows = self.bands.get(&priority).map(|band| &band.flows);
+        let flows = self.bands.get(&priority).map(|band| &band.lengths);
         flows.is_none_or(|flows| flows.len() < MAX_FLOWS || flows.contains_key(flow))
     }
 
@@ -108,11 +145,11 @@ impl Waiters {
     pub(crate) fn push(&mut self, number: Number, waiter: Waiter) {
         let band = self.bands.entry(waiter.priority).or_default();
         band.arrivals.insert(number, waiter.since);
-        band.flows.entry(waiter.flow.clone()).or_default().insert((
-            waiter.due,
-            number,
-            waiter.since,
-        ));
+        *band.lengths.entry(waiter.flow.clone()).or_default() += 1;
+        for Place { lane, rank, need } in &waiter.places {
+            let flows = band.lanes.entry(lane.clone()).or_default();
+            flows.entry(waiter.flow.clone()).or_default().insert(*rank, *need);
+        }
         for occupancy in [&mut band.occupancy, &mut self.total] {
             occupancy.requests += 1;
             occupancy.bytes += waiter.bytes;
@@ -128,42 +165,35 @@ impl Waiters {
             occupancy.bytes -= waiter.bytes;
         }
         band.arrivals.remove(&number);
-        let flow = band.flows.get_mut(&waiter.flow)?;
-        flow.remove(&(waiter.due, number, waiter.since));
-        if flow.is_empty() {
-            band.flows.remove(&waiter.flow);
+        update(&mut band.lengths, &waiter.flow, |length| {
+            *length -= 1;
+            *length == 0
+        });
+        for Place { lane, rank, .. } in &waiter.places {
+            update(&mut band.lanes, lane, |flows| {
+                update(flows, &waiter.flow, |flow| flow.remove(rank).is_some() && flow.is_empty());
+                flows.is_empty()
+            });
         }
-        if band.flows.is_empty() {
+        if band.arrivals.is_empty() {
             self.bands.remove(&waiter.priority);
         }
         Some(waiter)
     }
 
-    /// The first waiter of the flow of `priority` that `choose` picks; failing that, the one due first.
-    pub(crate) fn next(
-        &mut self,
-        priority: i32,
-        now: Instant,
-        choose: impl FnOnce(&QueuedBand<'_>) -> Option<usize>,
-    ) -> Option<Number> {
-        let band = self.bands.get_mut(&priority)?;
-        let heads =
-            band.flows.iter().filter_map(|(id, flow)| Some((id, flow.len(), flow.first()?)));
-        let (flows, numbers): (Vec<_>, Vec<_>) = heads
-            .map(|(id, length, &(due, number, since))| {
-                let rank = u128::from(due) << 64 | u128::from(number);
-                let mut flow = QueuedFlow::new(id, rank, now - since);
-                flow.length = length;
-                (flow, (id, number))
-            })
-            .unzip();
-        let mut view = QueuedBand::new(&flows, band.last_served.as_deref());
-        view.priority = priority;
-        let position = choose(&view)
-            .filter(|&position| position < flows.len())
-            .or_else(|| (0..flows.len()).min_by_key(|&position| flows[position].rank))?;
-        let (id, number) = numbers[position];
-        band.last_served = Some(id.clone());
-        Some(number)
+    /// Notes that the flow of `number` has had its turn.
+    pub(crate) fn note_turn(&mut self, number: Number) {
+        if let Some(waiter) = self.all.get(&number)
+            && let Some(band) = self.bands.get_mut(&waiter.priority)
+        {
+            band.last_served = Some(waiter.flow.clone());
+        }
+    }
+}
+
+/// Changes the value of `key`, and removes it if `change` says that it is now empty.
+fn update<K: Ord, V>(map: &mut BTreeMap<K, V>, key: &K, change: impl FnOnce(&mut V) -> bool) {
+    if map.get_mut(key).is_some_and(change) {
+        map.remove(key);
     }
 }

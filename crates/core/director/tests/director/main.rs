@@ -3,7 +3,10 @@
 #![cfg(test)]
 
 mod fixture;
+mod holding;
+mod limits;
 mod retries;
+mod router;
 mod scripted;
 mod sick_pods;
 

@@ -3,6 +3,8 @@
 use serde::Serialize;
 use warmlane_replay::Summary;
 
+use super::markdown::{geometric_mean, mean, table};
+
 /// The result of one replay.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Cell {
@@ -21,6 +23,7 @@ pub(super) struct Cell {
 /// The cells of one workload at one load on one fleet.
 struct Row<'a> {
     label: String,
+    load: f64,
     cells: Vec<&'a Cell>,
 }
 
@@ -28,8 +31,13 @@ type Measure = fn(&Cell) -> f64;
 
 const MEAN_TTFT: Measure = |cell| cell.ttft_ms.mean;
 
-/// `profiles` are the one that is judged and then its rivals. The first fleet is shown in full.
-pub(super) fn render(cells: &[Cell], profiles: &[String], prompts_only: Option<&str>) -> String {
+/// `profiles` are the one that is judged and then its rivals, of which some choose `late`. The first fleet is shown in full.
+pub(super) fn render(
+    cells: &[Cell],
+    profiles: &[String],
+    late: &[&str],
+    prompts_only: Option<&str>,
+) -> String {
     let mut fleets: Vec<&str> = cells.iter().map(|cell| cell.fleet.as_str()).collect();
     fleets.dedup();
     let by_fleet: Vec<Vec<Row<'_>>> = fleets.iter().map(|fleet| rows(cells, fleet)).collect();
@@ -39,7 +47,7 @@ pub(super) fn render(cells: &[Cell], profiles: &[String], prompts_only: Option<&
     [
         ttft_table(first, profiles),
         hit_rate_table(first, judged, rivals, prompts_only),
-        margin_table(&fleets, &by_fleet, judged, rivals),
+        margin_table(&fleets, &by_fleet, judged, rivals, late),
     ]
     .join("\n")
 }
@@ -50,7 +58,7 @@ fn rows<'a>(cells: &'a [Cell], fleet: &str) -> Vec<Row<'a>> {
         let label = format!("{} {:.0}%", cell.workload, cell.load * 100.0);
         match rows.iter_mut().find(|row| row.label == label) {
             Some(row) => row.cells.push(cell),
-            None => rows.push(Row { label, cells: vec![cell] }),
+            None => rows.push(Row { label, load: cell.load, cells: vec![cell] }),
         }
     }
     rows
@@ -108,40 +116,46 @@ fn margin_table(
     by_fleet: &[Vec<Row<'_>>],
     judged: &str,
     rivals: &[String],
+    late: &[&str],
 ) -> String {
     let head = [
         "Fleet",
-        "Best rival's mean TTFT, times ours",
+        "Early rivals' mean TTFT at the highest load, times ours",
+        "Late rivals'",
         "Our p90 TTFT at its worst",
-        "Our mean end-to-end at its worst",
+        "Our p99",
+        "Our mean end-to-end",
     ];
     let mut lines = vec![head.map(str::to_owned).to_vec()];
-    let describe = |found: Option<(f64, &String)>| {
-        found.map_or(String::new(), |(ratio, name)| format!("{ratio:.2} ({name})"))
-    };
-    let by_ratio = |a: &(f64, &String), b: &(f64, &String)| a.0.total_cmp(&b.0);
+    let all: Vec<&str> = rivals.iter().map(String::as_str).collect();
+    let early: Vec<&str> = all.iter().copied().filter(|rival| !late.contains(rival)).collect();
     for (&fleet, rows) in fleets.iter().zip(by_fleet) {
-        let worst = |measure: Measure| {
-            let best_rival = |row: &Row<'_>| {
-                rivals.iter().map(|rival| row.time(rival, measure)).fold(f64::INFINITY, f64::min)
-            };
-            describe(
-                rows.iter()
-                    .map(|row| (row.time(judged, measure) / best_rival(row), &row.label))
-                    .max_by(by_ratio),
-            )
+        let highest_load = rows.iter().map(|row| row.load).fold(0.0, f64::max);
+        let gain = |rivals: &[&str]| {
+            let rows = rows.iter().filter(|row| row.load >= highest_load);
+            let gain = geometric_mean(
+                rows.map(|row| row.best(rivals, MEAN_TTFT) / row.time(judged, MEAN_TTFT)),
+            );
+            if rivals.is_empty() { "-".to_owned() } else { format!("{gain:.2}") }
         };
-        let best_rival =
-            rivals.iter().map(|rival| (overall_ratio(rows, rival, judged), rival)).min_by(by_ratio);
+        let worst = |measure: Measure| {
+            let ratios = rows
+                .iter()
+                .map(|row| (row.time(judged, measure) / row.best(&all, measure), &row.label));
+            let worst = ratios.max_by(|a, b| a.0.total_cmp(&b.0));
+            worst.map_or(String::new(), |(ratio, label)| format!("{ratio:.2} ({label})"))
+        };
         lines.push(vec![
             fleet.to_owned(),
-            describe(best_rival),
+            gain(&early),
+            gain(late),
             worst(|cell| cell.ttft_ms.p90),
+            worst(|cell| cell.ttft_ms.p99),
             worst(|cell| cell.e2e_ms.mean),
         ]);
     }
     table(
-        "Margins. A worst is the highest ratio, over the rows, to whichever rival is best on that row",
+        "Margins over whichever rival is best on each row. Late rivals have a queue of their own",
         &lines,
     )
 }
@@ -152,7 +166,11 @@ impl Row<'_> {
     }
 
     fn time(&self, profile: &str, measure: Measure) -> f64 {
-        mean(self.values(profile, measure).map(f64::ln)).exp()
+        geometric_mean(self.values(profile, measure))
+    }
+
+    fn best(&self, profiles: &[&str], measure: Measure) -> f64 {
+        profiles.iter().map(|profile| self.time(profile, measure)).fold(f64::INFINITY, f64::min)
     }
 
     fn share(&self, profile: &str, measure: Measure) -> f64 {
@@ -161,20 +179,7 @@ impl Row<'_> {
 }
 
 fn overall_ratio(rows: &[Row<'_>], profile: &str, other: &str) -> f64 {
-    mean(rows.iter().map(|row| (row.time(profile, MEAN_TTFT) / row.time(other, MEAN_TTFT)).ln()))
-        .exp()
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> f64 {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    sum / count
-}
-
-fn table(title: &str, lines: &[Vec<String>]) -> String {
-    let mut text: Vec<String> =
-        lines.iter().map(|cells| format!("| {} |\n", cells.join(" | "))).collect();
-    text.insert(1, format!("|{}\n", "---|".repeat(lines[0].len())));
-    format!("{title} (simulated)\n\n{}", text.concat())
+    geometric_mean(rows.iter().map(|row| row.time(profile, MEAN_TTFT) / row.time(other, MEAN_TTFT)))
 }
 
 #[cfg(test)]
@@ -183,7 +188,7 @@ mod tests {
 
     fn cell(workload: &'static str, profile: &str, milliseconds: f64) -> Cell {
         let mut times = Summary::default();
-        (times.mean, times.p90) = (milliseconds, milliseconds);
+        (times.mean, times.p90, times.p99) = (milliseconds, milliseconds, milliseconds);
         let (fleet, profile) = ("f".to_owned(), profile.to_owned());
         Cell {
             fleet,
@@ -200,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn the_best_single_rival_is_not_the_best_of_each_row() {
+    fn a_margin_is_over_the_best_rival_of_each_row() {
         let cells = [
             [
                 cell("x", "ours", 5.0),
@@ -215,11 +220,15 @@ mod tests {
                 cell("y", "b", 10.0),
             ],
         ];
-        let text = render(cells.as_flattened(), &["ours", "a", "b"].map(str::to_owned), None);
+        let profiles = ["ours", "a", "b"].map(str::to_owned);
+        let text = [&[][..], &["b"]]
+            .map(|late| render(cells.as_flattened(), &profiles, late, None))
+            .concat();
         for line in [
             "| x 50% | 10 | 8 | 90 |",
             "| Times the first | 1.00 | 4.00 | 3.00 |",
-            "| f | 3.00 (b) | 1.25 (x 50%) | 1.25 (x 50%) |",
+            "| f | 0.89 | - | 1.25 (x 50%) | 1.25 (x 50%) | 1.25 (x 50%) |",
+            "| f | 4.00 | 3.00 | 1.25 (x 50%) |",
         ] {
             assert!(text.contains(line), "{line} is not in\n{text}");
         }

@@ -7,7 +7,7 @@ use warmlane_director::{Request, Trust};
 use warmlane_plugin::{Bytes, Failure, Headers, Outcome, TokenCost};
 
 use super::episode::{Action, Episode};
-use super::fault_injector::HookCall;
+use super::fault_injector::{FaultInjector, HookCall};
 use super::queue_model::RequestInfo;
 use super::retries::Attempts;
 use super::routing::DispatchFuture;
@@ -63,6 +63,8 @@ pub(super) enum Stage {
     Routing {
         route: DispatchFuture,
         must_fail: bool,
+        /// The pods that the pool had when its latest pick began.
+        ports: Vec<u16>,
     },
     /// With the body.
     Sent(Request, Bytes),
@@ -82,8 +84,9 @@ impl Episode {
         }
     }
 
-    /// A small request that comes all at once.
+    /// A small request that comes all at once, and that no producer delays.
     pub(super) fn arrive_whole(&mut self) {
+        self.arrived += usize::from(FaultInjector::delays(self.arrived));
         let id = self.begin(1, None).expect("an idle director refuses a request");
         self.step(id);
     }
@@ -99,7 +102,6 @@ impl Episode {
             priority: one_of(&mut self.rng, &PRIORITIES),
             flow: one_of(&mut self.rng, &[0, 1, 1, 1, 1, 2, 3]),
             bytes: body.len(),
-            began_queueing: self.queue.rules.is_queueing,
         };
         let mut headers = wire::headers(None);
         headers.append("x-request-id", &id.to_string());

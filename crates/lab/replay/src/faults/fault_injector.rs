@@ -58,7 +58,8 @@ impl PluginFault {
 /// A recorded hook call for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum HookCall {
-    Admitted,
+    Produced,
+    Placed,
     /// A plugin has failed in a role whose failure refuses the request.
     FatalFault,
     PreRequest(TokenCost),
@@ -178,6 +179,11 @@ impl SaturationDetector for Wrapper<dyn SaturationDetector> {
         self.0.maybe_panic(PluginFault::Detector);
         self.1.saturation(candidates, reserved)
     }
+
+    fn endpoint_saturation(&self, candidate: &Candidate<'_>) -> f64 {
+        self.0.maybe_panic(PluginFault::Detector);
+        self.1.endpoint_saturation(candidate)
+    }
 }
 
 impl UsageLimitPolicy for Wrapper<dyn UsageLimitPolicy> {
@@ -214,7 +220,7 @@ impl DataProducer for FaultInjector {
         _: &mut RequestState,
         _: &[Candidate<'_>],
     ) -> Result<(), Error> {
-        self.record(request, HookCall::Admitted);
+        self.record(request, HookCall::Produced);
         if Self::delays(request.id.parse()?) {
             self.host.sleep(Duration::from_millis(20)).await;
         }
@@ -251,6 +257,7 @@ impl ProfileHandler for Wrapper<dyn ProfileHandler> {
         profiles: &mut dyn Profiles<'a>,
     ) -> Result<Placement<'a>, Rejection> {
         self.0.maybe_fail_request(PluginFault::Handler, request);
+        self.0.record(request, HookCall::Placed);
         self.1.place(request, state, profiles)
     }
 }

@@ -12,6 +12,8 @@ use super::rules::{Capacity, Detector, FCFS, GLOBAL_STRICT, ROUND_ROBIN, Rules};
 pub(super) enum Admission {
     GoesAtOnce,
     Waits,
+    /// It was released, and its room was gone by the time of its pick.
+    WaitsAgain,
     Released,
     Shed,
     BandFull,
@@ -24,10 +26,14 @@ pub(super) enum Admission {
 
 impl Admission {
     #[rustfmt::skip]
-    pub(super) const ALL: [Self; 10] = [
+    pub(super) const ALL: [Self; 11] = [
         Self::GoesAtOnce, Self::Waits, Self::Released, Self::Shed, Self::BandFull, Self::ShareFull,
-        Self::QueueFull, Self::Expired, Self::ExpiredWithoutPods, Self::Stopping,
+        Self::QueueFull, Self::Expired, Self::ExpiredWithoutPods, Self::Stopping, Self::WaitsAgain,
     ];
+
+    pub(super) fn is_waiting(self) -> bool {
+        matches!(self, Self::Waits | Self::WaitsAgain)
+    }
 
     pub(super) fn is_admitted(self) -> bool {
         matches!(self, Self::GoesAtOnce | Self::Released)
@@ -41,12 +47,12 @@ pub(super) struct RequestInfo {
     pub(super) priority: i32,
     pub(super) flow: u8,
     pub(super) bytes: usize,
-    /// Whether the pipeline that it began on has a queue.
-    pub(super) began_queueing: bool,
 }
 
 struct Waiter {
     info: RequestInfo,
+    /// Counts up as they join.
+    number: usize,
     since: Duration,
     is_first_come_first_served: bool,
 }
@@ -63,7 +69,8 @@ pub(super) struct QueueModel {
     /// Oldest first.
     waiters: Vec<Waiter>,
     /// Those that have been let in and have no pod yet.
-    reserved: BTreeSet<Id>,
+    reserved: BTreeMap<Id, Waiter>,
+    joined: usize,
     /// For each priority and flow that waits, the flows that have had a turn since its last.
     passed_by: BTreeMap<(i32, u8), BTreeSet<u8>>,
 }
@@ -78,7 +85,8 @@ impl QueueModel {
             room,
             plugin_faults: Vec::new(),
             waiters: Vec::new(),
-            reserved: BTreeSet::new(),
+            reserved: BTreeMap::new(),
+            joined: 0,
             passed_by: BTreeMap::new(),
         }
     }
@@ -96,26 +104,62 @@ impl QueueModel {
         self.waiters.iter().any(|waiter| waiter.info.id == id)
     }
 
-    /// Predicts the admission of a new request. `went` is used only if the detector is not
-    /// modelled.
-    pub(super) fn enter(
+    /// Whether flow control must send the pod at `port` no more.
+    pub(super) fn is_at_limit(&self, port: u16, resources: &ResourceModel) -> bool {
+        let has_limit =
+            self.rules.is_queueing && !self.plugin_faults.iter().any(|&it| is_blinding(it));
+        has_limit
+            && matches!(self.rules.detector, Detector::Requests(limit) if resources.requests_on(port) >= limit)
+    }
+
+    /// Predicts the admission of a request that has been picked for among the pods at `ports`. `went` is used
+    /// only if the detector is not modelled.
+    pub(super) fn decide(
         &mut self,
         info: RequestInfo,
         went: bool,
+        ports: &[u16],
         resources: &ResourceModel,
     ) -> Admission {
-        let RequestInfo { id, priority, began_queueing, .. } = info;
-        if !began_queueing && priority >= 0 {
-            return Admission::GoesAtOnce;
+        let finds_room = match self.rules.detector {
+            _ if !self.rules.is_queueing => true,
+            Detector::Requests(_) => {
+                let has_room = |port: &&u16| !self.is_at_limit(**port, resources);
+                let mut with_room = ports.iter().filter(has_room).peekable();
+                // Whether a demoted pod is due for a probe is not modelled.
+                with_room.peek().is_some()
+                    && (went || with_room.any(|&port| !resources.is_demoted(port)))
+            }
+            Detector::Hybrid | Detector::Utilization => went,
+        };
+        match self.reserved.remove(&info.id) {
+            Some(_) if finds_room => Admission::Released,
+            Some(mut waiter) => {
+                waiter.is_first_come_first_served = self.rules.ordering == FCFS;
+                let position = self.waiters.partition_point(|other| other.number < waiter.number);
+                self.waiters.insert(position, waiter);
+                Admission::WaitsAgain
+            }
+            None => self.enter(info, finds_room, went, resources),
         }
+    }
+
+    fn enter(
+        &mut self,
+        info: RequestInfo,
+        finds_room: bool,
+        went: bool,
+        resources: &ResourceModel,
+    ) -> Admission {
+        let priority = info.priority;
         let is_first = self.waiters.iter().all(|waiter| waiter.info.priority < priority);
-        let admission = if !self.rules.is_queueing {
+        if !self.rules.is_queueing {
             let is_shed = priority < 0
                 && !resources.ports.is_empty()
                 && !self.plugin_faults.contains(&PluginFault::Detector)
-                && !self.is_below(1.0, resources).unwrap_or(went);
+                && !self.is_below(1.0, 0, resources).unwrap_or(went);
             if is_shed { Admission::Shed } else { Admission::GoesAtOnce }
-        } else if is_first && self.may_release(resources).unwrap_or(went) {
+        } else if is_first && finds_room && self.may_release(resources).unwrap_or(went) {
             Admission::GoesAtOnce
         } else if self.is_closed {
             Admission::Stopping
@@ -127,11 +171,15 @@ impl QueueModel {
             Admission::QueueFull
         } else {
             let is_first_come_first_served = self.rules.ordering == FCFS;
-            self.waiters.push(Waiter { info, since: self.now, is_first_come_first_served });
+            self.joined += 1;
+            self.waiters.push(Waiter {
+                info,
+                number: self.joined,
+                since: self.now,
+                is_first_come_first_served,
+            });
             Admission::Waits
-        };
-        self.reserved.extend(admission.is_admitted().then_some(id));
-        admission
+        }
     }
 
     /// Predicts the admission of a waiter that the queue has woken, and checks that it was its
@@ -153,8 +201,9 @@ impl QueueModel {
             assert!(self.is_closed, "the queue let {id} into a pool that is full");
             Admission::Stopping
         };
+        let waiter = self.waiters.remove(position);
         self.forget(id);
-        self.reserved.extend(admission.is_admitted().then_some(id));
+        self.reserved.extend(admission.is_admitted().then_some((id, waiter)));
         admission
     }
 
@@ -171,7 +220,8 @@ impl QueueModel {
         let id = oldest.info.id;
         assert!(self.rules.is_queueing && !self.is_closed, "the queue is shut and holds {id}");
         assert!(!self.has_expired(oldest, resources), "the queue holds {id} past its TTL");
-        let has_room = self.is_below(self.rules.ceiling, resources) == Some(true);
+        let has_room =
+            self.is_below(self.rules.ceiling, self.reserved.len(), resources) == Some(true);
         assert!(!has_room, "the queue holds {id} while there is room");
     }
 
@@ -205,24 +255,21 @@ impl QueueModel {
     }
 
     /// Whether the pool is less full than `level`, unless the detector is one that is not modelled.
-    fn is_below(&self, level: f64, resources: &ResourceModel) -> Option<bool> {
+    fn is_below(&self, level: f64, reserved: usize, resources: &ResourceModel) -> Option<bool> {
         let pods = resources.serving();
         if pods.is_empty() {
             return Some(false);
         }
         let Detector::Requests(limit) = self.rules.detector else { return None };
-        let taken = f64::from(pods.iter().sum::<u32>()) + self.reserved.len() as f64;
+        let taken = f64::from(pods.iter().sum::<u32>()) + reserved as f64;
         Some(taken < level * f64::from(limit) * pods.len() as f64)
     }
 
-    /// A detector or a limit that panics lets everything through.
     fn may_release(&self, resources: &ResourceModel) -> Option<bool> {
-        let is_blind =
-            |it: &PluginFault| matches!(it, PluginFault::Detector | PluginFault::UsageLimit);
-        if self.plugin_faults.iter().any(is_blind) {
+        if self.plugin_faults.iter().any(|&it| is_blinding(it)) {
             return Some(!resources.ports.is_empty());
         }
-        self.is_below(self.rules.ceiling, resources)
+        self.is_below(self.rules.ceiling, self.reserved.len(), resources)
     }
 
     fn fits(&self, info: RequestInfo, room: Capacity, counts: impl Fn(i32) -> bool) -> bool {
@@ -246,6 +293,11 @@ impl QueueModel {
             if resources.ports.is_empty() { self.rules.empty_pool_ttl } else { self.rules.ttl };
         ttl.is_some_and(|ttl| self.now >= waiter.since.max(self.emptiness_changed) + ttl)
     }
+}
+
+/// A detector or a limit that panics lets everything through.
+fn is_blinding(fault: PluginFault) -> bool {
+    matches!(fault, PluginFault::Detector | PluginFault::UsageLimit)
 }
 
 impl Waiter {

@@ -58,6 +58,10 @@ impl ResourceModel {
         self.pods[&port].1.requests
     }
 
+    pub(super) fn is_demoted(&self, port: u16) -> bool {
+        self.pods[&port].0.is_demoted()
+    }
+
     /// The requests on each pod that counts towards capacity: a demoted one does not, unless all are.
     pub(super) fn serving(&self) -> Vec<u32> {
         let pods = || self.ports.iter().map(|port| &self.pods[port]);

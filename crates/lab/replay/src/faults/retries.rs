@@ -10,6 +10,7 @@ use super::Event;
 use super::client::{Client, RequestFault, Stage};
 use super::episode::{Action, Episode};
 use super::fault_injector::{FaultInjector, HookCall};
+use super::routing::Cause;
 
 /// A client's attempts so far.
 #[derive(Default)]
@@ -59,7 +60,7 @@ impl Episode {
         }
 
         let start: Vec<_> = polled.hook_calls.drain(..2).collect();
-        assert_eq!(start, [HookCall::AttemptFailed, HookCall::Admitted], "the retry of {id}");
+        assert_eq!(start, [HookCall::AttemptFailed, HookCall::Produced], "the retry of {id}");
         self.resources.update(id, |it| {
             (it.memory, it.overdraft) = (it.memory + prompt_bytes, prompt_bytes);
         });
@@ -69,8 +70,8 @@ impl Episode {
         if client.fault == Some(RequestFault::LeavesWhileRetrying) && FaultInjector::delays(id) {
             self.schedule(Action::ClientTimeout(id), 15);
         }
-        client.stage = Stage::Routing { route, must_fail: false };
-        self.follow(client, None, polled);
+        client.stage = Stage::Routing { route, must_fail: false, ports: Vec::new() };
+        self.follow(client, Cause::Other, polled);
     }
 
     /// Checks a retry that was refused with this `status`.

@@ -26,6 +26,14 @@ pub(super) struct Polled {
     pub(super) hook_calls: Vec<HookCall>,
 }
 
+/// Why a dispatch is polled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    Arrival,
+    Verdict(Admission),
+    Other,
+}
+
 struct ClientWaker(Id, Arc<Mutex<Vec<Id>>>);
 
 impl Wake for ClientWaker {
@@ -38,22 +46,11 @@ impl Episode {
     pub(super) fn route(&mut self, client: Client, mut route: DispatchFuture) {
         let Client { info, fault, .. } = client;
         let polled = self.poll(info.id, &mut route);
-        let went = polled.hook_calls.contains(&HookCall::Admitted);
-        let admission = self.queue.enter(info, went, &self.resources);
-        self.count(Event::Admission(admission));
-        match (admission, fault) {
-            (Admission::Waits, Some(RequestFault::LeavesQueued)) => {
-                self.schedule(Action::ClientTimeout(info.id), 60);
-            }
-            (Admission::GoesAtOnce, Some(RequestFault::LeavesWhileProducing))
-                if FaultInjector::delays(info.id) =>
-            {
-                self.schedule(Action::ClientTimeout(info.id), 15);
-            }
-            _ => {}
+        if fault == Some(RequestFault::LeavesWhileProducing) && FaultInjector::delays(info.id) {
+            self.schedule(Action::ClientTimeout(info.id), 15);
         }
-        let stage = Stage::Routing { route, must_fail: false };
-        self.follow(Client { stage, ..client }, Some(admission), polled);
+        let stage = Stage::Routing { route, must_fail: false, ports: Vec::new() };
+        self.follow(Client { stage, ..client }, Cause::Arrival, polled);
     }
 
     /// Polls a dispatch that the director has woken. `admission` is set if it was in the queue.
@@ -73,7 +70,7 @@ impl Episode {
         }
         if let Stage::Routing { route, .. } = &mut client.stage {
             let polled = self.poll(id, route);
-            self.follow(client, admission, polled);
+            self.follow(client, admission.map_or(Cause::Other, Cause::Verdict), polled);
         }
     }
 
@@ -83,24 +80,52 @@ impl Episode {
         Polled { result, hook_calls: self.hook_calls(id) }
     }
 
-    /// Checks a polled dispatch against any predicted `admission`, and moves the client on.
-    pub(super) fn follow(
-        &mut self,
-        mut client: Client,
-        admission: Option<Admission>,
-        polled: Polled,
-    ) {
+    /// Predicts what the queue does with a `client` whose pick is done, and checks whether it `went`.
+    fn admit(&mut self, client: &Client, went: bool, ports: &[u16]) -> Admission {
+        let id = client.info.id;
+        let admission = self.queue.decide(client.info, went, ports, &self.resources);
+        self.count(Event::Admission(admission));
+        assert_eq!(
+            went,
+            admission.is_admitted() && !ports.is_empty(),
+            "whether the queue let {id} in, for {admission:?}"
+        );
+        if (admission, client.fault) == (Admission::Waits, Some(RequestFault::LeavesQueued)) {
+            self.schedule(Action::ClientTimeout(id), 60);
+        }
+        admission
+    }
+
+    /// Checks a polled dispatch against the models, and moves the client on.
+    pub(super) fn follow(&mut self, mut client: Client, cause: Cause, polled: Polled) {
         let (id, Polled { result, mut hook_calls }) = (client.info.id, polled);
-        let went = hook_calls.contains(&HookCall::Admitted);
-        let must_go =
-            admission.is_some_and(Admission::is_admitted) && !self.resources.ports.is_empty();
-        let is_turned_away =
-            admission.is_some_and(|admission| admission != Admission::Waits) && !must_go;
-        assert_eq!(went, must_go, "whether the queue let {id} in, for {admission:?}");
-        let Stage::Routing { must_fail, .. } = &mut client.stage else { unreachable!() };
+        let is_first_attempt = client.attempts.ports.is_empty();
+        let Stage::Routing { must_fail, ports, .. } = &mut client.stage else { unreachable!() };
+        let begins_pick = matches!(cause, Cause::Arrival | Cause::Verdict(Admission::Released));
+        if begins_pick {
+            ports.clone_from(&self.resources.ports);
+        }
+        let has_produced = hook_calls.contains(&HookCall::Produced);
+        assert_eq!(
+            has_produced,
+            begins_pick && !ports.is_empty(),
+            "whether {id} is picked for, after {cause:?}"
+        );
         *must_fail |= hook_calls.contains(&HookCall::FatalFault);
-        let must_fail = *must_fail;
-        hook_calls.retain(|it| !matches!(it, HookCall::Admitted | HookCall::FatalFault));
+        let (must_fail, ports) = (*must_fail, ports.clone());
+        let went = hook_calls.iter().any(|it| matches!(it, HookCall::PreRequest(_)));
+        let is_picked = hook_calls.contains(&HookCall::Placed) || (begins_pick && ports.is_empty());
+        let admission = match cause {
+            _ if is_first_attempt && is_picked && (went || !must_fail) => {
+                Some(self.admit(&client, went, &ports))
+            }
+            Cause::Verdict(admission) if !admission.is_admitted() => Some(admission),
+            _ => None,
+        };
+        let is_turned_away = admission.is_some_and(|it| !it.is_waiting()) && !went;
+        hook_calls.retain(|it| {
+            !matches!(it, HookCall::Produced | HookCall::Placed | HookCall::FatalFault)
+        });
 
         match (result, &hook_calls[..]) {
             (Poll::Pending, []) => {
@@ -134,6 +159,9 @@ impl Episode {
                     "{id} went back to a pod that failed it"
                 );
                 attempts.ports.push(address.port());
+                let is_over =
+                    is_first_attempt && self.queue.is_at_limit(address.port(), &self.resources);
+                assert!(!is_over, "the queue sent {id} to a pod that is at its limit");
                 if attempts.ports.len() == 3 {
                     self.count(Event::ThirdAttempt);
                 }

@@ -51,6 +51,7 @@ impl Run<'_> {
             arrival,
             ttft: Duration::ZERO,
             e2e: Duration::ZERO,
+            conversation: id.conversation,
             pod,
             prompt_tokens,
             cached_tokens: 0,

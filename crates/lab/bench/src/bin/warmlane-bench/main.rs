@@ -43,6 +43,9 @@ fn main() -> Result<()> {
     if options.runs(Part::Director) {
         scenarios::director::run(&options)?;
     }
+    if options.runs(Part::Queue) {
+        scenarios::queue::run(&options)?;
+    }
     if options.runs(Part::LargePool) {
         scenarios::large_pool::run(&options)?;
     }

@@ -57,6 +57,8 @@ pub(crate) enum Part {
     Envoy,
     /// CPU of three replicas that share state through a real Valkey, beside three that do not
     Sharing,
+    /// The time of a release from a long queue
+    Queue,
     /// The cost and the rate of scraping 100 pods
     Scraping,
     /// Memory with thousands of open streams, and under endless unique prompts

@@ -16,6 +16,13 @@ use warmlane_workload::{Conversation, Segment, Turn};
 
 use crate::servers::DISCOVERY_TIMEOUT;
 
+/// What a client saw of one request.
+pub(crate) struct Timing {
+    /// It is known only of a stream.
+    pub(crate) first_token: Option<Duration>,
+    pub(crate) end: Duration,
+}
+
 /// Plays conversations as legacy completions.
 pub(crate) struct Client {
     http: legacy::Client<HttpConnector, Full<Bytes>>,
@@ -37,9 +44,14 @@ impl Client {
     }
 
     /// Waits for the conversation's start, and plays it with the answers that it really gets.
-    pub(crate) async fn converse(&self, conversation: &Conversation, speed: f64) -> Result<()> {
+    pub(crate) async fn converse(
+        &self,
+        conversation: &Conversation,
+        speed: f64,
+    ) -> Result<Vec<Timing>> {
         sleep(conversation.start.div_f64(speed)).await;
         let mut answers: HashMap<Segment, String> = HashMap::new();
+        let mut timings = Vec::new();
         for turn in &conversation.turns {
             sleep(turn.think_time.div_f64(speed)).await;
             let mut prompt = Vec::new();
@@ -49,16 +61,21 @@ impl Client {
                     None => segment.write_text(BYTES_PER_TOKEN, &mut prompt),
                 }
             }
-            answers.insert(turn.answer, self.complete(turn, str::from_utf8(&prompt)?).await?);
+            let (answer, timing) = self.complete(turn, str::from_utf8(&prompt)?).await?;
+            answers.insert(turn.answer, answer);
+            timings.push(timing);
         }
-        Ok(())
+        Ok(timings)
     }
 
     pub(crate) async fn get(&self, server: SocketAddr, path: &str) -> Result<String> {
-        self.send(Request::get(format!("http://{server}{path}")).body(Full::default())?).await
+        Ok(self
+            .send(Request::get(format!("http://{server}{path}")).body(Full::default())?)
+            .await?
+            .0)
     }
 
-    async fn complete(&self, turn: &Turn, prompt: &str) -> Result<String> {
+    async fn complete(&self, turn: &Turn, prompt: &str) -> Result<(String, Timing)> {
         // The router reads `max_tokens`, so that would tell it more than a replay does.
         let body = json!({
             "model": "sim",
@@ -70,7 +87,10 @@ impl Client {
         let request = Request::post(format!("http://{}/v1/completions", self.proxy))
             .header(CONTENT_TYPE, "application/json")
             .body(Full::from(body.to_string()))?;
-        let response = self.send(request).await?;
+        let start = Instant::now();
+        let (response, first_bytes) = self.send(request).await?;
+        let first_token = first_bytes.filter(|_| turn.is_streaming).map(|time| time - start);
+        let timing = Timing { first_token, end: start.elapsed() };
 
         let mut answer = String::new();
         // A whole response is one line, and reads like one event.
@@ -80,14 +100,19 @@ impl Client {
         }
         let (bytes, expected) = (answer.len(), turn.answer.tokens as usize * BYTES_PER_TOKEN);
         ensure!(bytes == expected, "an answer has {bytes} bytes instead of {expected}");
-        Ok(answer)
+        Ok((answer, timing))
     }
 
-    async fn send(&self, request: Request<Full<Bytes>>) -> Result<String> {
-        let response = self.http.request(request).await?;
-        let status = response.status();
-        let body = String::from_utf8(response.into_body().collect().await?.to_bytes().into())?;
+    /// The response's body, and when it began.
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<(String, Option<Instant>)> {
+        let mut response = self.http.request(request).await?;
+        let (mut body, mut began) = (Vec::new(), None);
+        while let Some(frame) = response.frame().await {
+            began.get_or_insert_with(Instant::now);
+            body.extend_from_slice(&frame?.into_data().unwrap_or_default());
+        }
+        let (status, body) = (response.status(), String::from_utf8(body)?);
         ensure!(status.is_success(), "{status}: {body}");
-        Ok(body)
+        Ok((body, began))
     }
 }

@@ -1,0 +1,156 @@
+//! Whether a request that has been picked for goes now, and if not what it waits for.
+
+use std::time::Duration;
+
+use warmlane_plugin::runtime::Named;
+use warmlane_plugin::{Candidate, Load, Need, ReleasePolicy, RequestState, Room};
+use warmlane_pool::Snapshot;
+use warmlane_types::{EndpointKey, ErrorCode, InferenceRequest, Rejection};
+
+use crate::context::Context;
+use crate::pick::Picked;
+use crate::queue::{Endpoints, Limit, Offer, Wish};
+
+/// Why a request is picked for.
+#[derive(Debug)]
+pub(crate) enum Occasion {
+    Arrival,
+    /// It waits, and its wish is out of date.
+    Renewal,
+    Release(Offer),
+    /// It is a retry, or has no body. Neither waits.
+    Exempt,
+}
+
+/// One pick's terms.
+#[derive(Debug)]
+pub(crate) struct Terms {
+    pub(crate) occasion: Occasion,
+    pub(crate) waited: Duration,
+    /// For how much longer it may be held.
+    pub(crate) hold_left: Duration,
+    /// Whether the admitters have seen it.
+    pub(crate) is_admitted: bool,
+}
+
+/// A wish, and when to make it anew.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) wish: Wish,
+    pub(crate) valid_for: Duration,
+}
+
+/// Judges one pick.
+pub(crate) struct Admission<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) request: &'a InferenceRequest,
+    pub(crate) state: &'a RequestState,
+    pub(crate) members: &'a Snapshot,
+    pub(crate) limit: Option<&'a Limit<'a>>,
+    /// The endpoints that the request may use, if there is a limit.
+    pub(crate) usable: Endpoints,
+    pub(crate) terms: &'a Terms,
+}
+
+impl Terms {
+    pub(crate) const EXEMPT: Self = Self {
+        occasion: Occasion::Exempt,
+        waited: Duration::ZERO,
+        hold_left: Duration::ZERO,
+        is_admitted: true,
+    };
+
+    pub(crate) fn offer(&self) -> Option<&Offer> {
+        if let Occasion::Release(offer) = &self.occasion { Some(offer) } else { None }
+    }
+}
+
+impl Admission<'_> {
+    /// Whether the request may go where it was `picked` to.
+    pub(crate) fn lets_go(&self, picked: &Picked<'_>) -> bool {
+        match self.terms.occasion {
+            Occasion::Arrival => {}
+            Occasion::Renewal => return false,
+            Occasion::Release(_) | Occasion::Exempt => return true,
+        }
+        let prefiller = picked.placement.prefiller().first();
+        let need = self.need(prefiller);
+        if need.is_none() && self.limit.is_none() {
+            return true;
+        }
+        let member = &self.members[picked.positions[prefiller.index()]];
+        need.is_none_or(|need| self.room(prefiller).fits(&need))
+            && self.context.route.queue.lets_pass(
+                self.request,
+                (self.limit, &self.usable),
+                (member, need.as_ref()),
+            )
+    }
+
+    /// What to wait for in place of a `rejection` that came only because the endpoints are full or missing.
+    pub(crate) fn plan_for_room(self, rejection: &Rejection) -> Option<Plan> {
+        let is_about_room =
+            self.members.is_empty() || rejection.code == ErrorCode::ResourceExhausted;
+        let is_full = !self.limit?.is_open(self.members, &self.usable, Load::default());
+        let may_wait = !matches!(self.terms.occasion, Occasion::Exempt);
+        (may_wait && is_about_room && is_full).then(|| self.plan(None))
+    }
+
+    /// What the request waits for, which the release policy says if it was `picked` for.
+    pub(crate) fn plan(self, picked: Option<&Picked<'_>>) -> Plan {
+        let (holds, mut valid_for) =
+            picked.and_then(|it| self.holds(it)).unwrap_or((Vec::new(), Duration::MAX));
+        // Caches change and endpoints come and go. The pause grows, so that a long queue costs little.
+        if !holds.is_empty() || self.usable != Endpoints::All {
+            valid_for = valid_for
+                .min(self.terms.waited.clamp(Duration::from_secs(1), Duration::from_secs(8)));
+        }
+        Plan { wish: Wish { usable: self.usable, holds }, valid_for }
+    }
+
+    /// The endpoints that it is held for, and for how long that stays true.
+    fn holds(&self, picked: &Picked<'_>) -> Option<(Vec<(Endpoints, Need)>, Duration)> {
+        let (first, kept) = (picked.placement.prefiller().first(), &picked.kept[..]);
+        let own = self.need(first)?;
+        let preference = self.policy()?.call(&self.context.shared.host, "preference", |it| {
+            it.preference(self.request, self.state, kept, first)
+        });
+        let preference = preference.unwrap_or_default();
+        let (preferred, others): (Vec<_>, Vec<_>) =
+            kept.iter().partition(|it| preference.indexes.contains(&it.index()));
+        let key = |candidate: &Candidate<'_>| -> EndpointKey { candidate.endpoint().key() };
+        let hold = |it: &&Candidate<'_>| Some((Endpoints::One(key(it)), self.need(it)?));
+        let mut holds: Vec<_> = preferred.iter().filter_map(hold).collect();
+
+        let patience = preference.patience.saturating_sub(self.terms.waited);
+        let mut valid_for = self.terms.hold_left;
+        if !patience.is_zero() && !holds.is_empty() {
+            valid_for = valid_for.min(patience);
+        } else if !others.is_empty() || holds.is_empty() {
+            // One need stands for all the others, so it is the greatest.
+            let needs = others.iter().filter_map(|it| self.need(it));
+            let need = needs.max_by_key(|it| (it.is_new, it.delay, it.tokens)).unwrap_or(own);
+            holds.push((Endpoints::among(self.members, kept.iter().map(key).collect()), need));
+        }
+        let valid_for = holds.iter().map(|it| it.1.valid_for).fold(valid_for, Duration::min);
+        Some((holds, valid_for))
+    }
+
+    fn policy(&self) -> Option<&Named<dyn ReleasePolicy>> {
+        let holding = self.context.pipeline.flow_control.holding.as_ref();
+        holding.filter(|_| !self.terms.hold_left.is_zero()).map(|it| &it.policy)
+    }
+
+    fn need(&self, candidate: &Candidate<'_>) -> Option<Need> {
+        self.policy()?.call(&self.context.shared.host, "need", |it| {
+            it.need(self.request, self.state, candidate, self.terms.waited)
+        })?
+    }
+
+    fn room(&self, candidate: &Candidate<'_>) -> Room {
+        let room = self
+            .policy()
+            .and_then(|it| it.call(&self.context.shared.host, "room", |it| it.room(candidate)));
+        room.unwrap_or(Room::UNLIMITED)
+    }
+}
