@@ -26,6 +26,7 @@ mod supervisor;
 mod test;
 mod tools;
 mod vllm;
+mod vllm_scheduler;
 mod workspace;
 
 use std::process::ExitCode;
@@ -57,6 +58,8 @@ enum Task {
     Llama(llama::Llama),
     /// Check, on a real vLLM, that its KV events predict the cached tokens that it reports
     Vllm(vllm::Vllm),
+    /// Compare profiles on pods that run vLLM's own scheduler and KV cache, without a model
+    VllmScheduler(vllm_scheduler::VllmScheduler),
     /// Write a release archive and its checksum to target/dist/
     Dist(dist::Dist),
     /// Check that plugins of each kind, new and as released, pass their tests and work in one release binary
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
         Task::Codegen(task) => task.run(),
         Task::Llama(task) => task.run(),
         Task::Vllm(task) => task.run(),
+        Task::VllmScheduler(task) => task.run(),
         Task::Dist(task) => task.run(),
         Task::CheckPlugins(task) => task.run(),
         Task::CheckRelease(task) => task.run(),

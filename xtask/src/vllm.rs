@@ -16,10 +16,23 @@ use crate::tools;
 use crate::workspace::{self, Build};
 
 #[derive(clap::Args)]
-pub(crate) struct Vllm {
+pub(crate) struct Python {
     /// A Python that has vLLM, instead of fetching one
     #[arg(long, value_name = "PROGRAM")]
     python: Option<PathBuf>,
+}
+
+impl Python {
+    /// The Python that was given, or else a fetched one.
+    pub(crate) fn find(self) -> Result<PathBuf> {
+        self.python.map_or_else(tools::vllm, Ok)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Vllm {
+    #[command(flatten)]
+    python: Python,
     /// Leave vLLM's render endpoints off, so that tokens come from /tokenize
     #[arg(long)]
     no_render: bool,
@@ -27,7 +40,7 @@ pub(crate) struct Vllm {
 
 impl Vllm {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let python = self.python.map_or_else(tools::vllm, Ok)?;
+        let python = self.python.find()?;
         let model = tools::model_folder(&python)?;
         let warmlane = workspace::build("warmlane", Build::Debug)?;
         let logs = workspace::target()?.join("vllm-logs");
