@@ -162,7 +162,9 @@ pub mod runtime {
     pub use crate::queueing::{Band, Capacity, FlowControl, Holding, Queueing};
     pub use crate::registry::{BuildError, Named, Registration, Role, Roles};
     pub use crate::replication::{Changes, Outbox};
-    pub use crate::setup::{Assembly, Datum, Declarations, Kind, Need, PLUGIN_NAME_LABEL, Slots};
+    pub use crate::setup::{
+        Assembly, Datum, Declarations, Dependency, Kind, PLUGIN_NAME_LABEL, Slots,
+    };
     pub use crate::task::Task;
     pub use crate::zmq::{Messages, Zmq};
 }

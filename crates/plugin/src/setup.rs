@@ -228,7 +228,7 @@ impl Setup<'_> {
         let producer = producer.filter(|name| !name.is_empty()).unwrap_or_else(|| default());
         let datum = Datum { kind, producer: producer.to_owned() };
         let slot = self.assembly.slots.shared(&datum);
-        self.declarations.needs.push(Need { datum, required });
+        self.declarations.needs.push(Dependency { datum, required });
         Key::new(slot)
     }
 }
@@ -267,7 +267,7 @@ pub struct Declarations {
     /// The data that it produces.
     pub produces: Vec<Datum>,
     /// The data that it reads.
-    pub needs: Vec<Need>,
+    pub needs: Vec<Dependency>,
     /// Its warnings.
     pub warnings: Vec<String>,
     /// Its parameters, with the deerrors filled in.
@@ -309,7 +309,7 @@ pub struct Datum {
 
 /// A datum that a plugin reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Need {
+pub struct Dependency {
     /// What it reads.
     pub datum: Datum,
     /// Whether the pipeline must have the producer.

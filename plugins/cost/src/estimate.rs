@@ -75,6 +75,8 @@ pub(crate) struct Estimate<'a> {
     own_decode: f64,
     /// The time of a step on the average endpoint, with this request in it.
     usual_step: f64,
+    /// The mean KV usage of the candidates that report one.
+    usual_usage: f64,
 }
 
 impl<'a> Estimate<'a> {
@@ -103,7 +105,11 @@ impl<'a> Estimate<'a> {
         let mean_decode =
             loads.iter().map(|load| load.decode).sum::<f64>() / loads.len().max(1) as f64;
         let usual_step = fleet.engine.step(mean_decode + own_decode);
+        let usages = candidates.iter().filter_map(Candidate::kv_usage);
+        let (usage, reporting) =
+            usages.fold((0.0, 0.0), |(sum, count), it| (sum + it, count + 1.0));
         Self {
+            usual_usage: usage / f64::max(reporting, 1.0),
             config,
             fleet,
             prefix,
@@ -155,8 +161,9 @@ impl<'a> Estimate<'a> {
                 .cache(candidate)
                 .map_or(0.0, |cache| tokens / cache.capacity_tokens.max(1) as f64)
         };
-        let usage = candidate.kv_usage().unwrap_or_else(|| share(load.context_tokens))
-            + share(queued + self.tokens);
+        // An endpoint must not look emptier for reporting less.
+        let guess = || self.usual_usage.max(share(load.context_tokens));
+        let usage = candidate.kv_usage().unwrap_or_else(guess) + share(queued + self.tokens);
         self.config.usage_weight * self.fleet.usual_slowdown() * 3.0 * usage.min(1.0)
     }
 }

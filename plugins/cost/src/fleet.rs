@@ -181,7 +181,13 @@ impl Fleet {
         let Some(pod) = self.pods.get_mut(&endpoint) else { return };
         let own = &mut pod.slowdowns[timed as usize];
         // The model is of the usual endpoint, and each one's slowdown is what that leaves unexplained.
+        let sample = Work::prefill(0.0, self.typical.prompt_tokens) + Work::start_up(0.0, 0.0);
+        let before = self.engine.seconds(sample);
         self.engine.observe(work, seconds * usual / own.slowdown_near(usual, now));
+        // The model learns much faster than these averages, which are in its terms.
+        let change = self.engine.seconds(sample) / before;
+        self.typical.first_token_time *= change;
+        self.typical.answer_time *= change;
         let timing = Timing { work: self.engine.seconds(work), seconds };
         own.observe(timing, now);
         self.slowdowns[timed as usize].observe(timing, now);

@@ -53,6 +53,7 @@ impl Fleet {
     /// What each pod is said to hold of the tokens 1 to 9, if the approximate index believes in 3.
     async fn held(&mut self) -> Vec<u64> {
         self.wait(0).await;
+        *self.producer.state() = RequestState::default();
         self.producer.plant(PrefixMatch::new(1, 9, vec![3, 3])).produce(&prompt(9), &self.pods);
         let prefix = self.producer.produced::<PrefixMatch>().unwrap();
         candidates(&self.pods).iter().map(|pod| prefix.tokens(pod)).collect()

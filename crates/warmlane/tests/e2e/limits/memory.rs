@@ -20,7 +20,7 @@ use crate::support::client::post;
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
 use crate::support::tool::skip;
-use crate::support::wait::eventually;
+use crate::support::wait::{eventually, eventually_eq};
 use crate::support::warmlane::{PLAINTEXT, Warmlane, command, endpoints_flag};
 
 const MIB: usize = 1 << 20;
@@ -55,14 +55,18 @@ async fn under_the_charts_limit_a_flood_of_the_largest_bodies_is_refused(front: 
         Request::post(PATH).body(BodyExt::boxed(chunks)).unwrap()
     };
 
-    // Twice the limit in all. The pod reads nothing, so a body that is let in stays.
+    // Twice the limit in all. The pod reads nothing, so a body that is let in stays, there or in the queue.
     let (mut unanswered, mut unread, mut refusals) = (FuturesUnordered::new(), Vec::new(), 0);
     for _ in 0..4 {
         for number in 0..16 {
             unanswered.push(stack.send(request(number % 2 == 0)).await.reply());
         }
-        while unanswered.len() > unread.len() {
+        let queued =
+            async || stack.warmlane.metrics().await.sum("llm_d_epp_flow_control_queue_size");
+        loop {
+            let elsewhere = (unanswered.len() - unread.len()) as u64;
             tokio::select! {
+                () = eventually_eq(elsewhere, &queued) => break,
                 wire = pod.accept() => unread.push(wire),
                 Some(reply) = unanswered.next() => {
                     assert_refused(reply, 429, "--max-buffered-size").await;

@@ -25,6 +25,7 @@ impl Fleet {
         self.wait(0).await;
         let mut tokens = Harness::in_world(&self.world, "token-producer", "");
         let source = tokens.produce(request, &[]).produced::<RealTokens>().unwrap().0.clone();
+        *self.producer.state() = RequestState::default();
         self.producer.plant(RealTokens(source)).plant(PrefixMatch::new(1, 9, vec![3, 3]));
         let prefix = self.producer.produce(request, &self.pods).produced::<PrefixMatch>().unwrap();
         candidates(&self.pods).iter().map(|pod| prefix.tokens(pod)).collect()
