@@ -58,7 +58,8 @@ pub(crate) fn room(fleet: &Fleet, candidate: &Candidate<'_>, now: f64) -> Room {
         let spare = if paused > 0.0 { whole(free - paused) } else { u64::MAX };
         return Room::new(Duration::ZERO, u64::MAX, spare);
     }
-    if pod.unexplained_waiting >= FULL_QUEUE {
+    // That count is of the last scrape, and means nothing once the gauges are stale.
+    if waiting > 0 && pod.unexplained_waiting >= FULL_QUEUE {
         return Room::NONE;
     }
     let slowdown = fleet.slowdown(pod, now);
@@ -89,6 +90,10 @@ impl Held<'_> {
         let mut need = Need::until(config.max_hold.0, waited)?;
         let (prompt, before) = Prompt::on(fleet, candidate, prefix, tokens);
         let capacity = prefix.cache(candidate).map_or(0.0, |it| it.capacity_tokens as f64);
+        // No wait makes room for it, and its engine will most likely refuse it.
+        if capacity > 0.0 && tokens > capacity {
+            return None;
+        }
         let reserved = RESERVED_SHARE * capacity + fleet.typical.prompt_tokens;
         need.tokens = whole(
             tokens - prompt.shared

@@ -10,7 +10,8 @@ register!("round-robin-picker", RoundRobinPicker: Picker);
 
 struct RoundRobinPicker {
     top_k: TopK,
-    picks: AtomicUsize,
+    /// Of arrivals, and of requests that have waited. With one count, each arrival that waits would skip a turn.
+    picks: [AtomicUsize; 2],
 }
 
 /// Picks each candidate in turn, whatever the scores.
@@ -21,7 +22,7 @@ impl Plugin for RoundRobinPicker {
     type Config = Config;
 
     fn build(Config(config): Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        Ok(Self { top_k: TopK::new(&config, setup), picks: AtomicUsize::new(0) })
+        Ok(Self { top_k: TopK::new(&config, setup), picks: [const { AtomicUsize::new(0) }; 2] })
     }
 }
 
@@ -34,7 +35,8 @@ impl Picker for RoundRobinPicker {
     ) -> Vec<usize> {
         let count = candidates.len();
         let mut turns_to_wait: Vec<f64> = (0..count).map(|turns| turns as f64).collect();
-        let picks = self.picks.fetch_add(usize::from(!request.is_dry_run), Ordering::Relaxed);
+        let picks = self.picks[usize::from(request.has_waited)]
+            .fetch_add(usize::from(!request.is_dry_run), Ordering::Relaxed);
         turns_to_wait.rotate_right(picks % count);
         self.top_k.pick(&turns_to_wait, |turns, _| -turns)
     }

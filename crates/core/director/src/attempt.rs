@@ -42,15 +42,15 @@ pub(crate) struct Attempt {
 pub(crate) struct Bookings(Booking, Vec<Booking>);
 
 impl Bookings {
-    /// Books what was `picked` from `members`, so that the next pick sees it, if each endpoint `has_room`.
+    /// Books what was `picked` from `members`, so that the next pick sees it, if each endpoint `is_below_limit`.
     pub(crate) fn of(
         picked: &Picked<'_>,
         members: &Snapshot,
-        has_room: impl Fn(&Member) -> bool,
+        is_below_limit: impl Fn(&Member) -> bool,
     ) -> Option<Self> {
         let book = |pick: &Pick<'_>| {
             let member = &members[picked.positions[pick.first().index()]];
-            Booking::if_room(member.clone(), pick.cost(), &has_room)
+            Booking::if_room(member.clone(), pick.cost(), &is_below_limit)
         };
         let placement = &picked.placement;
         Some(Self(

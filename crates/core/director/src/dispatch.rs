@@ -15,13 +15,14 @@ use crate::decision::{Forecast, Notes};
 use crate::destination::{DESTINATION_HEADER, Destination};
 use crate::observer::Event;
 use crate::pick::{Allowed, Picked, Picking, QueueSide};
-use crate::queue::{Endpoints, Limit};
+use crate::queue::Limit;
 use crate::recovery::{ProxyRetries, Recovery};
 use crate::refusal::Refusal;
 use crate::request::{Inner, Request};
 use crate::response::Response;
 use crate::subset::Subset;
 use crate::timers::Point;
+use crate::usable::Usable;
 use crate::{health, parsing};
 
 /// What a driver is to send for one attempt.
@@ -119,15 +120,15 @@ impl Inner {
         // With flow control off, a negative priority is shed at saturation.
         let may_be_shed =
             limit.is_none() && request.priority < 0 && matches!(terms.occasion, Occasion::Arrival);
-        let mut usable = (!is_exempt && (limit.is_some() || may_be_shed)).then(Vec::new);
+        let mut usable = (!is_exempt && (limit.is_some() || may_be_shed)).then(Usable::default);
         let mut notes = context.shared.notes_decisions.then(|| Notes::new(&pipeline));
         let picked = prepared.and_then(|positions| {
             let side = QueueSide { limit: limit.as_ref(), offer, usable: usable.as_mut() };
             picking.schedule(&pipeline, (&members, positions), state, side, notes.as_mut())
         });
 
-        let usable = usable.map_or(Endpoints::All, |keys| Endpoints::among(&members, keys));
-        let shed = || context.route.queue.shed(&settings, &usable);
+        let usable = usable.unwrap_or_default();
+        let shed = || context.route.queue.shed(&settings, &usable.all(&members));
         let picked =
             if may_be_shed && let Err(error) = shed() { Err(error.into()) } else { picked };
         let admission = Admission {
@@ -152,10 +153,11 @@ impl Inner {
                 return Err(rejection);
             }
         };
-        let has_room = |member: &Member| {
-            is_exempt || limit.as_ref().is_none_or(|it| it.has_room(&member.candidate(0)))
+        let is_below_limit = |member: &Member| {
+            is_exempt || !limit.as_ref().is_some_and(|it| it.is_reached(&member.candidate(0)))
         };
-        let booked = admission.lets_go(&picked).then(|| Bookings::of(&picked, &members, has_room));
+        let booked =
+            admission.lets_go(&picked).then(|| Bookings::of(&picked, &members, is_below_limit));
         let Some(bookings) = booked.flatten() else {
             return Ok(Step::Waits(admission.plan(Some(&picked))));
         };

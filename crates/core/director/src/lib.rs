@@ -44,6 +44,7 @@ mod subset;
 mod timers;
 mod trust;
 mod upload;
+mod usable;
 mod waiting;
 
 pub use budget::{Budget, Lease};

@@ -10,8 +10,9 @@ use crate::decision::{Considered, Forecast, Notes};
 use crate::history::History;
 use crate::queue::{Limit, Offer};
 use crate::route::ActivePipeline;
-use crate::scheduler::{PassedOver, Scheduler};
+use crate::scheduler::{PassedOver, Reason, Scheduler};
 use crate::subset::Subset;
+use crate::usable::Usable;
 
 /// What one pick goes by.
 pub(crate) struct Picking<'a> {
@@ -29,7 +30,7 @@ pub(crate) struct QueueSide<'a> {
     /// The endpoints that it has released the request to.
     pub(crate) offer: Option<&'a Offer>,
     /// Where to put each endpoint that a profile could pick if the others were full.
-    pub(crate) usable: Option<&'a mut Vec<EndpointKey>>,
+    pub(crate) usable: Option<&'a mut Usable>,
 }
 
 /// Which endpoints may take a request at all.
@@ -88,6 +89,10 @@ impl Picking<'_> {
             notes.candidates = positions.iter().zip(&candidates).map(considered).collect();
         }
         let (mut runners_up, mut kept) = (Vec::new(), Vec::new());
+        let is_full = |candidate: &Candidate<'_>| {
+            limit.is_some_and(|it| it.is_reached(candidate))
+                || offer.is_some_and(|it| it.is_shut(candidate))
+        };
         let scheduler = Scheduler {
             host: &self.allowed.shared.host,
             pipeline,
@@ -95,7 +100,7 @@ impl Picking<'_> {
             state,
             candidates: &candidates,
             passed_over: self
-                .passed_over(positions.iter().map(|&at| &*members[at]).zip(&candidates), limit),
+                .passed_over(positions.iter().map(|&at| &*members[at]).zip(&candidates), is_full),
             offer,
             kept: &mut kept,
             usable,
@@ -125,7 +130,7 @@ impl Picking<'_> {
     fn passed_over<'m>(
         &self,
         candidates: impl ExactSizeIterator<Item = (&'m Member, &'m Candidate<'m>)>,
-        limit: Option<&Limit<'_>>,
+        is_full: impl Fn(&Candidate<'_>) -> bool,
     ) -> PassedOver {
         let (now, all) = (self.allowed.shared.host.now(), candidates.len());
         // A request without a prompt shows nothing of health, and so is of no use as a probe.
@@ -134,22 +139,18 @@ impl Picking<'_> {
         let mut passed_over = PassedOver::default();
         for (index, (member, candidate)) in candidates.enumerate() {
             if member.is_demoted() && (!is_probe || member.is_backing_off(now)) {
-                passed_over.demoted.push(index);
-            } else if limit.is_some_and(|limit| !limit.has_room(candidate)) {
-                passed_over.full.push(index);
+                passed_over.push((index, Reason::Demoted));
+            } else if is_full(candidate) {
+                passed_over.push((index, Reason::Full));
             } else if self.avoided.binary_search(&member.endpoint().key()).is_ok()
                 || (is_retry && member.is_in_doubt(now))
             {
-                passed_over.avoided.push(index);
+                passed_over.push((index, Reason::Avoided));
             }
         }
         // One that has failed this request is still a better choice than one that fails all.
-        if passed_over.demoted.len() + passed_over.full.len() + passed_over.avoided.len() == all {
-            passed_over.avoided.clear();
-        }
-        // So is a full one. The queue then has the request wait, unless it is a retry.
-        if passed_over.demoted.len() + passed_over.full.len() == all {
-            passed_over.full.clear();
+        if passed_over.len() == all {
+            passed_over.retain(|&(_, reason)| reason != Reason::Avoided);
         }
         passed_over
     }

@@ -3,6 +3,13 @@
 //! Two things keep a request here. Flow control's detector sets a [`Limit`], which ends in a refusal if it
 //! lasts. The release policy *holds* a request that an engine could not start on, and in the end lets it go.
 //!
+//! | Endpoints | Are those that |
+//! |---|---|
+//! | usable | a request's filters could keep. Only they count towards its limit. |
+//! | wanted | a held request would take now: its preferred ones, and later any |
+//! | ready | the release policy says are not busy |
+//! | shut | a higher priority waits for under its limit |
+//!
 //! A waiting request has a [`Ticket`], and keeps it until its load is booked on an endpoint. Dropping a ticket,
 //! at any point, gives back whatever it has. While requests wait, one task wakes when the pool may have room.
 
@@ -61,15 +68,15 @@ pub(crate) struct Ticket {
 }
 
 impl Queue {
-    /// A queue in front of `pool`, in a router that has `room` for so many requests and bytes of bodies.
-    pub(crate) fn new(host: &Host, pool: &Pool, room: Capacity, settings: FlowControl) -> Self {
+    /// A queue in front of `pool`, in a router that has the `capacity` for so many requests and bytes of bodies.
+    pub(crate) fn new(host: &Host, pool: &Pool, capacity: Capacity, settings: FlowControl) -> Self {
         let settings = Arc::new(settings);
         let shared = Arc::new(Shared {
             host: host.clone(),
             pool: pool.clone(),
             settings: ArcSwap::new(settings.clone()),
             tickets: AtomicUsize::new(0),
-            state: Mutex::new(State::new(host, pool, room, settings)),
+            state: Mutex::new(State::new(host, pool, capacity, settings)),
             cycle_time: metrics::cycle_time(host.metrics()),
         });
         let queue = Arc::downgrade(&shared);
@@ -122,9 +129,10 @@ impl Queue {
         settings: &FlowControl,
         usable: &Endpoints,
     ) -> Result<(), QueueError> {
-        let Shared { host, pool, .. } = &*self.0;
-        let level =
-            limit::saturation(host, settings, &usable.serving(&pool.snapshot()), Load::default());
+        let Shared { host, pool, tickets, .. } = &*self.0;
+        // Requests that are held here would otherwise queue in the engines, where the detector counts them.
+        let held = Load::new(tickets.load(Relaxed).try_into().unwrap_or(u32::MAX), 0);
+        let level = limit::saturation(host, settings, &usable.serving(&pool.snapshot()), held);
         if level.is_some_and(|level| level >= 1.0) {
             Err(self.0.state.lock().shed())
         } else {
@@ -139,7 +147,7 @@ impl Queue {
         wish: Wish,
     ) -> Result<Ticket, QueueError> {
         let (since, mut state) = (self.0.host.now(), self.0.state.lock());
-        let number = state.admit(request, since)?;
+        let number = state.issue_number(request, &wish, since)?;
         self.0.tickets.fetch_add(1, Relaxed);
         let verdict = state.place(number, since, request, wish);
         self.0.start_releasing(state);

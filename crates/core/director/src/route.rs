@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use warmlane_plugin::runtime::{Capacity, Named, Pipeline};
-use warmlane_plugin::{Host, PostResponse};
+use warmlane_plugin::runtime::{Capacity, Kind, Named, Pipeline};
+use warmlane_plugin::{Host, PostResponse, SaturationDetector};
 use warmlane_pool::Pool;
 
 use crate::queue::Queue;
@@ -50,6 +50,8 @@ pub(crate) struct ActivePipeline {
     /// The response hooks that asked for chunks.
     pub(crate) chunk_hooks: Vec<Named<dyn PostResponse>>,
     pub(crate) assembles_answers: bool,
+    /// The names of the plugins that are saturation detectors.
+    pub(crate) detectors: Vec<Arc<str>>,
     pub(crate) timers: Timers,
 }
 
@@ -62,17 +64,16 @@ impl ActivePipeline {
         let wants_answer = |hook: &Named<_>| {
             hook.call(host, "wants_answer", PostResponse::wants_answer) == Some(true)
         };
+        let role = Kind::of::<dyn SaturationDetector>().to_string();
+        let detectors =
+            pipeline.plugins.iter().filter(|it| it.registration.roles().contains(&role.as_str()));
         Self {
+            detectors: detectors.map(|it| it.name.clone()).collect(),
             chunk_hooks: hooks().filter(wants_chunks).cloned().collect(),
             assembles_answers: hooks().any(wants_answer),
             timers: Timers::new(host, &pipeline),
             built: Arc::new(pipeline),
         }
-    }
-
-    /// Whether the plugin `name` is flow control's detector, which as a filter drops what is only full.
-    pub(crate) fn is_detector(&self, name: &str) -> bool {
-        self.flow_control.detector.as_ref().is_some_and(|it| *it.name == *name)
     }
 }
 

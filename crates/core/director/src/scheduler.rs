@@ -2,26 +2,31 @@
 
 use warmlane_plugin::runtime::Profile;
 use warmlane_plugin::{Candidate, Host, Pick, Placement, Profiles, RequestState};
-use warmlane_types::{EndpointKey, ErrorCode, InferenceRequest, Rejection, TokenCost};
+use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
+use self::Reason::{Avoided, Demoted, Full};
 use crate::decision::{FilterRun, ProfileRun, ScorerRun};
 use crate::queue::Offer;
 use crate::route::ActivePipeline;
 use crate::timers::Point;
+use crate::usable::Usable;
 
 /// How many endpoints a proxy that retries by itself is given, with the pick.
 const LISTED_FOR_PROXY: usize = 3;
 
-/// The indexes, in rising order, of the candidates that are picked only if the filters keep no other.
-#[derive(Default)]
-pub(crate) struct PassedOver {
-    /// Those that are demoted and not due for a probe.
-    pub(crate) demoted: Vec<usize>,
-    /// Those that are at flow control's limit.
-    pub(crate) full: Vec<usize>,
-    /// Those that the health policy has this request avoid, and for a retry those that are in doubt.
-    pub(crate) avoided: Vec<usize>,
+/// Why a candidate is picked only if the filters keep no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    /// It is demoted, and not due for a probe.
+    Demoted,
+    /// It is at flow control's limit.
+    Full,
+    /// The health policy has this request avoid it, or for a retry it is in doubt.
+    Avoided,
 }
+
+/// The indexes of such candidates, in rising order.
+pub(crate) type PassedOver = Vec<(usize, Reason)>;
 
 pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) host: &'request Host,
@@ -34,7 +39,7 @@ pub(crate) struct Scheduler<'a, 'request> {
     /// Where to put the candidates that each profile's filters kept.
     pub(crate) kept: &'request mut Vec<(&'a str, Vec<Candidate<'a>>)>,
     /// Where to put the endpoints that the profiles could use, if anyone will ask.
-    pub(crate) usable: Option<&'request mut Vec<EndpointKey>>,
+    pub(crate) usable: Option<&'request mut Usable>,
     /// Where to put each profile's next best candidates, if the driver wants them.
     pub(crate) runners_up: Option<&'request mut Vec<(&'a str, Vec<Candidate<'a>>)>>,
     /// Where to note what each profile did, if anyone will ask.
@@ -43,20 +48,20 @@ pub(crate) struct Scheduler<'a, 'request> {
 
 impl<'a> Profiles<'a> for Scheduler<'a, '_> {
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
-        self.run_profile(name, Self::healthy_or_else_any)
+        // A sick pod is better than none. A full one makes the request wait, unless it is a retry.
+        self.run_profile(
+            name,
+            &[&[Demoted, Full, Avoided], &[Demoted, Full], &[Demoted], &[Full], &[]],
+        )
     }
 
     fn run_stage(&mut self, name: &str) -> Option<Pick<'a>> {
-        self.run_profile(name, Self::healthy).ok()
+        self.run_profile(name, &[&[Demoted, Full, Avoided], &[Demoted, Avoided]]).ok()
     }
 }
 
 impl<'a> Scheduler<'a, '_> {
-    fn run_profile(
-        &mut self,
-        name: &str,
-        eligible: fn(&mut Self, &Profile) -> Result<Vec<Candidate<'a>>, Rejection>,
-    ) -> Result<Pick<'a>, Rejection> {
+    fn run_profile(&mut self, name: &str, tiers: &[&[Reason]]) -> Result<Pick<'a>, Rejection> {
         let mut profiles = self.pipeline.profiles.iter();
         let profile = profiles.find(|profile| *profile.name == *name).ok_or_else(|| {
             Rejection::new(
@@ -73,8 +78,14 @@ impl<'a> Scheduler<'a, '_> {
                 picked: Vec::new(),
             });
         }
-        self.add_usable(profile);
-        let candidates = eligible(self, profile)?;
+        if let Some(usable) = &mut self.usable {
+            usable.add(
+                (self.host, self.pipeline, profile),
+                (self.request, self.state),
+                self.candidates,
+            );
+        }
+        let candidates = self.eligible(profile, tiers)?;
         let scores = self.score(profile, &candidates);
         let mut positions = self.pick(profile, &candidates, &scores);
         if let Some(offer) = self.offer {
@@ -89,29 +100,6 @@ impl<'a> Scheduler<'a, '_> {
         let pick = Pick::new(&profile.name, candidates[positions[0]], fallbacks, cost);
         self.kept.push((&profile.name, candidates));
         Ok(pick)
-    }
-
-    /// Notes each endpoint that the filters keep once those that they like better are gone. So a label narrows
-    /// the set, and an affinity does not.
-    fn add_usable(&mut self, profile: &Profile) {
-        let Self { host, request, state, usable: Some(usable), .. } = self else { return };
-        let mut rest = self.candidates.to_vec();
-        loop {
-            let mut kept = rest.clone();
-            for filter in profile.filters.iter().filter(|it| !self.pipeline.is_detector(&it.name)) {
-                if !kept.is_empty() {
-                    filter.call(host, "filter", |it| it.filter(request, state, &mut kept));
-                }
-            }
-            usable.extend(kept.iter().map(|it| it.endpoint().key()));
-            let (mut indexes, before) =
-                (kept.iter().map(Candidate::index).collect::<Vec<_>>(), rest.len());
-            indexes.sort_unstable();
-            rest.retain(|it| indexes.binary_search(&it.index()).is_err());
-            if rest.is_empty() || rest.len() == before {
-                return;
-            }
-        }
     }
 
     /// Has the profile handler place the request.
@@ -132,37 +120,54 @@ impl<'a> Scheduler<'a, '_> {
         }
     }
 
-    /// What the filters keep of the candidates that are not passed over.
-    fn healthy(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
-        let mut healthy = self.candidates.to_vec();
-        let PassedOver { demoted, full, avoided } = &self.passed_over;
-        for (name, indexes) in [("(demoted)", demoted), ("(full)", full), ("(avoided)", avoided)] {
-            if indexes.is_empty() {
-                continue;
-            }
-            healthy.retain(|candidate| indexes.binary_search(&candidate.index()).is_err());
-            if let Some(run) = self.runs.as_mut().and_then(|runs| runs.last_mut()) {
-                let kept = Some(healthy.iter().map(Candidate::index).collect());
-                run.filters.push(FilterRun { name: name.into(), kept });
+    /// What the filters keep, without the candidates that the first of the `tiers` passes over. If that is
+    /// nothing, the next tier is tried.
+    fn eligible(
+        &mut self,
+        profile: &Profile,
+        tiers: &[&[Reason]],
+    ) -> Result<Vec<Candidate<'a>>, Rejection> {
+        let mut result = self.filter_without(profile, tiers[0]);
+        for pair in tiers.windows(2) {
+            let differs =
+                self.passed_over.iter().any(|(_, it)| pair[0].contains(it) != pair[1].contains(it));
+            if differs && result.as_ref().is_err_and(|it| it.code == ErrorCode::ResourceExhausted) {
+                self.note(|run| run.filters.clear());
+                result = self.filter_without(profile, pair[1]);
             }
         }
-        if healthy.is_empty() {
-            return Err(Rejection::new(ErrorCode::ResourceExhausted, "every endpoint is demoted"));
-        }
-        self.filter(profile, healthy)
+        result
     }
 
-    /// That, or failing that what they keep of all: a sick pod is better than none.
-    fn healthy_or_else_any(&mut self, profile: &Profile) -> Result<Vec<Candidate<'a>>, Rejection> {
-        let PassedOver { demoted, full, avoided } = &self.passed_over;
-        let has_more = demoted.len() + full.len() + avoided.len() > 0;
-        match self.healthy(profile) {
-            Err(it) if it.code == ErrorCode::ResourceExhausted && has_more => {
-                self.note(|run| run.filters.clear());
-                self.filter(profile, self.candidates.to_vec())
+    fn filter_without(
+        &mut self,
+        profile: &Profile,
+        reasons: &[Reason],
+    ) -> Result<Vec<Candidate<'a>>, Rejection> {
+        let mut candidates = self.candidates.to_vec();
+        for &reason in reasons {
+            let passed_over = &self.passed_over;
+            if !passed_over.iter().any(|it| it.1 == reason) {
+                continue;
             }
-            result => result,
+            candidates.retain(|candidate| {
+                let found = passed_over.binary_search_by_key(&candidate.index(), |it| it.0);
+                !found.is_ok_and(|position| passed_over[position].1 == reason)
+            });
+            let name = match reason {
+                Demoted => "(demoted)",
+                Full => "(full)",
+                Avoided => "(avoided)",
+            };
+            self.note(|run| {
+                let kept = Some(candidates.iter().map(Candidate::index).collect());
+                run.filters.push(FilterRun { name: name.into(), kept });
+            });
         }
+        if candidates.is_empty() {
+            return Err(Rejection::new(ErrorCode::ResourceExhausted, "every endpoint is demoted"));
+        }
+        self.filter(profile, candidates)
     }
 
     /// Those of `candidates` that every filter keeps: at least one.
@@ -244,7 +249,7 @@ fn prefer_offered(
     scores: &[f64],
     picked: &mut Vec<usize>,
 ) {
-    let is_offered = |&position: &usize| offer.contains(&candidates[position]);
+    let is_offered = |&position: &usize| offer.is_ready(&candidates[position]);
     let best =
         || (0..scores.len()).filter(is_offered).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
     if let Some(first) = picked.iter().copied().find(is_offered).or_else(best) {

@@ -1,49 +1,56 @@
 //! Picks for a request until it can go, with waits in the queue in between.
 
-use std::time::{Duration, Instant};
+use std::mem;
+use std::time::Duration;
 
 use warmlane_types::Rejection;
 
 use crate::admission::{Occasion, Plan, Terms};
 use crate::dispatch::{Dispatch, Step};
 use crate::observer::Event;
-use crate::queue::{Offer, QueueError, Ticket};
+use crate::queue::QueueError;
 use crate::request::Inner;
+
+/// After so many releases in a row that came to nothing, a request pauses before it waits again. Otherwise a
+/// filter or a handler that disagrees with the queue would keep a core busy.
+const MAX_VAIN_RELEASES: u32 = 3;
+const PAUSE: Duration = Duration::from_millis(10);
 
 impl Inner {
     /// Begins the first attempt, as soon as there is room for it.
     pub(crate) async fn first_attempt(&mut self) -> Result<Dispatch, Rejection> {
-        let occasion =
-            if self.request.body.is_empty() { Occasion::Exempt } else { Occasion::Arrival };
         let mut terms =
-            Terms { occasion, hold_left: self.longest_hold(), is_admitted: false, ..Terms::EXEMPT };
-        let (joined, since, valid_for) = loop {
+            Terms { hold_left: self.longest_hold(), is_admitted: false, ..Terms::EXEMPT };
+        loop {
+            terms.occasion =
+                if self.request.body.is_empty() { Occasion::Exempt } else { Occasion::Arrival };
             let plan = match self.try_attempt(&mut terms).await? {
                 Step::Sent(dispatch) => return Ok(dispatch),
                 Step::Waits(plan) => plan,
             };
-            let (start, is_held) = (self.now(), !plan.wish.holds.is_empty());
-            match self.context.route.queue.join(&self.request, plan.wish) {
-                // A hold is no reason to refuse a request, so it tries again without one.
-                Err(_) if is_held => terms.hold_left = Duration::ZERO,
-                joined => break (joined, start, plan.valid_for),
+            // Most requests never come here, and need not carry this future's size.
+            match Box::pin(self.wait(plan, &mut terms)).await? {
+                Some(dispatch) => return Ok(dispatch),
+                None => terms.hold_left = Duration::ZERO,
             }
-        };
-        self.tell(Event::Queued { is_waiting: joined.is_ok(), joining: self.now() - since });
-        let ticket = joined.map_err(|error| self.turned_away(error))?;
-        // Most requests never come here, and need not carry this future's size.
-        Box::pin(self.wait(ticket, since, valid_for, terms)).await
+        }
     }
 
-    async fn wait(
-        &mut self,
-        mut ticket: Ticket,
-        since: Instant,
-        mut valid_for: Duration,
-        mut terms: Terms,
-    ) -> Result<Dispatch, Rejection> {
-        let (host, longest_hold) = (self.context.shared.host.clone(), terms.hold_left);
-        let mut verdict: Option<Result<Offer, QueueError>> = None;
+    /// Waits in the queue until an attempt begins. A hold is no reason to refuse a request, so one that is
+    /// turned away while it is held gets `None`, and tries again without a hold.
+    async fn wait(&mut self, plan: Plan, terms: &mut Terms) -> Result<Option<Dispatch>, Rejection> {
+        let (host, since, longest_hold) =
+            (self.context.shared.host.clone(), self.now(), terms.hold_left);
+        let (mut is_held, mut valid_for) = (plan.wish.is_held(), plan.valid_for);
+        let joined = self.context.route.queue.join(&self.request, plan.wish);
+        if joined.is_err() && is_held {
+            return Ok(None);
+        }
+        self.tell(Event::Queued { is_waiting: joined.is_ok(), joining: self.now() - since });
+        let mut ticket = joined.map_err(|error| self.turned_away(error))?;
+        self.request.has_waited = true;
+
+        let (mut verdict, mut vain_releases) = (None, 0);
         loop {
             if verdict.is_none() {
                 verdict = match valid_for {
@@ -54,18 +61,27 @@ impl Inner {
             terms.waited = self.now() - since;
             terms.hold_left = longest_hold.saturating_sub(terms.waited);
             self.waited = Some(terms.waited);
+            vain_releases = if verdict.is_some() { vain_releases + 1 } else { 0 };
             terms.occasion = match verdict {
-                Some(verdict) => {
-                    Occasion::Release(verdict.map_err(|error| self.turned_away(error))?)
+                Some(Ok(offer)) => Occasion::Release(offer),
+                Some(Err(_)) if is_held => {
+                    self.tell(Event::Dequeued(None));
+                    return Ok(None);
                 }
+                Some(Err(error)) => return Err(self.turned_away(error)),
                 None => Occasion::Renewal,
             };
-            match self.try_attempt(&mut terms).await? {
-                Step::Sent(dispatch) => return Ok(dispatch),
-                Step::Waits(Plan { wish, valid_for: next }) => {
-                    (verdict, valid_for) = (ticket.renew(&self.request, wish), next);
-                }
+            let plan = match self.try_attempt(terms).await? {
+                Step::Sent(dispatch) => return Ok(Some(dispatch)),
+                Step::Waits(plan) => plan,
+            };
+            if vain_releases > MAX_VAIN_RELEASES {
+                host.sleep(PAUSE).await;
             }
+            let was_held = mem::replace(&mut is_held, plan.wish.is_held());
+            (verdict, valid_for) = (ticket.renew(&self.request, plan.wish), plan.valid_for);
+            // Such a verdict is on the old wish.
+            is_held = if verdict.is_some() { was_held } else { is_held };
         }
     }
 

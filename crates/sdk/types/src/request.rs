@@ -55,6 +55,8 @@ pub struct InferenceRequest {
     /// Whether `warmlane explain` only asks where it would go. No `PreRequest` or `PostResponse`
     /// hook runs then, and other roles should not change their state.
     pub is_dry_run: bool,
+    /// Whether it has waited in the queue, and so has been picked for before.
+    pub has_waited: bool,
 }
 
 impl InferenceRequest {

@@ -187,6 +187,8 @@ async fn an_engine_that_queues_for_others_has_no_room_unless_we_have_nothing_the
     metrics.waiting = Some(5);
     scorer.role::<dyn EndpointWatcher>().on_scraped(pod(1).endpoint(), &metrics);
     assert!(!has_room(1) && has_room(0));
+    let stale = Pod::new("a").load(1, 0);
+    assert!(scorer.role::<dyn ReleasePolicy>().room(&stale.candidate(0)).busy_for.is_zero());
 }
 
 #[tokio::test(start_paused = true)]
@@ -203,6 +205,7 @@ async fn what_was_sent_since_the_scrape_takes_room_and_a_lower_priority_leaves_s
         policy.need(&request, &state, &pod, Duration::ZERO).unwrap().tokens
     });
     assert_eq!(needs, [1000, 12_000]);
+    assert_eq!(policy.need(&request_of_tokens(100_001), &state, &pod, Duration::ZERO), None);
 }
 
 #[test]

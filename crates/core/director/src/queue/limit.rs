@@ -23,20 +23,20 @@ impl<'a> Limit<'a> {
         Some(Self { host, settings, ceiling })
     }
 
-    /// Whether `candidate` is below its own limit.
-    pub(crate) fn has_room(&self, candidate: &Candidate<'_>) -> bool {
+    /// Whether `candidate` is at its own limit.
+    pub(crate) fn is_reached(&self, candidate: &Candidate<'_>) -> bool {
         let level = self.settings.detector.as_ref().and_then(|detector| {
             detector.call(self.host, "endpoint_saturation", |it| it.endpoint_saturation(candidate))
         });
         // A ceiling below 1 keeps room in the pool, and one above 1 overfills each endpoint.
-        !level.is_some_and(|level| level >= self.ceiling.max(1.0))
+        level.is_some_and(|level| level >= self.ceiling.max(1.0))
     }
 
     /// Whether the `usable` of `members` can take another request, on top of the `reserved` ones.
     pub(crate) fn is_open(&self, members: &Snapshot, usable: &Endpoints, reserved: Load) -> bool {
         let candidates = usable.serving(members);
         match saturation(self.host, self.settings, &candidates, reserved) {
-            Some(level) => level < self.ceiling && candidates.iter().any(|it| self.has_room(it)),
+            Some(level) => level < self.ceiling && candidates.iter().any(|it| !self.is_reached(it)),
             // If only those have left, a new pick will find others or refuse the request.
             None => !members.is_empty(),
         }

@@ -16,6 +16,7 @@ use super::wish::{Endpoints, Offer};
 /// A waiter's turn among all priorities. The lowest goes first.
 type Turn = (Reverse<i32>, Rank);
 
+const FIRST_RANK: Rank = (0, 0);
 const LAST_RANK: Rank = (u64::MAX, u64::MAX);
 
 /// What a scan goes by.
@@ -44,7 +45,7 @@ struct Ready<'a> {
     member: &'a Member,
     room: Room,
     /// Whether it is below its limit, for the band in hand.
-    has_room: bool,
+    is_below_limit: bool,
     /// Its room is kept for a waiter that does not fit yet. Only earlier turns may take it.
     kept_for: Option<Turn>,
 }
@@ -60,7 +61,7 @@ impl<'a> Scan<'a> {
             let room = room.unwrap_or(Room::UNLIMITED);
             if room.busy_for.is_zero() {
                 let key = member.endpoint().key();
-                ready.push(Ready { key, member, room, has_room: true, kept_for: None });
+                ready.push(Ready { key, member, room, is_below_limit: true, kept_for: None });
             } else if room.busy_for < busy_for.unwrap_or(Duration::MAX) {
                 busy_for = Some(room.busy_for);
             }
@@ -69,12 +70,16 @@ impl<'a> Scan<'a> {
         Self { view, ready, busy_for, shut: Vec::new() }
     }
 
-    /// For each flow of `band`, its first waiter that could go now.
-    pub(super) fn heads(&mut self, priority: i32, band: &'a Band) -> BTreeMap<&'a Arc<str>, Rank> {
+    /// Returns each flow's first waiter that could go now, and notes what `band` keeps from lower ones.
+    pub(super) fn take_band(
+        &mut self,
+        priority: i32,
+        band: &'a Band,
+    ) -> BTreeMap<&'a Arc<str>, Rank> {
         let limit = Limit::of(self.view.host, self.view.settings, priority);
         for ready in &mut self.ready {
-            ready.has_room =
-                limit.as_ref().is_none_or(|it| it.has_room(&ready.member.candidate(0)));
+            ready.is_below_limit =
+                !limit.as_ref().is_some_and(|it| it.is_reached(&ready.member.candidate(0)));
         }
         let (mut open, mut shut) = (Vec::new(), Vec::new());
         // Lanes are sorted by their usable endpoints, so the detector is asked once for each set.
@@ -89,16 +94,23 @@ impl<'a> Scan<'a> {
                 }
             };
             last = Some((&lane.usable, is_open));
-            if is_open && lane.wanted.as_ref().is_none_or(|it| self.wanted(it).next().is_some()) {
-                self.keep_room(priority, lane, flows);
-                open.push((lane, flows));
+            let most = match &lane.wanted {
+                _ if !is_open => continue,
+                Some(wanted) => self.most_room(wanted),
+                None => Some(Room::UNLIMITED),
+            };
+            if let Some(most) = most {
+                self.keep_room((priority, band), lane, flows, most);
+                open.push((lane, flows, most));
             }
         }
         self.shut.append(&mut shut);
 
         let mut heads = BTreeMap::new();
-        for (lane, flows) in open {
-            for (flow, rank, need) in firsts(flows) {
+        for (lane, flows, most) in open {
+            for (flow, rank, need) in
+                firsts(flows).filter(|it| it.2.is_none_or(|need| most.fits(need)))
+            {
                 let turn = (Reverse(priority), rank);
                 let hold = lane.wanted.as_ref().zip(need);
                 if hold
@@ -122,9 +134,9 @@ impl<'a> Scan<'a> {
             }
         }
         let first = keys.iter().min().map(|it| it.1);
-        let mut keys: Vec<EndpointKey> = keys.into_iter().map(|it| it.1).collect();
-        keys.sort_unstable();
-        (first, Offer(keys))
+        let mut ready: Vec<EndpointKey> = keys.into_iter().map(|it| it.1).collect();
+        ready.sort_unstable();
+        (first, Offer { ready, shut: self.shut.iter().copied().cloned().collect() })
     }
 
     /// Whether `key` is left for a newcomer, which is due at `rank` if it would be held.
@@ -147,17 +159,39 @@ impl<'a> Scan<'a> {
         self.shut.iter().any(|endpoints| endpoints.contains(key))
     }
 
-    /// Has a waiter that fits nowhere in its lane keep those endpoints' room, or small requests would take it
-    /// for ever. It does so against lower priorities at once, and against its own once it is due. A new
-    /// conversation never does against its own, since those under way must be able to finish.
-    fn keep_room(&mut self, priority: i32, lane: &Lane, flows: &Flows) {
-        let Some(wanted) = &lane.wanted else { return };
-        let fits = |need: &Need| self.wanted(wanted).any(|it| it.room.fits(need));
-        let unfit = firsts(flows).filter(|(.., need)| !need.is_some_and(fits));
-        let Some(rank) = unfit.map(|(_, rank, _)| rank).min() else { return };
-        let is_due = !lane.is_new && rank.0 <= self.view.now;
-        let turn = (Reverse(priority), if is_due { rank } else { LAST_RANK });
-        for ready in self.ready.iter_mut().filter(|it| wanted.contains(it.key)) {
+    /// The most room of each kind that any of the `wanted` endpoints has, if one is ready.
+    fn most_room(&self, wanted: &Endpoints) -> Option<Room> {
+        self.wanted(wanted).map(|it| it.room).reduce(|a, b| {
+            Room::new(Duration::ZERO, a.tokens.max(b.tokens), a.spare_tokens.max(b.spare_tokens))
+        })
+    }
+
+    /// Has a waiter that needs more than the `most` room in its lane keep the roomiest endpoint, or small requests
+    /// would take every gap.
+    ///
+    /// It does so against lower priorities at once. Once it is due, it does against later requests of its own
+    /// priority, and against all if another flow went last. A new conversation never does against its own
+    /// priority, since those under way must be able to finish.
+    fn keep_room(
+        &mut self,
+        (priority, band): (i32, &Band),
+        lane: &Lane,
+        flows: &Flows,
+        most: Room,
+    ) {
+        let unfit = firsts(flows).filter(|(.., need)| need.is_some_and(|need| !most.fits(need)));
+        let Some(((flow, rank, _), wanted)) = unfit.min_by_key(|it| it.1).zip(lane.wanted.as_ref())
+        else {
+            return;
+        };
+        let rank = match &band.last_served {
+            _ if lane.is_new || rank.0 > self.view.now => LAST_RANK,
+            Some(last) if last != flow => FIRST_RANK,
+            _ => rank,
+        };
+        let roomiest = self.wanted(wanted).max_by_key(|it| it.room.tokens).map(|it| it.key);
+        if let Some(ready) = self.ready.iter_mut().find(|it| Some(it.key) == roomiest) {
+            let turn = (Reverse(priority), rank);
             ready.kept_for = Some(ready.kept_for.map_or(turn, |other| other.min(turn)));
         }
     }
@@ -170,7 +204,7 @@ impl<'a> Scan<'a> {
                 .map_or(&[][..], |at| &self.ready[at..=at]),
             _ => &self.ready,
         };
-        ready.iter().filter(move |it| it.has_room && wanted.contains(it.key))
+        ready.iter().filter(move |it| it.is_below_limit && wanted.contains(it.key))
     }
 
     fn fitting(

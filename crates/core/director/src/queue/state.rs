@@ -26,7 +26,7 @@ pub(crate) struct State {
     pool: Pool,
     epoch: Instant,
     /// What the router as a whole can hold.
-    room: Capacity,
+    capacity: Capacity,
     pub(crate) settings: Arc<FlowControl>,
     pub(crate) queue: Waiters,
     pub(crate) is_stopping: bool,
@@ -55,14 +55,14 @@ impl State {
     pub(crate) fn new(
         host: &Host,
         pool: &Pool,
-        room: Capacity,
+        capacity: Capacity,
         settings: Arc<FlowControl>,
     ) -> Self {
         Self {
             host: host.clone(),
             pool: pool.clone(),
             epoch: host.now(),
-            room,
+            capacity,
             settings,
             queue: Waiters::default(),
             is_stopping: false,
@@ -93,19 +93,28 @@ impl State {
         let mut ahead =
             self.queue.bands().take_while(|&(priority, _)| priority >= request.priority);
         let rank = need.map(|need| (self.due(request, now, need.delay), Number::MAX));
-        ahead.all(|(priority, band)| scan.heads(priority, band).is_empty())
+        ahead.all(|(priority, band)| scan.take_band(priority, band).is_empty())
             && scan.is_left(key, request.priority, rank)
     }
 
     /// Gives `request` a number, if it may join the queue.
-    pub(crate) fn admit(
+    pub(crate) fn issue_number(
         &mut self,
         request: &InferenceRequest,
+        wish: &Wish,
         now: Instant,
     ) -> Result<Number, QueueError> {
         self.observe_pool(now);
-        if let Some(reason) = self.reason_to_refuse(request) {
-            return Err(self.error(reason, now));
+        while let Some(reason) = self.reason_to_refuse(request) {
+            let error = self.error(reason, now);
+            // Without flow control nothing is refused. The oldest is sent on, so that the newcomer passes nobody.
+            let is_making_way =
+                wish.is_held() && self.settings.queueing.is_none() && !self.is_stopping;
+            let oldest = self.queue.oldest_by_priority().find(|it| it.0 == request.priority);
+            match oldest.filter(|_| is_making_way) {
+                Some((_, number, _)) => self.turn_away(number, error),
+                None => return Err(error),
+            }
         }
         self.issued += 1;
         Ok(self.issued)
@@ -173,11 +182,14 @@ impl State {
                 }
             },
         };
-        let error = self.error(reason, now);
+        self.turn_away(number, self.error(reason, now));
+        Progress::Moved
+    }
+
+    fn turn_away(&mut self, number: Number, error: QueueError) {
         if let Some(waiter) = self.queue.remove(number) {
             let _ = waiter.verdict.send(Err(error));
         }
-        Progress::Moved
     }
 
     /// The waiter whose turn it is, with its [offer](Scan::offer), or else how long until an endpoint is ready.
@@ -190,7 +202,7 @@ impl State {
         });
         let mut scan = Scan::new(self.view(&members, now), free);
         for (priority, band) in self.queue.bands() {
-            let heads = scan.heads(priority, band);
+            let heads = scan.take_band(priority, band);
             if let Some((number, waiter)) = self.fairest(priority, band, &heads, now) {
                 let (endpoint, offer) = scan.offer(waiter);
                 return Ok((number, endpoint, offer));
@@ -212,10 +224,10 @@ impl State {
         for (&id, &(due, number)) in heads {
             let rank = u128::from(due) << 64 | u128::from(number);
             let mut flow = QueuedFlow::new(id, rank, now - self.queue.get(number)?.since);
-            flow.length = *band.lengths.get(id)?;
+            flow.length = band.flows.get(id)?.length;
             flows.push(flow);
         }
-        let mut view = QueuedBand::new(&flows, band.last_served.as_deref());
+        let mut view = QueuedBand::new(&flows, band.last_among(heads.keys().copied()));
         view.priority = priority;
         let FlowControl { queueing, holding, .. } = &*self.settings;
         let policy = queueing.as_ref().map(|it| &it.band(priority).fairness);
@@ -264,13 +276,14 @@ impl State {
 
     /// How full the endpoints that are not demoted or asleep are, or `None` if the pool is empty.
     pub(crate) fn saturation(&self) -> Option<f64> {
-        let members = self.pool.snapshot();
-        limit::saturation(
-            &self.host,
-            &self.settings,
-            &Endpoints::All.serving(&members),
-            self.reserved(),
-        )
+        let (members, mut reserved) = (self.pool.snapshot(), self.reserved());
+        if self.settings.queueing.is_none() {
+            // As for shedding, held requests count as if they queued in the engines.
+            reserved.requests = reserved
+                .requests
+                .saturating_add(self.queue.total().requests.try_into().unwrap_or(u32::MAX));
+        }
+        limit::saturation(&self.host, &self.settings, &Endpoints::All.serving(&members), reserved)
     }
 
     /// The refusal of a request of negative priority.
@@ -291,12 +304,12 @@ impl State {
         let of_band = queueing.and_then(|it| occupancy.excess(it.band(priority).capacity, bytes));
         let of_flows = (!self.queue.has_room_for_flow(priority, &request.fairness_id))
             .then(|| format!("limit of {MAX_FLOWS} flows"));
-        let of_room = (occupancy.excess(self.queue.fair_room(priority, self.room), bytes))
+        let of_share = (occupancy.excess(self.queue.fair_share(priority, self.capacity), bytes))
             .filter(|_| occupancy.requests > 0)
             .map(|_| "share of --max-buffered-size or --max-streams".to_owned());
         let own = of_band
             .or(of_flows)
-            .or(of_room)
+            .or(of_share)
             .map(|limit| format!("its {limit} for priority {priority}"));
         let shared =
             || self.queue.total().excess(queueing?.capacity, bytes).map(|it| format!("its {it}"));

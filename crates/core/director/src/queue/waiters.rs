@@ -66,12 +66,34 @@ pub(crate) type Flows = BTreeMap<Arc<str>, BTreeMap<Rank, Option<Need>>>;
 #[derive(Debug, Default)]
 pub(crate) struct Band {
     pub(crate) lanes: BTreeMap<Lane, Flows>,
-    /// How many waiters each flow has.
-    pub(crate) lengths: BTreeMap<Arc<str>, usize>,
+    pub(crate) flows: BTreeMap<Arc<str>, Flow>,
+    turns: u64,
     pub(crate) last_served: Option<Arc<str>>,
     /// When each waiter joined.
     arrivals: BTreeMap<Number, Instant>,
     occupancy: Occupancy,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Flow {
+    /// How many waiters it has.
+    pub(crate) length: usize,
+    /// Which of its band's turns it had last, or 0.
+    turn: u64,
+}
+
+impl Band {
+    /// The flow that went last. If that one waits for other endpoints than these `flows`, it is the last of them
+    /// instead, or its turns would keep setting their round back.
+    pub(crate) fn last_among<'a>(
+        &'a self,
+        flows: impl Iterator<Item = &'a Arc<str>>,
+    ) -> Option<&'a str> {
+        let last = self.last_served.as_ref()?;
+        let turn = |id: &&Arc<str>| self.flows.get(*id).map_or(0, |flow| flow.turn);
+        let latest = flows.filter(|id| turn(id) > 0).max_by_key(turn);
+        Some(latest.filter(|_| turn(&last) > 0).unwrap_or(last))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -114,19 +136,19 @@ impl Waiters {
         self.all.get(&number)
     }
 
-    /// The most that `priority` may hold: half of what the others leave of the router's `room`.
+    /// The most that `priority` may hold: half of what the others leave of the router's `capacity`.
     ///
     /// So no priority can keep another from even reaching the queue.
-    pub(crate) fn fair_room(&self, priority: i32, room: Capacity) -> Capacity {
+    pub(crate) fn fair_share(&self, priority: i32, capacity: Capacity) -> Capacity {
         let own = self.occupancy(priority);
         Capacity {
-            requests: room.requests.saturating_sub(self.total.requests - own.requests) / 2,
-            bytes: room.bytes.saturating_sub(self.total.bytes - own.bytes) / 2,
+            requests: capacity.requests.saturating_sub(self.total.requests - own.requests) / 2,
+            bytes: capacity.bytes.saturating_sub(self.total.bytes - own.bytes) / 2,
         }
     }
 
     pub(crate) fn has_room_for_flow(&self, priority: i32, flow: &str) -> bool {
-        let flows = self.bands.get(&priority).map(|band| &band.lengths);
+        let flows = self.bands.get(&priority).map(|band| &band.flows);
         flows.is_none_or(|flows| flows.len() < MAX_FLOWS || flows.contains_key(flow))
     }
 
@@ -145,7 +167,7 @@ impl Waiters {
     pub(crate) fn push(&mut self, number: Number, waiter: Waiter) {
         let band = self.bands.entry(waiter.priority).or_default();
         band.arrivals.insert(number, waiter.since);
-        *band.lengths.entry(waiter.flow.clone()).or_default() += 1;
+        band.flows.entry(waiter.flow.clone()).or_default().length += 1;
         for Place { lane, rank, need } in &waiter.places {
             let flows = band.lanes.entry(lane.clone()).or_default();
             flows.entry(waiter.flow.clone()).or_default().insert(*rank, *need);
@@ -165,9 +187,9 @@ impl Waiters {
             occupancy.bytes -= waiter.bytes;
         }
         band.arrivals.remove(&number);
-        update(&mut band.lengths, &waiter.flow, |length| {
-            *length -= 1;
-            *length == 0
+        update(&mut band.flows, &waiter.flow, |flow| {
+            flow.length -= 1;
+            flow.length == 0
         });
         for Place { lane, rank, .. } in &waiter.places {
             update(&mut band.lanes, lane, |flows| {
@@ -186,6 +208,8 @@ impl Waiters {
         if let Some(waiter) = self.all.get(&number)
             && let Some(band) = self.bands.get_mut(&waiter.priority)
         {
+            band.turns += 1;
+            band.flows.entry(waiter.flow.clone()).or_default().turn = band.turns;
             band.last_served = Some(waiter.flow.clone());
         }
     }

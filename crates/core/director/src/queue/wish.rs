@@ -23,9 +23,20 @@ pub(crate) struct Wish {
     pub(crate) holds: Vec<(Endpoints, Need)>,
 }
 
-/// The endpoints that can start on a request which was held, sorted. It is empty for any other request.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Offer(pub(crate) Vec<EndpointKey>);
+/// Where a request that is released should go.
+#[derive(Debug, Default)]
+pub(crate) struct Offer {
+    /// The endpoints that can start on it, sorted. There are none if it was not held.
+    pub(super) ready: Vec<EndpointKey>,
+    /// The endpoints that it must leave to higher priorities.
+    pub(super) shut: Vec<Endpoints>,
+}
+
+impl Wish {
+    pub(crate) fn is_held(&self) -> bool {
+        !self.holds.is_empty()
+    }
+}
 
 impl Endpoints {
     /// Those of `members` that have these `keys`.
@@ -57,7 +68,11 @@ pub(super) fn is_serving(member: &Member) -> bool {
 }
 
 impl Offer {
-    pub(crate) fn contains(&self, candidate: &Candidate<'_>) -> bool {
-        self.0.binary_search(&candidate.endpoint().key()).is_ok()
+    pub(crate) fn is_ready(&self, candidate: &Candidate<'_>) -> bool {
+        self.ready.binary_search(&candidate.endpoint().key()).is_ok()
+    }
+
+    pub(crate) fn is_shut(&self, candidate: &Candidate<'_>) -> bool {
+        self.shut.iter().any(|it| it.contains(candidate.endpoint().key()))
     }
 }

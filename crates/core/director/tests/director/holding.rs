@@ -150,3 +150,46 @@ async fn a_disaggregated_request_is_held_for_a_prefill_pod() {
     running.first_token().await;
     assert_eq!((held.pod().await, router.loads()), (Some(2), vec![1, 2]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_sends_held_requests_on() {
+    let router = router(1);
+    let (_running, mut held) = (router.send(ask('a', LONG)).await, router.send(ask('b', 10)).await);
+    router.director.close_queue();
+    assert_eq!(held.pod().await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_is_out_of_memory_sends_its_oldest_on() {
+    let limits = Limits { max_buffered_bytes: 1_600_000, ..Limits::default() };
+    let router = Router::within(limits, "plugins: [{type: time-cost-scorer}]", &["both"]);
+    let mut running = router.send(ask('a', LONG)).await;
+    running.sent().await.dispatch.body = Bytes::new();
+    let (mut oldest, mut newest) =
+        (router.send(ask('b', 60_000)).await, router.send(ask('c', 60_000)).await);
+    assert_eq!((oldest.pod().await, newest.pod().await), (Some(1), None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn held_requests_count_towards_shedding() {
+    let router = router(1);
+    let mut clients = vec![router.send(ask('a', LONG)).await];
+    for _ in 0..100 {
+        clients.push(router.send(ask('b', 10)).await);
+    }
+    assert_eq!(router.send(Ask { objective: "batch", ..ask('c', 10) }).await.refusal().await, 429);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_request_takes_a_pod_that_was_at_its_limit() {
+    let profile = "featureGates: [flowControl], flowControl: {saturationDetector: {pluginRef: concurrency-detector}},
+        plugins: [{type: time-cost-scorer}, {type: concurrency-detector, parameters: {maxConcurrency: 2}}],
+        schedulingProfiles: [{name: default, plugins: [{pluginRef: time-cost-scorer}]}]";
+    let router = Router::new(profile, &["both"; 2]);
+    let _busy = router.send(ask('a', LONG)).await;
+    let (mut first, _second) = (router.send(ask('b', 10)).await, router.send(ask('c', 10)).await);
+    let (mut held, full) = (router.send(ask('d', 10)).await, first.pod().await);
+    assert_eq!(held.pod().await, None);
+    drop(first);
+    assert_eq!(held.pod().await, full);
+}

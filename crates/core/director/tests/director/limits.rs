@@ -84,3 +84,60 @@ async fn a_filter_that_leaves_nothing_refuses_at_once() {
     let start = router.host.now();
     assert_eq!((router.send(ask('a', 10)).await.refusal().await, router.host.now()), (429, start));
 }
+
+#[tokio::test(start_paused = true)]
+async fn idle_pods_of_another_stage_do_not_release_a_request_in_vain() {
+    let plugins = "{name: first, type: by-label, parameters: {label: llm-d.ai/role, validValues: [first]}},
+        {name: second, type: by-label, parameters: {label: llm-d.ai/role, validValues: [second]}},
+        {type: always-disagg-pd-decider},
+        {type: disagg-profile-handler, parameters: {deciders: {prefill: always-disagg-pd-decider}}}";
+    let listed = "[{name: prefill, plugins: [{pluginRef: first}]}, {name: decode, plugins: [{pluginRef: second}]}]";
+    let router = limited(1, plugins, listed, &["first", "first", "first", "second"]);
+    let (running, mut waiting) =
+        (router.send(ask('a', 1000)).await, router.send(ask('b', 1000)).await);
+    let page = router.host.metrics().render();
+    assert!(page.contains("llm_d_epp_scheduler_e2e_duration_seconds_count 2\n"), "{page}");
+    drop(running);
+    assert_eq!(waiting.pod().await, Some(4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn round_robin_skips_no_pod_for_requests_that_wait() {
+    let profile = "featureGates: [flowControl],
+        flowControl: {saturationDetector: {pluginRef: concurrency-detector}, usageLimitPolicyPluginRef: half},
+        plugins: [{type: concurrency-detector, parameters: {maxConcurrency: 1}}, {type: round-robin-picker},
+          {name: half, type: static-usage-limit-policy, parameters: {threshold: 0.5}}],
+        schedulingProfiles: [{name: default, plugins: [{pluginRef: round-robin-picker}]}]";
+    let router = Router::new(profile, &["both"; 2]);
+    let (mut running, mut pods) = (router.send(ask('a', 10)).await, Vec::new());
+    for _ in 0..4 {
+        running = router.send(ask('a', 10)).await;
+        pods.extend(running.pod().await);
+    }
+    assert!(pods == [1, 2, 1, 2] && running.pod().await.is_some(), "{pods:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn tenants_take_turns_on_one_pod_whoever_is_served_on_another() {
+    let profile = "featureGates: [flowControl], schedulingProfiles: [{name: default}],
+        plugins: [{type: concurrency-detector, parameters: {maxConcurrency: 1}}],
+        flowControl: {saturationDetector: {pluginRef: concurrency-detector},
+          defaultPriorityBand: {fairnessPolicyRef: round-robin-fairness-policy}}";
+    let router = Router::new(profile, &["both"; 2]);
+    let mut clients = Vec::new();
+    for (tenant, port) in [("x", 1), ("y", 1), ("z", 2), ("z", 2)].repeat(6) {
+        let only = |it: &mut super::Request| {
+            it.restrict_to([&*format!("127.0.0.1:{port}")].into_iter().collect());
+        };
+        clients.push((tenant, router.send_with(Ask { tenant, ..ask('a', 10) }, only).await));
+    }
+    let mut served = String::new();
+    for port in [1, 2].repeat(8) {
+        let mut position = 0;
+        while clients[position].1.pod().await != Some(port) {
+            position += 1;
+        }
+        served += clients.remove(position).0;
+    }
+    assert!(served.matches('x').count() >= 3 && served.matches('y').count() >= 3, "{served}");
+}

@@ -36,6 +36,10 @@ pub(super) struct Client {
 impl Router {
     /// `profile` is the rest of a YAML map. There is a pod for each of the `roles`.
     pub(super) fn new(profile: &str, roles: &[&str]) -> Self {
+        Self::within(Limits::default(), profile, roles)
+    }
+
+    pub(super) fn within(limits: Limits, profile: &str, roles: &[&str]) -> Self {
         let host = TestWorld::new().host();
         let text = format!(
             "{{apiVersion: llm-d.ai/v1alpha1, kind: EndpointPickerConfig, {profile},
@@ -51,7 +55,15 @@ impl Router {
                 labels,
             )
         }));
-        Self { director: Director::new(&host, pipeline, pool, DirectorSettings::default()), host }
+        Self {
+            director: Director::new(
+                &host,
+                pipeline,
+                pool,
+                DirectorSettings { limits, ..DirectorSettings::default() },
+            ),
+            host,
+        }
     }
 
     pub(super) async fn send(&self, ask: Ask) -> Client {
