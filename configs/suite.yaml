@@ -31,7 +31,7 @@ fleets:
     fleet: {reportsUsage: false}
     highestSpeeds:
       {mooncake: 4.36, coding: 4.36, chat: 17.45, agents: 2.23, shared-prefixes: 49.35, hot-prefix: 16.35, no-reuse: 51.54}
-  # Other proportions than the default scorer assumes: those of SMG's mock worker, whose prefill is six
+  # Other proportions: those of SMG's mock worker, whose prefill is six
   # times as slow and whose costs do not grow with context.
   - name: other-engine
     seeds: [1]
@@ -41,3 +41,13 @@ fleets:
         {maxBatchTokens: 2048, stepMs: 6, prefillTokenMs: 0.125, prefillAttentionMs: 0, decodeTokenMs: 0.35, decodeAttentionMs: 0}
     highestSpeeds:
       {mooncake: 2.28, coding: 4.09, chat: 133.67, agents: 1.58, shared-prefixes: 16.00, hot-prefix: 16.35, no-reuse: 15.32}
+  # No constant of the default scorer was chosen on this one: a larger model, with few sequences at a time,
+  # and a tenth of the traffic bypassing the router.
+  - name: large-model
+    seeds: [1]
+    fleet:
+      bypassShare: 0.1
+      engine:
+        {kvBlocks: 40000, maxSequences: 64, maxBatchTokens: 4096, stepMs: 16, prefillTokenMs: 0.055, prefillAttentionMs: 6e-7, decodeTokenMs: 0.15, decodeAttentionMs: 2.5e-5}
+    highestSpeeds:
+      {mooncake: 2.95, coding: 4.27, chat: 14.99, agents: 1.16, shared-prefixes: 24.68, hot-prefix: 5.91, no-reuse: 24.68}

@@ -149,10 +149,12 @@ impl<'a> Estimate<'a> {
         let to_each_other = self.own_decode + prefill / self.fleet.typical.answer_tokens.max(1.0);
         let work =
             self.fleet.engine.step(load.decode + self.own_decode) + load.requests * to_each_other;
-        self.config.decode_weight * load.decode_slowdown * work / self.usual_step
+        // In full, speed would draw new conversations to the quick endpoints until they outgrew those caches.
+        let slowdown = (load.decode_slowdown + 2.0) / 3.0;
+        self.config.decode_weight * slowdown * work / self.usual_step
     }
 
-    /// The cost of the KV cache that would be in use, by thirds.
+    /// The cost of the KV cache that would be in use, by quarters.
     fn kv_cost(&self, candidate: &Candidate<'_>, load: &PodLoad) -> f64 {
         let queued = f64::from(candidate.waiting().unwrap_or(0)) * load.context_tokens
             / load.requests.max(1.0);
@@ -164,6 +166,6 @@ impl<'a> Estimate<'a> {
         // An endpoint must not look emptier for reporting less.
         let guess = || self.usual_usage.max(share(load.context_tokens));
         let usage = candidate.kv_usage().unwrap_or_else(guess) + share(queued + self.tokens);
-        self.config.usage_weight * self.fleet.usual_slowdown() * 3.0 * usage.min(1.0)
+        self.config.usage_weight * self.fleet.usual_slowdown() * 4.0 * usage.min(1.0)
     }
 }
