@@ -1,4 +1,4 @@
-# The default routing behind a queue: at saturation, requests wait here by priority and tenants take turns.
+# The default routing with flow control: what the pool cannot serve within a minute is refused, lowest priority first.
 # docs/flow-control.md says how to choose maxConcurrency for your engines.
 apiVersion: llm-d.ai/v1alpha1
 kind: EndpointPickerConfig
