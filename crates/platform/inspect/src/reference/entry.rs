@@ -12,7 +12,10 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Producers", &["DataProducer"]),
     ("Parsers", &["Parser"]),
     ("Saturation and admission", &["SaturationDetector", "Admitter"]),
-    ("Queueing", &["Identifier", "FairnessPolicy", "OrderingPolicy", "UsageLimitPolicy", "ReleasePolicy"]),
+    (
+        "Queueing",
+        &["Identifier", "FairnessPolicy", "OrderingPolicy", "UsageLimitPolicy", "ReleasePolicy"],
+    ),
     ("Hooks", &["PreRequest", "PostResponse", "Worker"]),
     ("Discovery and scraping", &["Discovery", "DataSource", "Extractor", "EndpointWatcher"]),
 ];
