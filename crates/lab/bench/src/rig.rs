@@ -32,25 +32,30 @@ pub struct Rig {
     runtime: Runtime,
 }
 
-struct FixedPage;
+struct FixedPage(Bytes);
 
 #[async_trait]
 impl DataSource for FixedPage {
     async fn fetch(&self, _: &Endpoint) -> Result<Bytes, Error> {
-        Ok(Bytes::from_static(SHORT_METRICS_PAGE.as_bytes()))
+        Ok(self.0.clone())
     }
 }
 
 impl Rig {
     /// A director that runs `profile` over this many `pods`.
     pub fn new(profile: &str, pods: u16) -> Result<Self> {
+        Self::with_metrics(profile, pods, SHORT_METRICS_PAGE.into())
+    }
+
+    /// The same over pods that all serve this metrics `page`.
+    pub fn with_metrics(profile: &str, pods: u16, page: Bytes) -> Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_time().build()?;
         let director = runtime.block_on(async {
             let host = warmlane_system::host();
             let mut pipeline =
                 warmlane_config::load("profile", profile.as_bytes(), &host)?.pipeline;
             for source in &mut pipeline.data_layer.sources {
-                source.source.plugin = Arc::new(FixedPage);
+                source.source.plugin = Arc::new(FixedPage(page.clone()));
             }
             let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
             pool.set_endpoints((1..=pods).map(|port| {

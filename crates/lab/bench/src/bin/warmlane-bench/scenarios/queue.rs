@@ -12,8 +12,14 @@ use crate::table;
 
 const PODS: u16 = 100;
 
-/// Each prompt keeps its pod busy for far longer than a round of all pods takes here.
-const PROMPT_BYTES: usize = 64_000;
+const PROMPT_BYTES: usize = 8000;
+
+/// An engine with a queue of its own gets one request at a time, so each end releases exactly one.
+const FULL_ENGINE: &str = "\
+vllm:num_requests_running 64
+vllm:num_requests_waiting 8
+vllm:kv_cache_usage_perc 0.5
+";
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     table::start(
@@ -23,7 +29,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         &["Waiting", "Releases", "µs, p50 / p90"],
     );
     for waiting in [100, 10_000] {
-        let rig = Rig::new(PROFILES[0].1, PODS)?;
+        let rig = Rig::with_metrics(PROFILES[0].1, PODS, FULL_ENGINE.into())?;
         let microseconds = rig.run(releases(&rig, waiting, options))?;
         let quantile = |share| table::quantile(microseconds.iter().copied(), share);
         table::row(&[
@@ -47,12 +53,7 @@ async fn releases(rig: &Rig, waiting: usize, options: &Options) -> Result<Vec<f6
             while let Some(sent) = held.try_join_next() {
                 running.push_back(sent?.context("a request was refused")?);
             }
-            ensure!(running.len() < 100 * usize::from(PODS), "requests are not being held");
-        }
-        // Pods took more requests while the queue filled. One for each is left, so that each end frees a pod.
-        if running.len() > usize::from(PODS) {
-            running.pop_front();
-            continue;
+            ensure!(running.len() <= usize::from(PODS), "requests are not being held");
         }
         end.get_or_insert_with(|| Instant::now() + 2 * options.turn());
         let oldest = running.pop_front();
