@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
@@ -14,6 +15,7 @@ use futures_util::StreamExt;
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use parking_lot::Mutex;
+use tokio::task::coop::unconstrained;
 use warmlane_plugin::runtime::{World, Zmq};
 use warmlane_plugin::{Bytes, PodRequest, PodResponse};
 use warmlane_sim::EngineConfig;
@@ -205,9 +207,9 @@ impl Executor {
             self.tasks
                 .extend(self.world.spawned.lock().iter_mut().flat_map(|spawned| spawned.drain(..)));
             let waker = Waker::from(self.world.has_work.clone());
-            while let Poll::Ready(Some(())) =
-                self.tasks.poll_next_unpin(&mut Context::from_waker(&waker))
-            {}
+            // Called from a tokio task, these would use up its budget and then wait for its runtime.
+            let all = unconstrained(async { while self.tasks.next().await.is_some() {} });
+            _ = pin!(all).poll(&mut Context::from_waker(&waker));
         }
     }
 }
