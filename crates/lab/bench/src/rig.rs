@@ -44,18 +44,18 @@ impl DataSource for FixedPage {
 impl Rig {
     /// A director that runs `profile` over this many `pods`.
     pub fn new(profile: &str, pods: u16) -> Result<Self> {
-        Self::with_metrics(profile, pods, SHORT_METRICS_PAGE.into())
+        Self::with_metrics(profile, pods, SHORT_METRICS_PAGE)
     }
 
     /// The same over pods that all serve this metrics `page`.
-    pub fn with_metrics(profile: &str, pods: u16, page: Bytes) -> Result<Self> {
+    pub fn with_metrics(profile: &str, pods: u16, page: &'static str) -> Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_time().build()?;
         let director = runtime.block_on(async {
             let host = warmlane_system::host();
             let mut pipeline =
                 warmlane_config::load("profile", profile.as_bytes(), &host)?.pipeline;
             for source in &mut pipeline.data_layer.sources {
-                source.source.plugin = Arc::new(FixedPage(page.clone()));
+                source.source.plugin = Arc::new(FixedPage(page.into()));
             }
             let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
             pool.set_endpoints((1..=pods).map(|port| {
