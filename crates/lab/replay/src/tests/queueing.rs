@@ -106,8 +106,9 @@ fn at_three_times_capacity_priority_fairness_and_throughput_hold() {
     assert!(high.refused == 0 && p90 < 2.0 * calm_p90, "{high:?} {calm:?}");
 }
 
-#[tokio::test]
-async fn a_replay_gives_the_same_result_inside_a_task() {
+#[test]
+fn a_replay_gives_the_same_result_inside_a_task() {
     let slowest = || one_at_a_time(&[(100, 5); 300], "0s").samples.last().unwrap().ttft;
-    assert_eq!(slowest(), std::thread::spawn(slowest).join().unwrap());
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    assert_eq!(runtime.block_on(async { slowest() }), slowest());
 }
