@@ -9,6 +9,8 @@ unreachablePods: 0
 slowdowns: [1]
 # Each pod's labels, beside its `zone`. The list repeats: [{track: stable}, {track: canary}] gives half of each.
 labels: []
+# The model that each pod serves. The list repeats: [large, large, large, small] gives a quarter to `small`.
+models: [sim]
 # Whether responses report usage at all.
 reportsUsage: true
 # Whether usage has `cached_tokens`, as with vLLM's --enable-prompt-tokens-details.

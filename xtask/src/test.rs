@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::{process, tools, workspace};
 
 /// Each tool's name, the variable that tells the tests where it is, and how to get it.
-const TOOLS: [(&str, &str, Fetch); 9] = [
+const TOOLS: [(&str, &str, Fetch); 10] = [
     ("Envoy", "WARMLANE_ENVOY", tools::envoy),
     ("Chromium", "WARMLANE_CHROMIUM", tools::chromium),
     ("kube-apiserver", "WARMLANE_KUBE_APISERVER", || tools::kubernetes("kube-apiserver")),
@@ -19,6 +19,7 @@ const TOOLS: [(&str, &str, Fetch); 9] = [
     ("Helm", "WARMLANE_HELM", || tools::kubernetes("helm")),
     ("Valkey", "WARMLANE_VALKEY", tools::valkey),
     ("promtool", "WARMLANE_PROMTOOL", tools::promtool),
+    ("the Python clients", "WARMLANE_PYTHON", tools::clients),
     ("iproute2", "WARMLANE_IP", tools::ip),
 ];
 

@@ -82,6 +82,11 @@ pub(crate) fn python() -> Result<PathBuf> {
     Ok(python_environment("python", &PYTHON_PACKAGES)?.join("bin/python"))
 }
 
+/// A Python that has the official clients of both APIs.
+pub(crate) fn clients() -> Result<PathBuf> {
+    Ok(python_environment("clients", &["openai", "anthropic"])?.join("bin/python"))
+}
+
 /// A Python that has vLLM.
 pub(crate) fn vllm() -> Result<PathBuf> {
     let uv = python_environment("uv", &["uv"])?.join("bin/uv");

@@ -14,6 +14,8 @@ pool:
   mode: existing
   # The InferencePool's name. The release's, if empty.
   name: ""
+  # Further InferencePools that exist, and name this release as their endpoint picker.
+  others: []
   # For create and selector.
   matchLabels: {}
   targetPorts: [8000]
@@ -23,6 +25,11 @@ pool:
 # The profile, as text (--set-file profile=FILE) or as YAML. The default one, if empty.
 # A change is reloaded without a restart.
 profile:
+
+apiKeys:
+  # A Secret whose keys.yaml lists the clients' keys. A change is reloaded without a restart.
+  # The pods' own key goes in extraEnv, as WARMLANE_POD_KEY.
+  secretName: ""
 
 # More than one needs sharedState or leaderElection.
 replicas: 1

@@ -11,6 +11,7 @@ use futures_util::future::{self, BoxFuture, Either};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use warmlane_metrics::Registry;
+use warmlane_types::Headers;
 
 use crate::zmq::Zmq;
 
@@ -74,6 +75,13 @@ impl Host {
     #[doc(hidden)]
     pub fn new(world: Arc<dyn World>) -> Self {
         Self(Arc::new(Shared { world, metrics: Registry::default() }))
+    }
+
+    /// The same world, with a child of its registry.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn child(&self) -> Self {
+        Self(Arc::new(Shared { world: self.0.world.clone(), metrics: self.0.metrics.child() }))
     }
 
     #[doc(hidden)]
@@ -248,6 +256,8 @@ pub struct PodRequest {
     pub address: SocketAddr,
     /// The path, with its query.
     pub path: String,
+    /// Further headers, such as `authorization`.
+    pub headers: Headers,
     /// JSON to POST. Without it the request is a GET.
     pub json: Option<Bytes>,
     /// Makes it HTTPS.
@@ -259,7 +269,8 @@ pub struct PodRequest {
 impl PodRequest {
     /// A plain GET of `path`.
     pub fn get(address: SocketAddr, path: impl Into<String>) -> Self {
-        Self { address, path: path.into(), json: None, tls: None, max_response_bytes: 8 << 20 }
+        let (path, headers) = (path.into(), Headers::default());
+        Self { address, path, headers, json: None, tls: None, max_response_bytes: 8 << 20 }
     }
 }
 

@@ -135,6 +135,7 @@ pub use placement::{Departure, Pick, Placement, Profiles, Stage};
 pub use plugin::Plugin;
 #[doc(hidden)]
 pub use replication::Replicated;
+pub use roles::access::{Authenticator, Grant};
 pub use roles::admission::{
     Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedBand, QueuedFlow,
     SaturationDetector, UsageLimitPolicy,

@@ -5,14 +5,16 @@ use crate::policy::Policies;
 use crate::queueing::FlowControl;
 use crate::registry::{Named, Registration};
 use crate::{
-    Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Extractor, Filter,
-    HealthPolicy, Identifier, Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch,
+    Admitter, Authenticator, DataProducer, DataSource, Discovery, EndpointWatcher, Extractor,
+    Filter, HealthPolicy, Identifier, Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch,
     ProfileHandler, Replicated, RetryPolicy, Scorer, Worker,
 };
 
 /// Built and checked plugins, in the order that they run.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
+    /// With none, every client is let in.
+    pub authenticator: Option<Named<dyn Authenticator>>,
     /// The first that claims a request's path decides its API. With none, every known path is read.
     pub parsers: Vec<Named<dyn Parser>>,
     /// The profile's own objectives and rewrites.
@@ -53,6 +55,7 @@ impl Pipeline {
     /// A pipeline that only schedules.
     pub fn new(handler: Named<dyn ProfileHandler>, profiles: Vec<Profile>) -> Self {
         Self {
+            authenticator: None,
             parsers: Vec::new(),
             policies: Policies::default(),
             identifiers: Vec::new(),

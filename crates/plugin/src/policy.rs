@@ -74,6 +74,11 @@ impl Policies {
         exact.or(self.catch_all.as_ref()).or(fallback.catch_all.as_ref())
     }
 
+    /// Whether a rule names `model`.
+    pub fn names(&self, model: &str) -> bool {
+        self.exact.contains_key(model)
+    }
+
     /// Each objective's name and priority.
     pub fn objectives(&self) -> impl Iterator<Item = (&str, i32)> {
         self.priorities.iter().map(|(name, &priority)| (name.as_str(), priority))

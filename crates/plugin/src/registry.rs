@@ -7,9 +7,9 @@ use warmlane_yaml::Node;
 
 use crate::setup::{Assembly, Declarations, Kind};
 use crate::{
-    Admitter, DataProducer, DataSource, Discovery, EndpointWatcher, Error, Extractor,
-    FairnessPolicy, Filter, HealthPolicy, Identifier, OrderingPolicy, Parser, Picker, Plugin,
-    PostResponse, PreRequest, ProfileHandler, ReleasePolicy, Replicated, RetryPolicy,
+    Admitter, Authenticator, DataProducer, DataSource, Discovery, EndpointWatcher, Error,
+    Extractor, FairnessPolicy, Filter, HealthPolicy, Identifier, OrderingPolicy, Parser, Picker,
+    Plugin, PostResponse, PreRequest, ProfileHandler, ReleasePolicy, Replicated, RetryPolicy,
     SaturationDetector, Scorer, Setup, UsageLimitPolicy, Worker,
 };
 
@@ -196,6 +196,7 @@ macro_rules! roles {
 }
 
 roles! {
+    authenticator: Authenticator,
     parser: Parser,
     identifier: Identifier,
     saturation_detector: SaturationDetector,

@@ -1,5 +1,6 @@
 //! The extension points.
 
+pub(crate) mod access;
 pub(crate) mod admission;
 pub(crate) mod failures;
 pub(crate) mod pool;

@@ -19,6 +19,9 @@ use crate::signals::Signals;
 
 const USUAL_HTTP_PORT: u16 = 8080;
 
+/// The second model, which has one pod.
+const SMALL_MODEL: &str = "sim-small";
+
 pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Result<()> {
     let DemoFlags { pods: pod_count, prefill_pods, replicas, via, server: mut flags } = flags;
     ensure!(
@@ -33,6 +36,10 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
         prefill_pods < pod_count,
         "--prefill-pods must be below --pods, or no pod would decode"
     );
+    ensure!(
+        flags.models.route_by_model != Some(false),
+        "the demo has two models, and so needs --route-by-model"
+    );
     ensure!(replicas == 1 || via.is_none(), "--via takes one replica: leave out --replicas");
     // A profile of the user's may have plugins that log.
     let has_own_profile = flags.config_file.is_some() || flags.config_text.is_some();
@@ -40,27 +47,9 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
     logging::start(flags.log.level().unwrap_or(usual_level), flags.log.format());
 
     let model = PodConfig::default().model;
-    let mut pods = Vec::new();
-    for number in 1..=pod_count {
-        let name = format!("pod-{number}");
-        let pod = SimPod::start(PodConfig {
-            name: name.clone(),
-            kv_events: Some(EventsConfig::default()),
-            ..PodConfig::default()
-        })
-        .await?;
-        let (id, address) = (EndpointId::new("demo", name), pod.address());
-        let port = NonZeroU16::try_from(address.port())?;
-        let mut endpoint = EndpointSpec::new(id, &address.ip().to_string(), port)?;
-        endpoint.labels = warmlane_sim::pod_labels(pods.len());
-        endpoint.labels.extend(pod.event_labels());
-        if prefill_pods > 0 {
-            let role = if number <= prefill_pods { "prefill" } else { "decode" };
-            endpoint.labels.insert("llm-d.ai/role".to_owned(), role.to_owned());
-        }
-        flags.pool.endpoints.push(endpoint);
-        pods.push(pod);
-    }
+    let (_pods, endpoints) =
+        start_pods(pod_count, prefill_pods).await?.into_iter().unzip::<_, _, Vec<_>, _>();
+    flags.pool.endpoints = endpoints;
 
     let resumes = *flags.resume_streams.get_or_insert(true);
     let bind = *flags.ports.bind.get_or_insert(Ipv4Addr::LOCALHOST.into());
@@ -121,6 +110,32 @@ pub(crate) async fn run(flags: DemoFlags, mut signals: Signals) -> anyhow::Resul
     }
 }
 
+/// Starts `count` pods of the usual model, the first so many to prefill, and one of the small model.
+async fn start_pods(count: u16, prefill_pods: u16) -> anyhow::Result<Vec<(SimPod, EndpointSpec)>> {
+    let mut pods = Vec::new();
+    for number in 1..=count + 1 {
+        let mut config =
+            PodConfig { kv_events: Some(EventsConfig::default()), ..PodConfig::default() };
+        config.name = format!("pod-{number}");
+        if number > count {
+            SMALL_MODEL.clone_into(&mut config.model);
+        }
+        let id = EndpointId::new("demo", &config.name);
+        let pod = SimPod::start(config).await?;
+        let (host, port) =
+            (pod.address().ip().to_string(), NonZeroU16::try_from(pod.address().port())?);
+        let mut endpoint = EndpointSpec::new(id, &host, port)?;
+        endpoint.labels = warmlane_sim::pod_labels(pods.len());
+        endpoint.labels.extend(pod.event_labels());
+        if prefill_pods > 0 {
+            let role = if number <= prefill_pods { "prefill" } else { "decode" };
+            endpoint.labels.insert("llm-d.ai/role".to_owned(), role.to_owned());
+        }
+        pods.push((pod, endpoint));
+    }
+    Ok(pods)
+}
+
 /// The first replica gets the ports that `flags` name, and the others get free ones.
 async fn start(flags: &ServerFlags, replicas: u16) -> anyhow::Result<Vec<Server>> {
     let (mut servers, mut flags) = (Vec::new(), flags.clone());
@@ -148,6 +163,7 @@ fn print_curl_lines(front: SocketAddr, model: &str, can_resume: bool) {
         "curl -iN http://{front}/v1/chat/completions -H 'content-type: application/json' -d '{body}'"
     );
     println!("\nTry it (the x-sim-pod header names the pod):\n\n  {curl}");
+    println!("\nAnother pod serves the model {SMALL_MODEL}. http://{front}/v1/models lists both.");
     if can_resume {
         println!(
             "\nAdd -H 'x-sim-kill: 1' to kill that pod in mid-answer. The same answer comes whole."

@@ -4,10 +4,11 @@ use std::future;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use warmlane_plugin::runtime::{Named, Pipeline};
-use warmlane_plugin::{Discovery, EndpointSink, EndpointSpec, Error, async_trait};
-use warmlane_pool::{DiscoveryRunner, Pool};
+use warmlane_plugin::{Discovery, EndpointSink, EndpointSpec, Error, Host, async_trait};
+use warmlane_pool::DiscoveryRunner;
+use warmlane_routes::Catalog;
 
 use crate::flags::PoolFlags;
 
@@ -35,6 +36,10 @@ impl Source {
                  `warmlane demo`"
             );
         };
+        ensure!(
+            source == Self::Kubernetes || flags.names().len() == 1,
+            "--pool-name may list several pools only if the endpoints are from Kubernetes"
+        );
         let elects = flags.ha_enable_leader_election == Some(true);
         if elects {
             flags.check_lease()?;
@@ -61,27 +66,28 @@ pub(crate) enum Endpoints {
         _runner: DiscoveryRunner,
     },
     Profile(DiscoveryRunner),
-    /// The cluster gives addresses, which go straight to the pool.
+    /// The cluster gives addresses, which go straight to the catalog.
     Kubernetes,
 }
 
 impl Endpoints {
-    /// Returns once the pool has its first endpoints, unless they are from Kubernetes.
+    /// Returns once the `catalog` has its first endpoints, unless they are from Kubernetes.
     pub(crate) async fn start(
         source: Source,
         flags: &PoolFlags,
         pipeline: &Pipeline,
-        pool: Pool,
+        host: &Host,
+        catalog: Catalog,
     ) -> anyhow::Result<Self> {
+        let mut runner = DiscoveryRunner::new(host, move |list| catalog.set_endpoints(0, list));
         let mut endpoints = match source {
             Source::Flag => {
                 let (name, plugin) = ("--endpoints", Arc::new(Listed(flags.endpoints.clone())));
-                let mut runner = DiscoveryRunner::new(pool);
                 follow(&mut runner, Named { name: name.into(), type_name: name, plugin }, None)
                     .await?;
                 Self::Flag { _runner: runner }
             }
-            Source::Profile => Self::Profile(DiscoveryRunner::new(pool)),
+            Source::Profile => Self::Profile(runner),
             Source::Kubernetes => Self::Kubernetes,
         };
         endpoints.adopt(pipeline, None).await?;

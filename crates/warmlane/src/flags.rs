@@ -4,6 +4,7 @@ mod go_syntax;
 mod ignored;
 mod limits;
 mod logging;
+mod models;
 mod pool;
 mod ports;
 mod quantity;
@@ -25,6 +26,7 @@ use self::go_syntax::BOOLEAN;
 use self::ignored::IgnoredFlags;
 use self::limits::LimitFlags;
 pub(crate) use self::logging::LogFlags;
+pub(crate) use self::models::ModelFlags;
 pub(crate) use self::pool::PoolFlags;
 pub(crate) use self::ports::PortFlags;
 pub(crate) use self::scraping::ScrapeFlags;
@@ -74,7 +76,7 @@ pub(crate) enum Command {
 
 #[derive(Debug, Args)]
 pub(crate) struct DemoFlags {
-    /// How many pods to simulate
+    /// How many pods serve the model `sim`. One more serves `sim-small`
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub(crate) pods: u16,
     /// How many of them have the role `prefill`. The others then have the role `decode`
@@ -129,6 +131,8 @@ pub(crate) struct ServerFlags {
 
     #[command(flatten, next_help_heading = "Endpoints")]
     pub(crate) pool: PoolFlags,
+    #[command(flatten, next_help_heading = "Models and keys")]
+    pub(crate) models: ModelFlags,
     #[command(flatten, next_help_heading = "Limits")]
     pub(crate) limits: LimitFlags,
     #[command(flatten, next_help_heading = "Shared state")]

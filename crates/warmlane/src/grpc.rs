@@ -1,7 +1,6 @@
 //! The ext_proc port.
 
 use std::io;
-use std::time::Duration;
 
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -13,11 +12,12 @@ use tonic_health::pb::health_server::HealthServer;
 use warmlane_director::Director;
 use warmlane_ext_proc::{Connection, ExtProc, ExtProcSettings, StreamMetrics, incoming, transport};
 use warmlane_plugin::Host;
+use warmlane_tls::{HANDSHAKE_TIMEOUT, TlsStream};
 use warmlane_workers::Workers;
 
 use crate::flags::ServerFlags;
 use crate::readiness::Health;
-use crate::tls::{self, ACCEPT_PAUSE, TlsStream};
+use crate::tls::{self, ACCEPT_PAUSE};
 
 /// What a gRPC message may hold besides a body.
 const MESSAGE_OVERHEAD_BYTES: usize = 1 << 20;
@@ -28,11 +28,9 @@ const DEFAULT_MAX_CONNECTIONS: usize = 4096;
 /// The streams that a connection may have beyond `--max-streams`, so that they can be refused with a 429.
 const SPARE_STREAMS: usize = 1024;
 
-/// How long a client may take to finish its TLS handshake and begin HTTP/2.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-
 pub(crate) struct GrpcPort {
-    ext_proc: ExtProc,
+    /// For callers on other machines, and on this one. Only those are given the pods' key.
+    services: [ExtProc; 2],
     tls: Option<tls::Settings>,
     max_connections: usize,
     /// The limit for one connection. It also bounds the streams that have not yet sent a request.
@@ -43,7 +41,7 @@ impl GrpcPort {
     pub(crate) fn new(
         flags: &ServerFlags,
         tls: Option<tls::Settings>,
-        director: Director,
+        director: &Director,
         host: &Host,
     ) -> Self {
         let default_limit = director.limits().max_body_bytes.saturating_add(MESSAGE_OVERHEAD_BYTES);
@@ -52,13 +50,17 @@ impl GrpcPort {
             max_message_bytes: flags.ports.grpc_max_recv_msg_size.unwrap_or(default_limit),
             honours_subset: flags.disable_endpoint_subset_filter != Some(true),
             checks_endpoints: true,
+            reveals_pod_key: false,
             metrics: has_metrics.then(|| StreamMetrics::new(host.metrics())),
         };
         let max_connections =
             flags.grpc_max_connections.map_or(DEFAULT_MAX_CONNECTIONS, Into::into);
         let max_streams = director.limits().max_streams.saturating_add(SPARE_STREAMS);
         let max_streams = max_streams.try_into().unwrap_or(u32::MAX);
-        Self { ext_proc: ExtProc::new(director, settings), tls, max_connections, max_streams }
+        let services = [false, true].map(|reveals_pod_key| {
+            ExtProc::new(director.clone(), ExtProcSettings { reveals_pod_key, ..settings.clone() })
+        });
+        Self { services, tls, max_connections, max_streams }
     }
 
     /// Serves until `closing`, and then until the open streams have ended.
@@ -69,11 +71,13 @@ impl GrpcPort {
         health: Option<Health>,
         closing: CancellationToken,
     ) {
-        let Self { ext_proc, tls, max_connections, max_streams } = self;
-        let server = transport()
-            .max_concurrent_streams(max_streams)
-            .add_service(ext_proc)
-            .add_optional_service(health.map(HealthServer::new));
+        let Self { services, tls, max_connections, max_streams } = self;
+        let servers = services.map(|ext_proc| {
+            transport()
+                .max_concurrent_streams(max_streams)
+                .add_service(ext_proc)
+                .add_optional_service(health.clone().map(HealthServer::new))
+        });
         let (mut sockets, mut connections) = (incoming(listener), FuturesUnordered::new());
         loop {
             // At the limit, new connections wait in the kernel's queue.
@@ -84,6 +88,9 @@ impl GrpcPort {
             };
             match socket {
                 Ok(socket) => {
+                    let is_local =
+                        socket.peer_addr().is_ok_and(|it| it.ip().to_canonical().is_loopback());
+                    let server = &servers[usize::from(is_local)];
                     let (server, tls, done) = (server.clone(), tls.clone(), closing.child_token());
                     connections.push(workers.serve(socket, async |socket| {
                         if let Err(error) = serve_connection(socket, tls, server, done).await {

@@ -14,9 +14,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic_health::pb::health_server::HealthServer;
 use warmlane_admin::{Admin, Journal};
-use warmlane_director::{Director, DirectorSettings};
+use warmlane_director::DirectorSettings;
 use warmlane_ext_proc::incoming;
 use warmlane_plugin::Host;
+use warmlane_routes::Routes;
 #[cfg(feature = "otlp")]
 use warmlane_telemetry::Otlp;
 use warmlane_workers::Workers;
@@ -26,7 +27,6 @@ use crate::flags::{PortFlags, ServerFlags};
 use crate::grpc::GrpcPort;
 use crate::kubernetes::Kubernetes;
 use crate::listen::listen;
-use crate::metrics_port;
 use crate::readiness::Readiness;
 use crate::routing::Routing;
 use crate::sharing::Sharing;
@@ -34,6 +34,7 @@ use crate::signals::{Signals, Stop};
 use crate::tls::Tls;
 #[cfg(not(feature = "otlp"))]
 use crate::without_otlp::Otlp;
+use crate::{metrics_port, pod_key};
 
 /// Time for a cluster's proxies to learn that this pod is going.
 const KUBERNETES_DRAIN: Duration = Duration::from_secs(5);
@@ -46,7 +47,7 @@ pub(crate) struct Server {
     pub(crate) http_address: Option<SocketAddr>,
     pub(crate) metrics_address: SocketAddr,
     pub(crate) admin: Option<(SocketAddr, Arc<Journal>)>,
-    director: Director,
+    routes: Routes,
     telemetry: Option<Otlp>,
     drain_timeout: Duration,
     /// False from the start of the shutdown, which makes the process not ready.
@@ -70,7 +71,7 @@ impl Server {
     pub(crate) async fn start(flags: ServerFlags) -> anyhow::Result<Self> {
         flags.ignored.warn();
         let host = warmlane_system::host();
-        let tls = Tls::start(&flags.tls, &host).await?;
+        let tls = Tls::start(&flags, &host).await?;
         let telemetry = if flags.tracing == Some(false) { None } else { Otlp::from_env()? };
         let admin_address = flags.ports.admin_addr.unwrap_or_default();
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
@@ -81,9 +82,11 @@ impl Server {
             observers: observers.into_iter().flatten().collect(),
             reports_scores: flags.emit_endpoint_scores == Some(true),
             trusts_front_hop: flags.trust_front_hop == Some(true),
+            pod_key: pod_key::read(&flags.models)?,
         };
-        let Routing { director, profile_status, kubernetes } =
+        let Routing { routes, profile_status, kubernetes } =
             Routing::start(&flags, &host, settings).await?;
+        let director = routes.director().clone();
         let sharing = Sharing::new(&flags, &director, &host).await?;
         let metrics = metrics_routes(&flags, &host, kubernetes.clone()).await?;
 
@@ -93,7 +96,7 @@ impl Server {
             http_address: listeners.http.as_ref().map(TcpListener::local_addr).transpose()?,
             metrics_address: listeners.metrics.local_addr()?,
             admin: None,
-            director: director.clone(),
+            routes,
             telemetry,
             drain_timeout: flags.ports.drain_timeout.map_or(default_drain, Duration::from),
             is_running: watch::Sender::new(true),
@@ -119,7 +122,7 @@ impl Server {
 
         let health = (flags.ports.health_checking == Some(true))
             .then(|| health.until(server.closing.clone()));
-        let ext_proc = GrpcPort::new(&flags, tls.grpc, director.clone(), &host).serve(
+        let ext_proc = GrpcPort::new(&flags, tls.grpc, &director, &host).serve(
             listeners.grpc,
             server.workers.clone(),
             health,
@@ -128,7 +131,13 @@ impl Server {
         server.request_ports.spawn(ext_proc);
         if let Some(listener) = listeners.http {
             let closing = server.closing.clone().cancelled_owned();
-            let proxy = warmlane_proxy::serve(listener, director, server.workers.clone(), closing);
+            let proxy = warmlane_proxy::serve(
+                listener,
+                tls.http,
+                director,
+                server.workers.clone(),
+                closing,
+            );
             server.request_ports.spawn(proxy);
         }
         Ok(server)
@@ -163,7 +172,7 @@ impl Server {
         let mut readiness = Readiness::default();
         readiness.require(self.is_running.subscribe(), "it is stopping");
         if let Some(kubernetes) = kubernetes {
-            kubernetes.follow(&self.director, &mut readiness, &mut self.background);
+            kubernetes.follow(&self.routes, &mut readiness, &mut self.background);
         }
         self.sharing = sharing.map(|sharing| {
             let leave = CancellationToken::new();
@@ -182,7 +191,7 @@ impl Server {
     async fn drain(&mut self) {
         tracing::info!("draining");
         sleep(self.drain_timeout).await;
-        self.director.close_queue();
+        self.routes.director().close_queue();
         self.closing.cancel();
         tracing::info!("taking no new requests, and waiting for those in flight");
         while self.request_ports.join_next().await.is_some() {}
@@ -201,7 +210,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.director.stop();
+        self.routes.director().stop();
     }
 }
 

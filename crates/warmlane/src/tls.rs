@@ -1,8 +1,7 @@
-//! TLS for the ext_proc port and the metrics port.
+//! Each port's TLS settings, from the flags.
 
 mod listener;
 mod protocols;
-mod stream;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,25 +15,30 @@ use rustls_next::server::{InvalidSniPolicy, WebPkiClientVerifier};
 use rustls_next::{RootCertStore, ServerConfig};
 use tokio::sync::watch;
 use warmlane_plugin::{FileChanges, Host};
+pub(crate) use warmlane_tls::Settings;
 
 pub(crate) use self::listener::{ACCEPT_PAUSE, TlsListener};
 use self::protocols::Protocols;
-pub(crate) use self::stream::{Settings, TlsStream};
-use crate::flags::TlsFlags;
+use crate::flags::ServerFlags;
 
 const MAX_PEM_BYTES: usize = 4 << 20;
 
 /// The settings of the ports that have TLS.
 pub(crate) struct Tls {
     pub(crate) grpc: Option<Settings>,
+    pub(crate) http: Option<Settings>,
     pub(crate) metrics: Option<Settings>,
 }
 
 impl Tls {
     /// Reads the files that `flags` name, and watches them if reloading is on.
-    pub(crate) async fn start(flags: &TlsFlags, host: &Host) -> anyhow::Result<Self> {
+    pub(crate) async fn start(all: &ServerFlags, host: &Host) -> anyhow::Result<Self> {
+        let (flags, has_keys) = (&all.tls, all.models.api_keys.is_some());
         let protocols = Protocols::of(flags)?;
-        let port = |flag, alpn, folder: Option<&PathBuf>, authorities: Option<&PathBuf>| Port {
+        let port = |flag,
+                    alpn: &'static [&'static str],
+                    folder: Option<&PathBuf>,
+                    authorities: Option<&PathBuf>| Port {
             host: host.clone(),
             protocols: protocols.clone(),
             flag,
@@ -43,16 +47,35 @@ impl Tls {
             client_authorities: authorities.cloned(),
         };
         let reloads = flags.enable_cert_reload == Some(true);
-        let mut tls = Self { grpc: None, metrics: None };
+        let mut tls = Self { grpc: None, http: None, metrics: None };
         if flags.secure_serving != Some(false) {
-            let port = port("--cert-path", "h2", flags.cert_path.as_ref(), None);
+            let port = port("--cert-path", &["h2"], flags.cert_path.as_ref(), None);
             tls.grpc = Some(port.start(reloads).await?);
-        } else if flags.cert_path.is_some() {
-            tracing::warn!("--cert-path has no effect with --secure-serving=false");
+        }
+        let is_local = all.ports.bind.is_some_and(|it| it.is_loopback());
+        match all
+            .ports
+            .http_port
+            .map(|_| flags.http_tls.unwrap_or(has_keys && flags.cert_path.is_some()))
+        {
+            Some(true) => {
+                let port = port("--cert-path", &["h2", "http/1.1"], flags.cert_path.as_ref(), None);
+                tls.http = Some(port.start(reloads).await?);
+            }
+            Some(false) if has_keys && !is_local && flags.http_tls.is_none() => tracing::warn!(
+                "API keys cross the HTTP port in the clear; give --cert-path, or --http-tls=false \
+                 if a hop in front has TLS"
+            ),
+            _ => {}
+        }
+        if flags.cert_path.is_some() && tls.grpc.is_none() && tls.http.is_none() {
+            tracing::warn!(
+                "--cert-path has no effect with --secure-serving=false, unless --http-tls is on"
+            );
         }
         if let folder @ Some(_) = flags.metrics_cert_dir.as_ref() {
             let authorities = flags.metrics_client_ca_file.as_ref();
-            let port = port("--metrics-cert-dir", "http/1.1", folder, authorities);
+            let port = port("--metrics-cert-dir", &["http/1.1"], folder, authorities);
             tls.metrics = Some(port.start(reloads).await?);
         }
         Ok(tls)
@@ -64,7 +87,7 @@ struct Port {
     host: Host,
     protocols: Protocols,
     flag: &'static str,
-    alpn: &'static str,
+    alpn: &'static [&'static str],
     /// The files of the certificate and its key. Without them, a self-signed one is made.
     pair: Option<[PathBuf; 2]>,
     client_authorities: Option<PathBuf>,
@@ -123,7 +146,7 @@ impl Port {
         let mut config = config
             .await
             .with_context(|| format!("cannot use the certificate and key ({})", self.flag))?;
-        config.alpn_protocols = vec![self.alpn.as_bytes().into()];
+        config.alpn_protocols = self.alpn.iter().map(|it| it.as_bytes().into()).collect();
         // Istio sends its cluster's name, which is no host name. There is one certificate for all names.
         config.invalid_sni_policy = InvalidSniPolicy::IgnoreAll;
         Ok(Arc::new(config))

@@ -14,6 +14,7 @@ profile:
     - name: default
       plugins:
         - pluginRef: time-cost-scorer
+apiKeys: {secretName: keys}
 replicas: 2
 leaderElection: true
 sharedState: {url: "rediss://picker@valkey:6379/2", secretName: state, passwordKey: password, caKey: ca.crt, certKey: tls.crt, privateKeyKey: tls.key}

@@ -60,13 +60,16 @@ capabilities:
 - {{ printf "--endpoint-selector=%s" (join "," $terms) | quote }}
 - {{ printf "--endpoint-target-ports=%s" (join "," .Values.pool.targetPorts) | quote }}
 {{- else }}
-- {{ printf "--pool-name=%s" (include "warmlane.poolName" .) | quote }}
+- {{ printf "--pool-name=%s" (prepend (.Values.pool.others | default list) (include "warmlane.poolName" .) | join ",") | quote }}
 {{- end }}
 - --config-file=/config/profile.yaml
 - --secure-serving={{ .Values.tls.enabled }}
 {{- if .Values.tls.secretName }}
 - --cert-path=/tls
 - --enable-cert-reload
+{{- end }}
+{{- if (.Values.apiKeys).secretName }}
+- --api-keys=/keys/keys.yaml
 {{- end }}
 {{- if .Values.leaderElection }}
 - --ha-enable-leader-election

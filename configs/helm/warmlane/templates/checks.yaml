@@ -30,6 +30,9 @@
 {{- end -}}
 
 {{- if eq $values.pool.mode "selector" -}}
+{{- if $values.pool.others -}}
+{{- fail "pool.others has no effect with pool.mode=selector, whose labels may select the pods of several models" -}}
+{{- end -}}
 {{- if $values.pool.name -}}
 {{- fail "pool.name has no effect with pool.mode=selector, where the pool is named after the Deployment" -}}
 {{- end -}}
@@ -52,6 +55,10 @@
 
 {{- if and $values.tracing.enabled (not $values.tracing.endpoint) -}}
 {{- fail "tracing.enabled needs tracing.endpoint, the URL of an OTLP collector" -}}
+{{- end -}}
+
+{{- if and ($values.apiKeys).secretName (eq $values.pool.failureMode "FailOpen") -}}
+{{- fail "apiKeys needs pool.failureMode=FailClose, or the gateway would let everyone in while Warmlane is away" -}}
 {{- end -}}
 
 {{- if and $values.metrics.readers (not (and $values.metrics.auth $values.rbac.create)) -}}

@@ -97,6 +97,9 @@ spec:
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+            {{- if (.Values.apiKeys).secretName }}
+            - {name: keys, mountPath: /keys, readOnly: true}
+            {{- end }}
             {{- if .Values.sharedState.url }}
             - {name: state, mountPath: /state, readOnly: true}
             {{- end }}
@@ -105,6 +108,10 @@ spec:
           configMap: {name: {{ quote $name }}}
         {{- with .Values.tls.secretName }}
         - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with (.Values.apiKeys).secretName }}
+        - name: keys
           secret: {secretName: {{ quote . }}}
         {{- end }}
         {{- with .Values.sharedState.secretName }}

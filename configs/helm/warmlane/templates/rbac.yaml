@@ -11,7 +11,7 @@ rules:
   {{- if ne .Values.pool.mode "selector" }}
   - apiGroups: [inference.networking.k8s.io]
     resources: [inferencepools]
-    resourceNames: [{{ quote $pool }}]
+    resourceNames: {{ prepend (.Values.pool.others | default list) $pool | toJson }}
     verbs: [list, watch]
   - apiGroups: [llm-d.ai, inference.networking.x-k8s.io]
     resources: [inferenceobjectives, inferencemodelrewrites]

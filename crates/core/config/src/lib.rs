@@ -103,6 +103,7 @@ fn assemble(
     let parsers = parsers::listed(&document, &mut instances, report);
     let flow_control =
         flow_control::settings(&document, detector_parameters.as_ref(), &mut instances, report);
+    let authenticator = instances.sole_in_role(document.root, report);
     let retry_policy = instances.sole_in_role(document.root, report);
     let health_policy = instances.sole_in_role(document.root, report);
     let producers = data_flow::producers(&mut instances, report);
@@ -110,6 +111,7 @@ fn assemble(
     let discovery =
         document.data_layer.discovery.and_then(|name| instances.resolve_in_role(&name, report));
     let pipeline = Pipeline {
+        authenticator,
         parsers,
         policies: document.policies,
         producers,

@@ -82,9 +82,9 @@ const ADVICE: &[(&[&str], &str)] = &[
     ),
     (
         &["models-data-extractor", "models-data-source"],
-        "remove it: `lora-affinity-scorer` learns of adapters from the engines' metrics",
+        "remove it: each endpoint is asked for its models without it",
     ),
-    (&["models-responder"], "remove it: one endpoint then answers `/v1/models`"),
+    (&["models-responder"], "remove it: `/v1/models` lists the whole fleet without it"),
     (&["k8s-notification-source"], "the nearest is `endpoint-notification-source`"),
     (&["request-attribute-reporter"], "the nearest is `usage-logger`"),
     (&["vertexai-parser", "vllmgrpc-parser"], "use `passthrough-parser`, which routes on load"),

@@ -43,6 +43,8 @@ pub(crate) struct Terms {
 pub(crate) struct Plan {
     pub(crate) wish: Wish,
     pub(crate) valid_for: Duration,
+    /// Whether it was picked for, and may not be held for that pick.
+    pub(crate) is_hold_over: bool,
 }
 
 /// Judges one pick.
@@ -119,7 +121,9 @@ impl Admission<'_> {
         if !holds.is_empty() || usable != Endpoints::All {
             valid_for = valid_for.min(self.terms.waited.clamp(SHORTEST_RENEWAL, LONGEST_RENEWAL));
         }
-        Plan { wish: Wish { usable, holds }, valid_for }
+        let may_be_held_for = |picked: &Picked<'_>| !self.need_of_pick(picked).0.is_demoted();
+        let is_hold_over = holds.is_empty() && picked.is_some_and(may_be_held_for);
+        Plan { wish: Wish { usable, holds }, valid_for, is_hold_over }
     }
 
     fn all_usable(&self) -> Endpoints {

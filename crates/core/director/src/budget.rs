@@ -37,6 +37,12 @@ impl Budget {
         Lease { budget: self.clone(), amount: 0 }
     }
 
+    /// A lease of `amount`, if so much is free.
+    pub(crate) fn lease_of(&self, amount: usize) -> Option<Lease> {
+        let mut lease = self.lease();
+        lease.resize(amount).then_some(lease)
+    }
+
     /// The sum of its leases.
     pub fn used(&self) -> usize {
         self.0.used.load(Relaxed)

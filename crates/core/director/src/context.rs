@@ -1,5 +1,6 @@
 //! What a request runs on.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -7,11 +8,14 @@ use arc_swap::ArcSwap;
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::Policies;
 
+use crate::access::PodKey;
 use crate::budget::Budget;
 use crate::identity::UnknownObjectives;
 use crate::limits::Limits;
 use crate::observer::Observer;
+use crate::queue::WaitingRoom;
 use crate::route::{ActivePipeline, Route};
+use crate::route_table::RouteTable;
 use crate::stored::StoredResponses;
 
 /// What stays the same whichever pipeline runs.
@@ -27,6 +31,8 @@ pub struct DirectorSettings {
     pub trusts_front_hop: bool,
     /// Whether a stream whose endpoint fails goes on at another, where the driver can do that.
     pub resumes_streams: bool,
+    /// What takes the place of a known client's own key.
+    pub pod_key: Option<PodKey>,
 }
 
 /// What all requests share.
@@ -39,13 +45,17 @@ pub(crate) struct Shared {
     pub(crate) memory: Budget,
     pub(crate) streams: Budget,
     pub(crate) stored: Arc<StoredResponses>,
-    /// Those of the cluster, which come before the profile's.
-    pub(crate) policies: ArcSwap<Policies>,
+    /// Where requests begin. Its pipeline says who they are from and what they ask for.
+    pub(crate) main: Arc<Route>,
+    pub(crate) table: ArcSwap<RouteTable>,
+    pub(crate) waiting_room: Arc<WaitingRoom>,
+    /// Those of the cluster, by the name of their pool. They come before a profile's.
+    pub(crate) policies: ArcSwap<BTreeMap<String, Policies>>,
     pub(crate) unknown_objectives: UnknownObjectives,
     pub(crate) is_stopping: AtomicBool,
 }
 
-/// One request's view of the director. It keeps its pipeline through a reload.
+/// One request's view of the director: the main route, and then its model's. It keeps its pipeline through a reload.
 #[derive(Debug)]
 pub(crate) struct Context {
     pub(crate) shared: Arc<Shared>,

@@ -21,6 +21,8 @@ pub struct Decision {
     pub request_id: String,
     /// The model asked for, cut at 256 bytes.
     pub model: String,
+    /// The base model whose endpoints it was routed to, if there are several.
+    pub served_model: Option<Arc<String>>,
     /// The API called.
     pub api: Api,
     /// When the request began.
@@ -151,6 +153,7 @@ impl Decision {
         Self {
             request_id: clip(&request.id).to_owned(),
             model: clip(&request.model).to_owned(),
+            served_model: notes.served_model,
             api: request.api,
             time,
             waited: notes.waited,
@@ -200,6 +203,7 @@ pub(crate) struct Notes {
     pub(crate) candidates: Vec<Considered>,
     pub(crate) runs: Vec<ProfileRun>,
     pub(crate) waited: Option<Duration>,
+    pub(crate) served_model: Option<Arc<String>>,
     pub(crate) failed_attempts: Vec<FailedAttempt>,
     has_index: bool,
 }

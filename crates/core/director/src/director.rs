@@ -1,5 +1,6 @@
 //! Where requests begin, and what changes between them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,7 +8,7 @@ use arc_swap::ArcSwap;
 use warmlane_metrics::{Gauge, metrics};
 use warmlane_plugin::runtime::{Capacity, Pipeline, Policies};
 use warmlane_plugin::{Host, Replicated, RequestState};
-use warmlane_pool::Pool;
+use warmlane_pool::{Member, Pool};
 use warmlane_types::{Headers, InferenceRequest};
 
 use crate::budget::Budget;
@@ -16,8 +17,10 @@ use crate::dry_run::DryRun;
 use crate::identity::UnknownObjectives;
 use crate::limits::Limits;
 use crate::parsing;
+use crate::queue::WaitingRoom;
 use crate::request::Request;
 use crate::route::Route;
+use crate::route_table::RouteTable;
 use crate::trust::Trust;
 
 metrics! {
@@ -27,15 +30,15 @@ metrics! {
     OPEN_STREAMS: Gauge = "warmlane_open_streams", [];
 }
 
-/// Sends requests to the endpoints of one route. Clones share it.
+/// Sends each request to the endpoints of its model. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Director {
     shared: Arc<Shared>,
-    route: Arc<Route>,
 }
 
 impl Director {
-    /// A director that runs `pipeline` over `pool`, which has that pipeline's data layer.
+    /// A director whose main route runs `pipeline` over `pool`, which has that pipeline's data layer. That route
+    /// gets every request, until [`Director::set_table`] says otherwise.
     pub fn new(host: &Host, pipeline: Pipeline, pool: Pool, settings: DirectorSettings) -> Self {
         let Limits { max_buffered_bytes, max_streams, .. } = settings.limits;
         let [memory, streams] = [max_buffered_bytes, max_streams].map(Budget::new);
@@ -45,7 +48,14 @@ impl Director {
                 registry.series(gauge, []).set(budget.used() as f64);
             }
         });
+        // A waiting body counts twice.
+        let room = Capacity { requests: max_streams as u64, bytes: max_buffered_bytes as u64 / 2 };
+        let waiting_room = Arc::new(WaitingRoom::new(room));
+        let main = Arc::new(Route::new(pool, pipeline, waiting_room.clone()));
         let shared = Shared {
+            table: ArcSwap::from_pointee(RouteTable::of(&main)),
+            main,
+            waiting_room,
             host: host.clone(),
             notes_decisions: settings.reports_scores
                 || settings.observers.iter().any(|observer| observer.wants_decisions()),
@@ -57,15 +67,18 @@ impl Director {
             unknown_objectives: UnknownObjectives::new(host.metrics()),
             is_stopping: AtomicBool::new(false),
         };
-        // A waiting body counts twice.
-        let room = Capacity { requests: max_streams as u64, bytes: max_buffered_bytes as u64 / 2 };
-        Self { shared: Arc::new(shared), route: Arc::new(Route::new(host, pool, pipeline, room)) }
+        Self { shared: Arc::new(shared) }
     }
 
     /// Starts a request for `path`, which includes the query.
     pub fn begin(&self, path: String, headers: Headers, trust: Trust) -> Request {
-        let trust = if self.shared.settings.trusts_front_hop { Trust::Trusted } else { trust };
         let context = self.context();
+        let trust = match &context.pipeline.authenticator {
+            _ if self.shared.settings.trusts_front_hop => Trust::Trusted,
+            // Where clients have keys, a Gateway is not set up to police their claims.
+            Some(_) => Trust::Untrusted,
+            None => trust,
+        };
         let head = head(&context, path, headers);
         Request::new(context, head, trust)
     }
@@ -86,35 +99,47 @@ impl Director {
     }
 
     fn context(&self) -> Context {
-        let (shared, route) = (self.shared.clone(), self.route.clone());
+        let (shared, route) = (self.shared.clone(), self.shared.main.clone());
         Context { shared, pipeline: route.pipeline(), route }
     }
 
-    /// Has the pool and all later requests use `pipeline`.
-    pub fn replace_pipeline(&self, pipeline: Pipeline) {
-        self.route.replace_pipeline(&self.shared.host, pipeline);
+    /// The route on which requests begin.
+    pub fn main_route(&self) -> &Arc<Route> {
+        &self.shared.main
     }
 
-    /// Replaces the objectives and rewrites that come from the cluster.
-    pub fn set_policies(&self, policies: Policies) {
-        self.shared.policies.store(Arc::new(policies));
+    /// Another route, which gets requests once it is in the table.
+    pub fn new_route(&self, pipeline: Pipeline, pool: Pool) -> Arc<Route> {
+        Arc::new(Route::new(pool, pipeline, self.shared.waiting_room.clone()))
     }
 
-    /// The pipeline that a request would begin on now.
-    pub fn pipeline(&self) -> Arc<Pipeline> {
-        self.route.pipeline().built.clone()
+    /// Which routes there are, and what each serves.
+    pub fn table(&self) -> Arc<RouteTable> {
+        self.shared.table.load_full()
     }
 
-    /// All state that replicas share but their load.
-    pub fn replicated(&self) -> Vec<Arc<dyn Replicated>> {
-        let pipeline = self.route.pipeline();
-        let of_plugins = pipeline.replicated.iter().map(|named| named.plugin.clone());
-        of_plugins.chain([self.shared.stored.clone() as _]).collect()
+    /// Has every pick from now on go by `table`.
+    pub fn set_table(&self, table: RouteTable) {
+        self.shared.table.store(Arc::new(table));
     }
 
-    /// The endpoints that it routes to.
-    pub fn pool(&self) -> &Pool {
-        &self.route.pool
+    /// The endpoints of all routes.
+    pub fn members(&self) -> Vec<Arc<Member>> {
+        self.table().routes.iter().flat_map(|route| route.pool.snapshot().to_vec()).collect()
+    }
+
+    /// Replaces the objectives and rewrites that the cluster has for this `pool`.
+    pub fn set_policies(&self, pool: &str, policies: &Policies) {
+        self.shared.policies.rcu(|all| {
+            let mut all = BTreeMap::clone(all);
+            all.insert(pool.to_owned(), policies.clone());
+            all
+        });
+    }
+
+    /// The state that replicas share besides their load and the routes' plugins.
+    pub fn stored_responses(&self) -> Arc<dyn Replicated> {
+        self.shared.stored.clone()
     }
 
     /// What it holds clients to.
@@ -127,9 +152,12 @@ impl Director {
         &self.shared.memory
     }
 
-    /// Answers the requests in the queue with 503, and any later one that would have to wait.
+    /// Answers the requests in the queues with 503, and any later one that would have to wait.
     pub fn close_queue(&self) {
-        self.route.queue.close();
+        self.shared.waiting_room.close();
+        for route in &self.table().routes {
+            route.pool.changes().notify_one();
+        }
     }
 
     /// Has requests that are cut off from now on end as `Shutdown` rather than `Cancelled`.

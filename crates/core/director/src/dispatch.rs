@@ -13,17 +13,17 @@ use crate::attempt::{Attempt, Bookings};
 use crate::budget::Lease;
 use crate::decision::{Forecast, Notes};
 use crate::destination::{DESTINATION_HEADER, Destination};
+use crate::health;
+use crate::local_reply::LocalReply;
 use crate::observer::Event;
 use crate::pick::{Allowed, Picked, Picking, QueueSide};
 use crate::queue::Limit;
 use crate::recovery::{ProxyRetries, Recovery};
-use crate::refusal::Refusal;
 use crate::request::{Inner, Request};
 use crate::response::Response;
 use crate::subset::Subset;
 use crate::timers::Point;
 use crate::usable::Usable;
-use crate::{health, parsing};
 
 /// What a driver is to send for one attempt.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ pub struct Dispatch {
     pub destinations: String,
     /// The changes to the headers that the client sent, [`DESTINATION_HEADER`] among them.
     pub headers: HeaderEdits,
-    /// The body: byte for byte as it came, but for a rewritten model and any claims that were removed.
+    /// The body: byte for byte as it came, but for a rewritten model, any claims that were removed, and a request for usage.
     pub body: Bytes,
     /// Whether the body differs from the one that came.
     pub is_rewritten: bool,
@@ -78,36 +78,36 @@ impl Request {
         self.0.may_be_held = false;
     }
 
+    /// Says that whoever is given the [`Dispatch`] may be a client, and so must not be given the pods' key.
+    pub fn withhold_pod_key(&mut self) {
+        self.0.may_carry_pod_key = false;
+    }
+
     /// Begins the first attempt, once the body is whole and the queue lets the request go.
-    pub async fn dispatch(&mut self) -> Result<Dispatch, Refusal> {
-        self.0.parse().map_err(|rejection| self.refuse(rejection))?;
+    pub async fn dispatch(&mut self) -> Result<Dispatch, LocalReply> {
+        self.check_client()?;
+        if let Some(list) = self.0.list_models().map_err(|rejection| self.refuse(rejection))? {
+            return Err(list);
+        }
+        self.0.parse_and_route().map_err(|rejection| self.refuse(rejection))?;
         self.dispatch_parsed().await
     }
 
     /// As [`Request::dispatch`], for a request whose body needs no parsing.
-    pub async fn dispatch_parsed(&mut self) -> Result<Dispatch, Refusal> {
+    pub async fn dispatch_parsed(&mut self) -> Result<Dispatch, LocalReply> {
         self.0.check_repeatable();
         self.0.first_attempt().await.map_err(|rejection| self.refuse(rejection))
     }
 }
 
 impl Inner {
-    pub(crate) fn parse(&mut self) -> Result<(), Rejection> {
-        self.request.body = mem::take(&mut self.upload).into_body();
-        let edits = parsing::parse(&self.context, &mut self.request, self.trust, &mut self.memory);
-        let rewrite = edits.as_ref().ok().and_then(|edits| edits.rewrite.as_deref());
-        self.tell(Event::Parsed { rewrite });
-        self.is_body_edited = edits?.has_changed_body;
-        Ok(())
-    }
-
     /// Picks for the request, and begins an attempt if the `terms` let it go.
     pub(crate) async fn try_attempt(&mut self, terms: &mut Terms) -> Result<Step, Rejection> {
         let Self { context, request, state, subset, history, .. } = self;
         let (pipeline, members) = (context.pipeline.clone(), context.route.pool.snapshot());
         self.avoided = health::avoided(context, request, state);
         let picking = Picking {
-            allowed: Allowed::of(&context.shared, request, subset.as_ref(), history),
+            allowed: Allowed::of(context, request, subset.as_ref(), history),
             avoided: &self.avoided,
             wants_runners_up: self.does_proxy_retry,
         };
@@ -205,6 +205,13 @@ impl Inner {
         self.tell(Event::Sending { endpoint: member.endpoint(), headers: &mut headers });
         let Destination { address, fallbacks, list, .. } = destination;
         headers.set(DESTINATION_HEADER, list.as_str());
+        if let Some(key) = self.pod_key() {
+            headers.set("authorization", key.authorization());
+        }
+        if self.needs_usage {
+            // A compressed response could not be counted.
+            headers.remove("accept-encoding");
+        }
         if self.is_body_edited {
             headers.set("content-length", body.len().to_string());
         }
@@ -251,7 +258,7 @@ impl Inner {
     /// Runs every `PreRequest` hook, and then lets go of the prompt's text and gives up the body.
     fn run_pre_request(&mut self, departure: &mut Departure<'_>) -> Result<Bytes, Rejection> {
         let Self { context, request, state, .. } = self;
-        for name in &self.removed_claims {
+        for name in &self.removed_headers {
             departure.headers_mut().remove(name);
         }
         let mut first_rejection = None;

@@ -22,12 +22,14 @@ impl DryRun {
     /// Says where the whole request would go.
     pub async fn decide(mut self) -> Decision {
         let inner = &mut *self.0.0;
+        let routed = inner.parse_and_route();
         let members = inner.context.route.pool.snapshot();
         let mut notes = Notes::new(&inner.context.pipeline);
+        notes.served_model = inner.served_model();
         let result = async {
-            inner.parse()?;
+            routed?;
             let avoided = health::avoided(&inner.context, &inner.request, &mut inner.state);
-            let allowed = Allowed::of(&inner.context.shared, &inner.request, None, &inner.history);
+            let allowed = Allowed::of(&inner.context, &inner.request, None, &inner.history);
             let picking = Picking { allowed, avoided: &avoided, wants_runners_up: false };
             let (pipeline, state) = (&inner.context.pipeline, &mut inner.state);
             let positions = picking.prepare(pipeline, &members, state, false).await?;

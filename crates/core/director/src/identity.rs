@@ -1,9 +1,9 @@
-//! A request's id, priority and fairness id, from its headers.
+//! A request's id, objective and fairness id, from its grant or its headers.
 
 use dashmap::DashSet;
 use warmlane_metrics::{Counter, Registry, clip, metrics};
-use warmlane_plugin::Host;
-use warmlane_plugin::runtime::{Pipeline, Policies};
+use warmlane_plugin::runtime::{Named, Pipeline};
+use warmlane_plugin::{Grant, Host};
 use warmlane_types::InferenceRequest;
 
 use crate::trust::{FAIRNESS_HEADERS, OBJECTIVE_HEADERS, header};
@@ -35,23 +35,23 @@ pub(crate) fn give_id(host: &Host, request: &mut InferenceRequest) -> bool {
     true
 }
 
-/// Fills in the request's priority and fairness id. The cluster's `policies` come before the profile's.
+/// Fills in the request's fairness id, and returns the name of its objective. A `grant` comes before the headers.
 pub(crate) fn identify(
     host: &Host,
     pipeline: &Pipeline,
-    policies: &Policies,
-    unknown: &UnknownObjectives,
+    grant: Option<&Named<dyn Grant>>,
     request: &mut InferenceRequest,
-) {
-    if let Some(objective) = header(&request.headers, OBJECTIVE_HEADERS) {
-        match policies.priority(&pipeline.policies, objective) {
-            Some(priority) => request.priority = priority,
-            None if request.is_dry_run => {}
-            None => unknown.report(clip(objective)),
-        }
+) -> Option<String> {
+    let read = |it: &(dyn Grant + 'static)| {
+        (clip(it.tenant()).to_owned(), it.objective().map(str::to_owned))
+    };
+    if let Some((tenant, objective)) = grant.and_then(|it| it.call(host, "tenant", read)) {
+        request.fairness_id = tenant;
+        return objective;
     }
+    let objective = header(&request.headers, OBJECTIVE_HEADERS).map(|it| clip(it).to_owned());
     if !request.fairness_id.is_empty() {
-        return;
+        return objective;
     }
     let identified = || {
         let mut identifiers = pipeline.identifiers.iter();
@@ -61,6 +61,7 @@ pub(crate) fn identify(
         Some(id) => clip(id).to_owned(),
         None => clip(identified().as_deref().unwrap_or("default-flow")).to_owned(),
     };
+    objective
 }
 
 /// Tells the operator of objectives that requests name and nothing defines.
@@ -75,7 +76,7 @@ impl UnknownObjectives {
         Self { requests: registry.series(&UNKNOWN_OBJECTIVES, []), logged: DashSet::new() }
     }
 
-    fn report(&self, objective: &str) {
+    pub(crate) fn report(&self, objective: &str) {
         self.requests.increment();
         if self.logged.len() < MAX_LOGGED_OBJECTIVES && self.logged.insert(objective.to_owned()) {
             tracing::warn!(

@@ -39,6 +39,8 @@ pub enum Event<'a> {
     },
     /// It has come to the queue: to wait, or because flow control is on.
     Queued {
+        /// The name of its pool.
+        pool: &'a str,
         /// Whether it has to wait there.
         is_waiting: bool,
         /// How long it took to join.

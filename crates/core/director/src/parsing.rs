@@ -1,31 +1,41 @@
 //! What a whole request asks for: its API, prompt and model.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use warmlane_plugin::Host;
-use warmlane_plugin::runtime::Pipeline;
+use warmlane_plugin::runtime::{Pipeline, Policies};
 use warmlane_types::{Api, ErrorCode, InferenceRequest, Rejection};
 
 use crate::budget::Lease;
 use crate::context::Context;
+use crate::route::Route;
 use crate::trust::{self, REWRITE_HEADERS, Trust, header};
 
 /// The longest of the body's fields that a request keeps for as long as it is in flight.
 const MAX_NAME_BYTES: usize = 4096;
+
+/// What a request's body is held to.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) trust: Trust,
+    pub(crate) needs_usage: bool,
+}
 
 /// What [`parse`] has changed.
 pub(crate) struct Edits {
     /// The name of the model rewrite that applied.
     pub(crate) rewrite: Option<Arc<str>>,
     pub(crate) has_changed_body: bool,
+    pub(crate) asks_for_usage: bool,
 }
 
 /// Fills in `request` from its body, rewrites its model, and removes the claims that are not believed.
 pub(crate) fn parse(
     context: &Context,
     request: &mut InferenceRequest,
-    trust: Trust,
+    Terms { trust, needs_usage }: Terms,
     memory: &mut Lease,
 ) -> Result<Edits, Rejection> {
     let api = api_of_prompt(context, request);
@@ -51,10 +61,11 @@ pub(crate) fn parse(
 
     let (rewrite, target) = if scan.has_model() { rewrite(context, request) } else { (None, None) };
     let target = target.filter(|target| *target != request.model);
+    let asks_for_usage = needs_usage && scan.ask_for_usage(request);
     let body = scan.edit(target.as_deref());
     let has_changed_body = body.map(|body| request.body = body).is_some();
     request.rewritten_from = target.map(|target| std::mem::replace(&mut request.model, target));
-    Ok(Edits { rewrite, has_changed_body })
+    Ok(Edits { rewrite, has_changed_body, asks_for_usage })
 }
 
 /// Gives a request that was dispatched its `body` and its prompt's text again, if there is room.
@@ -148,10 +159,27 @@ fn check_names(request: &mut InferenceRequest) -> Result<(), Rejection> {
 /// the header.
 fn rewrite(context: &Context, request: &InferenceRequest) -> (Option<Arc<str>>, Option<String>) {
     let Context { shared, pipeline, .. } = context;
-    match shared.policies.load().rewriting(&pipeline.policies, &request.model) {
+    let (cluster, profile) = (shared.policies.load(), &pipeline.policies);
+    match rules_for(context, &cluster, &request.model)
+        .unwrap_or(profile)
+        .rewriting(profile, &request.model)
+    {
         Some(it) => {
             (Some(it.name.clone()), Some(it.rule.draw(shared.host.rng().bits()).to_owned()))
         }
         None => (None, header(&request.headers, REWRITE_HEADERS).map(str::to_owned)),
+    }
+}
+
+/// The `cluster`'s rules for `model`: those of the pool that serves it, or else of one that names it, or else the main one's.
+fn rules_for<'a>(
+    context: &Context,
+    cluster: &'a BTreeMap<String, Policies>,
+    model: &str,
+) -> Option<&'a Policies> {
+    let of = |route: &Route| cluster.get(&route.pool.settings().name);
+    match context.shared.table.load().served(model).and_then(|it| it.targets.first()) {
+        Some(target) => of(&target.route),
+        None => cluster.values().find(|it| it.names(model)).or_else(|| of(&context.route)),
     }
 }

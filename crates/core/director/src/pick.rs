@@ -1,15 +1,17 @@
 //! Works out where a parsed request should go, and books nothing.
 
+use std::sync::Arc;
+
 use warmlane_plugin::runtime::catch_panic;
 use warmlane_plugin::{Candidate, Placement, PrefixMatch, RequestState};
 use warmlane_pool::{Member, Snapshot};
 use warmlane_types::{EndpointKey, ErrorCode, InferenceRequest, Rejection};
 
-use crate::context::Shared;
+use crate::context::{Context, Shared};
 use crate::decision::{Considered, Forecast, Notes};
 use crate::history::History;
-use crate::queue::{Limit, Offer};
-use crate::route::ActivePipeline;
+use crate::queue::{Endpoints, Limit, Offer};
+use crate::route::{ActivePipeline, Route};
 use crate::scheduler::{PassedOver, Reason, Scheduler};
 use crate::subset::Subset;
 use crate::usable::Usable;
@@ -36,6 +38,7 @@ pub(crate) struct QueueSide<'a> {
 /// Which endpoints may take a request at all.
 pub(crate) struct Allowed<'a> {
     shared: &'a Shared,
+    route: &'a Arc<Route>,
     request: &'a InferenceRequest,
     subset: Option<&'a Subset>,
     history: &'a History,
@@ -210,17 +213,26 @@ fn observe<'a>(members: &'a Snapshot, positions: &[usize]) -> Vec<Candidate<'a>>
 
 impl<'a> Allowed<'a> {
     pub(crate) fn of(
-        shared: &'a Shared,
+        Context { shared, route, .. }: &'a Context,
         request: &'a InferenceRequest,
         subset: Option<&'a Subset>,
         history: &'a History,
     ) -> Self {
-        Self { shared, request, subset, history }
+        Self { shared, route, request, subset, history }
     }
 
     /// The positions of the `members` that may take the request: at least one.
     pub(crate) fn among(&self, members: &Snapshot) -> Result<Vec<usize>, Rejection> {
         let mut positions: Vec<usize> = (0..members.len()).collect();
+        let table = self.shared.table.load();
+        match table.endpoints(self.route, &self.request.model) {
+            Some(Endpoints::All) => {}
+            Some(serving) => positions.retain(|&at| serving.contains(members[at].endpoint().key())),
+            None => positions.clear(),
+        }
+        if positions.is_empty() && (table.is_mixed || !members.is_empty()) {
+            return Err(no_endpoints(table.unavailable(self.request)));
+        }
         let mut message = "the pool has no endpoints";
         if let Some(subset) = self.subset.filter(|_| !positions.is_empty()) {
             positions.retain(|&at| subset.contains(members[at].endpoint().address()));
@@ -239,10 +251,11 @@ impl<'a> Allowed<'a> {
         if self.history.is_retry() {
             positions.retain(|&at| !self.history.excludes(members[at].endpoint()));
         }
-        if positions.is_empty() {
-            let rejection = Rejection::new(ErrorCode::ServiceUnavailable, message);
-            return Err(rejection.with_dropped_reason("rejected-no-endpoints"));
-        }
-        Ok(positions)
+        if positions.is_empty() { Err(no_endpoints(message)) } else { Ok(positions) }
     }
+}
+
+fn no_endpoints(message: impl Into<String>) -> Rejection {
+    Rejection::new(ErrorCode::ServiceUnavailable, message)
+        .with_dropped_reason("rejected-no-endpoints")
 }

@@ -16,6 +16,7 @@
 mod error;
 mod limit;
 mod metrics;
+mod room;
 mod scan;
 mod state;
 #[cfg(test)]
@@ -31,12 +32,13 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot::error::TryRecvError;
 use warmlane_metrics::Histogram;
-use warmlane_plugin::runtime::{Capacity, FlowControl};
+use warmlane_plugin::runtime::FlowControl;
 use warmlane_plugin::{Host, InferenceRequest, Load, Need};
 use warmlane_pool::{Member, Pool};
 
 pub use self::error::QueueError;
 pub(crate) use self::limit::Limit;
+pub(crate) use self::room::WaitingRoom;
 use self::state::{Progress, State, Verdict};
 use self::waiters::Number;
 pub(crate) use self::wish::{Endpoints, Offer, Wish};
@@ -68,15 +70,20 @@ pub(crate) struct Ticket {
 }
 
 impl Queue {
-    /// A queue in front of `pool`, in a router that has the `capacity` for so many requests and bytes of bodies.
-    pub(crate) fn new(host: &Host, pool: &Pool, capacity: Capacity, settings: FlowControl) -> Self {
+    /// A queue in front of `pool`, which shares the `room` with the other queues.
+    pub(crate) fn new(
+        host: &Host,
+        pool: &Pool,
+        room: Arc<WaitingRoom>,
+        settings: FlowControl,
+    ) -> Self {
         let settings = Arc::new(settings);
         let shared = Arc::new(Shared {
             host: host.clone(),
             pool: pool.clone(),
             settings: ArcSwap::new(settings.clone()),
             tickets: AtomicUsize::new(0),
-            state: Mutex::new(State::new(host, pool, capacity, settings)),
+            state: Mutex::new(State::new(host, pool, room, settings)),
             cycle_time: metrics::cycle_time(host.metrics()),
         });
         let queue = Arc::downgrade(&shared);
@@ -100,10 +107,8 @@ impl Queue {
         self.0.pool.changes().notify_one();
     }
 
-    /// From now on turns away whatever would have to wait for the limit.
-    pub(crate) fn close(&self) {
-        self.0.state.lock().is_stopping = true;
-        self.0.pool.changes().notify_one();
+    pub(crate) fn length(&self) -> usize {
+        self.0.tickets.load(Relaxed)
     }
 
     /// Whether `request` may go to `member` at once: the `usable` endpoints are below its `limit`, and no

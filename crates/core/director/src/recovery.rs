@@ -104,8 +104,7 @@ impl Inner {
         }
 
         let (members, now) = (self.context.route.pool.snapshot(), self.now());
-        let allowed =
-            Allowed::of(&self.context.shared, &self.request, self.subset.as_ref(), history);
+        let allowed = Allowed::of(&self.context, &self.request, self.subset.as_ref(), history);
         let positions = allowed.among(&members).unwrap_or_default();
         let is_untried = |member: &&Arc<Member>| {
             let key = member.endpoint().key();

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Once;
 
 use bytes::Bytes;
-use warmlane_parser::{NameRestorer, Output, ResponseReader};
+use warmlane_parser::{NameRestorer, Output, ResponseReader, UsageHider};
 use warmlane_types::{Failure, HeaderEdits, Headers, Outcome};
 
 use crate::health::Judging;
@@ -53,6 +53,7 @@ impl Request {
         if let Some(address) = served_by {
             self.0.follow(address);
         }
+        let hider = self.0.hides_usage.then(|| UsageHider::new(&headers)).flatten();
         let Inner { context, request, began, state, watchers, response: Some(response), .. } =
             &mut *self.0
         else {
@@ -61,10 +62,10 @@ impl Request {
 
         let client_model = request.rewritten_from.as_deref();
         let restorer = client_model.and_then(|name| NameRestorer::new(name, status, &headers));
-        if restorer.is_some() {
+        let head = Head { status, headers, served_by, reader, restorer, hider };
+        if response.head.insert(head).edits_body() {
             edits.remove("content-length");
         }
-        response.head = Some(Head { status, headers, served_by, reader, restorer });
 
         let now = context.shared.host.now();
         let view = response.view(request, now - *began);
@@ -82,8 +83,19 @@ impl Request {
     /// If it [`Request::edits_body`], this returns what to forward instead. Drop the request after the
     /// chunk that has `end_of_stream`.
     pub fn on_chunk(&mut self, chunk: &[u8], end_of_stream: bool) -> Option<Bytes> {
-        let Inner { context, request, began, state, watchers, attempt, response, memory, .. } =
-            &mut *self.0;
+        let Inner {
+            context,
+            request,
+            began,
+            state,
+            watchers,
+            attempt,
+            response,
+            memory,
+            grant,
+            needs_usage,
+            ..
+        } = &mut *self.0;
         let (attempt, response) = (attempt.as_mut()?, response.as_mut()?);
         let now = context.shared.host.now();
         let elapsed = now - *began;
@@ -116,17 +128,20 @@ impl Request {
                     it.on_chunk(request, state, &view);
                 });
             }
+            if *needs_usage && let Some(grant) = grant {
+                grant.call(&context.shared.host, "on_chunk", |it| it.on_chunk(&view));
+            }
         } else {
             warn_of_missing_headers();
         }
         watchers.tell(request, now, Event::Chunk(&view, output));
         response.account(memory);
-        Some(response.head.as_mut()?.restorer.as_mut()?.restore(chunk))
+        response.head.as_mut()?.edit(chunk, end_of_stream)
     }
 
     /// Whether the response's body is changed on its way, and so is of unknown length.
     pub fn edits_body(&self) -> bool {
-        self.head().is_some_and(|head| head.restorer.is_some())
+        self.head().is_some_and(Head::edits_body)
     }
 
     /// Where the response is coming from, if it has begun and its answer is not complete.

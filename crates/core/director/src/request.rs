@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use warmlane_parser::Progress;
-use warmlane_plugin::RequestState;
+use warmlane_plugin::runtime::Named;
+use warmlane_plugin::{Grant, RequestState};
 use warmlane_pool::Snapshot;
 use warmlane_types::{EndpointKey, Failure, HeaderEdits, InferenceRequest, Outcome, Rejection};
 
@@ -18,14 +19,14 @@ use crate::context::{Context, Shared};
 use crate::decision::{AttemptResult, Decision, Notes};
 use crate::health::Judging;
 use crate::history::{FailedAttempt, History, Next};
-use crate::identity;
+use crate::local_reply::LocalReply;
 use crate::observer::{Ending, Event, Watchers};
-use crate::refusal::Refusal;
 use crate::response::Response;
 use crate::subset::Subset;
 use crate::timers::Point;
 use crate::trust::Trust;
 use crate::upload::Upload;
+use crate::{access, identity};
 
 /// What a header takes besides its name and value, as HTTP/2 counts it.
 const HEADER_OVERHEAD_BYTES: usize = 32;
@@ -49,8 +50,17 @@ pub(crate) struct Inner {
     pub(crate) watchers: Watchers,
 
     pub(crate) trust: Trust,
-    /// The headers that were not believed, which must not reach the endpoint either.
-    pub(crate) removed_claims: Vec<String>,
+    /// The claims that were not believed, and the client's credentials. They must not reach the endpoint either.
+    pub(crate) removed_headers: Vec<String>,
+    /// What its client may do, if the profile has an authenticator.
+    pub(crate) grant: Option<Named<dyn Grant>>,
+    /// Why the authenticator did not let it in.
+    denial: Option<Rejection>,
+    pub(crate) objective: Option<String>,
+    pub(crate) may_carry_pod_key: bool,
+    /// Whether its grant counts tokens, and whether only that has asked for the stream's usage.
+    pub(crate) needs_usage: bool,
+    pub(crate) hides_usage: bool,
     has_generated_id: bool,
     /// The body, until it is whole.
     pub(crate) upload: Upload,
@@ -85,6 +95,8 @@ pub(crate) struct Inner {
     header_memory: Option<Lease>,
     /// Its place among the open requests, if there was one.
     stream: Option<Lease>,
+    /// The same among those of its route.
+    pub(crate) route_stream: Option<Lease>,
 }
 
 impl Request {
@@ -92,20 +104,32 @@ impl Request {
     pub(crate) fn new(context: Context, mut request: InferenceRequest, trust: Trust) -> Self {
         let Context { shared, pipeline, .. } = &context;
         let (host, began) = (&shared.host, shared.host.now());
-        let removed_claims = trust.remove_claims(&mut request.headers);
+        let mut removed_headers = trust.remove_claims(&mut request.headers);
         let has_generated_id = identity::give_id(host, &mut request);
-        let policies = shared.policies.load();
-        identity::identify(host, pipeline, &policies, &shared.unknown_objectives, &mut request);
+        let (grant, denial) =
+            match access::authenticate(&context, &mut request, &mut removed_headers) {
+                Ok(grant) => (grant, None),
+                Err(denial) => (None, Some(denial)),
+            };
+        let objective = identity::identify(host, pipeline, grant.as_ref(), &mut request);
+        let needs_usage =
+            grant.as_ref().and_then(|it| it.call(host, "needs_usage", Grant::needs_usage));
 
-        let (mut stream, mut header_memory) = (shared.streams.lease(), shared.memory.lease());
+        let mut header_memory = shared.memory.lease();
         let sizes = request.headers.iter().map(|(name, value)| name.len() + value.len());
         let header_bytes: usize = sizes.map(|size| size + HEADER_OVERHEAD_BYTES).sum();
         let observers = if request.is_dry_run { &[][..] } else { &shared.settings.observers };
-        Self(Box::new(Inner {
+        let mut inner = Box::new(Inner {
             began,
             watchers: Watchers::new(observers, &request, began),
             trust,
-            removed_claims,
+            removed_headers,
+            grant,
+            denial,
+            objective,
+            may_carry_pod_key: true,
+            needs_usage: needs_usage == Some(true),
+            hides_usage: false,
             has_generated_id,
             upload: Upload::new(&request.headers),
             is_body_edited: false,
@@ -126,14 +150,19 @@ impl Request {
             memory: shared.memory.lease(),
             // The path and the id are copies of headers, and a driver may keep the originals.
             header_memory: header_memory.resize_roughly(2 * header_bytes).then_some(header_memory),
-            stream: stream.resize(1).then_some(stream),
+            stream: shared.streams.lease_of(1),
+            route_stream: None,
             request,
             context,
-        }))
+        });
+        inner.prioritise();
+        Self(inner)
     }
 
-    /// Refuses a request that is past a limit by its headers alone. Call it before waiting for the body.
-    pub fn check_limits(&mut self) -> Result<(), Refusal> {
+    /// Refuses a request from an unknown client, or one that is past a limit by its headers alone. Call it before
+    /// waiting for the body.
+    pub fn check_headers(&mut self) -> Result<(), LocalReply> {
+        self.check_client()?;
         let Shared { settings, memory, .. } = &*self.0.context.shared;
         let (limits, bytes) = (&settings.limits, self.0.upload.declared_bytes);
         let rejection = if self.0.stream.is_none() {
@@ -151,13 +180,17 @@ impl Request {
         Err(self.refuse(rejection))
     }
 
+    pub(crate) fn check_client(&mut self) -> Result<(), LocalReply> {
+        self.0.denial.clone().map_or(Ok(()), |denial| Err(self.refuse(denial)))
+    }
+
     /// Adds the next chunk of the body.
-    pub fn push(&mut self, chunk: Bytes) -> Result<(), Refusal> {
+    pub fn push(&mut self, chunk: Bytes) -> Result<(), LocalReply> {
         self.0.push(chunk).map_err(|rejection| self.refuse(rejection))
     }
 
     /// Refuses the request, through no fault of an endpoint's. The driver sends this, and drops the request.
-    pub fn refuse(&mut self, rejection: Rejection) -> Refusal {
+    pub fn refuse(&mut self, rejection: Rejection) -> LocalReply {
         if !self.0.is_decided {
             let members = self.0.context.route.pool.snapshot();
             self.0.decide(members, Notes::default(), Err(&rejection));
@@ -165,7 +198,7 @@ impl Request {
         self.0.answer_with(rejection, Outcome::Rejected)
     }
 
-    /// The error behind the [`Refusal`] that it has given, if it has.
+    /// The error behind the [`LocalReply`] that it has given, if it has.
     pub fn rejection(&self) -> Option<&Rejection> {
         self.0.rejection.as_ref()
     }
@@ -193,7 +226,7 @@ impl Inner {
     ) -> Option<Arc<Decision>> {
         self.is_decided = true;
         self.context.shared.notes_decisions.then(|| {
-            notes.waited = self.waited;
+            (notes.waited, notes.served_model) = (self.waited, self.served_model());
             notes.failed_attempts.clone_from(&self.history.failed);
             let result = result.map_err(Clone::clone);
             let decision =
@@ -203,9 +236,14 @@ impl Inner {
         })
     }
 
+    /// The base model of its route, if there are several and one of them serves it.
+    pub(crate) fn served_model(&self) -> Option<Arc<String>> {
+        self.route_stream.as_ref().and_then(|_| self.context.route.model())
+    }
+
     /// Makes an error of Warmlane's own the answer.
-    pub(crate) fn answer_with(&mut self, rejection: Rejection, outcome: Outcome) -> Refusal {
-        let mut refusal = Refusal::new(&self.request, &rejection);
+    pub(crate) fn answer_with(&mut self, rejection: Rejection, outcome: Outcome) -> LocalReply {
+        let mut refusal = LocalReply::refusal(&self.request, &rejection);
         self.announce_id(&mut refusal.headers);
         (self.outcome, self.rejection) = (Some(outcome), Some(rejection));
         refusal
@@ -299,6 +337,7 @@ impl Drop for Inner {
                 });
             }
         }
+        self.ask_grant("on_end", |it| it.on_end(request, response.as_ref()));
         // The state's destructors are plugin code too.
         let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(state)));
 

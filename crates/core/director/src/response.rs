@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use warmlane_parser::{NameRestorer, Output, Progress, ResponseReader};
+use bytes::Bytes;
+use warmlane_parser::{NameRestorer, Output, Progress, ResponseReader, UsageHider};
 use warmlane_pool::Member;
 use warmlane_types::{Answer, Endpoint, Failure, Headers, InferenceRequest, InferenceResponse};
 
@@ -30,6 +31,22 @@ pub(crate) struct Head {
     pub(crate) served_by: Option<SocketAddr>,
     pub(crate) reader: ResponseReader,
     pub(crate) restorer: Option<NameRestorer>,
+    pub(crate) hider: Option<UsageHider>,
+}
+
+impl Head {
+    pub(crate) fn edits_body(&self) -> bool {
+        self.restorer.is_some() || self.hider.is_some()
+    }
+
+    /// What to forward in place of `chunk`, if it [edits the body](Self::edits_body).
+    #[inline]
+    pub(crate) fn edit(&mut self, chunk: &[u8], end_of_stream: bool) -> Option<Bytes> {
+        let shown = self.hider.as_mut().map(|it| it.hide(chunk, end_of_stream));
+        let restored =
+            self.restorer.as_mut().map(|it| it.restore(shown.as_deref().unwrap_or(chunk)));
+        restored.or(shown)
+    }
 }
 
 impl Response {

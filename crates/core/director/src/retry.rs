@@ -12,9 +12,9 @@ use crate::admission::Terms;
 use crate::attempt;
 use crate::dispatch::{Dispatch, Step};
 use crate::history::Next;
+use crate::local_reply::LocalReply;
 use crate::parsing;
 use crate::preview::Preview;
-use crate::refusal::Refusal;
 use crate::request::{Inner, Request};
 
 impl Request {
@@ -65,7 +65,7 @@ impl Request {
         &mut self,
         body: Option<Bytes>,
         failure: Failure,
-    ) -> Result<Option<Dispatch>, Refusal> {
+    ) -> Result<Option<Dispatch>, LocalReply> {
         let inner = &mut *self.0;
         let mut next = if body.is_some() { inner.next_after(failure) } else { Next::Nothing };
         if let Some(body) = body.filter(|_| next.is_attempt())
@@ -98,7 +98,7 @@ impl Request {
 
     /// Ends a request whose attempt has failed for this `cause`. Returns the response for a client that
     /// has had none yet.
-    pub fn fail(mut self, cause: &str) -> Refusal {
+    pub fn fail(mut self, cause: &str) -> LocalReply {
         let rejection = self.bad_gateway(cause);
         self.0.answer_with(rejection, Outcome::EngineError)
     }

@@ -3,43 +3,81 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use warmlane_plugin::runtime::{Capacity, Kind, Named, Pipeline};
+use arc_swap::{ArcSwap, ArcSwapOption};
+use warmlane_plugin::runtime::{Kind, Named, Pipeline};
 use warmlane_plugin::{Host, PostResponse, SaturationDetector};
 use warmlane_pool::Pool;
 
-use crate::queue::Queue;
+use crate::budget::Budget;
+use crate::queue::{Queue, WaitingRoom};
 use crate::retry_budget::RetryBudget;
+use crate::tenants::Tenants;
 use crate::timers::Timers;
 
+/// One base model's endpoints, queue and plugins. It shares no state with another's.
 #[derive(Debug)]
-pub(crate) struct Route {
+pub struct Route {
+    host: Host,
+    model: ArcSwapOption<String>,
     pub(crate) pool: Pool,
     pub(crate) queue: Queue,
     pub(crate) retry_budget: RetryBudget,
+    /// Its open requests, while there are several models.
+    pub(crate) open: Budget,
+    pub(crate) tenants: Tenants,
     pipeline: ArcSwap<ActivePipeline>,
 }
 
 impl Route {
-    /// A route in a router that has `room` for so many requests and bytes of bodies.
-    pub(crate) fn new(host: &Host, pool: Pool, pipeline: Pipeline, room: Capacity) -> Self {
+    /// A route that runs `pipeline` over `pool`, and has that pool's host for its metrics.
+    pub(crate) fn new(pool: Pool, pipeline: Pipeline, room: Arc<WaitingRoom>) -> Self {
+        let host = pool.host().clone();
         Self {
-            queue: Queue::new(host, &pool, room, pipeline.flow_control.clone()),
-            pipeline: ArcSwap::from_pointee(ActivePipeline::new(host, pipeline)),
+            queue: Queue::new(&host, &pool, room, pipeline.flow_control.clone()),
+            pipeline: ArcSwap::from_pointee(ActivePipeline::new(&host, pipeline)),
+            model: ArcSwapOption::empty(),
             retry_budget: RetryBudget::default(),
+            open: Budget::new(usize::MAX),
+            tenants: Tenants::default(),
             pool,
+            host,
         }
     }
 
-    /// The pipeline that a request would begin on now.
+    /// Its base model, once an endpoint has named one.
+    pub fn model(&self) -> Option<Arc<String>> {
+        self.model.load_full()
+    }
+
+    /// Names its base model.
+    pub fn set_model(&self, model: &str) {
+        self.model.store(Some(Arc::new(model.to_owned())));
+    }
+
+    /// Its endpoints.
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// How many requests are in its queue.
+    pub fn waiting(&self) -> usize {
+        self.queue.length()
+    }
+
+    /// The plugins that a request would get now.
+    pub fn plugins(&self) -> Arc<Pipeline> {
+        self.pipeline.load().built.clone()
+    }
+
     pub(crate) fn pipeline(&self) -> Arc<ActivePipeline> {
         self.pipeline.load_full()
     }
 
-    pub(crate) fn replace_pipeline(&self, host: &Host, pipeline: Pipeline) {
+    /// Has the pool and all later requests use `pipeline`.
+    pub fn replace_pipeline(&self, pipeline: Pipeline) {
         self.pool.set_plugins(&pipeline.data_layer);
         self.queue.configure(pipeline.flow_control.clone());
-        self.pipeline.store(Arc::new(ActivePipeline::new(host, pipeline)));
+        self.pipeline.store(Arc::new(ActivePipeline::new(&self.host, pipeline)));
     }
 }
 

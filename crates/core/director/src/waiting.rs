@@ -6,6 +6,7 @@ use std::time::Duration;
 use warmlane_types::Rejection;
 
 use crate::admission::{Occasion, Plan, Terms};
+use crate::context::Context;
 use crate::dispatch::{Dispatch, Step};
 use crate::observer::Event;
 use crate::queue::QueueError;
@@ -37,16 +38,16 @@ impl Inner {
     }
 
     /// Waits in the queue until an attempt begins. A hold is no reason to refuse a request, so one that is
-    /// turned away while it is held gets `None`, and tries again without a hold.
+    /// turned away while it is held gets `None`, and tries again without a hold. So does one that has changed routes.
     async fn wait(&mut self, plan: Plan, terms: &mut Terms) -> Result<Option<Dispatch>, Rejection> {
         let (host, since, longest_hold) =
             (self.context.shared.host.clone(), self.now(), terms.hold_left);
         let (mut is_held, mut valid_for) = (plan.wish.is_held(), plan.valid_for);
         let joined = self.context.route.queue.join(&self.request, plan.wish);
-        if joined.is_err() && is_held {
+        if joined.is_err() && is_held && !self.must_yield() {
             return Ok(None);
         }
-        self.tell(Event::Queued { is_waiting: joined.is_ok(), joining: self.now() - since });
+        self.tell_queued(joined.is_ok(), self.now() - since);
         let mut ticket = joined.map_err(|error| self.turned_away(error))?;
         self.request.has_waited = true;
 
@@ -64,17 +65,24 @@ impl Inner {
             vain_releases = if verdict.is_some() { vain_releases + 1 } else { 0 };
             terms.occasion = match verdict {
                 Some(Ok(offer)) => Occasion::Release(offer),
-                Some(Err(_)) if is_held => {
+                Some(Err(_)) if is_held && !self.must_yield() => {
                     self.tell(Event::Dequeued(None));
                     return Ok(None);
                 }
                 Some(Err(error)) => return Err(self.turned_away(error)),
                 None => Occasion::Renewal,
             };
+            if self.is_misrouted() {
+                self.tell(Event::Dequeued(None));
+                return self.route().map(|()| None);
+            }
             let plan = match self.try_attempt(terms).await? {
                 Step::Sent(dispatch) => return Ok(Some(dispatch)),
                 Step::Waits(plan) => plan,
             };
+            if is_held && plan.is_hold_over && self.must_yield() {
+                return Err(self.turned_away(QueueError::over_share(terms.waited)));
+            }
             if vain_releases > MAX_VAIN_RELEASES {
                 host.sleep(PAUSE).await;
             }
@@ -98,12 +106,26 @@ impl Inner {
     pub(crate) fn leave_queue(&mut self, terms: &Terms, passed_limit: bool) {
         match terms.occasion {
             Occasion::Arrival if passed_limit => {
-                self.tell(Event::Queued { is_waiting: false, joining: Duration::ZERO });
+                self.tell_queued(false, Duration::ZERO);
             }
             Occasion::Arrival | Occasion::Exempt => return,
             Occasion::Renewal | Occasion::Release(_) => {}
         }
         self.tell(Event::Dequeued(None));
+    }
+
+    fn tell_queued(&mut self, is_waiting: bool, joining: Duration) {
+        let route = self.context.route.clone();
+        self.tell(Event::Queued { pool: &route.pool.settings().name, is_waiting, joining });
+    }
+
+    /// Whether the request is refused when its hold is over. Sent on, it would queue in an engine ahead of another
+    /// tenant's, and a client with a key has no right to that.
+    fn must_yield(&self) -> bool {
+        let Context { route, shared, .. } = &self.context;
+        self.grant.is_some()
+            && !shared.waiting_room.is_closed()
+            && route.tenants.has_other(&self.request.fairness_id, self.now())
     }
 
     fn turned_away(&mut self, error: QueueError) -> Rejection {

@@ -1,21 +1,19 @@
 use std::collections::BTreeMap;
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use futures_util::future;
 use tokio::sync::{Mutex, oneshot, watch};
 use warmlane_plugin::runtime::{Named, Task, catch_panic};
-use warmlane_plugin::{Discovery, EndpointSink, Error};
+use warmlane_plugin::{Discovery, EndpointSink, Error, Host};
 use warmlane_types::{Endpoint, EndpointSpec};
-
-use crate::Pool;
 
 /// How often host names are looked up again, and how long a look-up may take.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Runs a discovery plugin and applies its lists to a pool. It resolves host names, since Envoy
+/// Runs a discovery plugin and hands on its lists. It resolves host names, since Envoy
 /// takes only addresses.
 #[derive(Debug)]
 pub struct DiscoveryRunner {
@@ -26,10 +24,16 @@ pub struct DiscoveryRunner {
     error: Option<watch::Receiver<Option<String>>>,
 }
 
-#[derive(Debug)]
 struct Resolver {
-    pool: Pool,
+    host: Host,
+    on_list: Box<dyn Fn(Vec<Endpoint>) + Send + Sync>,
     state: Mutex<State>,
+}
+
+impl fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resolver").field("state", &self.state).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -41,9 +45,10 @@ struct State {
 }
 
 impl DiscoveryRunner {
-    /// A runner for `pool`, with no discovery yet.
-    pub fn new(pool: Pool) -> Self {
-        let resolver = Arc::new(Resolver { pool, state: Mutex::default() });
+    /// A runner that gives each list to `on_list`, with no discovery yet.
+    pub fn new(host: &Host, on_list: impl Fn(Vec<Endpoint>) + Send + Sync + 'static) -> Self {
+        let (host, on_list) = (host.clone(), Box::new(on_list));
+        let resolver = Arc::new(Resolver { host, on_list, state: Mutex::default() });
         Self { resolver, tasks: None, error: None }
     }
 
@@ -57,7 +62,7 @@ impl DiscoveryRunner {
         future::pending().await
     }
 
-    /// Starts `discovery`, and returns once its first list has been applied to the pool.
+    /// Starts `discovery`, and returns once its first list has been handed on.
     ///
     /// The previous discovery keeps running until then, and stays if this one fails or times out.
     pub async fn follow(
@@ -65,7 +70,7 @@ impl DiscoveryRunner {
         discovery: Named<dyn Discovery>,
         timeout: Option<Duration>,
     ) -> Result<(), Error> {
-        let host = self.resolver.pool.host().clone();
+        let host = self.resolver.host.clone();
         let (sender, mut report) = watch::channel(Vec::new());
         let (error_sender, list_error) = watch::channel(None);
         let sink = EndpointSink::with_errors(move |list| match list {
@@ -111,7 +116,7 @@ impl DiscoveryRunner {
 
 impl Resolver {
     async fn keep_applied(self: Arc<Self>, mut report: watch::Receiver<Vec<EndpointSpec>>) {
-        let host = self.pool.host();
+        let host = &self.host;
         loop {
             let changed = async {
                 if report.changed().await.is_err() {
@@ -138,18 +143,19 @@ impl Resolver {
         });
         state.addresses = future::join_all(look_ups).await.into_iter().collect();
 
-        self.pool.set_endpoints(specs.iter().filter_map(|spec| {
+        let endpoints = specs.iter().filter_map(|spec| {
             let address = spec.host.parse().ok().or_else(|| *state.addresses.get(&spec.host)?)?;
             Some(Endpoint::new(
                 spec.id.clone(),
                 SocketAddr::new(address, spec.port),
                 spec.labels.clone(),
             ))
-        }));
+        });
+        (self.on_list)(endpoints.collect());
     }
 
     async fn resolve(&self, name: &str, before: Option<&Option<IpAddr>>) -> Option<IpAddr> {
-        let (host, current) = (self.pool.host(), before.copied().flatten());
+        let (host, current) = (&self.host, before.copied().flatten());
         match host
             .timeout(RESOLVE_INTERVAL, host.resolve(name))
             .await

@@ -164,6 +164,13 @@ impl Pool {
         self.0.changes.notify_one();
     }
 
+    /// Forgets at once an `endpoint` that has moved to another pool. Leave it out of the next list.
+    pub fn forget(&self, endpoint: &Endpoint) {
+        if self.0.entries.lock().remove(endpoint.id()).is_some() {
+            self.0.context.notify_watchers("on_removed", |watcher| watcher.on_removed(endpoint));
+        }
+    }
+
     /// Marks as absent the entries that are not `wanted`, and forgets those that are replaced.
     fn remove_unlisted(
         &self,
@@ -215,7 +222,8 @@ impl Pool {
         &self.0.demotion_lock
     }
 
-    pub(crate) fn host(&self) -> &Host {
+    /// Its way to the world, which has its metrics.
+    pub fn host(&self) -> &Host {
         &self.0.context.host
     }
 

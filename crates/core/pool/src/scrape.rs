@@ -113,11 +113,7 @@ impl Scraper {
         if has_worked(&before, &metrics) {
             self.member.note_progress(host.now());
         }
-        let new_model = (metrics.model != before.model).then(|| metrics.model.clone()).flatten();
         status.publish(Arc::new(metrics), requests);
-        if let Some(model) = new_model {
-            self.warn_of_other_models(&model);
-        }
         Ok(())
     }
 
@@ -148,20 +144,6 @@ impl Scraper {
         };
         self.member.status.changes.notify_one();
         true
-    }
-
-    fn warn_of_other_models(&self, model: &str) {
-        let other = self.context.members.load().iter().find_map(|member| {
-            let other_model =
-                member.status.metrics.load().model.clone().filter(|other| other != model)?;
-            Some((member.endpoint().id().clone(), other_model))
-        });
-        if let Some((other_endpoint, other_model)) = other {
-            tracing::warn!(
-                endpoint = %self.member.endpoint().id(), model, %other_endpoint, other_model,
-                "endpoints disagree on the model; a pool serves one base model, and any request may go to either",
-            );
-        }
     }
 }
 

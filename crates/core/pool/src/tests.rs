@@ -95,6 +95,10 @@ fn plugins(engine: &Arc<Engine>) -> DataLayer {
     }
 }
 
+fn runner_for(pool: Pool) -> DiscoveryRunner {
+    DiscoveryRunner::new(&pool.host().clone(), move |list| pool.set_endpoints(list))
+}
+
 fn pool_in(world: &TestWorld) -> (Pool, Arc<Engine>, Host) {
     let engine = Arc::new(Engine::default());
     (Pool::new(&world.host(), &plugins(&engine), PoolSettings::default()), engine, world.host())
@@ -274,7 +278,7 @@ async fn host_names_are_resolved_and_followed() {
             .map(|member| member.endpoint().address().to_string())
             .collect::<Vec<_>>()
     };
-    let mut runner = DiscoveryRunner::new(pool.clone());
+    let mut runner = runner_for(pool.clone());
     runner.follow(reporting(&["[::1]:1 vllm:2"]), None).await.unwrap();
     assert_eq!(addresses(), ["[::1]:1"]);
 
@@ -293,7 +297,7 @@ async fn host_names_are_resolved_and_followed() {
 async fn a_discovery_takes_over_only_once_it_has_reported() {
     let (pool, _, host) = pool_in(&TestWorld::new());
     let port = || pool.snapshot()[0].endpoint().address().port();
-    let mut runner = DiscoveryRunner::new(pool.clone());
+    let mut runner = runner_for(pool.clone());
     runner.follow(reporting(&["[::1]:1", "[::1]:2", "[::1]:3"]), None).await.unwrap();
     assert!(
         runner.follow(reporting(&["!"]), None).await.unwrap_err().to_string().contains("host:port")
@@ -322,7 +326,7 @@ async fn a_discovery_may_report_and_end_at_once() {
         }
     }
 
-    let mut runner = DiscoveryRunner::new(pool_in(&TestWorld::new()).0);
+    let mut runner = runner_for(pool_in(&TestWorld::new()).0);
     for _ in 0..20_000 {
         runner.follow(named(Arc::new(Once)), None).await.unwrap();
     }

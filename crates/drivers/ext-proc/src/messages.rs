@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use warmlane_director::{DESTINATION_HEADER, Dispatch, Refusal, Subset};
+use warmlane_director::{DESTINATION_HEADER, Dispatch, LocalReply, Subset};
 use warmlane_proto::body_mutation::Mutation;
 use warmlane_proto::header_value_option::HeaderAppendAction;
 use warmlane_proto::processing_response::Response;
@@ -146,7 +146,7 @@ pub(crate) fn response_headers(edits: &HeaderEdits) -> ProcessingResponse {
     reply(Response::ResponseHeaders(HeadersResponse { response: Some(common) }))
 }
 
-pub(crate) fn refusal(refusal: Refusal) -> ProcessingResponse {
+pub(crate) fn refusal(refusal: LocalReply) -> ProcessingResponse {
     reply(Response::ImmediateResponse(ImmediateResponse {
         status: Some(HttpStatus { code: refusal.status.into() }),
         headers: Some(mutation(&refusal.headers)),

@@ -48,7 +48,7 @@ impl Service<Request<Body>> for ExtProc {
                 Status::unimplemented("the only method is Process").into_http()
             ));
         }
-        let caller = Caller::of(request.headers());
+        let caller = Caller::of(request.headers(), &self.settings);
         let exchange =
             Exchange::new(request.into_body(), caller, self.director.clone(), &self.settings);
         let mut response = Response::new(Body::new(exchange));

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
-use warmlane_director::{Director, Dispatch, Refusal, Request, Subset};
+use warmlane_director::{Director, Dispatch, LocalReply, Request, Subset};
 use warmlane_proto::processing_request::Request as Message;
 use warmlane_proto::processing_response::Response;
 use warmlane_proto::{
@@ -53,7 +53,7 @@ pub(crate) enum State {
     Receiving { request: Request, deadline: Option<Pin<Box<Sleep>>> },
     /// The request is whole, and the director is picking.
     Dispatching {
-        dispatching: BoxFuture<'static, (Request, Result<Dispatch, Refusal>)>,
+        dispatching: BoxFuture<'static, (Request, Result<Dispatch, LocalReply>)>,
         end: RequestEnd,
     },
     /// The request has been forwarded.
@@ -138,7 +138,7 @@ impl Session {
     pub(crate) fn on_dispatched(
         &mut self,
         request: Request,
-        result: Result<Dispatch, Refusal>,
+        result: Result<Dispatch, LocalReply>,
         end: RequestEnd,
     ) {
         let mut dispatch = match result {
@@ -172,7 +172,10 @@ impl Session {
         match (self.kind, request.answering()) {
             (RequestKind::Tunnel, Some(_)) => request.finish(&Headers::default()),
             (RequestKind::PickOnly, None) => {
-                ending::unobserved(request, self.director.pool().settings().scrape_interval);
+                ending::unobserved(
+                    request,
+                    self.director.main_route().pool().settings().scrape_interval,
+                );
             }
             (_, Some(address)) if self.checks_endpoints => ending::interrupted(request, address),
             _ => {}
@@ -196,7 +199,7 @@ impl Session {
         self.send_refusal(refusal);
     }
 
-    fn on_request_headers(&mut self, message: &HttpHeaders) -> Result<(), Refusal> {
+    fn on_request_headers(&mut self, message: &HttpHeaders) -> Result<(), LocalReply> {
         let headers = messages::headers(message.headers.as_ref());
         let path = messages::path(&headers).map(str::to_owned);
         self.kind = match headers.get(":path") {
@@ -206,7 +209,7 @@ impl Session {
         };
         let mut request = self.director.begin(path.unwrap_or_default(), headers, self.caller.trust);
         self.modes.check().map_err(|rejection| request.refuse(rejection))?;
-        request.check_limits()?;
+        request.check_headers()?;
         if message.end_of_stream || self.kind == RequestKind::Tunnel {
             self.dispatch(request, RequestEnd::Headers);
             return Ok(());
@@ -223,7 +226,7 @@ impl Session {
     fn on_request_body(
         &mut self,
         HttpBody { body, end_of_stream }: HttpBody,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), LocalReply> {
         match mem::replace(&mut self.state, State::Passing) {
             State::Receiving { mut request, .. } => {
                 self.body_bytes += body.len();
@@ -243,7 +246,7 @@ impl Session {
         Ok(())
     }
 
-    fn on_request_trailers(&mut self) -> Result<(), Refusal> {
+    fn on_request_trailers(&mut self) -> Result<(), LocalReply> {
         match mem::replace(&mut self.state, State::Passing) {
             State::Receiving { mut request, .. }
                 if self.modes.request == BodySendMode::Buffered =>
@@ -329,6 +332,9 @@ impl Session {
         if self.caller.reads_fallback_keys {
             request.leave_retries_to_proxy();
         }
+        if !self.caller.may_see_pod_key {
+            request.withhold_pod_key();
+        }
         if !self.modes.allow_hold() {
             request.forbid_hold();
         }
@@ -356,7 +362,7 @@ impl Session {
         self.outbox.send(&messages::reply(response));
     }
 
-    fn send_refusal(&mut self, refusal: Refusal) {
+    fn send_refusal(&mut self, refusal: LocalReply) {
         self.outbox.send(&messages::refusal(refusal));
         self.state = State::Refused;
     }

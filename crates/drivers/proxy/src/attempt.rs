@@ -10,7 +10,7 @@ use http::request::Parts;
 use http_body_util::Full;
 use rustix::io::Errno;
 use tokio::time::timeout;
-use warmlane_director::{Dispatch, Refusal, Request};
+use warmlane_director::{Dispatch, LocalReply, Request};
 use warmlane_types::{Failure, HeaderEdits};
 use warmlane_workers::run_pick;
 
@@ -102,7 +102,7 @@ pub(crate) async fn retry(
     mut request: Request,
     body: Option<Bytes>,
     failure: Failure,
-) -> (Request, Result<Option<Dispatch>, Refusal>) {
+) -> (Request, Result<Option<Dispatch>, LocalReply>) {
     let body_bytes = body.as_ref().map_or(0, Bytes::len);
     let pick = async move {
         let next = request.retry(body, failure).await;

@@ -13,11 +13,15 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::either::Either;
+use warmlane_tls::{HANDSHAKE_TIMEOUT, TlsStream};
 
 use crate::activity::{Activity, Busy, Unsent};
+use crate::header_limit::Explaining;
 use crate::proxy::Proxy;
-use crate::socket::{self, Socket, Writer};
-use crate::transport::{self, BUFFER_BYTES, MAX_HEADERS, Server};
+use crate::socket::{Socket, Writer};
+use crate::transport::{self, Server};
 use crate::tunnel::Tunnel;
 
 /// How long a client may read nothing of its answer. It holds a stream and a pod all that time.
@@ -48,6 +52,7 @@ pub(crate) enum PortState {
 /// Serves the requests on `stream` until the client closes it, it is idle for too long, or the port closes.
 pub(crate) async fn serve(
     stream: TcpStream,
+    tls: Option<warmlane_tls::Settings>,
     server: Arc<Server>,
     proxy: Arc<Proxy>,
     mut port: watch::Receiver<PortState>,
@@ -57,7 +62,20 @@ pub(crate) async fn serve(
     let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     let (activity, idle_timeout) = (Activity::new(), transport::idle_timeout(proxy.limits()));
     let writer = ClientWriter { activity: activity.clone(), blocked: None };
-    let socket = TokioIo::new(Socket::new(stream, writer, idle_timeout.min(STALL_TIMEOUT)));
+    let socket = Socket::new(stream, writer, idle_timeout.min(STALL_TIMEOUT));
+    let stream = match tls {
+        Some(settings) => tokio::select! {
+            result = timeout(HANDSHAKE_TIMEOUT, Box::pin(TlsStream::accept(socket, settings))) => {
+                match result.map_err(io::Error::from).flatten() {
+                    Ok(stream) => Either::Right(Box::new(stream)),
+                    Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
+                }
+            }
+            () = must_close(&mut port, &activity) => return,
+        },
+        None => Either::Left(socket),
+    };
+    let socket = TokioIo::new(Explaining { stream, activity: activity.clone() });
     let upgraded = Arc::new(Mutex::new(None::<Tunnel>));
     let service = service_fn({
         let (activity, upgraded) = (activity.clone(), upgraded.clone());
@@ -74,19 +92,10 @@ pub(crate) async fn serve(
     });
     {
         let mut connection = pin!(server.serve_connection_with_upgrades(socket, service));
-        let must_close = async {
-            _ = port
-                .wait_for(|&state| match state {
-                    PortState::Open => false,
-                    PortState::Full => activity.idle_time() >= FULL_IDLE_TIMEOUT,
-                    PortState::Closed => true,
-                })
-                .await;
-        };
         let is_open = tokio::select! {
             biased;
             _ = &mut connection => false,
-            () = must_close => true,
+            () = must_close(&mut port, &activity) => true,
             () = activity.idle_for(idle_timeout) => true,
         };
         if is_open {
@@ -112,15 +121,21 @@ pub(crate) async fn serve(
     }
 }
 
-/// Keeps the connection busy while a write waits, and adds a body to Hyper's 431 that names the limits.
+async fn must_close(port: &mut watch::Receiver<PortState>, activity: &Activity) {
+    _ = port
+        .wait_for(|&state| match state {
+            PortState::Open => false,
+            PortState::Full => activity.idle_time() >= FULL_IDLE_TIMEOUT,
+            PortState::Closed => true,
+        })
+        .await;
+}
+
+/// Keeps the connection busy while a write waits.
 struct ClientWriter {
     activity: Activity,
     blocked: Option<Busy>,
 }
-
-/// How the response starts that Hyper makes by itself. It has no body, and Hyper takes none for it.
-const HYPER_431: &[u8] =
-    b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n";
 
 impl Writer for ClientWriter {
     fn poll_write(
@@ -129,26 +144,8 @@ impl Writer for ClientWriter {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if slices.first().is_some_and(|it| it.starts_with(HYPER_431)) && self.activity.is_idle() {
-            let written = stream.poll_write(context, too_many_headers().as_bytes());
-            return written.map_ok(|_| socket::total_length(slices));
-        }
         let written = stream.poll_write_vectored(context, slices);
         self.blocked = written.is_pending().then(|| self.activity.begin());
         written
     }
-}
-
-fn too_many_headers() -> String {
-    let message = format!(
-        "the request's headers are over the limit of {BUFFER_BYTES} bytes, or of {MAX_HEADERS} headers"
-    );
-    let body = format!(
-        r#"{{"error":{{"message":"{message}","type":"invalid_request_error","param":null,"code":"HeadersTooLarge"}}}}"#
-    );
-    format!(
-        "HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n\
-         content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
-        body.len()
-    )
 }

@@ -1,6 +1,6 @@
 //! A streaming HTTP proxy over the director, for use without Envoy.
 //!
-//! It takes HTTP/1.1 and cleartext HTTP/2 from clients, and speaks HTTP/1.1 to the endpoints.
+//! It takes HTTP/1.1 and HTTP/2 from clients, with or without TLS, and speaks HTTP/1.1 to the endpoints.
 
 #![expect(clippy::disallowed_methods, reason = "a transport runs on real tasks and sockets")]
 
@@ -10,6 +10,7 @@ mod attempt;
 mod body;
 mod cause;
 mod client;
+mod header_limit;
 mod headers;
 mod keepalive;
 mod pods;

@@ -11,7 +11,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use warmlane_director::{Director, Dispatch, Limits, Refusal, Request, Trust};
+use warmlane_director::{Director, Dispatch, Limits, LocalReply, Request, Trust};
 use warmlane_types::{ErrorCode, Failure, Rejection};
 use warmlane_workers::run_pick;
 
@@ -60,7 +60,7 @@ impl Proxy {
         })
     }
 
-    async fn try_handle(&self, message: http::Request<Incoming>) -> Result<Reply, Refusal> {
+    async fn try_handle(&self, message: http::Request<Incoming>) -> Result<Reply, LocalReply> {
         let (mut head, body) = message.into_parts();
         headers::to_http1(&mut head);
         let path =
@@ -88,7 +88,7 @@ impl Proxy {
         Chosen { mut request, answer, body }: Chosen,
         sender: Sender,
         upgrade: Option<OnUpgrade>,
-    ) -> Result<Reply, Refusal> {
+    ) -> Result<Reply, LocalReply> {
         let splice = request.splice(body.as_deref(), answer.status(), &answer.headers);
         let Answer { mut response, headers: fields, connection } = answer;
         let sockets = match (response.status(), upgrade) {
@@ -129,7 +129,7 @@ async fn make_attempts(
     sender: &Sender,
     mut request: Request,
     mut dispatch: Dispatch,
-) -> Result<Chosen, Refusal> {
+) -> Result<Chosen, LocalReply> {
     let mut last_error: Option<Answer> = None;
     'attempts: loop {
         let recovery = dispatch.recovery;

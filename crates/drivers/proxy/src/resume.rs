@@ -12,7 +12,7 @@ use http_body_util::{BodyExt, Limited, StreamBody};
 use tokio::time::timeout;
 use warmlane_director::{Dispatch, Lease, Request};
 use warmlane_parser::{Splice, token_count};
-use warmlane_types::{Failure, HeaderEdits};
+use warmlane_types::Failure;
 
 use crate::answer::HeldBody;
 use crate::attempt::{Sender, retry};
@@ -95,10 +95,10 @@ impl ResumableStream {
         Ok(())
     }
 
-    /// An event may hold several tokens, so the engine is asked. The call has the client's credentials.
+    /// An event may hold several tokens, so the engine is asked. The call has the attempt's credentials.
     async fn count_tokens(&self, dispatch: &Dispatch) -> Option<u64> {
         let query = self.splice.tokenize_body(&dispatch.body);
-        let mut edits = HeaderEdits::default();
+        let mut edits = dispatch.headers.clone();
         edits.remove("accept-encoding");
         let mut message = self.sender.message(dispatch.address, &edits, query);
         let (prefix, _) = message.uri().path().rsplit_once("/v1/").unwrap_or_default();

@@ -25,6 +25,7 @@ const FULL_INTERVAL: Duration = Duration::from_millis(250);
 /// Proxies the requests that come to `listener` until `shutdown`, then waits for those in flight.
 pub async fn serve(
     listener: TcpListener,
+    tls: Option<warmlane_tls::Settings>,
     director: Director,
     workers: Workers,
     shutdown: impl Future<Output = ()>,
@@ -33,7 +34,7 @@ pub async fn serve(
     let proxy = Arc::new(Proxy::new(director, pods.clone()));
     let port = watch::Sender::new(PortState::Open);
     tokio::select! {
-        never = accept_all(listener, proxy, &workers, &port) => match never {},
+        never = accept_all(listener, tls, proxy, &workers, &port) => match never {},
         never = pods.close_expired() => match never {},
         () = shutdown => {}
     }
@@ -47,6 +48,7 @@ pub async fn serve(
 /// Gives each connection to a worker, once the limit on connections allows.
 async fn accept_all(
     listener: TcpListener,
+    tls: Option<warmlane_tls::Settings>,
     proxy: Arc<Proxy>,
     workers: &Workers,
     port: &watch::Sender<PortState>,
@@ -62,9 +64,10 @@ async fn accept_all(
                 Err(_) => _ = port.send_replace(PortState::Full),
             }
         };
-        let (server, proxy, port) = (server.clone(), proxy.clone(), port.subscribe());
+        let (tls, server, proxy, port) =
+            (tls.clone(), server.clone(), proxy.clone(), port.subscribe());
         workers.serve(stream, async |stream| {
-            client::serve(stream, server, proxy, port).await;
+            client::serve(stream, tls, server, proxy, port).await;
             drop(permit);
         });
     }

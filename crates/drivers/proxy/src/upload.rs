@@ -7,7 +7,7 @@ use http::header::EXPECT;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
-use warmlane_director::{Limits, Refusal, Request};
+use warmlane_director::{Limits, LocalReply, Request};
 use warmlane_types::{ErrorCode, Rejection};
 
 use crate::cause::root_cause;
@@ -21,8 +21,8 @@ pub(crate) async fn receive(
     mut body: Incoming,
     request: &mut Request,
     limits: &Limits,
-) -> Result<usize, Refusal> {
-    if let Err(refusal) = request.check_limits() {
+) -> Result<usize, LocalReply> {
+    if let Err(refusal) = request.check_headers() {
         // Reading would tell a client that expects `100 Continue` to send its body.
         if !headers.contains_key(EXPECT) {
             discard(body);
@@ -48,7 +48,7 @@ fn discard(mut body: Incoming) {
     ));
 }
 
-async fn read(body: &mut Incoming, request: &mut Request) -> Result<usize, Refusal> {
+async fn read(body: &mut Incoming, request: &mut Request) -> Result<usize, LocalReply> {
     let mut size = 0;
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| {

@@ -11,6 +11,7 @@ mod model_name;
 mod request;
 mod response;
 mod resume;
+mod stream_usage;
 
 pub use canonical::AnswerRenderer;
 pub use error_body::error_body;
@@ -20,6 +21,7 @@ pub use model_name::{ModelPlace, NameRestorer};
 pub use request::{Scan, api_of, bare_path, path_for_body, read_request, scan_request};
 pub use response::{Output, Progress, ResponseReader, SseDecoder};
 pub use resume::{Splice, token_count};
+pub use stream_usage::UsageHider;
 
 use warmlane_types::Headers;
 

@@ -54,7 +54,7 @@ fn scan_body(request: &mut InferenceRequest, api: Api) -> Result<Scan, JsonError
     let is_wide = narrowed.is_some() || request.body.iter().take(4).any(|&byte| byte == 0);
     let body = narrowed.map_or_else(|| request.body.clone(), Bytes::from);
     let error = match json_body::read(request, api, &body) {
-        Ok(places) => return Ok(Scan { body, places, obstacle: None }),
+        Ok(places) => return Ok(Scan { body, places, ..Scan::default() }),
         Err(error) => error,
     };
     let headers = &request.headers;
@@ -71,5 +71,5 @@ fn scan_body(request: &mut InferenceRequest, api: Api) -> Result<Scan, JsonError
         error.is_too_deep().then(|| error.to_string())
     };
     let places = if is_form { form::read(request, &body) } else { Places::default() };
-    Ok(Scan { body, places, obstacle })
+    Ok(Scan { body, places, obstacle, ..Scan::default() })
 }

@@ -1,6 +1,7 @@
 //! The traffic that the benchmarks play, and a director to play it through without a transport.
 
 mod rig;
+mod still_pods;
 mod workload;
 
 pub use rig::{PROFILES, Rig};

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,17 +7,17 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::runtime::{self, Runtime};
 use warmlane_admin::Journal;
-use warmlane_director::{Director, DirectorSettings, Limits, Refusal, Request, Trust};
-use warmlane_plugin::{
-    DataSource, Endpoint, EndpointId, Error, Headers, Labels, Replicated, async_trait,
-};
-use warmlane_pool::{Pool, PoolSettings};
+use warmlane_director::{Director, DirectorSettings, Limits, LocalReply, Request, Trust};
+use warmlane_plugin::{Endpoint, EndpointId, Headers, Host, Labels, Replicated};
+use warmlane_pool::PoolSettings;
+use warmlane_routes::{Catalog, CatalogSettings, Profiles, Routes};
 use warmlane_telemetry::Metrics;
 use {
     warmlane_cost as _, warmlane_failures as _, warmlane_load as _, warmlane_pickers as _,
     warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
 };
 
+use crate::still_pods::StillPods;
 use crate::workload::SHORT_METRICS_PAGE;
 
 /// The name and the text of each profile that is measured.
@@ -28,48 +29,40 @@ pub const PROFILES: [(&str, &str); 2] = [
 /// The real director and plugins over pods that have been scraped and then stand still.
 #[derive(Debug)]
 pub struct Rig {
-    director: Director,
+    routes: Routes,
     runtime: Runtime,
-}
-
-struct FixedPage(Bytes);
-
-#[async_trait]
-impl DataSource for FixedPage {
-    async fn fetch(&self, _: &Endpoint) -> Result<Bytes, Error> {
-        Ok(self.0.clone())
-    }
 }
 
 impl Rig {
     /// A director that runs `profile` over this many `pods`.
     pub fn new(profile: &str, pods: u16) -> Result<Self> {
-        Self::with_metrics(profile, pods, SHORT_METRICS_PAGE)
+        Self::with_fleet(profile, pods, 1, SHORT_METRICS_PAGE)
     }
 
-    /// The same over pods that all serve this metrics `page`.
-    pub fn with_metrics(profile: &str, pods: u16, page: &'static str) -> Result<Self> {
+    /// The same over pods that serve so many `models` in turn, and all have this metrics `page`.
+    pub fn with_fleet(profile: &str, pods: u16, models: u16, page: &'static str) -> Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_time().build()?;
-        let director = runtime.block_on(async {
-            let host = warmlane_system::host();
-            let mut pipeline =
-                warmlane_config::load("profile", profile.as_bytes(), &host)?.pipeline;
-            for source in &mut pipeline.data_layer.sources {
-                source.source.plugin = Arc::new(FixedPage(page.into()));
-            }
-            let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
-            pool.set_endpoints((1..=pods).map(|port| {
-                Endpoint::new(
-                    EndpointId::new("bench", port.to_string()),
-                    ([127, 0, 0, 1], port).into(),
-                    Labels::new(),
-                )
-            }));
-            while pool.snapshot().iter().any(|member| member.candidate(0).waiting().is_none()) {
-                host.sleep(Duration::from_millis(1)).await;
-            }
+        let routes = runtime.block_on(async {
+            let host =
+                Host::new(Arc::new(StillPods { system: warmlane_system::host(), models, page }));
+            let catalog = Catalog::new(&host, CatalogSettings::default());
+            let endpoint = |port: u16| {
+                let id = EndpointId::new("bench", port.to_string());
+                Endpoint::new(id, ([127, 0, 0, 1], port).into(), Labels::new())
+            };
+            catalog.set_endpoints(0, (1..=pods).map(endpoint).collect());
+            catalog.asked().await;
+
+            let (text, main_host) = (profile.as_bytes().to_vec(), host.child());
+            let pipeline = warmlane_config::load("profile", &text, &main_host)?.pipeline;
+            let profiles = Profiles {
+                main: Arc::new(move |host, _| {
+                    Ok(warmlane_config::load("profile", &text, host)?.pipeline)
+                }),
+                by_model: BTreeMap::new(),
+            };
             let journal = Arc::new(Journal::new(&host));
-            let metrics = Arc::new(Metrics::new(host.metrics(), "bench"));
+            let metrics = Arc::new(Metrics::new(host.metrics()));
             let settings = DirectorSettings {
                 observers: vec![journal, metrics],
                 limits: Limits {
@@ -79,9 +72,19 @@ impl Rig {
                 },
                 ..DirectorSettings::default()
             };
-            anyhow::Ok(Director::new(&host, pipeline, pool, settings))
+            let pools = vec![PoolSettings::default()];
+            let routes =
+                Routes::start(&host, (catalog, pools), (profiles, (main_host, pipeline)), settings);
+            while routes.director().members().iter().any(|it| it.candidate(0).waiting().is_none()) {
+                host.sleep(Duration::from_millis(1)).await;
+            }
+            anyhow::Ok(routes)
         })?;
-        Ok(Self { director, runtime })
+        Ok(Self { routes, runtime })
+    }
+
+    fn director(&self) -> &Director {
+        self.routes.director()
     }
 
     /// Takes a chat request from its headers to its dispatch, on the pod `only` if that is given.
@@ -106,7 +109,7 @@ impl Rig {
         let headers =
             Headers::from_iter([("content-type", "application/json"), ("x-request-id", "bench")]);
         let mut request =
-            self.director.begin("/v1/chat/completions".to_owned(), headers, Trust::Trusted);
+            self.director().begin("/v1/chat/completions".to_owned(), headers, Trust::Trusted);
         request.push(body).map_err(|it| refused(&it))?;
         Ok(request)
     }
@@ -118,7 +121,13 @@ impl Rig {
 
     /// The state that it would share with other replicas.
     pub fn replicated(&self) -> Vec<Arc<dyn Replicated>> {
-        self.director.replicated()
+        self.director()
+            .main_route()
+            .plugins()
+            .replicated
+            .iter()
+            .map(|it| it.plugin.clone())
+            .collect()
     }
 
     /// Shows `request` the headers of a stream.
@@ -135,6 +144,6 @@ impl Rig {
     }
 }
 
-fn refused(refusal: &Refusal) -> anyhow::Error {
+fn refused(refusal: &LocalReply) -> anyhow::Error {
     anyhow!("refused: {}", String::from_utf8_lossy(&refusal.body))
 }

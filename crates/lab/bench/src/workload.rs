@@ -77,6 +77,11 @@ impl Workload {
 
     /// A request body that has not been given before.
     pub fn next_request(&self) -> Bytes {
+        self.next_request_for(0)
+    }
+
+    /// The same for another of a [`Rig`](crate::Rig)'s models.
+    pub fn next_request_for(&self, model: u16) -> Bytes {
         let number = self.requests.fetch_add(1, Relaxed);
         let system = &self.system_prompts[fastrand::Rng::with_seed(number).usize(..SYSTEM_PROMPTS)];
         let parts = [
@@ -85,7 +90,9 @@ impl Workload {
             r#""},{"role":"user","content":""#,
             &format!("{number:08x}"),
             &self.question,
-            r#""}],"model":"bench","stream":true,"stream_options":{"include_usage":true}}"#,
+            r#""}],"model":""#,
+            &model_name(model),
+            r#"","stream":true,"stream_options":{"include_usage":true}}"#,
         ];
         parts.concat().into()
     }
@@ -94,6 +101,10 @@ impl Workload {
     pub fn events(&self) -> &[Bytes] {
         &self.events
     }
+}
+
+pub(crate) fn model_name(number: u16) -> String {
+    if number == 0 { "bench".to_owned() } else { format!("bench-{number}") }
 }
 
 /// The inside of a JSON string, of about `bytes`.

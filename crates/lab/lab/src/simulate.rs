@@ -37,9 +37,12 @@ pub struct Simulate {
     /// A profile's file, or the name of a shipped one. Repeat it to compare several
     #[arg(long = "profile", value_name = "FILE", default_values = ["default", "upstream-default"])]
     profiles: Vec<PathBuf>,
-    /// Gives a share of the conversations an objective or a priority, and a fairness id, and a row of their own.
-    /// Repeat it for each class
-    #[arg(long = "class", value_name = "NAME:SHARE[,objective=X][,priority=N][,tenant=Y]")]
+    /// Gives a share of the conversations an objective or a priority, a fairness id, a model, and a row of their own.
+    /// Repeat it for each class [default: one for each model, if the fleet has several]
+    #[arg(
+        long = "class",
+        value_name = "NAME:SHARE[,objective=X][,priority=N][,tenant=Y][,model=M]"
+    )]
     classes: Vec<Class>,
     /// Adds a column for how far the router's belief was from the tokens that were cached
     #[arg(long)]
@@ -93,7 +96,9 @@ impl Simulate {
                 classes::warn_of_unknown_objectives(&self.classes, &profile.name, &pipeline);
             }
         }
-        let workload = self.inputs.workload()?.with_classes(self.classes.clone(), self.inputs.seed);
+        let classes =
+            if self.classes.is_empty() { classes::of_models(fleet) } else { self.classes.clone() };
+        let workload = self.inputs.workload()?.with_classes(classes.clone(), self.inputs.seed);
         let scenario = Scenario { workload: &workload, fleet, seed: self.inputs.seed };
 
         let replays = profiles.len() * if self.sweep { REPLAYS_IN_A_SWEEP } else { 1 };
@@ -120,7 +125,7 @@ impl Simulate {
             workload: self.inputs.workload_name(),
             caption: format!("{} {load}", self.inputs.describe(scenario)),
             pods: fleet.pods.into(),
-            classes: self.classes.clone(),
+            classes,
             runs,
             shows_predictions: self.predictions,
         })

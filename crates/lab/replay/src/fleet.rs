@@ -4,6 +4,8 @@ use serde::Deserialize;
 use warmlane_plugin::Labels;
 use warmlane_sim::EngineConfig;
 
+use crate::wire;
+
 /// The modelled pods. Read from YAML, every key is optional.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -19,6 +21,8 @@ pub struct Fleet {
     pub slowdowns: Vec<f64>,
     /// Each pod's labels, beside its `zone`. The list repeats over the pods.
     pub labels: Vec<Labels>,
+    /// The model that each pod serves. The list repeats over the pods.
+    pub models: Vec<String>,
     /// Whether responses report usage at all.
     pub(crate) reports_usage: bool,
     /// Whether usage has `cached_tokens`, as with vLLM's `--enable-prompt-tokens-details`.
@@ -41,6 +45,7 @@ impl Default for Fleet {
             engine: EngineConfig::default(),
             slowdowns: vec![1.0],
             labels: Vec::new(),
+            models: vec![wire::MODEL.to_owned()],
             reports_usage: true,
             reports_cached_tokens: true,
             bytes_per_token: 4,
@@ -59,6 +64,16 @@ impl Fleet {
         labels
     }
 
+    /// The model of the pod at `position`.
+    pub fn model_of(&self, position: usize) -> &str {
+        position.checked_rem(self.models.len()).map_or(wire::MODEL, |at| &self.models[at])
+    }
+
+    /// The positions of the pods that serve `model`.
+    pub fn pods_of(&self, model: &str) -> Vec<usize> {
+        (0..self.pods.into()).filter(|&pod| self.model_of(pod) == model).collect()
+    }
+
     pub(crate) fn tokenize_time(&self, tokens: usize) -> Duration {
         let milliseconds = self.tokenize_ms + self.tokenize_token_ms * tokens as f64;
         Duration::try_from_secs_f64(milliseconds / 1000.0).unwrap_or(Duration::MAX)
@@ -71,6 +86,12 @@ impl Fleet {
         }
         if self.unreachable_pods >= self.pods {
             return Err("`unreachablePods` must be less than `pods`");
+        }
+        let is_plain = |it: char| it.is_ascii_graphic() && !matches!(it, '"' | '\\');
+        if self.models.iter().any(|name| name.is_empty() || !name.chars().all(is_plain)) {
+            return Err(
+                "`models` must list words of printable ASCII, without quotes or backslashes",
+            );
         }
         if !(1..=16).contains(&self.bytes_per_token) {
             return Err("`bytesPerToken` must be from 1 to 16");

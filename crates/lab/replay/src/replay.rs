@@ -2,15 +2,16 @@ mod pod;
 mod serving;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use warmlane_config::Problems;
-use warmlane_director::{Director, DirectorSettings, Dispatch, Limits, Refusal, Request, Trust};
+use warmlane_director::{DirectorSettings, Dispatch, Limits, LocalReply, Request, Trust};
 use warmlane_plugin::runtime::{Objective, Policies};
 use warmlane_plugin::{Endpoint, EndpointId, Failure, Host};
-use warmlane_pool::{Pool, PoolSettings};
+use warmlane_pool::PoolSettings;
+use warmlane_routes::{Catalog, CatalogSettings, Profiles, Routes};
 use warmlane_sim::engine::Engine;
 use warmlane_sim::kv_events::PORT_LABELS;
 use warmlane_workload::{Class, Turn, Workload};
@@ -76,7 +77,8 @@ impl Replay<'_> {
             Some(Objective { name: class.objective.clone()?, priority: class.priority? })
         };
         let objectives = self.workload.classes().iter().filter_map(objective).collect();
-        run.director.set_policies(Policies::new(objectives, Vec::new()));
+        let policies = Policies::new(objectives, Vec::new());
+        run.routes.director().set_policies(&PoolSettings::default().name, &policies);
         for (conversation, first) in self.workload.conversations().iter().enumerate() {
             run.schedule_turn(TurnId { conversation, turn: 0 }, run.scaled(first.start));
         }
@@ -104,7 +106,7 @@ enum Action {
 }
 
 /// A request, when it arrived, and the router's answer.
-type Routed = (TurnId, Duration, Result<(Request, Dispatch), Refusal>);
+type Routed = (TurnId, Duration, Result<(Request, Dispatch), LocalReply>);
 
 struct Run<'a> {
     settings: Replay<'a>,
@@ -119,7 +121,7 @@ struct Run<'a> {
     /// Whether the router has subscribed to KV events.
     is_publishing: bool,
     report: Report,
-    director: Director,
+    routes: Routes,
     host: Host,
     world: Arc<VirtualWorld>,
     executor: Executor,
@@ -134,6 +136,12 @@ impl<'a> Run<'a> {
         }
         let configs =
             settings.fleet.engines().map_err(|cause| ReplayError::Settings(cause.to_owned()))?;
+        let mut models = settings.workload.classes().iter().filter_map(|it| it.model.as_deref());
+        if let Some(model) = models.find(|it| settings.fleet.pods_of(it).is_empty()) {
+            return Err(ReplayError::Settings(format!(
+                "no pod serves {model}; list it in the fleet's `models`"
+            )));
+        }
         let pod = |config: &_| {
             Ok(Pod {
                 engine: Engine::new(Clone::clone(config))?,
@@ -149,9 +157,15 @@ impl<'a> Run<'a> {
 
         let world = VirtualWorld::new(settings.seed, &configs, settings.fleet.clone());
         let (host, mut executor) = (Host::new(world.clone()), Executor::new(world.clone()));
-        let pipeline =
-            warmlane_config::load(settings.profile_name, settings.profile, &host)?.pipeline;
-        let pool = Pool::new(&host, &pipeline.data_layer, PoolSettings::default());
+        let (main_host, name, text) =
+            (host.child(), settings.profile_name.to_owned(), settings.profile.to_vec());
+        let pipeline = warmlane_config::load(&name, &text, &main_host)?.pipeline;
+        let has_index = pipeline.prefix_match.is_some();
+        let profiles = Profiles {
+            main: Arc::new(move |host, _| Ok(warmlane_config::load(&name, &text, host)?.pipeline)),
+            by_model: BTreeMap::new(),
+        };
+        let catalog = Catalog::new(&host, CatalogSettings::default());
         let endpoint = |port: u16| {
             let mut labels = settings.fleet.labels_of(usize::from(port - 1));
             labels.insert(PORT_LABELS[0].to_owned(), port.to_string());
@@ -161,34 +175,31 @@ impl<'a> Run<'a> {
                 labels,
             )
         };
-        pool.set_endpoints((1..=settings.fleet.pods).map(endpoint));
+        catalog.set_endpoints(0, (1..=settings.fleet.pods).map(endpoint).collect());
+        executor.run();
+        let (most, usual) = (usize::MAX, Limits::default());
+        let limits =
+            Limits { max_body_bytes: most, max_buffered_bytes: most, max_streams: most, ..usual };
+        let routes = Routes::start(
+            &host,
+            (catalog, vec![PoolSettings::default()]),
+            (profiles, (main_host, pipeline)),
+            DirectorSettings { limits, trusts_front_hop: true, ..DirectorSettings::default() },
+        );
         executor.run();
         let is_publishing = world.publishers.has_subscribers();
         for pod in pods.iter_mut().filter(|_| is_publishing) {
             pod.engine.take_cache_events();
         }
 
-        let (engine, has_index) = (&settings.fleet.engine, pipeline.prefix_match.is_some());
+        let engine = &settings.fleet.engine;
         Ok(Self {
             pooled_cache: PooledCache::new(
                 endpoint(1).key(),
                 engine.kv_blocks * pods.len(),
                 engine.block_tokens,
             ),
-            director: Director::new(
-                &host,
-                pipeline,
-                pool,
-                DirectorSettings {
-                    limits: Limits {
-                        max_body_bytes: usize::MAX,
-                        max_buffered_bytes: usize::MAX,
-                        max_streams: usize::MAX,
-                        ..Limits::default()
-                    },
-                    ..DirectorSettings::default()
-                },
-            ),
+            routes,
             settings,
             pods,
             is_publishing,
@@ -255,13 +266,20 @@ impl<'a> Run<'a> {
         let seed =
             [self.settings.seed, id.conversation as u64, id.turn as u64].map(u64::to_le_bytes);
         let mut rng = fastrand::Rng::with_seed(xxh3_64(seed.as_flattened()));
-        if rng.f64() < self.settings.fleet.bypass_share {
-            return self.submit(id, rng.usize(..self.pods.len()), self.world.time(), None);
+        let Replay { fleet, workload, .. } = self.settings;
+        let class = self.class(id).map(|position| &workload.classes()[position]);
+        let by_share = || fleet.model_of(id.conversation % self.pods.len());
+        let model = class.and_then(|it| it.model.as_deref()).unwrap_or_else(by_share);
+        if rng.f64() < fleet.bypass_share {
+            let pods = fleet.pods_of(model);
+            return self.submit(id, pods[rng.usize(..pods.len())], self.world.time(), None);
         }
-        let class = self.class(id).map(|position| &self.settings.workload.classes()[position]);
-        let mut request =
-            self.director.begin(wire::PATH.to_owned(), wire::headers(class), Trust::Trusted);
-        let body = wire::request(self.turn(id), self.settings.fleet.bytes_per_token.into());
+        let mut request = self.routes.director().begin(
+            wire::PATH.to_owned(),
+            wire::headers(class),
+            Trust::Trusted,
+        );
+        let body = wire::request(model, self.turn(id), fleet.bytes_per_token.into());
         let (routed, arrival) = (self.routed.0.clone(), self.world.time());
         let unreachable = self.settings.fleet.unreachable_pods;
         self.host.spawn(async move {

@@ -1,4 +1,5 @@
 mod queueing;
+mod sharing;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::SocketAddr;
 
-use warmlane_director::Refusal;
+use warmlane_director::LocalReply;
 use warmlane_plugin::Headers;
 use warmlane_sim::engine::Job;
 use warmlane_workload::{Class, Segment, Turn};
@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 pub(crate) const PATH: &str = "/v1/completions";
 pub(crate) const RENDER_PATH: &str = "/v1/completions/render";
 
-/// The model that the pods say they serve.
+/// The model that the pods serve, unless the fleet names others.
 pub(crate) const MODEL: &str = "sim";
 
 pub(crate) const OBJECTIVE_HEADER: &str = "x-llm-d-inference-objective";
@@ -35,13 +35,13 @@ pub(crate) fn headers(class: Option<&Class>) -> Headers {
 }
 
 /// The request. It has no `max_tokens`, which would give the answer's length away.
-pub(crate) fn request(turn: &Turn, bytes_per_token: usize) -> Vec<u8> {
+pub(crate) fn request(model: &str, turn: &Turn, bytes_per_token: usize) -> Vec<u8> {
     let mut body = Vec::with_capacity(turn.prompt_tokens() * bytes_per_token + 128);
     let Turn { is_streaming, asks_for_usage, .. } = turn;
     // Writing to a vector cannot fail.
     let _ = write!(
         body,
-        r#"{{"model":"{MODEL}","stream":{is_streaming},"stream_options":{{"include_usage":{asks_for_usage}}},"prompt":""#
+        r#"{{"model":"{model}","stream":{is_streaming},"stream_options":{{"include_usage":{asks_for_usage}}},"prompt":""#
     );
     for segment in &turn.prompt {
         segment.write_text(bytes_per_token, &mut body);
@@ -127,7 +127,7 @@ pub(crate) fn job(turn: &Turn, block_tokens: usize) -> Job {
 }
 
 /// The message that a client would read in `refusal`.
-pub(crate) fn cause(refusal: &Refusal) -> String {
+pub(crate) fn cause(refusal: &LocalReply) -> String {
     let body: serde_json::Value = serde_json::from_slice(&refusal.body).unwrap_or_default();
     body["error"]["message"].as_str().unwrap_or_default().to_owned()
 }

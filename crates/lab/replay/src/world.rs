@@ -23,7 +23,7 @@ use warmlane_sim::engine::Stats;
 
 use crate::Fleet;
 use crate::publishers::Publishers;
-use crate::wire::{self, MODEL};
+use crate::wire;
 
 pub(crate) struct VirtualWorld {
     epoch: Instant,
@@ -35,7 +35,7 @@ pub(crate) struct VirtualWorld {
     /// What each pod would answer a scrape with. Pod 0 is on port 1.
     pods: Vec<(EngineConfig, Mutex<Stats>)>,
     pub(crate) publishers: Arc<Publishers>,
-    /// For its tokenizer.
+    /// For its tokenizer and its models.
     fleet: Fleet,
     has_work: Arc<Flag>,
 }
@@ -108,13 +108,17 @@ impl VirtualWorld {
         *self.pods[pod].1.lock() = stats;
     }
 
-    fn metrics_page(&self, port: u16) -> Option<Bytes> {
-        let (engine, stats) = self.pods.get(usize::from(port).checked_sub(1)?)?;
+    fn page(&self, port: u16, path: &str) -> Option<Bytes> {
+        let pod = usize::from(port).checked_sub(1)?;
+        let ((engine, stats), model) = (self.pods.get(pod)?, self.fleet.model_of(pod));
+        if path == "/v1/models" {
+            return Some(format!(r#"{{"data":[{{"id":"{model}"}}]}}"#).into());
+        }
         let Stats { waiting, running, kv_usage, .. } = *stats.lock();
         let page = format!(
-            "vllm:num_requests_running{{model_name=\"{MODEL}\"}} {running}\n\
-             vllm:num_requests_waiting{{model_name=\"{MODEL}\"}} {waiting}\n\
-             vllm:kv_cache_usage_perc{{model_name=\"{MODEL}\"}} {kv_usage}\n\
+            "vllm:num_requests_running{{model_name=\"{model}\"}} {running}\n\
+             vllm:num_requests_waiting{{model_name=\"{model}\"}} {waiting}\n\
+             vllm:kv_cache_usage_perc{{model_name=\"{model}\"}} {kv_usage}\n\
              vllm:cache_config_info{{block_size=\"{}\",num_gpu_blocks=\"{}\"}} 1\n",
             engine.block_tokens, engine.kv_blocks
         );
@@ -164,7 +168,8 @@ impl World for VirtualWorld {
             self.sleep(self.fleet.tokenize_time(ids.len())).await;
             return Ok(PodResponse::new(200, format!(r#"[{{"token_ids":{ids:?}}}]"#).into()));
         }
-        let page = self.metrics_page(request.address.port()).filter(|_| request.json.is_none());
+        let page =
+            self.page(request.address.port(), &request.path).filter(|_| request.json.is_none());
         Ok(page.map_or(PodResponse::new(404, Bytes::new()), |page| PodResponse::new(200, page)))
     }
 

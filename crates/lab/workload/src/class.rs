@@ -1,7 +1,7 @@
 use std::str::FromStr;
 
 /// Clients that send the same objective and fairness id. Its text is
-/// `NAME:SHARE[,objective=X][,priority=N][,tenant=Y]`.
+/// `NAME:SHARE[,objective=X][,priority=N][,tenant=Y][,model=M]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Class {
@@ -15,6 +15,16 @@ pub struct Class {
     pub priority: Option<i32>,
     /// Their fairness id.
     pub tenant: Option<String>,
+    /// The model that they ask for. Without one, they ask for each by its share of the pods.
+    pub model: Option<String>,
+}
+
+impl Class {
+    /// The clients of one `model`, under its name.
+    pub fn of_model(model: &str, share: u16) -> Self {
+        let (name, model) = (model.to_owned(), Some(model.to_owned()));
+        Self { name, share, objective: None, priority: None, tenant: None, model }
+    }
 }
 
 impl FromStr for Class {
@@ -23,7 +33,7 @@ impl FromStr for Class {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.split(',');
         let (name, share) = (parts.next().and_then(|first| first.split_once(':')))
-            .ok_or("expected NAME:SHARE[,objective=X][,priority=N][,tenant=Y]")?;
+            .ok_or("expected NAME:SHARE[,objective=X][,priority=N][,tenant=Y][,model=M]")?;
         let share = (share.parse().ok().filter(|&share| share > 0))
             .ok_or("the share must be a whole number from 1 to 65535")?;
         let mut class = Self {
@@ -32,6 +42,7 @@ impl FromStr for Class {
             objective: None,
             priority: None,
             tenant: None,
+            model: None,
         };
         let mut priority = None;
         for part in parts {
@@ -40,9 +51,10 @@ impl FromStr for Class {
                 "objective" => &mut class.objective,
                 "priority" => &mut priority,
                 "tenant" => &mut class.tenant,
+                "model" => &mut class.model,
                 _ => {
                     return Err(format!(
-                        "expected objective=X, priority=N or tenant=Y, not {part:?}"
+                        "expected objective=X, priority=N, tenant=Y or model=M, not {part:?}"
                     ));
                 }
             };

@@ -142,7 +142,8 @@ mod tests {
             is_leaving: true,
             snapshot_kinds: vec!["blocks".into()],
         };
-        let parts = vec![Part { kind: "blocks".into(), changes: b"hashes".into() }];
+        let parts =
+            vec![Part { kind: "blocks".into(), changes: b"hashes".into(), model: String::new() }];
         Message { parts, report: Some(report) }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use warmlane_director::Route;
 use warmlane_plugin::Replicated;
 
 use crate::cipher::ReplicaId;
@@ -12,9 +13,28 @@ use crate::snapshots::SHARDS;
 pub(crate) type Kinds = BTreeMap<String, Kind>;
 
 pub(crate) struct Kind {
-    /// Plugins of one kind hold the same state, so changes and snapshots are taken from the first.
-    pub(crate) plugins: Vec<Arc<dyn Replicated>>,
+    /// Those of one route are next to each other.
+    pub(crate) holders: Vec<Holder>,
     shards: [SnapshotState; SHARDS],
+}
+
+/// A plugin that has state.
+pub(crate) struct Holder {
+    pub(crate) plugin: Arc<dyn Replicated>,
+    /// The route whose endpoints that is about, unless it is about all.
+    pub(crate) route: Option<Arc<Route>>,
+}
+
+impl Holder {
+    pub(crate) fn model(&self) -> String {
+        self.route.as_ref().and_then(|it| it.model()).as_deref().cloned().unwrap_or_default()
+    }
+
+    /// Whether changes that are of `model` may be about its endpoints.
+    pub(crate) fn may_have(&self, model: &str) -> bool {
+        model.is_empty()
+            || self.route.as_ref().and_then(|it| it.model()).is_none_or(|it| *it == model)
+    }
 }
 
 /// Whether this replica has read one snapshot.
@@ -33,24 +53,30 @@ pub(crate) enum SnapshotAction {
     Write,
 }
 
-/// Groups `plugins` into `kinds`. A new kind starts with all its snapshots unread.
-pub(crate) fn set_plugins(kinds: &mut Kinds, plugins: Vec<Arc<dyn Replicated>>) {
+/// Groups `holders` into `kinds`. A new kind starts with all its snapshots unread.
+pub(crate) fn set_holders(kinds: &mut Kinds, holders: impl Iterator<Item = Holder>) {
     for kind in kinds.values_mut() {
-        kind.plugins.clear();
+        kind.holders.clear();
     }
-    for plugin in plugins {
-        kinds.entry(plugin.kind()).or_default().plugins.push(plugin);
+    for holder in holders {
+        kinds.entry(holder.plugin.kind()).or_default().holders.push(holder);
     }
-    kinds.retain(|_, kind| !kind.plugins.is_empty());
+    kinds.retain(|_, kind| !kind.holders.is_empty());
 }
 
 impl Default for Kind {
     fn default() -> Self {
-        Self { plugins: Vec::new(), shards: [SnapshotState::Unread; SHARDS] }
+        Self { holders: Vec::new(), shards: [SnapshotState::Unread; SHARDS] }
     }
 }
 
 impl Kind {
+    /// The first holder of each route. A route's others hold the same state.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Holder> {
+        let route = |it: &Holder| it.route.as_ref().map(Arc::as_ptr);
+        self.holders.chunk_by(move |a, b| route(a) == route(b)).filter_map(<[Holder]>::first)
+    }
+
     pub(crate) fn is_unread(&self, shard: usize) -> bool {
         self.shards[shard] == SnapshotState::Unread
     }

@@ -16,6 +16,9 @@ pub(crate) struct Part {
     pub(crate) kind: String,
     #[prost(bytes = "vec", tag = "2")]
     pub(crate) changes: Vec<u8>,
+    /// The base model whose route they are of. If it is empty, any route may have their endpoints.
+    #[prost(string, tag = "3")]
+    pub(crate) model: String,
 }
 
 /// What the sender has in flight.

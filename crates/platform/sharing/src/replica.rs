@@ -248,7 +248,7 @@ impl Replica {
     }
 
     fn add_report(&mut self, writes: &mut Writes, now: Instant) {
-        let members = self.state.director.pool().snapshot();
+        let members = self.state.director.members();
         let loads = members.iter().map(|member| (member.endpoint().key(), member.load()));
         let Some(report) = self.reporter.report(loads, now) else { return };
         let is_heartbeat = report.is_full;

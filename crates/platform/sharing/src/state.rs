@@ -1,12 +1,16 @@
 //! Turns this replica's state into entries, and the others' entries into its state.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Instant;
 
 use warmlane_director::Director;
+use warmlane_plugin::runtime::Named;
+use warmlane_plugin::{EndpointKey, Replicated};
+use warmlane_pool::Member;
 
 use crate::cipher::{self, Cipher, IgnoreReason, ReplicaId};
-use crate::kinds::{self, Kind, Kinds, SnapshotAction};
+use crate::kinds::{self, Holder, Kind, Kinds, SnapshotAction};
 use crate::loads::Peers;
 use crate::message::{Message, Part, Report};
 use crate::metrics::Metrics;
@@ -36,9 +40,17 @@ impl State {
         Self { director, kinds, peers, cipher, metrics, warned_of }
     }
 
-    /// Picks up the plugins of the current pipeline, which a reload may have replaced.
+    /// Picks up the plugins of the current pipelines, which a reload may have replaced.
     pub(crate) fn refresh_plugins(&mut self) {
-        kinds::set_plugins(&mut self.kinds, self.director.replicated());
+        let mut holders = vec![Holder { plugin: self.director.stored_responses(), route: None }];
+        for route in &self.director.table().routes {
+            let holder = |it: &Named<dyn Replicated>| Holder {
+                plugin: it.plugin.clone(),
+                route: Some(route.clone()),
+            };
+            holders.extend(route.plugins().replicated.iter().map(holder));
+        }
+        kinds::set_holders(&mut self.kinds, holders.into_iter());
     }
 
     pub(crate) fn fingerprint(&self, kind: &str) -> String {
@@ -58,28 +70,45 @@ impl State {
 
     /// An entry of the oldest changes that have not been taken, if there are any.
     pub(crate) fn take_changes(&mut self) -> Option<Vec<u8>> {
-        let take = |(name, kind): (&String, &Kind)| {
-            let taken = kind.plugins.first()?.take_changes(BATCH_BYTES);
-            self.metrics.dropped_changes.add(taken.dropped);
-            (!taken.bytes.is_empty()).then(|| Part { kind: name.clone(), changes: taken.bytes })
-        };
-        let parts: Vec<_> = self.kinds.iter().filter_map(take).collect();
+        let mut parts = Vec::new();
+        for (name, kind) in &self.kinds {
+            let max_bytes = BATCH_BYTES / kind.sources().count();
+            for holder in kind.sources() {
+                let taken = holder.plugin.take_changes(max_bytes);
+                self.metrics.dropped_changes.add(taken.dropped);
+                if !taken.bytes.is_empty() {
+                    parts.push(Part {
+                        kind: name.clone(),
+                        changes: taken.bytes,
+                        model: holder.model(),
+                    });
+                }
+            }
+        }
         (!parts.is_empty()).then(|| self.cipher.encrypt(&Message { parts, report: None }))?
     }
 
     /// A snapshot of `kind` for `shard`, within its share of the `room` for all snapshots.
     pub(crate) fn snapshot(&mut self, kind: &str, shard: usize, room: usize) -> Option<Vec<u8>> {
-        let members = self.director.pool().snapshot();
-        let endpoints = members.iter().map(|member| member.endpoint().key());
-        let endpoints: Vec<_> = endpoints.filter(|&key| shard_of(key) == shard).collect();
+        let members = self.director.members();
+        let in_shard = |members: &[Arc<Member>]| -> Vec<EndpointKey> {
+            let keys = members.iter().map(|member| member.endpoint().key());
+            keys.filter(|&key| shard_of(key) == shard).collect()
+        };
+        let holders = self.kinds.values().filter_map(|kind| kind.holders.first());
+        let (weights, all) =
+            (holders.map(|it| it.plugin.weight()).sum::<usize>(), in_shard(&members));
         let mut parts = Vec::new();
-        if !endpoints.is_empty() {
-            let plugin = self.kinds.get(kind)?.plugins.first()?;
-            let plugins = self.kinds.values().filter_map(|kind| kind.plugins.first());
-            let weights: usize = plugins.map(|plugin| plugin.weight()).sum();
-            let each_bytes = room.checked_div(weights * members.len())? * plugin.weight();
-            let max_bytes = MAX_SNAPSHOT_BYTES.min(each_bytes * endpoints.len());
-            parts.push(Part { kind: kind.into(), changes: plugin.snapshot(&endpoints, max_bytes) });
+        for holder in self.kinds.get(kind)?.sources().filter(|_| !all.is_empty()) {
+            let own = holder.route.as_ref().map(|it| in_shard(&it.pool().snapshot()));
+            let Some(endpoints) = Some(own.as_ref().unwrap_or(&all)).filter(|it| !it.is_empty())
+            else {
+                continue;
+            };
+            let each_bytes = room.checked_div(weights * members.len())? * holder.plugin.weight();
+            let max_bytes = each_bytes.min(MAX_SNAPSHOT_BYTES / all.len()) * endpoints.len();
+            let changes = holder.plugin.snapshot(endpoints, max_bytes);
+            parts.push(Part { kind: kind.into(), changes, model: holder.model() });
         }
         self.cipher.encrypt(&Message { parts, report: None })
     }
@@ -116,7 +145,7 @@ impl State {
     pub(crate) fn publish_peer_load(&mut self, now: Instant) {
         self.peers.expire(now);
         let mut requests = 0.0;
-        for member in self.director.pool().snapshot().iter() {
+        for member in self.director.members() {
             let load = self.peers.load_on(member.endpoint().key());
             member.set_peer_load(load);
             requests += f64::from(load.requests);
@@ -135,14 +164,13 @@ impl State {
         if let Some(report) = &message.report {
             self.peers.apply_report(sender, report, now);
         }
-        let apply = |Part { kind, changes }| {
-            let Some(Kind { plugins, .. }) = self.kinds.get(&kind) else {
+        let apply = |Part { kind, changes, model }| {
+            let Some(Kind { holders, .. }) = self.kinds.get(&kind) else {
                 let ours = self.kinds.keys().cloned().collect();
                 return Err(IgnoreReason::Kind { theirs: kind, ours });
             };
-            plugins
-                .iter()
-                .try_for_each(|it| it.apply(&changes))
+            (holders.iter().filter(|it| it.may_have(&model)))
+                .try_for_each(|it| it.plugin.apply(&changes))
                 .map_err(|_| IgnoreReason::Malformed)
         };
         let results: Vec<_> = message.parts.into_iter().map(apply).collect();

@@ -9,7 +9,7 @@ use std::{io, iter};
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::response::Parts;
 use http::uri::Scheme;
-use http::{Request, Uri};
+use http::{Method, Request, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_rustls::{
     DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName,
@@ -135,9 +135,12 @@ fn to_http(request: &PodRequest) -> http::Result<Request<Full<Bytes>>> {
         .authority(request.address.to_string())
         .path_and_query(&request.path)
         .build()?;
+    let headers = request.headers.iter();
+    let message = headers.fold(Request::get(uri), |it, (name, value)| it.header(name, value));
     match &request.json {
-        None => Request::get(uri).body(Full::default()),
-        Some(json) => Request::post(uri)
+        None => message.body(Full::default()),
+        Some(json) => message
+            .method(Method::POST)
             .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
             .body(Full::new(json.clone())),
     }

@@ -43,12 +43,12 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    /// The metrics, in `registry`, of the requests to the pool of this name.
-    pub fn new(registry: &Registry, pool: &str) -> Self {
+    /// The metrics, in `registry`, of all requests.
+    pub fn new(registry: &Registry) -> Self {
         let labels = Arc::new(FlowLabels::new(registry));
         Self {
             requests: RequestMetrics::new(registry, &labels),
-            queue: QueueMetrics::new(registry, &labels, pool),
+            queue: QueueMetrics::new(registry, &labels),
             rewrites: registry.family(REWRITES, &[]),
             failed_attempts: registry.family(FAILED_ATTEMPTS, &[]),
             forecasts: ["all", "best", "predicted"]
@@ -72,8 +72,8 @@ impl Observer for Metrics {
                     .with([rewrite, request.requested_model(), &request.model])
                     .increment();
             }
-            (&Event::Queued { joining, .. }, _) => {
-                wait = Some(self.queue.begin(request, now, joining));
+            (&Event::Queued { pool, joining, .. }, _) => {
+                wait = Some(self.queue.begin(request, pool, now, joining));
             }
             (Event::Dequeued(error), _) => {
                 let outcome = error.map_or(queue::DISPATCHED, |error| error.outcome());

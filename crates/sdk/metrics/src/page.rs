@@ -27,6 +27,21 @@ impl Entry {
 }
 
 impl Page {
+    /// Adds the series of `other`, each with the `label` unless it has one of that name.
+    pub(crate) fn merge(&mut self, other: Self, label: Option<&(&'static str, String)>) {
+        for (name, Entry { description, series }) in other.0 {
+            let kind = description.kind;
+            let own = self.0.entry(name).or_insert_with(|| Entry::new(description));
+            for (mut labels, series) in series.into_iter().filter(|_| own.description.kind == kind)
+            {
+                let is_new = |label: &&(_, _)| labels.iter().all(|it| it.0 != label.0);
+                labels.extend(label.filter(is_new).cloned());
+                let same = own.series.remove(&labels);
+                own.series.insert(labels, same.map(|it| it.sum(&series)).unwrap_or(series));
+            }
+        }
+    }
+
     pub(crate) fn render(self) -> String {
         let mut registry = prometheus_client::registry::Registry::default();
         registry.register_collector(Box::new(self));

@@ -1,5 +1,5 @@
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::{fmt, mem};
 
 use parking_lot::Mutex;
@@ -27,7 +27,10 @@ struct Shared {
     metrics: Mutex<Page>,
     sources: Mutex<Vec<Source>>,
     aliases: Mutex<Vec<Alias>>,
-    served_models: Mutex<BTreeSet<String>>,
+    served_models: Arc<Mutex<BTreeSet<String>>>,
+    children: Mutex<Vec<Weak<Shared>>>,
+    /// What tells its series from those of its parent's other children.
+    label: Mutex<Option<(&'static str, String)>>,
 }
 
 type Source = Box<dyn Fn(&Registry) + Send + Sync>;
@@ -44,6 +47,22 @@ impl Registry {
     /// things that they describe.
     pub fn add_source(&self, source: impl Fn(&Registry) + Send + Sync + 'static) {
         self.0.sources.lock().push(Box::new(source));
+    }
+
+    /// A new registry, whose series are exported with this one's for as long as it lives.
+    #[must_use]
+    pub fn child(&self) -> Self {
+        let served_models = self.0.served_models.clone();
+        let child = Arc::new(Shared { served_models, ..Shared::default() });
+        let mut children = self.0.children.lock();
+        children.retain(|it| it.strong_count() > 0);
+        children.push(Arc::downgrade(&child));
+        Self(child)
+    }
+
+    /// Adds a `label` to each series of this child when it is exported. Equal series are summed.
+    pub fn set_label(&self, label: Option<(&'static str, String)>) {
+        *self.0.label.lock() = label;
     }
 
     /// Exports some metrics under a second name too.
@@ -65,6 +84,18 @@ impl Registry {
 
     /// The Prometheus text format of every series, sorted by name.
     pub fn render(&self) -> String {
+        let aliases = self.0.aliases.lock().clone();
+        let children: Vec<_> = self.0.children.lock().iter().filter_map(Weak::upgrade).collect();
+        let mut page = self.page(&aliases);
+        for child in children.into_iter().map(Self) {
+            let label = child.0.label.lock().clone();
+            page.merge(child.page(&aliases), label.as_ref());
+        }
+        page.render()
+    }
+
+    /// Its own series, with those of its sources and of the `aliases`.
+    fn page(&self, aliases: &[Alias]) -> Page {
         let from_sources = Registry::default();
         for source in self.0.sources.lock().iter() {
             source(&from_sources);
@@ -74,11 +105,11 @@ impl Registry {
             metric.series.extend(page.0.remove(name).into_iter().flat_map(|kept| kept.series));
             page.0.insert(name, metric);
         }
-        for alias in self.0.aliases.lock().iter() {
+        for alias in aliases {
             let derived = page.0.get(without_total(alias.of)).map(|metric| alias.derive(metric));
             page.0.extend(derived.map(|derived| (derived.description.name, derived)));
         }
-        page.render()
+        page
     }
 
     /// The metrics that have a family or a series, sorted by name.
@@ -214,6 +245,28 @@ mod tests {
                 "size_sum 53.0"
             ]
         );
+    }
+
+    #[test]
+    fn children_are_summed_or_labelled_and_leave_nothing_behind() {
+        let registry = Registry::default();
+        registry.add_aliases([Alias { name: "old", of: "hits", labels: &[] }]);
+        let children = [registry.child(), registry.child()];
+        for child in &children {
+            child.series(&HITS, ["a"]).increment();
+        }
+        for _ in 0..2 {
+            assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 2"#, "old_total{} 2"]);
+        }
+        let [labelled, other] = children;
+        drop(other);
+        labelled.set_label(Some(("model", "m".into())));
+        assert_eq!(
+            samples(&registry),
+            [r#"hits_total{pod="a",model="m"} 1"#, r#"old_total{model="m"} 1"#]
+        );
+        labelled.set_label(Some(("pod", "b".into())));
+        assert_eq!(samples(&registry)[0], r#"hits_total{pod="a"} 1"#);
     }
 
     #[test]

@@ -84,6 +84,18 @@ impl Series {
         }
     }
 
+    /// A new series with the values of both, which stay as they are.
+    pub(crate) fn sum(&self, other: &Self) -> Self {
+        let sum = match self {
+            Self::Counter(_) => Self::Counter(Counter::default()),
+            Self::Gauge(_) => Self::Gauge(Gauge::default()),
+            Self::Histogram(histogram) => Self::Histogram(Histogram::new(histogram.bounds())),
+        };
+        sum.add(self);
+        sum.add(other);
+        sum
+    }
+
     pub(crate) fn encode(&self, encoder: MetricEncoder<'_>) -> fmt::Result {
         match self {
             Self::Counter(counter) => counter.0.encode(encoder),

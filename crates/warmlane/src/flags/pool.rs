@@ -16,8 +16,8 @@ pub(crate) struct PoolFlags {
     /// The model servers, in place of the profile's discovery and of Kubernetes. Host names are resolved again every 5 s
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_endpoint)]
     pub(crate) endpoints: Vec<EndpointSpec>,
-    /// The `InferencePool` to serve. With endpoints from elsewhere, only the pool's name in metrics and shared state [default: epp, or with a selector the Deployment of `POD_NAME`]
-    #[arg(long, value_name = "NAME")]
+    /// The `InferencePool` to serve, or several. With endpoints from elsewhere, only the pool's name in metrics and shared state [default: epp, or with a selector the Deployment of `POD_NAME`]
+    #[arg(long, value_name = "NAME,...")]
     pub(crate) pool_name: Option<String>,
     /// The only namespace that is watched
     #[arg(long, value_name = "NAME", env = "NAMESPACE", default_value = "default")]
@@ -51,11 +51,21 @@ pub(crate) struct PoolFlags {
 }
 
 impl PoolFlags {
-    /// The pool's name in metrics, in its Lease and in shared state.
-    pub(crate) fn name(&self) -> String {
+    /// The pools' names in metrics: at least one.
+    pub(crate) fn names(&self) -> Vec<String> {
         let pod = self.endpoint_selector.as_ref().and_then(|_| env::var("POD_NAME").ok());
         let deployment = pod.as_deref().and_then(deployment_of);
-        self.pool_name.as_deref().or(deployment).unwrap_or("epp").to_owned()
+        let listed = self.pool_name.iter().flat_map(|list| list.split(',')).map(str::trim);
+        let mut seen = BTreeSet::new();
+        let names: Vec<_> =
+            listed.filter(|&it| !it.is_empty() && seen.insert(it)).map(str::to_owned).collect();
+        if names.is_empty() { vec![deployment.unwrap_or("epp").to_owned()] } else { names }
+    }
+
+    /// The first pool's name, which the Lease and the shared state have. So more pools can be added to a running one.
+    #[cfg(any(feature = "kubernetes", feature = "shared-state"))]
+    pub(crate) fn name(&self) -> String {
+        self.names().swap_remove(0)
     }
 
     /// The variable `NAMESPACE` may be set and empty.

@@ -21,7 +21,7 @@ pub(crate) struct PortFlags {
     /// The port of /metrics [default: 9090]
     #[arg(long, value_name = "PORT")]
     pub(crate) metrics_port: Option<u16>,
-    /// Also proxies HTTP on this port, for use without Envoy: HTTP/1.1 and cleartext HTTP/2 from clients, HTTP/1.1 to the pods
+    /// Also proxies HTTP on this port, for use without Envoy: HTTP/1.1 and HTTP/2 from clients, HTTP/1.1 to the pods
     #[arg(long, value_name = "PORT")]
     pub(crate) http_port: Option<u16>,
     /// The address of the status page and `explain`. With off, no decisions are kept [default: 127.0.0.1:9004, or a free port if that is taken]

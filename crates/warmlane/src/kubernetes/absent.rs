@@ -4,7 +4,7 @@ use anyhow::bail;
 use axum::Router;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
-use warmlane_director::Director;
+use warmlane_routes::Routes;
 
 use crate::flags::PoolFlags;
 use crate::readiness::Readiness;
@@ -20,7 +20,7 @@ impl Kubernetes {
 
     pub(crate) fn follow(
         &self,
-        _: &Director,
+        _: &Routes,
         _: &mut Readiness,
         _: &mut JoinSet<anyhow::Result<()>>,
     ) {

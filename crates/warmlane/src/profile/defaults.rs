@@ -1,4 +1,6 @@
-//! Upstream's flags that reach into a profile: its feature gates, and the old scraping flags.
+//! The flags that reach into a profile: upstream's feature gates and old scraping flags, and `--api-keys`.
+
+use std::path::Path;
 
 use anyhow::Context;
 use serde_json::{Map, Value, json};
@@ -8,7 +10,7 @@ use crate::flags::{ScrapeFlags, ServerFlags};
 
 type Parameters = Map<String, Value>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Defaults {
     /// What the plugins of each type have unless the profile says otherwise.
     parameters: Vec<(&'static str, Parameters)>,
@@ -21,6 +23,14 @@ impl Defaults {
             [("metrics-data-source", source(flags)), ("core-metrics-extractor", extractor(flags))];
         let parameters = all.into_iter().filter(|(_, parameters)| !parameters.is_empty()).collect();
         Self { parameters, gates: feature_gates.clone() }
+    }
+
+    /// The same for the main profile, which has the file of `api_keys` if there is one.
+    pub(crate) fn with_keys(mut self, api_keys: Option<&Path>) -> Self {
+        let parameters =
+            api_keys.map(|it| Map::from_iter([("path".into(), it.to_string_lossy().into())]));
+        self.parameters.extend(parameters.map(|it| ("api-key-authenticator", it)));
+        self
     }
 
     /// The valid profile `text` with these defaults written into it, if there are any.

@@ -8,15 +8,12 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::transport::server::TcpIncoming;
-
-use super::stream::{Settings, TlsStream};
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+use warmlane_tls::{HANDSHAKE_TIMEOUT, Settings, TlsStream};
 
 /// The pause after a failed accept, which is most often a lack of file descriptors.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-type Connection = (TlsStream, SocketAddr);
+type Connection = (TlsStream<TcpStream>, SocketAddr);
 
 /// Yields connections as their handshakes end, so that a slow one holds up no other.
 pub(crate) struct TlsListener {
@@ -40,7 +37,7 @@ impl TlsListener {
 }
 
 impl Listener for TlsListener {
-    type Io = TlsStream;
+    type Io = TlsStream<TcpStream>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> Connection {

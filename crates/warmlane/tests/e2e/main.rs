@@ -6,6 +6,7 @@
 
 mod admin;
 mod affinity;
+mod api_keys;
 mod bad_input;
 mod connections;
 mod dead_peers;
@@ -24,6 +25,7 @@ mod holding;
 mod kubernetes;
 mod kv_events;
 mod limits;
+mod models;
 mod observability;
 mod outcomes;
 mod pool;

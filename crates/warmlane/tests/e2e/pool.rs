@@ -1,18 +1,16 @@
-//! Pods come, go and disagree.
+//! Pods come and go.
 
 mod endpoints_file;
 
 use std::fs;
 
 use serde_json::{Value, json};
-use warmlane_sim::{PodConfig, SimPod};
 
 use crate::support::chat;
 use crate::support::client::get;
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
 use crate::support::wait::eventually_eq;
-use crate::support::warmlane::Warmlane;
 
 through_both_fronts!(a_watched_file_adds_and_removes_pods);
 
@@ -69,19 +67,6 @@ async fn a_watched_file_adds_and_removes_pods(front: Front) {
     assert_empty(&stack).await;
     eventually_eq(0, async || stack.warmlane.metrics().await.sum("llm_d_epp_request_running"))
         .await;
-}
-
-#[tokio::test]
-async fn pods_that_disagree_on_the_model_are_warned_of() {
-    let start =
-        |model: &str| SimPod::start(PodConfig { model: model.into(), ..Default::default() });
-    let (small, large) = (start("small").await.unwrap(), start("large").await.unwrap());
-    let warmlane = Warmlane::start(&[small.address(), large.address()], &[]).await;
-    let warning = warmlane.process.line_with("disagree on the model").await;
-    let addresses = [small.address().to_string(), large.address().to_string()];
-    for part in ["WARN", "\"small\"", "\"large\"", &addresses[0], &addresses[1]] {
-        assert!(warning.contains(part), "{part} is missing");
-    }
 }
 
 async fn assert_empty(stack: &Stack) {

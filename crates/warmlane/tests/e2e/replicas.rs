@@ -69,6 +69,29 @@ async fn go_on(stack: &Stack, pods: &mut MockPods, question: &str) {
 }
 
 #[tokio::test]
+async fn each_model_shares_its_own_index_by_changes_and_by_snapshots() {
+    if VALKEY.is_missing() {
+        return;
+    }
+    let (store, mut pods) = (Store::start().await, MockPods::serving(&["other", "sim"]).await);
+    let profile = by_prefix_alone();
+    let first = stack(&store, &pods, &[&profile]).await;
+    let second = stack(&store, &pods, &[&profile]).await;
+    converse(&first, &mut pods, "Hello").await;
+    let sizes =
+        async |stack: &Stack| stack.warmlane.metrics().await.above_zero(BLOCKS, "served_model");
+    let expected = sizes(&first).await;
+    assert_eq!(expected.keys().collect::<Vec<_>>(), ["sim"]);
+    eventually_eq(expected.clone(), async || sizes(&second).await).await;
+
+    store.ask::<()>(&["FLUSHALL"]);
+    await_snapshots(&store, 2).await;
+    let third = stack(&store, &pods, &[&profile]).await;
+    assert_eq!(sizes(&third).await, expected);
+    go_on(&third, &mut pods, "Hello").await;
+}
+
+#[tokio::test]
 async fn each_turn_finds_its_chat_cached_whichever_replica_envoy_asks() {
     if VALKEY.is_missing() || Envoy::is_missing() {
         return;

@@ -6,6 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
+use http_body_util::BodyExt;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rcgen::{CertifiedKey, KeyPair};
 use rustix::process::Signal;
 use rustls::pki_types::PrivateKeyDer;
@@ -17,6 +20,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::api_keys::{Keys, keyed};
+use crate::support::body;
+use crate::support::client::post;
 use crate::support::pods::MockPods;
 use crate::support::wait::{bounded, eventually_eq};
 use crate::support::warmlane::{Warmlane, command, endpoints_flag};
@@ -61,6 +67,42 @@ async fn a_silent_client_holds_up_neither_others_nor_the_exit() {
     assert!(page.contains("llm_d_epp_info"), "{page}");
     warmlane.process.signal(Signal::TERM);
     assert!(warmlane.process.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn the_http_port_has_tls_when_keys_cross_it() {
+    let (secret, keys) = (Secret::new(), Keys::new(""));
+    let (mut pods, warmlane) = start(&secret, &[&keys.flag]).await;
+    let client = Client::trusting(&secret.first);
+    let _silent = TcpStream::connect(warmlane.http).await.unwrap();
+
+    let stream = TokioIo::new(client.connect(warmlane.http).await.unwrap());
+    let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    let large = "All work and no play. ".repeat(50_000);
+    let response =
+        tokio::spawn(sender.send_request(keyed(post("https://a/v1/audio/speech", large.clone()))));
+    let call = pods.next_call().await;
+    let echo = body::whole(call.body.clone());
+    call.respond(200, &[], echo);
+    let response = bounded("the response", response).await.unwrap().unwrap();
+    assert!(response.into_body().collect().await.unwrap().to_bytes() == large);
+
+    let (mut connection, mut refusal) =
+        (client.connect(warmlane.http).await.unwrap(), String::new());
+    connection
+        .write_all(format!("GET / HTTP/1.1\r\n{}\r\n", "a: b\r\n".repeat(1001)).as_bytes())
+        .await
+        .unwrap();
+    bounded("the refusal", connection.read_to_string(&mut refusal)).await.unwrap();
+    assert!(refusal.contains("HeadersTooLarge"), "{refusal}");
+
+    for (flags, has_tls) in
+        [(&[][..], false), (&["--http-tls"], true), (&[&keys.flag, "--http-tls=false"], false)]
+    {
+        let (_pods, warmlane) = start(&secret, flags).await;
+        assert_eq!(client.connect(warmlane.http).await.is_ok(), has_tls, "{flags:?}");
+    }
 }
 
 #[tokio::test]

@@ -29,6 +29,15 @@ pub(crate) enum Reason {
 }
 
 impl QueueError {
+    /// The error of a request that has `waited` for the whole of its hold, and may not be sent on.
+    pub(crate) fn over_share(waited: Duration) -> Self {
+        let reason = Reason::Expired(
+            "other tenants have their shares too",
+            Duration::from_secs(waited.as_secs()),
+        );
+        Self { reason, is_pool_empty: false, backlog: waited }
+    }
+
     /// Upstream's value for the metric label `outcome`.
     pub fn outcome(&self) -> &'static str {
         match (&self.reason, self.is_pool_empty) {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
-use warmlane_plugin::runtime::{Capacity, FlowControl, Queueing};
+use warmlane_plugin::runtime::{FlowControl, Queueing};
 use warmlane_plugin::{EndpointKey, Host, InferenceRequest, Load, Need, QueuedBand, QueuedFlow};
 use warmlane_pool::{Member, Pool, Snapshot};
 
 use super::error::{QueueError, Reason};
 use super::limit;
+use super::room::WaitingRoom;
 use super::scan::{Scan, View};
 use super::waiters::{Band, Lane, MAX_FLOWS, Number, Place, Rank, Waiter, Waiters};
 use super::wish::{self, Endpoints, Offer, Wish};
@@ -25,11 +26,8 @@ pub(crate) struct State {
     host: Host,
     pool: Pool,
     epoch: Instant,
-    /// What the router as a whole can hold.
-    capacity: Capacity,
     pub(crate) settings: Arc<FlowControl>,
     pub(crate) queue: Waiters,
-    pub(crate) is_stopping: bool,
     /// Whether the task that releases waiters is running.
     pub(crate) is_releasing: bool,
     issued: Number,
@@ -55,17 +53,15 @@ impl State {
     pub(crate) fn new(
         host: &Host,
         pool: &Pool,
-        capacity: Capacity,
+        room: Arc<WaitingRoom>,
         settings: Arc<FlowControl>,
     ) -> Self {
         Self {
             host: host.clone(),
             pool: pool.clone(),
             epoch: host.now(),
-            capacity,
             settings,
-            queue: Waiters::default(),
-            is_stopping: false,
+            queue: Waiters::new(room),
             is_releasing: false,
             issued: 0,
             reservations: BTreeMap::new(),
@@ -109,7 +105,7 @@ impl State {
             let error = self.error(reason, now);
             // Without flow control nothing is refused. The oldest is sent on, so that the newcomer passes nobody.
             let is_making_way =
-                wish.is_held() && self.settings.queueing.is_none() && !self.is_stopping;
+                wish.is_held() && self.settings.queueing.is_none() && !self.queue.room.is_closed();
             let oldest = self.queue.oldest_by_priority().find(|it| it.0 == request.priority);
             match oldest.filter(|_| is_making_way) {
                 Some((_, number, _)) => self.turn_away(number, error),
@@ -174,7 +170,7 @@ impl State {
             Some((left, number, reason)) if left.is_zero() => (number, reason),
             _ => match self.next(now) {
                 Ok((number, endpoint, offer)) => return self.release(number, endpoint, offer),
-                Err(_) if self.is_stopping => (oldest, Reason::Stopping),
+                Err(_) if self.queue.room.is_closed() => (oldest, Reason::Stopping),
                 Err(busy_for) => {
                     let pauses =
                         [expiry.map(|(left, ..)| left), busy_for.map(|it| it.max(MIN_PAUSE))];
@@ -295,7 +291,7 @@ impl State {
 
     /// Why `request` may not join the queue.
     fn reason_to_refuse(&self, request: &InferenceRequest) -> Option<Reason> {
-        if self.is_stopping {
+        if self.queue.room.is_closed() {
             return Some(Reason::Stopping);
         }
         let (priority, bytes) = (request.priority, request.body.len() as u64);
@@ -304,7 +300,8 @@ impl State {
         let of_band = queueing.and_then(|it| occupancy.excess(it.band(priority).capacity, bytes));
         let of_flows = (!self.queue.has_room_for_flow(priority, &request.fairness_id))
             .then(|| format!("limit of {MAX_FLOWS} flows"));
-        let of_share = (occupancy.excess(self.queue.fair_share(priority, self.capacity), bytes))
+        let share = self.queue.room.fair_share(occupancy.requests, occupancy.bytes);
+        let of_share = (occupancy.excess(share, bytes))
             .filter(|_| occupancy.requests > 0)
             .map(|_| "share of --max-buffered-size or --max-streams".to_owned());
         let own = of_band

@@ -9,7 +9,7 @@ use warmlane_pool::{Booking, Pool, PoolSettings};
 use warmlane_testkit::{Pod, TestWorld, request};
 
 use super::waiters::MAX_FLOWS;
-use super::{Endpoints, Queue, Ticket, Wish};
+use super::{Endpoints, Queue, Ticket, WaitingRoom, Wish};
 
 const SECOND: Duration = Duration::from_secs(1);
 const UNLIMITED: Capacity = Capacity { requests: u64::MAX, bytes: u64::MAX };
@@ -72,6 +72,7 @@ struct Fixture {
     host: Host,
     pool: Pool,
     queue: Queue,
+    room: Arc<WaitingRoom>,
 }
 
 impl Fixture {
@@ -79,7 +80,9 @@ impl Fixture {
     fn full(settings: FlowControl) -> (Self, Vec<Booking>) {
         let host = TestWorld::new().host();
         let pool = Pool::new(&host, &DataLayer::default(), PoolSettings::default());
-        let fixture = Self { queue: Queue::new(&host, &pool, ROOM, settings), host, pool };
+        let room = Arc::new(WaitingRoom::new(ROOM));
+        let fixture =
+            Self { queue: Queue::new(&host, &pool, room.clone(), settings), room, host, pool };
         fixture.set_pods(1);
         let book = |_| Booking::new(fixture.pool.snapshot()[0].clone(), TokenCost::default());
         let bookings = (0..2).map(book).collect();
@@ -229,7 +232,8 @@ async fn closing_turns_waiters_away_and_switching_off_lets_them_go() {
 
     fixture.queue.configure(settings(UNLIMITED));
     let mut ticket = fixture.enter(0, "a").unwrap();
-    fixture.queue.close();
+    fixture.room.close();
+    fixture.pool.changes().notify_one();
     let refusal = fixture.verdict(&mut ticket).await.unwrap().unwrap_err();
     assert_eq!(refusal.dropped_reason, Some("rejected-shutting-down"));
 }

@@ -9,6 +9,7 @@ use warmlane_plugin::Need;
 use warmlane_plugin::runtime::Capacity;
 
 use super::error::QueueError;
+use super::room::WaitingRoom;
 use super::wish::{Endpoints, Offer};
 
 /// How many fairness ids may have requests waiting at one priority.
@@ -20,8 +21,9 @@ pub(crate) type Number = u64;
 /// When a waiter is due, in nanoseconds from any fixed moment, and its number. The lowest goes first.
 pub(crate) type Rank = (u64, Number);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Waiters {
+    pub(crate) room: Arc<WaitingRoom>,
     all: BTreeMap<Number, Waiter>,
     /// Only those that have a waiter.
     bands: BTreeMap<i32, Band>,
@@ -114,6 +116,10 @@ impl Occupancy {
 }
 
 impl Waiters {
+    pub(crate) fn new(room: Arc<WaitingRoom>) -> Self {
+        Self { room, all: BTreeMap::new(), bands: BTreeMap::new(), total: Occupancy::default() }
+    }
+
     pub(crate) fn total(&self) -> Occupancy {
         self.total
     }
@@ -134,17 +140,6 @@ impl Waiters {
 
     pub(crate) fn get(&self, number: Number) -> Option<&Waiter> {
         self.all.get(&number)
-    }
-
-    /// The most that `priority` may hold: half of what the others leave of the router's `capacity`.
-    ///
-    /// So no priority can keep another from even reaching the queue.
-    pub(crate) fn fair_share(&self, priority: i32, capacity: Capacity) -> Capacity {
-        let own = self.occupancy(priority);
-        Capacity {
-            requests: capacity.requests.saturating_sub(self.total.requests - own.requests) / 2,
-            bytes: capacity.bytes.saturating_sub(self.total.bytes - own.bytes) / 2,
-        }
     }
 
     pub(crate) fn has_room_for_flow(&self, priority: i32, flow: &str) -> bool {
@@ -176,11 +171,13 @@ impl Waiters {
             occupancy.requests += 1;
             occupancy.bytes += waiter.bytes;
         }
+        self.room.enter(waiter.bytes);
         self.all.insert(number, waiter);
     }
 
     pub(crate) fn remove(&mut self, number: Number) -> Option<Waiter> {
         let waiter = self.all.remove(&number)?;
+        self.room.leave(waiter.bytes);
         let band = self.bands.get_mut(&waiter.priority)?;
         for occupancy in [&mut band.occupancy, &mut self.total] {
             occupancy.requests -= 1;

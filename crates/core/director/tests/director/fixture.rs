@@ -61,10 +61,7 @@ impl Fixture {
                 pool.clone(),
                 DirectorSettings {
                     limits: Limits { max_body_bytes: 200, ..Limits::default() },
-                    observers: vec![Arc::new(warmlane_telemetry::Metrics::new(
-                        host.metrics(),
-                        "test",
-                    ))],
+                    observers: vec![Arc::new(warmlane_telemetry::Metrics::new(host.metrics()))],
                     ..DirectorSettings::default()
                 },
             ),
@@ -121,13 +118,13 @@ impl Fixture {
         body: &str,
         headers: &[(&str, &str)],
         subset: Option<Subset>,
-    ) -> Result<Sent, Refusal> {
+    ) -> Result<Sent, LocalReply> {
         let mut request = self.director.begin(
             "/v1/chat/completions".to_owned(),
             headers.iter().copied().collect(),
             Trust::Trusted,
         );
-        request.check_limits()?;
+        request.check_headers()?;
         for chunk in body.as_bytes().chunks(50) {
             request.push(Bytes::copy_from_slice(chunk))?;
         }

@@ -24,7 +24,7 @@ use warmlane_testkit::{Harness, TestWorld};
 use self::fixture::{Fixture, Sent, pipeline};
 use self::scripted::Scripted;
 use warmlane_director::{
-    Director, DirectorSettings, Dispatch, Limits, Refusal, Request, Subset, Trust,
+    Director, DirectorSettings, Dispatch, Limits, LocalReply, Request, Subset, Trust,
 };
 
 const CHAT: &str =
@@ -272,7 +272,7 @@ async fn a_request_ends_on_the_pipeline_that_it_began_on() {
     let open = fixture.chat(&[]).await;
     let mut arriving =
         fixture.director.begin("/v1/models".to_owned(), Headers::default(), Trust::Trusted);
-    fixture.director.replace_pipeline(pipeline(&Arc::default(), &successor));
+    fixture.director.main_route().replace_pipeline(pipeline(&Arc::default(), &successor));
 
     arriving.dispatch().await.unwrap();
     let later = (arriving, fixture.chat(&[]).await);

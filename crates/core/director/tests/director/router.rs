@@ -29,7 +29,7 @@ pub(super) fn ask(letter: char, tokens: usize) -> Ask {
 
 /// Dropping it is a disconnect.
 pub(super) struct Client {
-    dispatch: JoinHandle<Result<Sent, Refusal>>,
+    dispatch: JoinHandle<Result<Sent, LocalReply>>,
     sent: Option<Sent>,
 }
 
@@ -91,7 +91,13 @@ impl Router {
 
     /// The requests on each pod.
     pub(super) fn loads(&self) -> Vec<u32> {
-        self.director.pool().snapshot().iter().map(|member| member.load().requests).collect()
+        self.director
+            .main_route()
+            .pool()
+            .snapshot()
+            .iter()
+            .map(|member| member.load().requests)
+            .collect()
     }
 }
 

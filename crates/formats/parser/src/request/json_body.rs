@@ -10,13 +10,14 @@ use super::conversation::Conversation;
 use super::scan::Places;
 use super::{claims, render};
 use crate::json::{Kind, Reader, Result};
+use crate::stream_usage::UsagePlace;
 use crate::{ModelPlace, canonical};
 
 /// Fills in `request` from `body`, whose prompt is that of `api`.
 pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Result<Places> {
     let mut conversation = Conversation::default();
     let mut batch = Batch::default();
-    let mut namespace = Namespace::default();
+    let (mut namespace, mut usage) = (Namespace::default(), UsagePlace::default());
     let (mut max_tokens, mut newer_max_tokens) = (None, None);
     let (mut echoes_prompt, mut model, mut cuts) = (false, None, Vec::new());
 
@@ -41,7 +42,11 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
                     b"mm_hashes" => reader.filled().map(|json| namespace.media[1] = json),
                     _ => reader.skip(),
                 })?,
-                (b"stream", _) => request.is_streaming = reader.is_true()?,
+                (b"stream", _) => {
+                    request.is_streaming = reader.is_true()?;
+                    usage.after_stream = Some(reader.offset());
+                }
+                (b"stream_options", _) => usage.read_options(reader)?,
                 (b"n", _) => request.choices = read_choices(reader)?,
                 (b"sampling_params", Api::VllmGenerate | Api::SglangGenerate) => {
                     claims::read_object(reader, cuts, |reader, key, cuts| {
@@ -92,7 +97,7 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
     {
         request.prompt = prompt;
     }
-    Ok(Places { model, claims: cuts })
+    Ok(Places { model, claims: cuts, usage })
 }
 
 /// The JSON of the fields that isolate prefix caches, besides the model and the salt.

@@ -1,11 +1,12 @@
 //! The classes of `--class`: their checks and their figures.
 
+use std::collections::BTreeMap;
 use std::iter;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use warmlane_plugin::runtime::Pipeline;
-use warmlane_replay::{ClassReport, Report, Summary};
+use warmlane_replay::{ClassReport, Fleet, Report, Summary};
 use warmlane_workload::Class;
 
 use super::sweep::filling_seconds;
@@ -38,6 +39,19 @@ pub(super) fn check_names(classes: &[Class]) -> Result<()> {
         ensure!(is_new, "two of --class are named {name}");
     }
     Ok(())
+}
+
+/// A class for each model of a `fleet` that has several, with its share of the pods.
+pub(super) fn of_models(fleet: &Fleet) -> Vec<Class> {
+    let mut pods = BTreeMap::<&str, u16>::new();
+    for pod in 0..fleet.pods.into() {
+        *pods.entry(fleet.model_of(pod)).or_default() += 1;
+    }
+    let has_several = pods.len() > 1;
+    pods.into_iter()
+        .filter(|_| has_several)
+        .map(|(model, share)| Class::of_model(model, share))
+        .collect()
 }
 
 pub(super) fn warn_of_unknown_objectives(classes: &[Class], profile: &str, pipeline: &Pipeline) {

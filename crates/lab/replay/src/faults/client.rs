@@ -120,7 +120,7 @@ impl Episode {
             let is_over = self.resources.memory() + 2 * body.len() > limits.max_buffered_bytes;
             is_over.then_some(Event::OutOfMemory)
         };
-        assert_eq!(request.check_limits().is_err(), obstacle.is_some(), "the limits, for {id}");
+        assert_eq!(request.check_headers().is_err(), obstacle.is_some(), "the limits, for {id}");
         if let Some(obstacle) = obstacle {
             self.count(obstacle);
             return None;

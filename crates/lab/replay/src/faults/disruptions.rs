@@ -63,7 +63,7 @@ impl Episode {
             }
             Disruption::BadProfile => {
                 let text = Rules { ordering: "no-such-policy", ..rules }.to_yaml();
-                let lasting = self.director.pipeline().lasting.clone();
+                let lasting = self.director.main_route().plugins().lasting.clone();
                 let loaded = warmlane_config::reload("bad", text.as_bytes(), &self.host, lasting);
                 assert!(loaded.is_err(), "a bad profile loads");
             }
@@ -79,10 +79,12 @@ impl Episode {
     }
 
     pub(super) fn reload(&mut self, rules: Rules) {
-        let lasting = self.director.pipeline().lasting.clone();
+        let lasting = self.director.main_route().plugins().lasting.clone();
         let loaded =
             warmlane_config::reload("rules", rules.to_yaml().as_bytes(), &self.host, lasting);
-        self.director.replace_pipeline(self.injector.install(loaded.unwrap().pipeline));
+        self.director
+            .main_route()
+            .replace_pipeline(self.injector.install(loaded.unwrap().pipeline));
         self.queue.set_rules(rules);
         self.settle();
     }
@@ -93,7 +95,7 @@ impl Episode {
     }
 
     fn set_pods(&mut self, ports: Vec<u16>) {
-        let pool = self.director.pool();
+        let pool = self.director.main_route().pool();
         pool.set_endpoints(ports.iter().map(|&port| {
             let id = EndpointId::new("faults", format!("pod-{port}"));
             Endpoint::new(id, ([127, 0, 0, 1], port).into(), Labels::new())

@@ -86,7 +86,7 @@ impl Episode {
         };
         // A body counts twice.
         let room = Capacity { requests: limits.max_streams, bytes: limits.max_buffered_bytes / 2 };
-        let observers = vec![Arc::new(Metrics::new(host.metrics(), "pool")) as _];
+        let observers = vec![Arc::new(Metrics::new(host.metrics())) as _];
         let settings = DirectorSettings { limits, observers, ..DirectorSettings::default() };
         Self {
             rng,

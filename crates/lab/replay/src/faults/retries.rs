@@ -64,7 +64,7 @@ impl Episode {
         self.resources.update(id, |it| {
             (it.memory, it.overdraft) = (it.memory + prompt_bytes, prompt_bytes);
         });
-        if self.director.pool().snapshot().iter().any(|member| member.is_demoted()) {
+        if self.director.main_route().pool().snapshot().iter().any(|member| member.is_demoted()) {
             self.count(Event::RetryPastDemoted);
         }
         if client.fault == Some(RequestFault::LeavesWhileRetrying) && FaultInjector::delays(id) {

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use warmlane_director::{Dispatch, Refusal, Request};
+use warmlane_director::{Dispatch, LocalReply, Request};
 use warmlane_plugin::Outcome;
 use warmlane_pool::Booking;
 
@@ -18,11 +18,11 @@ use super::queue_model::Admission;
 use super::resource_model::Held;
 use super::{Event, Id, Leak};
 
-pub(super) type DispatchFuture = BoxFuture<'static, Result<(Request, Dispatch), Refusal>>;
+pub(super) type DispatchFuture = BoxFuture<'static, Result<(Request, Dispatch), LocalReply>>;
 
 /// The result of polling a dispatch once.
 pub(super) struct Polled {
-    pub(super) result: Poll<Result<(Request, Dispatch), Refusal>>,
+    pub(super) result: Poll<Result<(Request, Dispatch), LocalReply>>,
     pub(super) hook_calls: Vec<HookCall>,
 }
 
@@ -166,7 +166,10 @@ impl Episode {
                     self.count(Event::ThirdAttempt);
                 }
                 if self.injects(Leak::Booking) {
-                    mem::forget(Booking::new(self.director.pool().snapshot()[0].clone(), cost));
+                    mem::forget(Booking::new(
+                        self.director.main_route().pool().snapshot()[0].clone(),
+                        cost,
+                    ));
                 }
                 let held = Held {
                     memory: client.info.bytes,

@@ -26,6 +26,7 @@ fn facts(explanation: &Explanation) -> String {
     };
     let model = if model.is_empty() { "none" } else { model };
     let mut facts = vec![("Request", request), ("Model", format!("{model} ({api} API)"))];
+    facts.extend(summary.served_model.clone().map(|model| ("Pods of", model)));
     facts.extend(summary.queue_ms.map(|time| ("Waited", duration(time))));
     facts.extend(summary.failed_attempts.iter().map(|it| {
         let after = duration(it.after_ms);

@@ -83,6 +83,7 @@ function detail(decision) {
       "dl",
       fact("Request", html("bdi.id", decision.request_id), html("span.muted", `came at ${clock(decision.age_ms)}`), others > 0 && badge("plain", `${others} more with this id`)),
       fact("Model", html("bdi", decision.model || "none"), html("span.muted", `${decision.api} API`)),
+      decision.served_model != null && fact("Pods of", html("bdi", decision.served_model)),
       ...decision.failed_attempts.map((it) => fact("Failed", `${it.endpoint}: ${it.failure} after ${duration(it.after_ms)}, then a ${it.next}`)),
       decision.queue_ms != null && fact("Waited", duration(decision.queue_ms)),
       refusal && fact("Cause", refusal.message),

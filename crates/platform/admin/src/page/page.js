@@ -42,6 +42,7 @@ async function refresh() {
   byId("about").textContent = `${status.version} · up ${age(status.uptime_ms)}`;
   showFigures(status);
   showCharts(status);
+  showModels(status);
   showPods(status);
   showPipeline(status.pipeline);
   showDecisions(decisions);
@@ -91,10 +92,24 @@ function showCharts({ timeline, bucket_ms: bucketMs, uptime_ms: uptime }) {
   chart("requests", { lines: rates, bucketMs, format: count, whenEmpty: "No request has come lately" });
 }
 
+function showModels({ models }) {
+  const hasPools = new Set(models.map((model) => model.pool)).size > 1;
+  const head = [html("th", "Model"), ["Pods", "In flight", "In Warmlane's queue"].map((name) => html("th.figure", name)), html("th", "Scorers")];
+  const row = (model) => html(
+    "tr",
+    html("td", clipped(model.name), html("small", clipped([...(hasPools ? [`pool ${model.pool}`] : []), ...model.other_names].join(" · "))), !model.endpoints && badge("bad", "no pod")),
+    [model.endpoints, model.in_flight, model.queued].map((figure) => html("td.figure", count(figure))),
+    html("td.muted", clipped(model.scorers.join(", ") || "–")),
+  );
+  byId("models-section").hidden = !models.length;
+  show("models", table(head, models.sort((a, b) => byName(a.name, b.name)).map(row)));
+}
+
 function showPods({ endpoints }) {
   const labels = (pod) => Object.entries(pod.labels).map((label) => label.join("="));
+  const details = (pod) => [pod.address, pod.model, ...labels(pod)].filter(Boolean);
   const wanted = byId("pod-filter").value.trim().toLowerCase();
-  const pods = endpoints.filter((pod) => [pod.name, pod.address, ...labels(pod)].join(" ").toLowerCase().includes(wanted));
+  const pods = endpoints.filter((pod) => [pod.name, ...details(pod)].join(" ").toLowerCase().includes(wanted));
   const rank = (pod) => (podOrder === "metrics" ? pod.metrics !== "fresh" : podOrder === "name" ? pod.is_demoted : (pod[podOrder] ?? -1));
   const shown = pods.sort((a, b) => rank(b) - rank(a) || byName(a.name, b.name)).slice(0, MAX_POD_ROWS);
   const busiest = Math.max(4, ...endpoints.map((pod) => pod.in_flight));
@@ -109,7 +124,7 @@ function showPods({ endpoints }) {
   });
   const row = (pod) => html(
     "tr",
-    html("td", clipped(pod.name), html("small", clipped([pod.address, ...labels(pod)].join(" · "))), pod.is_demoted && badge("bad", "demoted"), pod.is_asleep && badge("bad", "asleep")),
+    html("td", clipped(pod.name), html("small", clipped(details(pod).join(" · "))), pod.is_demoted && badge("bad", "demoted"), pod.is_asleep && badge("bad", "asleep")),
     html("td", meter(pod.in_flight / busiest, count(pod.in_flight), "cool")),
     html("td.figure", count(pod.running)),
     html("td.figure", count(pod.waiting)),
@@ -117,7 +132,7 @@ function showPods({ endpoints }) {
     html("td", badge({ fresh: "good", stale: "bad" }[pod.metrics] ?? "plain", pod.metrics)),
   );
   byId("pod-count").textContent = shown.length < endpoints.length ? `${shown.length} of ${count(endpoints.length)}: sort or filter for others` : "";
-  const nothing = endpoints.length ? empty("No pod matches", "Try part of a name, an address or a label.") : empty("The pool is empty", "Requests are refused until discovery finds a pod.");
+  const nothing = endpoints.length ? empty("No pod matches", "Try part of a name, an address, a model or a label.") : empty("The pool is empty", "Requests are refused until discovery finds a pod.");
   show("pods", shown.length ? table(head, shown.map(row)) : nothing);
 }
 

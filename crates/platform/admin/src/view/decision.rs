@@ -25,6 +25,8 @@ pub(crate) struct Summary {
     pub(crate) state: State,
     pub(crate) request_id: String,
     pub(crate) model: String,
+    /// The base model whose pods it was routed to, if there are several.
+    pub(crate) served_model: Option<String>,
     pub(crate) api: String,
     pub(crate) age_ms: f64,
     /// Its time in Warmlane's queue so far, if it had to wait.
@@ -122,6 +124,7 @@ impl Summary {
             state,
             request_id: request.request_id.clone(),
             model: request.model.clone(),
+            served_model: None,
             api: api_name(request.api).to_owned(),
             age_ms: 0.0,
             queue_ms: waited.map(milliseconds),
@@ -152,6 +155,7 @@ impl Summary {
             },
             request_id: decision.request_id.clone(),
             model: decision.model.clone(),
+            served_model: decision.served_model.as_deref().cloned(),
             api: api_name(decision.api).to_owned(),
             age_ms: 0.0,
             queue_ms: decision.waited.map(milliseconds),

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use warmlane_director::Director;
+use warmlane_director::{Director, Route, RouteTable};
 use warmlane_plugin::runtime::{Listing, Pipeline, Profile};
 use warmlane_pool::Member;
 use warmlane_types::Labels;
@@ -20,6 +20,8 @@ const MINUTE_OF_BUCKETS: usize = 12;
 pub(crate) struct Status {
     version: &'static str,
     uptime_ms: f64,
+    /// One for each base model of each pool.
+    models: Vec<ModelView>,
     endpoints: Vec<EndpointView>,
     queue: QueueView,
     pipeline: PipelineView,
@@ -29,7 +31,19 @@ pub(crate) struct Status {
     timeline: Vec<Period>,
 }
 
-/// Warmlane's own queue.
+#[derive(Debug, Serialize)]
+struct ModelView {
+    name: String,
+    pool: String,
+    /// Its aliases and adapters.
+    other_names: Vec<String>,
+    endpoints: usize,
+    in_flight: u32,
+    queued: usize,
+    scorers: Vec<String>,
+}
+
+/// Warmlane's own queues.
 #[derive(Debug, Serialize)]
 struct QueueView {
     requests: usize,
@@ -40,6 +54,8 @@ struct QueueView {
 struct EndpointView {
     name: String,
     address: String,
+    /// Its base model, if it has said.
+    model: Option<String>,
     labels: Labels,
     in_flight: u32,
     /// The part of those that other replicas sent.
@@ -114,12 +130,15 @@ impl Status {
         let uptime = journal.uptime();
         let buckets = journal.timeline().until(uptime);
         let last_minute = &buckets[buckets.len().saturating_sub(MINUTE_OF_BUCKETS)..];
-        let (pipeline, (requests, longest_wait)) = (director.pipeline(), journal.queue());
+        let (pipeline, (requests, longest_wait)) =
+            (director.main_route().plugins(), journal.queue());
+        let table = director.table();
         let period = |bucket: &Bucket| Period::new(bucket, &pipeline);
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_ms: milliseconds(uptime),
-            endpoints: director.pool().snapshot().iter().map(EndpointView::new).collect(),
+            models: table.routes.iter().filter_map(|route| ModelView::new(route, &table)).collect(),
+            endpoints: director.members().iter().map(|it| EndpointView::new(it, &table)).collect(),
             queue: QueueView { requests, longest_wait_ms: longest_wait.map(milliseconds) },
             pipeline: PipelineView::new(&pipeline, profile),
             last_minute: period(&Bucket::sum(last_minute)),
@@ -129,8 +148,27 @@ impl Status {
     }
 }
 
+impl ModelView {
+    fn new(route: &Arc<Route>, table: &RouteTable) -> Option<Self> {
+        let (name, members) = (route.model()?.to_string(), route.pool().snapshot());
+        let (plugins, names) = (route.plugins(), table.names_of(route));
+        let scorers = plugins.profiles.iter().flat_map(|it| &it.scorers);
+        let is_own =
+            |member: &&Arc<Member>| table.base_models.contains_key(&member.endpoint().key());
+        Some(Self {
+            pool: route.pool().settings().name.clone(),
+            other_names: names.into_iter().filter(|it| *it != name).map(str::to_owned).collect(),
+            endpoints: members.iter().filter(is_own).count(),
+            in_flight: members.iter().map(|it| it.load().requests).sum(),
+            queued: route.waiting(),
+            scorers: scorers.map(|(scorer, _)| scorer.name.to_string()).collect(),
+            name,
+        })
+    }
+}
+
 impl EndpointView {
-    fn new(member: &Arc<Member>) -> Self {
+    fn new(member: &Arc<Member>, table: &RouteTable) -> Self {
         let (endpoint, now) = (member.endpoint(), member.candidate(0));
         let (running, waiting, kv_usage) = (now.running(), now.waiting(), now.kv_usage());
         let reported = now.metrics();
@@ -144,6 +182,7 @@ impl EndpointView {
         Self {
             name: endpoint.id().to_string(),
             address: endpoint.address().to_string(),
+            model: table.base_models.get(&endpoint.key()).map(ToString::to_string),
             labels: endpoint.labels().clone(),
             in_flight: now.load().requests,
             in_flight_elsewhere: now.peer_requests(),

@@ -10,6 +10,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("Pickers", &["Picker"]),
     ("Profile handlers", &["ProfileHandler"]),
     ("Producers", &["DataProducer"]),
+    ("Access", &["Authenticator"]),
     ("Parsers", &["Parser"]),
     ("Saturation and admission", &["SaturationDetector", "Admitter"]),
     (

@@ -38,7 +38,6 @@ metrics! {
 #[derive(Debug)]
 pub(super) struct QueueMetrics {
     registry: Registry,
-    pool: String,
     series: Flows<Arc<Series>>,
 }
 
@@ -46,6 +45,8 @@ pub(super) struct QueueMetrics {
 #[derive(Debug)]
 struct Series {
     flow: Flow,
+    /// The pool of its first request. Its model decides that.
+    pool: String,
     requests: Gauge,
     bytes: Gauge,
     /// Those of the usual outcome, which saves looking them up.
@@ -68,17 +69,18 @@ pub(super) struct Wait {
 }
 
 impl QueueMetrics {
-    pub(super) fn new(registry: &Registry, labels: &Arc<FlowLabels>, pool: &str) -> Self {
-        Self { registry: registry.clone(), pool: pool.to_owned(), series: Flows::new(labels) }
+    pub(super) fn new(registry: &Registry, labels: &Arc<FlowLabels>) -> Self {
+        Self { registry: registry.clone(), series: Flows::new(labels) }
     }
 
     pub(super) fn begin(
         &self,
         request: &InferenceRequest,
+        pool: &str,
         now: Instant,
         joining: Duration,
     ) -> Wait {
-        let series = self.series.get(request, |flow| Arc::new(self.series(flow)));
+        let series = self.series.get(request, |flow| Arc::new(self.series(flow, pool)));
         let bytes = request.body.len() as f64;
         series.requests.add(1.0);
         series.bytes.add(bytes);
@@ -87,7 +89,7 @@ impl QueueMetrics {
 
     pub(super) fn end(&self, wait: Option<Wait>, now: Instant, outcome: &str) {
         let Some(Wait { series, bytes, joined, joining }) = wait else { return };
-        let look_up = || self.outcomes(&series.flow, outcome);
+        let look_up = || self.outcomes(&series, outcome);
         let outcomes =
             if outcome == DISPATCHED { series.dispatched.get_or_init(look_up) } else { &look_up() };
         outcomes.total.increment();
@@ -97,19 +99,20 @@ impl QueueMetrics {
         series.bytes.add(-bytes);
     }
 
-    fn series(&self, flow: &Flow) -> Series {
+    fn series(&self, flow: &Flow, pool: &str) -> Series {
         let [model, target, tenant, priority] = &flow.labels();
-        let labels = [model, target, tenant, priority, &self.pool].map(String::as_str);
+        let labels = [model.as_str(), target, tenant, priority, pool];
         Series {
             requests: self.registry.series(&SIZE, labels),
             bytes: self.registry.series(&BYTES, labels),
             dispatched: OnceLock::new(),
             flow: flow.clone(),
+            pool: pool.to_owned(),
         }
     }
 
-    fn outcomes(&self, flow: &Flow, outcome: &str) -> Outcomes {
-        let ([model, target, tenant, priority], pool) = (&flow.labels(), &self.pool);
+    fn outcomes(&self, Series { flow, pool, .. }: &Series, outcome: &str) -> Outcomes {
+        let [model, target, tenant, priority] = &flow.labels();
         Outcomes {
             total: self.registry.series(&TOTAL, [priority, outcome, pool]),
             wait: self.registry.series(&WAIT, [model, target, tenant, priority, outcome, pool]),

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::models::chat_with;
 use crate::support::body;
 use crate::support::chat;
-use crate::support::client::{send, with_headers};
+use crate::support::client::{post, send, with_headers};
 use crate::support::cluster::{Cluster, Namespace, OLD_GROUP};
 use crate::support::envoy::{AS_A_GATEWAY, Envoy};
 use crate::support::metrics::Metrics;
@@ -83,4 +84,53 @@ async fn objectives_set_priorities_and_a_rewrite_splits_traffic() {
     eventually_eq("last".to_owned(), async || served_model(&envoy, &mut pods, "").await).await;
     namespace.kubectl("delete inferencemodelrewrite canary").await;
     eventually_eq("sim".to_owned(), async || served_model(&envoy, &mut pods, "").await).await;
+}
+
+#[tokio::test]
+async fn one_process_serves_several_pools_each_with_its_own_rules() {
+    if Cluster::is_missing() || Envoy::is_missing() {
+        return;
+    }
+    let namespace = Namespace::new(Cluster::shared().await, "pools").await;
+    let mut pods = MockPods::serving(&["large", "small"]).await;
+    for (pod, pool) in [(0, "chat"), (1, "second")] {
+        namespace.add_pod(pool, pool, pods.addresses[pod]).await;
+        namespace.set_named_pool(pool, pool, &[pods.addresses[pod].port()]).await;
+    }
+    let to_small = json!({"rules": [{"matches": [{"model": {"value": "sim"}}], "targets": [{"modelRewrite": "small"}]}]});
+    let policies = [
+        policy("llm-d.ai", "InferenceModelRewrite", "alias", "second", to_small),
+        objective("llm-d.ai", "gold", "second", 7),
+    ];
+    namespace.apply(&policies).await;
+    let release = namespace
+        .install("--set=tls.enabled=false,metrics.auth=false,pool.others={second,missing}")
+        .await;
+    let picker = namespace.run(&release, "picker").await;
+    picker.await_passing("readiness").await;
+    let envoy = Envoy::start(picker.grpc, &[AS_A_GATEWAY]).await;
+
+    for (model, pod) in [("large", 0), ("small", 1), ("sim", 1)] {
+        let request = with_headers(
+            post(chat::PATH, chat_with(model)),
+            &[("x-llm-d-inference-objective", "gold")],
+        );
+        let (pending, call) = (send(envoy.address, request).await, pods.next_call().await);
+        assert_eq!(call.pod, pod, "{model}");
+        call.answer(chat::ANSWER);
+        pending.reply().await.text().await;
+    }
+    let metrics = Metrics(picker.scrape(None).await.text().await);
+    assert_eq!(
+        metrics.above_zero("llm_d_epp_request_total", "priority"),
+        [("0".into(), 1), ("7".into(), 2)].into()
+    );
+
+    namespace.kubectl("delete inferencepool chat").await;
+    picker.await_endpoints(&["second-rank-0"]).await;
+    assert!(picker.passes("readiness").await);
+    assert_eq!(
+        send(envoy.address, post(chat::PATH, chat_with("large"))).await.reply().await.status,
+        503
+    );
 }

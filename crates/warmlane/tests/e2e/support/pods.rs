@@ -1,6 +1,7 @@
 //! Model servers that do only what the test tells them to.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -10,6 +11,8 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -17,23 +20,39 @@ use tokio::task::JoinSet;
 use super::body::{self, Body, Feed};
 use super::wait::bounded;
 
-/// Pods that hand each request to the test. They have no metrics.
+/// Pods that hand each request to the test. They have no metrics, and list no model until they are given one.
 pub(crate) struct MockPods {
     pub(crate) addresses: Vec<SocketAddr>,
+    models: Models,
     calls: mpsc::UnboundedReceiver<Call>,
     _servers: JoinSet<()>,
 }
 
+/// The model of each pod, or nothing.
+type Models = Arc<Mutex<Vec<&'static str>>>;
+
 impl MockPods {
+    /// A pod for each of the `models`.
+    pub(crate) async fn serving(models: &[&'static str]) -> Self {
+        let pods = Self::start(models.len()).await;
+        *pods.models.lock() = models.to_vec();
+        pods
+    }
+
+    pub(crate) fn models(&self) -> Models {
+        self.models.clone()
+    }
+
     pub(crate) async fn start(count: usize) -> Self {
         let (sender, calls) = mpsc::unbounded_channel();
         let (mut addresses, mut servers) = (Vec::new(), JoinSet::new());
+        let models = Arc::new(Mutex::new(vec![""; count]));
         for pod in 0..count {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
             addresses.push(listener.local_addr().unwrap());
-            servers.spawn(serve(listener, pod, sender.clone()));
+            servers.spawn(serve(listener, pod, models.clone(), sender.clone()));
         }
-        Self { addresses, calls, _servers: servers }
+        Self { addresses, models, calls, _servers: servers }
     }
 
     /// The next request that any of them has received whole.
@@ -100,14 +119,20 @@ impl Call {
     }
 }
 
-async fn serve(listener: TcpListener, pod: usize, calls: mpsc::UnboundedSender<Call>) {
+async fn serve(
+    listener: TcpListener,
+    pod: usize,
+    models: Models,
+    calls: mpsc::UnboundedSender<Call>,
+) {
     let mut connections = JoinSet::new();
     loop {
         let (stream, _) = listener.accept().await.unwrap();
         // This fails only if the caller has hung up already.
         let _ = stream.set_nodelay(true);
-        let calls = calls.clone();
-        let service = service_fn(move |request| handle(request, pod, calls.clone()));
+        let (models, calls) = (models.clone(), calls.clone());
+        let service =
+            service_fn(move |request| handle(request, pod, models.lock()[pod], calls.clone()));
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
@@ -115,10 +140,16 @@ async fn serve(listener: TcpListener, pod: usize, calls: mpsc::UnboundedSender<C
 async fn handle(
     request: Request<Incoming>,
     pod: usize,
+    model: &str,
     calls: mpsc::UnboundedSender<Call>,
 ) -> anyhow::Result<Response<Body>> {
     let (head, body) = request.into_parts();
-    if head.uri == "/metrics" {
+    // Warmlane gives an id to each request that it forwards.
+    let is_inquiry = head.uri == "/v1/models" && !head.headers.contains_key("x-request-id");
+    if is_inquiry && !model.is_empty() {
+        return Ok(Response::new(body::whole(json!({"data": [{"id": model}]}).to_string())));
+    }
+    if is_inquiry || head.uri == "/metrics" {
         return Ok(Response::builder().status(StatusCode::NOT_FOUND).body(body::whole(""))?);
     }
     let (response, responded) = oneshot::channel();

@@ -50,11 +50,15 @@ impl Namespace {
 
     /// Has the pool select the pods of `app`.
     pub(crate) async fn set_pool(&self, app: &str, ports: &[u16]) {
+        self.set_named_pool("chat", app, ports).await;
+    }
+
+    pub(crate) async fn set_named_pool(&self, name: &str, app: &str, ports: &[u16]) {
         let ports: Vec<_> = ports.iter().map(|port| json!({"number": port})).collect();
         let pool = json!({
             "apiVersion": format!("{GROUP}/v1"),
             "kind": "InferencePool",
-            "metadata": {"name": "chat"},
+            "metadata": {"name": name},
             "spec": {"selector": {"matchLabels": {"app": app}}, "targetPorts": ports},
         });
         self.apply(&[pool]).await;

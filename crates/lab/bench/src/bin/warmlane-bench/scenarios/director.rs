@@ -5,13 +5,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use warmlane_bench::{PROFILES, Rig, Shape, Workload};
+use warmlane_bench::{PROFILES, Rig, SHORT_METRICS_PAGE, Shape, Workload};
 
 use crate::options::Options;
 use crate::table;
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     picks(options)?;
+    models(options)?;
     threads(options)
 }
 
@@ -54,6 +55,36 @@ fn picks(options: &Options) -> Result<()> {
             &streams,
             &format!("{:.0} / {:.0}", quantile(0.5), quantile(0.99)),
         ]);
+    }
+    Ok(())
+}
+
+/// Compares a pick among 100 models on 1,000 pods with one among the 10 pods of a single model. They take turns.
+fn models(options: &Options) -> Result<()> {
+    const MODELS: u16 = 100;
+    table::start(
+        "A pick with 100 models on 1,000 pods, and with one model on 10",
+        &["Prompt tokens", "Models asked for", "µs, p50 with 100", "With one", "Ratio"],
+    );
+    for (prompt_bytes, asked) in [(400, 1), (400, MODELS), (40_000, 1), (40_000, MODELS)] {
+        let workload = Workload::new(Shape { prompt_bytes, ..Shape::PROMPT });
+        let fleet =
+            |models| Rig::with_fleet(PROFILES[0].1, 10 * models, models, SHORT_METRICS_PAGE);
+        let mut sides = [(fleet(MODELS)?, asked, Vec::new()), (fleet(1)?, 1, Vec::new())];
+        let end = Instant::now() + 2 * options.turn();
+        while Instant::now() < end {
+            for (rig, asked, microseconds) in &mut sides {
+                for model in (0..*asked).cycle().take(MODELS.into()) {
+                    let (body, start) = (workload.next_request_for(model), Instant::now());
+                    let request = rig.route(body, None)?;
+                    microseconds.push(start.elapsed().as_secs_f64() * 1e6);
+                    Rig::answer(request, workload.events());
+                }
+            }
+        }
+        let [many, one] = sides.map(|it| table::quantile(it.2, 0.5));
+        let cells = [format!("{many:.1}"), format!("{one:.1}"), format!("{:.2}", many / one)];
+        table::row(&[&(prompt_bytes / 4), &asked, &cells[0], &cells[1], &cells[2]]);
     }
     Ok(())
 }

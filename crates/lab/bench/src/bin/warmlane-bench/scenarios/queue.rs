@@ -29,7 +29,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         &["Waiting", "Releases", "µs, p50 / p90"],
     );
     for waiting in [100, 10_000] {
-        let rig = Rig::with_metrics(PROFILES[0].1, PODS, FULL_ENGINE)?;
+        let rig = Rig::with_fleet(PROFILES[0].1, PODS, 1, FULL_ENGINE)?;
         let microseconds = rig.run(releases(&rig, waiting, options))?;
         let quantile = |share| table::quantile(microseconds.iter().copied(), share);
         table::row(&[

@@ -1,26 +1,30 @@
 //! A TLS connection on a tokio socket. `tokio-rustls` does not yet take this version of rustls.
 
-use std::future;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, future};
 
 use rustls_next::crypto::cipher::OutboundPlain;
 use rustls_next::{Connection, ServerConfig, ServerSide, Tcp, VecInput};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::sync::watch;
+
+/// How long a client may take over its handshake.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The most that one write encrypts, which bounds what is buffered for a slow peer.
 const MAX_WRITE_BYTES: usize = 64 << 10;
 const MAX_WRITE_SLICES: usize = 4;
 
 /// The current TLS configuration of a port.
-pub(crate) type Settings = watch::Receiver<Arc<ServerConfig>>;
+pub type Settings = watch::Receiver<Arc<ServerConfig>>;
 
-pub(crate) struct TlsStream {
-    socket: TcpStream,
+/// The plaintext of a client's connection.
+pub struct TlsStream<S> {
+    socket: S,
     session: Box<Connection<ServerSide, Tcp>>,
     records_in: VecInput,
     records_out: Vec<u8>,
@@ -29,9 +33,9 @@ pub(crate) struct TlsStream {
     has_peer_closed: bool,
 }
 
-impl TlsStream {
+impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
     /// Does the handshake with the client of `socket`.
-    pub(crate) async fn accept(socket: TcpStream, settings: Settings) -> io::Result<Self> {
+    pub async fn accept(socket: S, settings: Settings) -> io::Result<Self> {
         let config = settings.borrow().clone();
         let mut stream = Self {
             socket,
@@ -57,12 +61,9 @@ impl TlsStream {
 
     /// Reads from the socket once, and handles every record that is then whole.
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let count = loop {
-            ready!(self.socket.poll_read_ready(context))?;
-            match self.records_in.read(&mut Nonblocking(&self.socket)) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                result => break result?,
-            }
+        let count = match self.records_in.read(&mut Nonblocking(&mut self.socket, context)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Poll::Pending,
+            result => result?,
         };
         let records = self.session.read_tls(&mut self.records_in, &mut self.records_out);
         let state = records.handle_all(&mut self.plaintext).map_err(io::Error::other)?;
@@ -71,15 +72,26 @@ impl TlsStream {
     }
 }
 
-struct Nonblocking<'a>(&'a TcpStream);
-
-impl Read for Nonblocking<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.try_read(buffer)
+impl<S> fmt::Debug for TlsStream<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TlsStream").finish_non_exhaustive()
     }
 }
 
-impl AsyncRead for TlsStream {
+/// Gives `WouldBlock` where the socket is pending, and so will wake the task.
+struct Nonblocking<'a, 'b, S>(&'a mut S, &'a mut Context<'b>);
+
+impl<S: AsyncRead + Unpin> Read for Nonblocking<'_, '_, S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut buffer = ReadBuf::new(buffer);
+        match Pin::new(&mut *self.0).poll_read(self.1, &mut buffer) {
+            Poll::Ready(result) => result.map(|()| buffer.filled().len()),
+            Poll::Pending => Err(ErrorKind::WouldBlock.into()),
+        }
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -94,7 +106,7 @@ impl AsyncRead for TlsStream {
     }
 }
 
-impl AsyncWrite for TlsStream {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for TlsStream<S> {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
