@@ -1,6 +1,7 @@
 //! The ext_proc port.
 
 use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -29,7 +30,7 @@ const DEFAULT_MAX_CONNECTIONS: usize = 4096;
 const SPARE_STREAMS: usize = 1024;
 
 pub(crate) struct GrpcPort {
-    /// For callers on other machines, and on this one. Only those are given the pods' key.
+    /// For callers on other machines, and on this one. They differ in whether they are given the pods' key.
     services: [ExtProc; 2],
     tls: Option<tls::Settings>,
     max_connections: usize,
@@ -57,7 +58,8 @@ impl GrpcPort {
             flags.grpc_max_connections.map_or(DEFAULT_MAX_CONNECTIONS, Into::into);
         let max_streams = director.limits().max_streams.saturating_add(SPARE_STREAMS);
         let max_streams = max_streams.try_into().unwrap_or(u32::MAX);
-        let services = [false, true].map(|reveals_pod_key| {
+        let services = [false, true].map(|is_local| {
+            let reveals_pod_key = flags.models.reveal_pod_key.unwrap_or(is_local);
             ExtProc::new(director.clone(), ExtProcSettings { reveals_pod_key, ..settings.clone() })
         });
         Self { services, tls, max_connections, max_streams }
@@ -88,8 +90,7 @@ impl GrpcPort {
             };
             match socket {
                 Ok(socket) => {
-                    let is_local =
-                        socket.peer_addr().is_ok_and(|it| it.ip().to_canonical().is_loopback());
+                    let is_local = socket.peer_addr().is_ok_and(|it| is_localhost(it.ip()));
                     let server = &servers[usize::from(is_local)];
                     let (server, tls, done) = (server.clone(), tls.clone(), closing.child_token());
                     connections.push(workers.serve(socket, async |socket| {
@@ -108,6 +109,11 @@ impl GrpcPort {
         drop(sockets);
         while connections.next().await.is_some() {}
     }
+}
+
+/// Other loopback addresses do not count: an Istio sidecar passes on every caller from 127.0.0.6.
+fn is_localhost(address: IpAddr) -> bool {
+    address.to_canonical() == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST
 }
 
 /// Runs a tonic server for this one connection, so that its tasks are on the current worker.

@@ -12,6 +12,7 @@ use crate::meter::Meter;
 use crate::popularity::Popularity;
 use crate::priorities::Priorities;
 use crate::sessions::Sessions;
+use crate::shares::Shares;
 use crate::slowdown::{SlowdownAverage, TRIAL_SECONDS, Timing};
 
 /// The weight of each new request in a moving average.
@@ -29,6 +30,7 @@ pub(crate) struct Fleet {
     pub(crate) popularity: Popularity,
     pub(crate) typical: Typical,
     pub(crate) priorities: Priorities,
+    pub(crate) shares: Shares,
 }
 
 #[derive(Debug, Default)]
@@ -96,6 +98,7 @@ impl Fleet {
             popularity: Popularity::default(),
             typical,
             priorities: Priorities::default(),
+            shares: Shares::default(),
         }
     }
 

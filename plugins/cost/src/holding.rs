@@ -27,7 +27,7 @@ const UNCOUNTED_SHARE: f64 = 0.3;
 /// The share of a KV cache that is left for its conversations to grow into.
 const GROWTH_SHARE: f64 = 0.05;
 
-/// The share of a KV cache that is left to higher priorities.
+/// The share of a KV cache that is left to higher priorities, and to flows that are within their share.
 const RESERVED_SHARE: f64 = 0.1;
 
 /// A request is ordered as if it had come later by this many times its prefill.
@@ -82,11 +82,12 @@ pub(crate) struct Held<'a> {
     pub(crate) prefix: &'a PrefixMatch,
     pub(crate) tokens: f64,
     pub(crate) priority: i32,
+    pub(crate) is_over_share: bool,
 }
 
 impl Held<'_> {
     pub(crate) fn need(&self, candidate: &Candidate<'_>, waited: Duration) -> Option<Need> {
-        let Self { config, fleet, prefix, tokens, priority } = *self;
+        let Self { config, fleet, prefix, tokens, priority, is_over_share } = *self;
         let mut need = Need::until(config.max_hold.0, waited)?;
         let (prompt, before) = Prompt::on(fleet, candidate, prefix, tokens);
         let capacity = prefix.cache(candidate).map_or(0.0, |it| it.capacity_tokens as f64);
@@ -95,17 +96,13 @@ impl Held<'_> {
             return None;
         }
         let reserved = RESERVED_SHARE * capacity + fleet.typical.prompt_tokens;
-        need.tokens = whole(
-            tokens - prompt.shared
-                + if fleet.priorities.is_outranked(priority) { reserved } else { 0.0 },
-        );
+        let is_urgent = fleet.priorities.is_urgent(priority);
+        let yields = fleet.priorities.is_outranked(priority) || (is_over_share && !is_urgent);
+        need.tokens = whole(tokens - prompt.shared + if yields { reserved } else { 0.0 });
         need.delay = seconds(DELAY_PER_PREFILL * self.prefill(prompt.cached, tokens));
 
         let yields_for = seconds(YIELD_PER_SAVING * self.saving(capacity)).saturating_sub(waited);
-        if before.is_none_or(|turn| turn.is_evicted)
-            && !yields_for.is_zero()
-            && !fleet.priorities.is_urgent(priority)
-        {
+        if before.is_none_or(|turn| turn.is_evicted) && !yields_for.is_zero() && !is_urgent {
             need.is_new = true;
             need.valid_for = need.valid_for.min(yields_for);
         }
@@ -120,7 +117,7 @@ impl Held<'_> {
         picked: &Candidate<'_>,
         now: f64,
     ) -> Preference {
-        let Self { config, fleet, prefix, tokens, priority } = *self;
+        let Self { config, fleet, prefix, tokens, priority, .. } = *self;
         let loads: Vec<PodLoad> = candidates.iter().map(|it| PodLoad::of(it, fleet, now)).collect();
         let estimate = Estimate::new(config, fleet, prefix, tokens, candidates, &loads);
         let (_, least) = estimate.own_cost(picked, &PodLoad::of(picked, fleet, now));

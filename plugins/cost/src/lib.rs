@@ -11,6 +11,7 @@ mod meter;
 mod popularity;
 mod priorities;
 mod sessions;
+mod shares;
 mod slowdown;
 mod time_cost_scorer;
 mod tracking;

@@ -126,6 +126,7 @@ impl PreRequest for TimeCostScorer {
         prompt.is_streaming = request.is_streaming;
         if !departure.is_retry() {
             fleet.priorities.count(request.priority, now);
+            fleet.shares.count(&request.fairness_id, prompt.tokens, now);
             prompt.count(&mut fleet, picked, (prefix, before), now);
         }
         // The size of a prompt that was not read is a guess, so its time says nothing of speed.
@@ -251,7 +252,9 @@ impl TimeCostScorer {
         state: &'a RequestState,
     ) -> Held<'a> {
         let (prefix, tokens) = (self.prefix(state), request.prompt.tokens() as f64);
-        Held { config: &self.config, fleet, prefix, tokens, priority: request.priority }
+        let (priority, is_over_share) =
+            (request.priority, fleet.shares.is_over(&request.fairness_id));
+        Held { config: &self.config, fleet, prefix, tokens, priority, is_over_share }
     }
 
     /// A sidecar sends no headers until the prefiller has answered.

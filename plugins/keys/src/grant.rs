@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use warmlane_plugin::{
-    BYTES_PER_TOKEN, Grant, Host, InferenceRequest, InferenceResponse, Rejection,
+    BYTES_PER_TOKEN, ErrorCode, Grant, Host, InferenceRequest, InferenceResponse, Rejection,
 };
 
 use crate::allowance::{Allowance, Reservation, Use};
@@ -49,6 +49,11 @@ impl Grant for KeyGrant {
     }
 
     fn admit(&self, request: &InferenceRequest) -> Result<(), Rejection> {
+        if self.needs_usage() && request.headers.asks_for_websocket() {
+            let message =
+                "this API key has a limit on tokens, which cannot be counted on a WebSocket";
+            return Err(Rejection::new(ErrorCode::Forbidden, message));
+        }
         let mut allowance = self.key.allowance.lock();
         if let Some(reservation) = allowance.admit(&self.key.terms, request, self.host.now())? {
             self.reservation.get_or_init(|| reservation);

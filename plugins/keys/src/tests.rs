@@ -208,3 +208,32 @@ async fn only_what_an_engine_served_is_charged() {
     long.end(200, Some((10, 2000)));
     assert!(fixture.send(1, Some(1)).is_err(), "what outlasts the window is charged at its end");
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_burst_of_long_answers_overshoots_is_paid_back() {
+    let fixture = Fixture::new("tokensPerMinute: 10000").await;
+    fixture.send(10, None).unwrap().end(200, Some((10, 10)));
+    let burst: Vec<_> = (0..10).map(|_| fixture.send(10, None).unwrap()).collect();
+    for request in burst {
+        request.end(200, Some((10, 3490)));
+    }
+    let mut is_admitted = Vec::new();
+    for _ in 0..4 {
+        is_admitted.push(fixture.send(1, Some(1)).is_ok());
+        sleep(MINUTE + Duration::from_secs(1)).await;
+    }
+    assert_eq!(
+        is_admitted,
+        [false, false, false, true],
+        "35,000 tokens take three minutes and a half"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn short_prompts_do_not_lock_out_long_ones() {
+    let fixture = Fixture::new("tokensPerMinute: 100000").await;
+    for _ in 0..100 {
+        fixture.send(3, None).unwrap().end(200, Some((36, 5)));
+    }
+    assert!(fixture.send(40_000, None).is_ok());
+}

@@ -11,11 +11,16 @@ const SLOT: Duration = Duration::from_millis(250);
 /// An entry lasts until its latest charge is a minute old.
 const LIFETIME: Duration = Duration::from_mins(1).saturating_add(SLOT);
 
+/// Far above any real request, so that no sum can overflow.
+const MAX_AMOUNT: u64 = 1 << 32;
+
 #[derive(Debug, Default)]
 pub(crate) struct Window {
     /// When each began and its sum, oldest first.
     entries: VecDeque<(Instant, u64)>,
     sum: u64,
+    /// What corrections would have taken the sum past its limit by. It is charged again as room appears.
+    debt: u64,
 }
 
 /// An amount in a [`Window`].
@@ -26,21 +31,27 @@ pub(crate) struct Charge {
 }
 
 impl Window {
-    /// How long until the sum is at most `room`, if it is not now.
+    /// How long until the sum is at most `room`, at the least, if it is not now.
     pub(crate) fn wait_until(&mut self, room: u64, now: Instant) -> Option<Duration> {
-        while let Some((_, amount)) = self.entries.pop_front_if(|it| now >= it.0 + LIFETIME) {
-            self.sum -= amount;
-        }
-        let mut excess = self.sum.checked_sub(room).filter(|&excess| excess > 0)?;
+        self.expire(now);
+        let mut excess = self.sum.checked_sub(room).filter(|&excess| excess > 0)? + self.debt;
         let last_to_go = self.entries.iter().find(|(_, amount)| {
             excess = excess.saturating_sub(*amount);
             excess == 0
         });
-        last_to_go.map(|&(slot, _)| slot + LIFETIME - now)
+        last_to_go.or(self.entries.back()).map(|&(slot, _)| slot + LIFETIME - now)
+    }
+
+    fn expire(&mut self, now: Instant) {
+        while let Some((slot, amount)) = self.entries.pop_front_if(|it| now >= it.0 + LIFETIME) {
+            let repaid = amount.min(self.debt);
+            (self.sum, self.debt) = (self.sum - amount + repaid, self.debt - repaid);
+            self.entries.extend((repaid > 0).then_some((slot + LIFETIME, repaid)));
+        }
     }
 
     pub(crate) fn charge(&mut self, amount: u64, now: Instant) -> Charge {
-        let amount = amount.min(u32::MAX.into());
+        let amount = amount.min(MAX_AMOUNT);
         self.sum += amount;
         if let Some((slot, sum)) = self.entries.back_mut().filter(|it| now < it.0 + SLOT) {
             *sum += amount;
@@ -51,14 +62,21 @@ impl Window {
     }
 
     /// Makes an earlier `charge` one of `amount`. If it has left the window, any more is charged now.
-    pub(crate) fn correct(&mut self, charge: Charge, amount: u64, now: Instant) {
-        let amount = amount.min(u32::MAX.into());
+    pub(crate) fn correct(&mut self, charge: Charge, amount: u64, limit: u64, now: Instant) {
+        self.expire(now);
+        let (more, less) =
+            (amount.saturating_sub(charge.amount), charge.amount.saturating_sub(amount));
+        let fitting = more.min(limit.saturating_sub(self.sum)).min(MAX_AMOUNT);
+        self.debt += (more - fitting).min(MAX_AMOUNT);
         match self.entries.binary_search_by_key(&charge.slot, |it| it.0) {
-            Ok(at) if now < charge.slot + LIFETIME => {
-                self.entries[at].1 = self.entries[at].1 - charge.amount + amount;
-                self.sum = self.sum - charge.amount + amount;
+            Ok(at) => {
+                let repaid = less.min(self.debt);
+                let less = less - repaid;
+                self.debt -= repaid;
+                self.entries[at].1 = self.entries[at].1 + fitting - less;
+                self.sum = self.sum + fitting - less;
             }
-            _ => _ = self.charge(amount.saturating_sub(charge.amount), now),
+            Err(_) => _ = self.charge(fitting, now),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Asks the profile's authenticator who a client is, and holds the request to the answer.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use warmlane_metrics::clip;
 use warmlane_plugin::Grant;
@@ -79,7 +79,9 @@ impl Inner {
     /// Refuses a model that the client may not use, whether or not it exists.
     pub(crate) fn check_model(&self) -> Result<(), Rejection> {
         let (asked, model) = (self.request.requested_model(), &self.request.model);
-        let needs_none = model.is_empty() && self.request.prompt.tokens() == 0;
+        let needs_none = model.is_empty()
+            && self.request.prompt.tokens() == 0
+            && !self.request.headers.asks_for_websocket();
         if needs_none || self.may_use(asked) || self.may_use(model) {
             return Ok(());
         }
@@ -99,7 +101,16 @@ impl Inner {
 
     /// The key to send to the pod. Only a known client's request gets it, or the pods would be open to all.
     pub(crate) fn pod_key(&self) -> Option<&PodKey> {
-        let key = self.context.shared.settings.pod_key.as_ref();
-        key.filter(|_| self.grant.is_some() && self.may_carry_pod_key)
+        let key = self.context.shared.settings.pod_key.as_ref().filter(|_| self.grant.is_some())?;
+        if !self.may_carry_pod_key {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "a proxy on another machine is not given the pods' key; have it add that itself, or pass \
+                     --reveal-pod-key"
+                );
+            });
+        }
+        self.may_carry_pod_key.then_some(key)
     }
 }

@@ -33,12 +33,16 @@ impl Inner {
             let unknown = &self.context.shared.unknown_objectives;
             self.objective.iter().for_each(|name| unknown.report(name));
         }
-        self.check_allowance()
+        self.check_allowance()?;
+        if self.grant.is_some() {
+            self.context.route.tenants.note(&self.request, self.now());
+        }
+        Ok(())
     }
 
     /// Gives the request the route that serves its model now.
     pub(crate) fn route(&mut self) -> Result<(), Rejection> {
-        let (shared, now) = (&self.context.shared, self.now());
+        let shared = &self.context.shared;
         let table = shared.table.load();
         let home = (table.routes.len() > 1).then(|| shared.stored.home_of(&self.request)).flatten();
         let suits = |member: &Member| {
@@ -57,9 +61,6 @@ impl Inner {
             return Err(rejection.with_dropped_reason("rejected-saturated"));
         }
         self.route_stream = table.is_mixed.then(|| route.open.lease_of(1)).flatten();
-        if self.grant.is_some() {
-            route.tenants.note(&self.request.fairness_id, now);
-        }
         if !Arc::ptr_eq(route, &self.context.route) {
             (self.context.route, self.context.pipeline) = (route.clone(), route.pipeline());
             self.state = RequestState::default();

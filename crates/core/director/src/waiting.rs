@@ -125,7 +125,7 @@ impl Inner {
         let Context { route, shared, .. } = &self.context;
         self.grant.is_some()
             && !shared.waiting_room.is_closed()
-            && route.tenants.has_other(&self.request.fairness_id, self.now())
+            && route.tenants.has_rival(&self.request, self.now())
     }
 
     fn turned_away(&mut self, error: QueueError) -> Rejection {

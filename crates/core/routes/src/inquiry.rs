@@ -11,7 +11,7 @@ use warmlane_director::PodKey;
 use warmlane_plugin::{Endpoint, Host, PodRequest, PodResponse};
 
 use crate::card::Card;
-use crate::serving::{Answer, Serving};
+use crate::serving::{Answer, Reason, Serving};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -64,7 +64,7 @@ impl Inquirer {
         }
         match self.host.timeout(TIMEOUT, self.host.call(request)).await {
             Ok(Ok(PodResponse { status: 200, body, .. })) => {
-                Card::read_all(&body).map_or(Answer::NoList, Answer::List)
+                Card::read_all(&body).map_or(Answer::Unclear, Answer::List)
             }
             Ok(Ok(PodResponse { status: 401 | 403, .. })) => {
                 if !std::mem::replace(has_warned, true) {
@@ -74,10 +74,11 @@ impl Inquirer {
                          give the right one in --pod-key-file"
                     );
                 }
-                Answer::NoList
+                Answer::Declined(Reason::NeedsKey)
             }
+            Ok(Ok(PodResponse { status: 404 | 405, .. })) => Answer::Declined(Reason::HasNone),
             Ok(Ok(PodResponse { status: 429 | 502..=504, .. })) | Err(_) => Answer::Later,
-            Ok(Ok(_)) => Answer::NoList,
+            Ok(Ok(_)) => Answer::Unclear,
             Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Answer::Down,
             Ok(Err(_)) => Answer::Later,
         }

@@ -51,8 +51,9 @@ struct Slot {
     route: Arc<Route>,
     pool: usize,
     endpoints: Vec<Endpoint>,
-    /// The names that its model had when it last had an endpoint, and when that was.
-    names: Vec<String>,
+    /// The names that its endpoints have served, each with when it was last seen.
+    names: BTreeMap<String, Instant>,
+    /// When it last had an endpoint with any.
     last_served: Option<Instant>,
 }
 
@@ -147,28 +148,20 @@ impl Keeper {
             slot.remember(members, now);
         }
 
-        let live = self.slots.iter().filter(|it| it.is_live(now));
-        let is_mixed = live.filter_map(|it| it.route.model()).collect::<BTreeSet<_>>().len() > 1;
-        let has_pools = self.pools.len() > 1;
+        let (is_mixed, unknown_pools) = self.survey(now);
         let groups: Vec<Group<'_>> = (self.slots.iter().zip(members).enumerate())
             .map(|(at, (slot, mut entries))| {
-                let is_first = at < self.pools.len();
-                let is_unknown_pool = has_pools && is_first && slot.route.model().is_none();
                 let expects_news =
-                    is_unknown_pool || entries.iter().any(|it| it.serving.is_pending());
+                    unknown_pools.contains(&at) || entries.iter().any(|it| it.serving.is_pending());
                 // It would wake the requests that wait for this route's model, and be of no use to them.
                 entries.retain(|it| it.serving.is_asked || !is_mixed);
-                Group {
-                    route: &slot.route,
-                    entries,
-                    names: &slot.names,
-                    is_live: slot.is_live(now),
-                    expects_news,
-                }
+                let (names, last_served) = (slot.names.keys().collect(), slot.last_served);
+                Group { route: &slot.route, entries, names, last_served, expects_news }
             })
             .collect();
         // The table goes first, so that no endpoint is in a pool before the table knows of it.
-        self.director.set_table(table::build(&groups, is_mixed));
+        let build = if is_mixed { table::of_several_models } else { table::of_one_model };
+        self.director.set_table(build(&groups));
 
         let list = |group: &Group<'_>| group.entries.iter().map(|it| it.endpoint.clone()).collect();
         let lists: Vec<Vec<Endpoint>> = groups.iter().map(list).collect();
@@ -179,6 +172,20 @@ impl Keeper {
             let label = (MODEL_LABEL, slot.route.model().as_deref().cloned().unwrap_or_default());
             slot.route.pool().host().metrics().set_label(is_labelled.then_some(label));
         }
+    }
+
+    /// Whether there may be several models, and the pools that have yet to name one.
+    fn survey(&self, now: Instant) -> (bool, BTreeSet<usize>) {
+        let (mut live_models, mut unknown_pools) =
+            (BTreeSet::new(), (0..self.pools.len()).collect::<BTreeSet<_>>());
+        for slot in &self.slots {
+            let Some(last_served) = slot.last_served else { continue };
+            unknown_pools.remove(&slot.pool);
+            live_models.extend(slot.route.model().filter(|_| now < last_served + LINGERING));
+        }
+        let is_mixed =
+            live_models.len() > 1 || (!live_models.is_empty() && !unknown_pools.is_empty());
+        (is_mixed, unknown_pools)
     }
 
     /// The position of the slot for `entry`, which is made if need be. `positions` has those that have a model.
@@ -210,7 +217,7 @@ impl Keeper {
         let mut slot = Slot::new(self.director.new_route(pipeline, members), pool);
         if let Some(model) = model {
             slot.route.set_model(model);
-            slot.names.push(model.to_owned());
+            slot.names.insert(model.to_owned(), self.host.now());
         }
         self.slots.push(slot);
         Some(self.slots.len() - 1)
@@ -238,18 +245,17 @@ impl Keeper {
 
 impl Slot {
     fn new(route: Arc<Route>, pool: usize) -> Self {
-        Self { route, pool, endpoints: Vec::new(), names: Vec::new(), last_served: None }
+        Self { route, pool, endpoints: Vec::new(), names: BTreeMap::new(), last_served: None }
     }
 
-    fn is_live(&self, now: Instant) -> bool {
-        self.last_served.is_some_and(|time| now < time + LINGERING)
-    }
-
+    /// An adapter is forgotten a while after its last endpoint, but only if its base model still has one.
     fn remember(&mut self, members: &[&Entry], now: Instant) {
         let cards = members.iter().flat_map(|it| it.serving.cards());
         let names: BTreeSet<&String> = cards.map(|it| &it.name).collect();
         if !names.is_empty() {
-            (self.names, self.last_served) = (names.into_iter().cloned().collect(), Some(now));
+            self.names.retain(|_, seen| now < *seen + LINGERING);
+            self.names.extend(names.into_iter().map(|name| (name.clone(), now)));
+            self.last_served = Some(now);
         }
     }
 

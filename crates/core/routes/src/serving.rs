@@ -13,12 +13,20 @@ const MAX_REPORTED: usize = 256;
 #[derive(Debug)]
 pub(crate) enum Answer {
     List(Vec<Card>),
-    /// It answered, with no list.
-    NoList,
+    Declined(Reason),
+    /// It answered something else.
+    Unclear,
     /// It is too busy or is still loading.
     Later,
     /// Nothing listens there.
     Down,
+}
+
+/// Why an endpoint gives no list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    HasNone,
+    NeedsKey,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +39,7 @@ pub(crate) struct Serving {
     /// Whether it has answered anything: the question, or a scrape.
     has_answered: bool,
     pub(crate) is_down: bool,
+    declined: Option<Reason>,
 }
 
 impl Serving {
@@ -59,12 +68,20 @@ impl Serving {
         !self.has_answered
     }
 
+    /// Why it will not say what it serves, if nor do its metrics.
+    pub(crate) fn silence(&self) -> Option<Reason> {
+        self.declined.filter(|_| self.cards().is_empty())
+    }
+
     pub(crate) fn on_answer(&mut self, answer: Answer) {
         (self.is_asked, self.is_down) = (true, matches!(answer, Answer::Down));
         match answer {
             Answer::List(cards) if self.list.as_deref() == Some(&cards) => {}
             Answer::List(cards) => (self.list, self.has_answered) = (Some(cards.into()), true),
-            Answer::NoList => (self.list, self.has_answered) = (None, true),
+            Answer::Declined(reason) => {
+                (self.list, self.has_answered, self.declined) = (None, true, Some(reason));
+            }
+            Answer::Unclear => self.has_answered = true,
             Answer::Later | Answer::Down => {}
         }
     }

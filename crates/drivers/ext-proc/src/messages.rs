@@ -44,7 +44,7 @@ pub(crate) fn path(headers: &Headers) -> Option<&str> {
 
 /// Whether the request opens a tunnel, whose bytes follow only once an endpoint has agreed to it.
 pub(crate) fn is_upgrade(headers: &Headers) -> bool {
-    headers.get("upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket"))
+    headers.asks_for_websocket()
         && headers.get(":method").is_none_or(|method| method == "GET")
         && headers.get("content-length").is_none_or(|length| length == "0")
         && headers.get("transfer-encoding").is_none()

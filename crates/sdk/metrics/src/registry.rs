@@ -256,7 +256,7 @@ mod tests {
             child.series(&HITS, ["a"]).increment();
         }
         for _ in 0..2 {
-            assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 2"#, "old_total{} 2"]);
+            assert_eq!(samples(&registry), [r#"hits_total{pod="a"} 2"#, "old_total 2"]);
         }
         let [labelled, other] = children;
         drop(other);

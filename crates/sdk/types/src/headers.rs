@@ -59,6 +59,12 @@ impl Headers {
             .map(|(_, value)| value)
     }
 
+    /// Whether they ask to turn the connection into a WebSocket.
+    pub fn asks_for_websocket(&self) -> bool {
+        self.iter()
+            .any(|(name, value)| name == "upgrade" && value.eq_ignore_ascii_case("websocket"))
+    }
+
     /// Every name and value, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
         self.fields

@@ -18,6 +18,9 @@ pub(crate) struct ModelFlags {
     /// A file with the key that the pods ask for. It is used to list their models, and with --api-keys it replaces each client's key [default: the variable `WARMLANE_POD_KEY`]
     #[arg(long, value_name = "FILE")]
     pub(crate) pod_key_file: Option<PathBuf>,
+    /// Whether a proxy that calls over ext_proc is given that key to send on. Anyone who reaches that port with a client's key could then read it [default: only on localhost]
+    #[arg(long, value_name = BOOLEAN)]
+    pub(crate) reveal_pod_key: Option<bool>,
 }
 
 fn parse_model_profile(text: &str) -> Result<(String, PathBuf), &'static str> {

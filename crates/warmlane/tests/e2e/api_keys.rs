@@ -11,10 +11,11 @@ use crate::models::chat_with;
 use crate::support::body::{self, Body};
 use crate::support::chat;
 use crate::support::client::{fetch, get, post, with_headers};
+use crate::support::envoy::Envoy;
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
 use crate::support::wait::eventually_eq;
-use crate::support::warmlane::{Warmlane, command, spawn};
+use crate::support::warmlane::{PLAINTEXT, Warmlane, command, endpoints_flag, spawn};
 
 pub(crate) const KEY: &str = "a-key-for-tests";
 pub(crate) const HASH: &str = "9820c1b539cc6f62af43c98efcc40f2901b5e523720cf9983810bdfd3f87eb56";
@@ -67,10 +68,12 @@ async fn a_key_sets_tenant_priority_and_models_and_goes_no_further(front: Front)
     let chat = |model| post(chat::PATH, chat_with(model));
     let reply = stack.fetch(chat("large")).await;
     assert_eq!(
-        (reply.status.as_u16(), &reply.headers["www-authenticate"]),
+        (reply.status, &reply.headers["www-authenticate"]),
         (401, &"Bearer".parse().unwrap())
     );
-    for request in [chat("small"), chat("typo"), chat(""), post("/sleep", "")] {
+    let websocket =
+        with_headers(get("/v1/realtime"), &[("connection", "upgrade"), ("upgrade", "websocket")]);
+    for request in [chat("small"), chat("typo"), chat(""), post("/sleep", ""), websocket] {
         assert_eq!(stack.fetch(keyed(request)).await.status, 403);
     }
     let list = stack.fetch(keyed(get("/v1/models"))).await.json().await;
@@ -170,4 +173,24 @@ async fn a_resumed_stream_shows_no_pod_the_clients_key() {
         assert!(call.head.headers.values().all(|it| !it.to_str().unwrap().contains(KEY)), "{path}");
         call.answer(r#"{"count":1}"#);
     }
+}
+
+#[tokio::test]
+async fn a_proxy_may_be_kept_from_the_pods_key() {
+    if Envoy::is_missing() {
+        return;
+    }
+    let (keys, mut pods) = (Keys::new(""), MockPods::start(1).await);
+    let mut command = command(&[
+        &keys.flag,
+        "--reveal-pod-key=false",
+        PLAINTEXT,
+        &endpoints_flag(&pods.addresses),
+    ]);
+    command.env("WARMLANE_POD_KEY", "for-pods");
+    let stack = Stack::behind_envoy(Warmlane::launch(command).await, &[]).await;
+    let (_pending, call) =
+        (stack.send(keyed(chat::request(&["Hello"]))).await, pods.next_call().await);
+    assert_eq!(call.head.headers.get("authorization"), None);
+    stack.warmlane.process.line_with("--reveal-pod-key").await;
 }

@@ -79,7 +79,7 @@ impl Events {
                 Ok(peers) => peers.for_each_concurrent(MAX_ACCEPTED_CONNECTIONS, read).await,
                 Err(error) => {
                     self.metrics.socket_errors.increment();
-                    tracing::error!(%address, %error, "cannot listen for KV events; using the approximate index");
+                    tracing::error!(%address, %error, "cannot listen for KV events, and each model needs a port of its own; using the approximate index");
                 }
             }
             self.host.sleep(LONGEST_RETRY).await;

@@ -11,6 +11,8 @@ pub(super) enum Pod {
     Lists(&'static [&'static str]),
     /// Its list needs the key `secret`, and its metrics may name its model.
     NeedsKey(&'static [&'static str], bool),
+    /// It answers everything with 500.
+    Fails,
     Down,
 }
 
@@ -43,6 +45,7 @@ fn answer(pod: Option<Pod>, request: &PodRequest) -> io::Result<PodResponse> {
         Some(Pod::NeedsKey(names, has_metrics)) => {
             (names, request.headers.get("authorization") == Some("Bearer secret"), has_metrics)
         }
+        Some(Pod::Fails) => return Ok(PodResponse::new(500, "".into())),
         Some(Pod::Down) | None => return Err(io::ErrorKind::ConnectionRefused.into()),
     };
     let card = |name| json!({"id": name, "parent": (name != names[0]).then_some(names[0]), "max_model_len": 8});

@@ -24,7 +24,7 @@ use {
     warmlane_scraping as _,
 };
 
-use self::fixture::Pod::{Down, Lists, NeedsKey};
+use self::fixture::Pod::{Down, Fails, Lists, NeedsKey};
 use self::fixture::{Fixture, Pod, Setup, build};
 
 const A: Pod = Lists(&["a"]);
@@ -166,7 +166,7 @@ async fn a_model_runs_its_own_profile_through_a_reload() {
                 .host
                 .metrics()
                 .render()
-                .contains(&format!("unknown_objective_requests_total{{}} {unknown}"))
+                .contains(&format!("unknown_objective_requests_total {unknown}"))
         );
     }
 
@@ -215,4 +215,36 @@ async fn a_flood_on_one_model_leaves_streams_for_another() {
         }
         assert_eq!(open.len(), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_waits_for_a_pool_whose_model_is_not_yet_known() {
+    let setup = Setup { main: "featureGates: [flowControl]", more_pools: 2, ..Setup::default() };
+    let fleet = Fixture::with(setup, &[(1, A)]).await;
+    let mut request = fleet.begin("c", &[]);
+    let port = tokio::spawn(async move { request.dispatch().await.unwrap().address.port() });
+    sleep(Duration::from_secs(1)).await;
+    fleet.set(2, &[(3, Lists(&["c"]))]).await;
+    assert_eq!(port.await.unwrap(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adapter_whose_pod_has_left_gets_503_for_a_while() {
+    let fleet = Fixture::new(&[(1, A), (2, Lists(&["a", "sql"])), (3, B)]).await;
+    fleet.set(0, &[(1, A), (3, B)]).await;
+    assert_eq!(fleet.ports("sql").await, Err(503));
+    sleep(Duration::from_mins(12)).await;
+    assert_eq!(fleet.ports("sql").await, Err(404));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_in_place_of_a_list_changes_nothing() {
+    let fleet = Fixture::new(&[(1, A), (2, Lists(&["a", "sql"]))]).await;
+    fleet.set(0, &[(1, A), (2, Fails)]).await;
+    assert_eq!(
+        [fleet.ports("sql").await, fleet.ports("other").await],
+        [Ok(vec![2]), Ok(vec![1, 2])]
+    );
+    fleet.set(0, &[(1, A), (4, NeedsKey(&["b"], false))]).await;
+    assert_eq!([fleet.ports("a").await, fleet.ports("b").await], [Ok(vec![1]), Ok(vec![4])]);
 }

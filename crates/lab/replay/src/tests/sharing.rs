@@ -83,13 +83,10 @@ register!("by-header", ByHeader: Authenticator);
 #[test]
 fn a_tenant_within_its_share_is_served_beside_one_that_sends_ten_times_more() {
     let profile = DEFAULT.replacen("plugins:\n", "plugins:\n  - type: by-header\n", 1);
-    let fleet = Fleet { pods: 2, ..Fleet::default() };
-    for (profile, speed) in
-        [(&*profile, 20.0), (&*profile, 33.0), (&*profile, 50.0), (DEFAULT, 33.0)]
-    {
-        let [shared, alone] =
-            first_class(profile, &fleet, ["light:1,tenant=a", "heavy:10,tenant=b"], (3000, speed));
-        println!("{speed}\n{shared:?}\n{alone:?}");
-    }
-    panic!();
+    let fleet = Fleet { pods: 1, ..Fleet::default() };
+    // The other's flood outlasts the hold, and would then fill the engine's queue.
+    let classes = ["light:1,tenant=a", "heavy:10,tenant=b"];
+    let [shared, alone] = first_class(&profile, &fleet, classes, (1200, 14.0));
+    assert_eq!((shared.requests, shared.refused), (alone.requests, 0));
+    assert!(p90(shared) <= 4.0 * p90(alone), "{shared:?} against {alone:?}");
 }

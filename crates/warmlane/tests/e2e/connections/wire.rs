@@ -61,7 +61,7 @@ impl Wire {
     }
 }
 
-/// A pod that hands the test each connection, unread, but for those that ask for its metrics.
+/// A pod that hands the test each connection, unread, but for those that ask for its metrics or its models.
 pub(crate) struct WirePod {
     pub(crate) address: SocketAddr,
     connections: mpsc::UnboundedReceiver<Wire>,
@@ -81,9 +81,12 @@ impl WirePod {
             loop {
                 let ((stream, _), sender) = (listener.accept().await.unwrap(), sender.clone());
                 sorting.spawn(async move {
-                    let mut start = [0; 12];
-                    if matches!(stream.peek(&mut start).await, Ok(1..)) && &start != b"GET /metrics"
-                    {
+                    let mut start = [0; 64];
+                    let start =
+                        stream.peek(&mut start).await.map_or(&[][..], |count| &start[..count]);
+                    // A request that is forwarded has more headers, and does not fit.
+                    let is_inquiry = start.starts_with(b"GET /v1/models") && start.len() < 64;
+                    if !(start.is_empty() || is_inquiry || start.starts_with(b"GET /metrics")) {
                         _ = sender.send(Wire(stream));
                     }
                 });
