@@ -163,12 +163,12 @@ fn print_curl_lines(front: SocketAddr, model: &str, can_resume: bool) {
         "curl -iN http://{front}/v1/chat/completions -H 'content-type: application/json' -d '{body}'"
     );
     println!("\nTry it (the x-sim-pod header names the pod):\n\n  {curl}");
-    println!("\nAnother pod serves the model {SMALL_MODEL}. http://{front}/v1/models lists both.");
     if can_resume {
         println!(
             "\nAdd -H 'x-sim-kill: 1' to kill that pod in mid-answer. The same answer comes whole."
         );
     }
+    println!("\nAnother pod serves the model {SMALL_MODEL}. http://{front}/v1/models lists both.");
 }
 
 fn print_admin_lines(address: SocketAddr, journal: &Journal) {

@@ -193,6 +193,14 @@ mod tests {
     }
 
     #[test]
+    fn each_model_of_a_fleet_gets_a_row_with_its_share() {
+        let mut fleet = Fleet::default();
+        assert!(classes::of_models(&fleet).is_empty());
+        fleet.models = ["a", "a", "a", "b"].map(str::to_owned).to_vec();
+        assert_eq!(classes::of_models(&fleet), [Class::of_model("a", 6), Class::of_model("b", 2)]);
+    }
+
+    #[test]
     fn classes_add_their_figures_and_change_no_others() {
         let classed = results("--class a:1,tenant=x --class b:3");
         let mut json = first_of_json(&classed);

@@ -55,7 +55,7 @@ pub(super) fn of_models(fleet: &Fleet) -> Vec<Class> {
 }
 
 pub(super) fn warn_of_unknown_objectives(classes: &[Class], profile: &str, pipeline: &Pipeline) {
-    for Class { name, objective, .. } in classes {
+    for Class { name, objective, .. } in classes.iter().filter(|it| it.priority.is_none()) {
         if let Some(objective) = objective
             && pipeline.policies.priority(&pipeline.policies, objective).is_none()
         {
