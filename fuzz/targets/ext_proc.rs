@@ -66,6 +66,7 @@ async fn run(wire: &[u8], frame_bytes: usize) -> (Vec<ProcessingResponse>, http:
         max_message_bytes: 1024,
         honours_subset: true,
         checks_endpoints: false,
+        reveals_pod_key: false,
         metrics: None,
     };
     let frame = |bytes| Ok::<_, Status>(Frame::data(Bytes::copy_from_slice(bytes)));
@@ -82,7 +83,7 @@ async fn run(wire: &[u8], frame_bytes: usize) -> (Vec<ProcessingResponse>, http:
         let line = page.lines().find(|line| line.starts_with(gauge)).unwrap();
         assert!(line.ends_with(" 0.0"), "{line}");
     }
-    for member in director.pool().snapshot().iter() {
+    for member in director.members() {
         assert_eq!(member.load(), Load::default());
     }
 
