@@ -117,8 +117,11 @@ impl Admission<'_> {
             Some(pick) => Endpoints::among(self.members, self.usable.of(pick.profile()).to_vec()),
             None => self.all_usable(),
         };
-        // Caches change, and endpoints come and go, in other routes too. The pause grows, so that a long queue costs little.
-        if !holds.is_empty() || usable != Endpoints::All || self.members.is_empty() {
+        // Its model's first endpoint may come up in another route, and this queue would not hear of that.
+        let may_move =
+            || self.members.is_empty() && self.context.shared.table.load().routes.len() > 1;
+        // Caches change and endpoints come and go. The pause grows, so that a long queue costs little.
+        if !holds.is_empty() || usable != Endpoints::All || may_move() {
             valid_for = valid_for.min(self.terms.waited.clamp(SHORTEST_RENEWAL, LONGEST_RENEWAL));
         }
         let may_be_held_for = |picked: &Picked<'_>| !self.need_of_pick(picked).0.is_demoted();
