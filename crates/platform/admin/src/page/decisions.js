@@ -57,6 +57,7 @@ function outcome({ state, refusal, end }) {
 /** The fragment whose decision can no longer change, and so is not fetched again. */
 let settled = null;
 let shown = null;
+let shownDecision = null;
 let candidateLimit = TOP_CANDIDATES;
 
 export async function showDetail() {
@@ -68,7 +69,7 @@ export async function showDetail() {
   if (decision.error?.isAbsent || ["ended", "refused", "abandoned"].includes(decision.state)) settled = query;
   // A decision that ages out of the journal stays open for whoever is reading it.
   if (decision.error && shown === query && dialog.open) return;
-  shown = query;
+  [shown, shownDecision] = [query, decision];
   show("detail", decision.error ? empty("Nothing to show", decision.error.message) : detail(decision));
   if (!dialog.open) dialog.showModal();
 }
@@ -113,18 +114,19 @@ function ranking(profile) {
     html("th.figure", "Total"),
     html("th"),
   ];
-  const more = candidates.length > candidateLimit && html("button", `Show all ${count(candidates.length)}`);
+  const isWhole = candidateLimit > TOP_CANDIDATES;
+  const more = candidates.length > TOP_CANDIDATES && html("button", isWhole ? `Show the top ${TOP_CANDIDATES}` : `Show all ${count(candidates.length)}`);
   const element = html(
     "div",
     html("h3", `Profile ${profile.name}`, html("small", `picker: ${profile.picker}`)),
     filters.map((filter) => badge("plain", `${filter.name} ${note(filter, `removed ${filter.removed}`)}`)),
-    html("div.wide", table(head, candidates.slice(0, candidateLimit).map(candidateRow))),
+    html("div.wide", { tabindex: 0, role: "region", "aria-label": `Candidates of ${profile.name}` }, table(head, candidates.slice(0, candidateLimit).map(candidateRow))),
     more,
   );
   if (more) {
     more.onclick = () => {
-      candidateLimit = Infinity;
-      element.replaceWith(ranking(profile));
+      candidateLimit = isWhole ? TOP_CANDIDATES : Infinity;
+      show("detail", detail(shownDecision));
     };
   }
   return element;

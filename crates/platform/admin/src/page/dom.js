@@ -20,10 +20,32 @@ export const svg = builder((tag) => document.createElementNS("http://www.w3.org/
 
 export const byId = (id) => document.getElementById(id);
 
-/** Replaces what `id` holds, unless nothing changed: that would lose the selection and the focus. */
+/** Has `id` hold `children`. Only what differs is changed, which keeps the focus, the selection and the scroll. */
 export function show(id, ...children) {
-  const [target, next] = [byId(id), html("div", ...children)];
-  if (!target.firstChild?.isEqualNode(next)) target.replaceChildren(next);
+  patchChildren(byId(id), [html("div", ...children)]);
+}
+
+function patchChildren(parent, wanted) {
+  for (const extra of [...parent.childNodes].slice(wanted.length)) extra.remove();
+  wanted.forEach((next, position) => {
+    const old = parent.childNodes[position];
+    if (!old) parent.append(next);
+    else if (old.nodeName !== next.nodeName) old.replaceWith(next);
+    else if (old instanceof Element) patchElement(old, next);
+    else if (old.data !== next.data) old.data = next.data;
+  });
+}
+
+function patchElement(old, next) {
+  for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of next.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    // The page's policy forbids a style that is set as an attribute.
+    if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  old.onclick = next.onclick;
+  patchChildren(old, [...next.childNodes]);
 }
 
 export const table = (head, rows) => html("table", html("thead", html("tr", head)), html("tbody", rows));
