@@ -107,6 +107,9 @@ pub(crate) struct ServerFlags {
     /// Records the traffic to this new or empty file, as hashes, lengths and times that `simulate` can replay
     #[arg(long, value_name = "FILE")]
     pub(crate) record_trace: Option<PathBuf>,
+    /// Appends a line of JSON for each request to this file, or with - to standard output. It has no prompt or answer
+    #[arg(long, value_name = "FILE", allow_hyphen_values = true)]
+    pub(crate) access_log: Option<PathBuf>,
     /// Believes a request's objective, fairness id, latency goals, model rewrite and engine priority, even on the HTTP port and behind the shipped Envoy file. Set it only if a hop in front sets or removes them
     #[arg(long, value_name = BOOLEAN)]
     pub(crate) trust_front_hop: Option<bool>,

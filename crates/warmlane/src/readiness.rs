@@ -1,5 +1,8 @@
-//! Whether to send this process requests, and the health service that says so.
+//! Whether to send this process requests, and the health services that say so.
 
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use tokio::sync::watch;
@@ -33,6 +36,18 @@ impl Readiness {
                 changes.next().await;
             }
         }
+    }
+
+    /// `/healthz` and `/readyz`. A prober has no token, so they must stay outside any guard.
+    pub(crate) fn routes(&self) -> Router {
+        let readiness = self.clone();
+        let ready = move || async move {
+            match readiness.unmet() {
+                None => (StatusCode::OK, "ready\n".to_owned()),
+                Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
+            }
+        };
+        Router::new().route("/healthz", get("alive\n")).route("/readyz", get(ready))
     }
 
     /// A service that follows the conditions from now on.

@@ -11,7 +11,7 @@ use warmlane_plugin::Host;
 use warmlane_plugin::runtime::LastingState;
 use warmlane_pool::PoolSettings;
 use warmlane_routes::{Catalog, CatalogSettings, Routes};
-use warmlane_telemetry::{Metrics, Recorder};
+use warmlane_telemetry::{AccessLog, Metrics, Recorder};
 
 use crate::discovery::{Endpoints, Source};
 use crate::flags::ServerFlags;
@@ -59,6 +59,11 @@ impl Routing {
             Endpoints::start(source, &flags.pool, &pipeline, host, catalog.clone()).await?;
         catalog.asked().await;
         settings.observers.push(Arc::new(Metrics::new(host.metrics())));
+        if let Some(path) = &flags.access_log {
+            let log = AccessLog::start(path, host)
+                .with_context(|| format!("cannot open the access log {}", path.display()))?;
+            settings.observers.push(Arc::new(log));
+        }
         // A start that fails should not leave a file behind that blocks the next.
         if let Some(path) = &flags.record_trace {
             let recorder = Recorder::start(path, host)

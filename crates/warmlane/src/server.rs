@@ -113,7 +113,9 @@ impl Server {
             let admin = admin.serve(listener);
             server.background.spawn(async { admin.await.context("the admin port failed") });
         }
-        let health = server.readiness(&flags, kubernetes.as_ref(), sharing).publish().await;
+        let readiness = server.readiness(&flags, kubernetes.as_ref(), sharing);
+        let metrics = metrics.merge(readiness.routes());
+        let health = readiness.publish().await;
         let probes = tonic::transport::Server::builder()
             .serve_with_incoming(HealthServer::new(health.clone()), incoming(listeners.health));
         server.background.spawn(async { probes.await.context("the health port failed") });

@@ -238,6 +238,10 @@ impl<'a> Allowed<'a> {
             positions.retain(|&at| subset.contains(members[at].endpoint().address()));
             message = "no endpoint of the pool is in the subset";
         }
+        if !positions.is_empty() {
+            positions.retain(|&at| !members[at].is_draining());
+            message = "every endpoint that may take the request is being drained";
+        }
         if let Some(home) = self.shared.stored.home_of(self.request)
             && let Some(&home) = positions.iter().find(|&&at| members[at].endpoint().key() == home)
         {

@@ -47,7 +47,8 @@ impl Inner {
         let home = (table.routes.len() > 1).then(|| shared.stored.home_of(&self.request)).flatten();
         let suits = |member: &Member| {
             let endpoint = member.endpoint();
-            home.is_none_or(|it| it == endpoint.key())
+            !member.is_draining()
+                && home.is_none_or(|it| it == endpoint.key())
                 && self.subset.as_ref().is_none_or(|it| it.contains(endpoint.address()))
         };
         let route = table.choose(&shared.host, &self.request, suits)?;

@@ -39,6 +39,8 @@ metrics! {
     DEMOTED: Gauge = "warmlane_endpoint_demoted", ENDPOINT;
     /// 1 while an endpoint's engine sleeps, else 0.
     ASLEEP: Gauge = "warmlane_endpoint_asleep", ENDPOINT;
+    /// 1 while an endpoint is being drained, else 0.
+    DRAINING: Gauge = "warmlane_endpoint_draining", ENDPOINT;
     /// 1 while an endpoint's own metrics are unknown or stale, else 0.
     STALE: Gauge = "warmlane_endpoint_metrics_stale", ENDPOINT;
 }
@@ -72,6 +74,7 @@ fn export_member(pool_name: &str, member: &Member, registry: &Registry) {
     registry.series(&TOKENS, labels).set(load.tokens as f64);
     registry.series(&DEMOTED, labels).set(member.is_demoted().into());
     registry.series(&ASLEEP, labels).set(member.is_asleep().into());
+    registry.series(&DRAINING, labels).set(member.is_draining().into());
     registry.series(&STALE, labels).set((gauges == Gauges::default()).into());
     let port = member.endpoint().address().port().to_string();
     for (model, &count) in member.status.picks.lock().iter() {

@@ -53,6 +53,25 @@ impl Member {
         self.status.is_asleep.load(Relaxed) && self.status.stale_sources.load(Relaxed) == 0
     }
 
+    /// Whether an operator has asked that it get no more requests.
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.status.is_draining.load(Relaxed)
+    }
+
+    /// Starts or ends its drain.
+    pub fn set_draining(&self, is_draining: bool) {
+        if self.status.is_draining.swap(is_draining, Relaxed) != is_draining {
+            tracing::info!(endpoint = %self.endpoint.id(), is_draining, "endpoint's drain changed");
+            self.status.changes.notify_one();
+        }
+    }
+
+    /// Whether no replica has requests on it, and its engine reports none.
+    pub fn is_idle(&self) -> bool {
+        self.status.is_idle()
+    }
+
     /// Whether its metrics show each step of the engine, and so progress on answers that are not streamed.
     pub fn reports_progress(&self) -> bool {
         self.status.stale_sources.load(Relaxed) == 0
@@ -137,6 +156,7 @@ pub(crate) struct Status {
     pub(crate) has_failures: AtomicBool,
     pub(crate) activity: Mutex<Activity>,
     pub(crate) is_asleep: AtomicBool,
+    is_draining: AtomicBool,
     pub(crate) metrics: ArcSwap<EndpointMetrics>,
     /// Held while [`Status::metrics`] is read, changed and published.
     pub(crate) updating: Mutex<()>,
@@ -161,6 +181,7 @@ impl Status {
             has_failures: AtomicBool::new(false),
             activity: Mutex::default(),
             is_asleep: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
             requests: AtomicU32::new(0),
             tokens: AtomicU64::new(0),
             peer_requests: AtomicU32::new(0),

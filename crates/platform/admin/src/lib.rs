@@ -5,6 +5,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "a port and its client are the real world")]
 
+mod drain;
 mod explain;
 mod guard;
 mod journal;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{RawQuery, Request, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Router, middleware};
@@ -66,6 +66,7 @@ impl Admin {
             .route("/api/v1/status", blocking_get(Self::status))
             .route("/api/v1/decisions", blocking_get(Self::decisions))
             .route(DECISION, blocking_get(Self::decision))
+            .route("/api/v1/drain", get(drain).put(drain).delete(drain))
             .route(&format!("{DRY_RUN}/{{*path}}"), post(dry_run));
         let router = FILES
             .into_iter()
@@ -132,6 +133,18 @@ fn blocking_get(answer: fn(&Admin, &str) -> Response) -> MethodRouter<Arc<Admin>
         let answer = move || answer(&admin, &query.unwrap_or_default());
         tokio::task::spawn_blocking(answer).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     })
+}
+
+async fn drain(
+    State(admin): State<Arc<Admin>>,
+    method: Method,
+    RawQuery(query): RawQuery,
+) -> Response {
+    crate::drain::answer(
+        &admin.director,
+        &method,
+        parameter(&query.unwrap_or_default(), "endpoint"),
+    )
 }
 
 /// Decides, without sending it, the request whose path follows the route's prefix.

@@ -18,7 +18,7 @@ pub(crate) struct PortFlags {
     /// The port of the gRPC health service, in plaintext [default: 9003]
     #[arg(long, value_name = "PORT")]
     pub(crate) grpc_health_port: Option<u16>,
-    /// The port of /metrics [default: 9090]
+    /// The port of /metrics, /healthz and /readyz [default: 9090]
     #[arg(long, value_name = "PORT")]
     pub(crate) metrics_port: Option<u16>,
     /// Also proxies HTTP on this port, for use without Envoy: HTTP/1.1 and HTTP/2 from clients, HTTP/1.1 to the pods

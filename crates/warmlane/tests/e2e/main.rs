@@ -27,6 +27,7 @@ mod kv_events;
 mod limits;
 mod models;
 mod observability;
+mod operating;
 mod outcomes;
 mod pool;
 mod ports;

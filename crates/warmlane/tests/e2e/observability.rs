@@ -26,7 +26,7 @@ use crate::support::tool::Tool;
 use crate::support::wait::{bounded, eventually_eq};
 use crate::support::warmlane::{PLAINTEXT, Warmlane, command, endpoints_flag};
 
-const PROMTOOL: Tool = Tool { program: "promtool", variable: "WARMLANE_PROMTOOL" };
+pub(crate) const PROMTOOL: Tool = Tool { program: "promtool", variable: "WARMLANE_PROMTOOL" };
 
 /// A Warmlane that has scraped a pod, served a stream and refused a request.
 async fn exercised() -> (Stack, SimPod) {

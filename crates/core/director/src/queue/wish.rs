@@ -54,7 +54,7 @@ impl Endpoints {
         }
     }
 
-    /// Those that are neither demoted nor asleep, or all if there are none such.
+    /// Those that are not demoted, asleep or draining, or all if there are none such.
     pub(crate) fn serving<'a>(&self, members: &'a Snapshot) -> Vec<Candidate<'a>> {
         let all = || members.iter().filter(|member| self.contains(member.endpoint().key()));
         let has_serving = all().any(|member| is_serving(member));
@@ -64,7 +64,7 @@ impl Endpoints {
 }
 
 pub(super) fn is_serving(member: &Member) -> bool {
-    !member.is_demoted() && !member.is_asleep()
+    !member.is_demoted() && !member.is_asleep() && !member.is_draining()
 }
 
 impl Offer {

@@ -124,7 +124,7 @@ function showPods({ endpoints }) {
   });
   const row = (pod) => html(
     "tr",
-    html("td", clipped(pod.name), html("small", clipped(details(pod).join(" · "))), pod.is_demoted && badge("bad", "demoted"), pod.is_asleep && badge("bad", "asleep")),
+    html("td", clipped(pod.name), html("small", clipped(details(pod).join(" · "))), pod.is_demoted && badge("bad", "demoted"), pod.is_asleep && badge("bad", "asleep"), pod.drain && badge("warm", pod.drain)),
     html("td", meter(pod.in_flight / busiest, count(pod.in_flight), "cool")),
     html("td.figure", count(pod.running)),
     html("td.figure", count(pod.waiting)),

@@ -62,10 +62,20 @@ struct EndpointView {
     in_flight_elsewhere: u32,
     is_demoted: bool,
     is_asleep: bool,
+    /// Only while it is being drained.
+    drain: Option<Drain>,
     metrics: Freshness,
     running: Option<u32>,
     waiting: Option<u32>,
     kv_usage: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Drain {
+    Draining,
+    /// It has no request left.
+    Drained,
 }
 
 #[derive(Debug, Serialize)]
@@ -188,6 +198,9 @@ impl EndpointView {
             in_flight_elsewhere: now.peer_requests(),
             is_demoted: member.is_demoted(),
             is_asleep: member.is_asleep(),
+            drain: member
+                .is_draining()
+                .then(|| if member.is_idle() { Drain::Drained } else { Drain::Draining }),
             metrics,
             running,
             waiting,

@@ -8,8 +8,8 @@ use warmlane_testkit::{Pod, TestWorld, request, request_with_prompt};
 use warmlane_workload::{Segment, TraceLimits, read_trace};
 
 use super::file::open_locked;
-use super::writer::QUEUE_LINES;
 use super::*;
+use crate::background::QUEUE_LINES;
 
 fn start(file: impl Write + Send + 'static, host: &Host) -> Arc<Recorder> {
     Arc::new(Recorder::on(file, host).unwrap())

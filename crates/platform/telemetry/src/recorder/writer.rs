@@ -1,11 +1,10 @@
-//! The queue, and the thread that empties it into the file.
+//! Keys each request's blocks, and writes it to the file.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::sync::Once;
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::thread;
-use std::time::{Duration, SystemTime};
+use std::sync::mpsc::Receiver;
+use std::time::SystemTime;
 
 use serde::Serialize;
 use warmlane_metrics::metrics;
@@ -14,14 +13,10 @@ use warmlane_prefix_cache::Chain;
 use warmlane_trace::{FORMAT, Header, Request, VERSION};
 
 use super::exchange::BLOCK_BYTES;
-
-pub(crate) const QUEUE_LINES: usize = 4096;
+use crate::background::Background;
 
 /// A recording stops at this size, which is half of what a replay reads.
 const MAX_GIB: u64 = 4;
-
-/// How long a file that does not take its last lines may hold up the end of the process.
-const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 metrics! {
     /// With `--record-trace`: requests that were written to the recording.
@@ -39,9 +34,7 @@ pub(crate) struct Line {
 
 /// Takes lines without waiting. Dropping it waits for them to be written.
 pub(crate) struct Writer {
-    // Fields drop in order: the queue closes, and then the thread is awaited.
-    queue: SyncSender<Line>,
-    _closing: Closing,
+    thread: Background<Line>,
     dropped: Counter,
     warning: Once,
 }
@@ -57,32 +50,16 @@ impl Writer {
             written,
             dropped: dropped.clone(),
         };
-        let (queue, lines) = mpsc::sync_channel(QUEUE_LINES);
-        let (done, is_done) = mpsc::channel();
-        thread::Builder::new().name("trace-recorder".to_owned()).spawn(move || {
-            writer.run(&lines);
-            drop(done);
-        })?;
-        Ok(Self { queue, _closing: Closing(is_done.into()), dropped, warning: Once::new() })
+        let thread = Background::start("recording", move |lines| writer.run(lines))?;
+        Ok(Self { thread, dropped, warning: Once::new() })
     }
 
     pub(crate) fn send(&self, line: Line) {
-        if self.queue.try_send(line).is_err() {
+        if !self.thread.send(line) {
             self.dropped.increment();
             self.warning.call_once(|| {
                 tracing::warn!("the recording is losing requests: the file is not keeping up");
             });
-        }
-    }
-}
-
-/// Waits, when it is dropped, for the other end to be dropped. The lock only makes it `Sync`.
-struct Closing(parking_lot::Mutex<Receiver<()>>);
-
-impl Drop for Closing {
-    fn drop(&mut self) {
-        if self.0.get_mut().recv_timeout(CLOSING_TIME) == Err(mpsc::RecvTimeoutError::Timeout) {
-            tracing::warn!("the recording lacks its last requests: the file does not take them");
         }
     }
 }

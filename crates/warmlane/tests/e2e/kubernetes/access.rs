@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::client::{fetch, get};
 use crate::support::cluster::{Cluster, GROUP, Namespace, OLD_GROUP, Release};
 use crate::support::pods::MockPods;
 use crate::support::wait::eventually_eq;
@@ -157,5 +158,6 @@ async fn metrics_need_the_token_of_a_reader() {
     assert_eq!(picker.scrape(Some(&stranger)).await.status, 403);
     assert_eq!(picker.scrape(Some("made-up")).await.status, 401);
     assert_eq!(picker.scrape(None).await.status, 401);
+    assert_eq!(fetch(picker.metrics, get("/healthz")).await.status, 200);
     assert_eq!(picker.times_logged(&reader), 0);
 }

@@ -97,6 +97,21 @@ impl Tab {
         self.call("Runtime.evaluate", json!({"expression": script})).await["result"]["value"].take()
     }
 
+    /// Presses the `key` of this `code`, such as 9 for Tab.
+    pub(crate) async fn press(&mut self, key: &str, code: u8) {
+        for kind in ["keyDown", "keyUp"] {
+            let text = if key == "Enter" { "\r" } else { "" };
+            let event =
+                json!({"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text});
+            self.call("Input.dispatchKeyEvent", event).await;
+        }
+    }
+
+    pub(crate) async fn set_width(&mut self, width: u16) {
+        let size = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", size).await;
+    }
+
     /// Waits until the page shows `wanted`, and returns all its text, with each run of spaces made one.
     pub(crate) async fn text_with(&mut self, wanted: &str) -> String {
         eventually(&format!("the page to show {wanted:?}"), async || {

@@ -16,7 +16,7 @@ pub(crate) struct Picker {
     pub(crate) grpc: SocketAddr,
     health: SocketAddr,
     admin: SocketAddr,
-    metrics: SocketAddr,
+    pub(crate) metrics: SocketAddr,
 }
 
 impl Picker {

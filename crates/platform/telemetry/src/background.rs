@@ -1,0 +1,51 @@
+//! A thread that writes what requests hand it, so that none of them waits for a file.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+use std::{io, thread};
+
+use parking_lot::Mutex;
+
+pub(crate) const QUEUE_LINES: usize = 4096;
+
+/// How long a file that does not take its last lines may hold up the end of the process.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+/// Takes lines without waiting. Dropping it waits for them to be written.
+pub(crate) struct Background<T> {
+    // Fields drop in order: the queue closes, and then the thread is awaited.
+    queue: SyncSender<T>,
+    _closing: Closing,
+}
+
+impl<T: Send + 'static> Background<T> {
+    /// Starts a thread that has `write` empty the queue. `what` names its file in the log.
+    pub(crate) fn start(
+        what: &'static str,
+        write: impl FnOnce(&Receiver<T>) + Send + 'static,
+    ) -> io::Result<Self> {
+        let ((queue, lines), (done, is_done)) = (mpsc::sync_channel(QUEUE_LINES), mpsc::channel());
+        thread::Builder::new().name(what.to_owned()).spawn(move || {
+            write(&lines);
+            drop(done);
+        })?;
+        Ok(Self { queue, _closing: Closing(what, is_done.into()) })
+    }
+
+    /// Returns whether the queue had room.
+    #[must_use]
+    pub(crate) fn send(&self, line: T) -> bool {
+        self.queue.try_send(line).is_ok()
+    }
+}
+
+/// Waits, when it is dropped, for the other end to be dropped. The lock only makes it `Sync`.
+struct Closing(&'static str, Mutex<Receiver<()>>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        if self.1.get_mut().recv_timeout(CLOSING_TIME) == Err(RecvTimeoutError::Timeout) {
+            tracing::warn!("the {} lacks its last requests: the file does not take them", self.0);
+        }
+    }
+}
