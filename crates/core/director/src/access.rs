@@ -1,66 +1,14 @@
-//! Asks the profile's authenticator who a client is, and holds the request to the answer.
+//! Holds a request to what its client was granted.
 
-use std::fmt;
-use std::sync::{Arc, Once};
+use std::sync::Once;
 
 use warmlane_metrics::clip;
 use warmlane_plugin::Grant;
-use warmlane_plugin::runtime::Named;
-use warmlane_types::{ErrorCode, InferenceRequest, Rejection};
+use warmlane_types::{ErrorCode, Rejection};
 
-use crate::context::Context;
+use crate::authentication::failed;
+use crate::pod_key::PodKey;
 use crate::request::Inner;
-
-const CREDENTIAL_HEADERS: [&str; 2] = ["authorization", "x-api-key"];
-
-/// The key that the pods ask for.
-#[derive(Clone)]
-pub struct PodKey(Arc<str>);
-
-impl PodKey {
-    /// The key, unless `text` is empty or cannot stand in a header.
-    pub fn new(text: &str) -> Option<Self> {
-        let is_valid = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
-        is_valid.then(|| Self(format!("Bearer {text}").into()))
-    }
-
-    /// The value of the header `authorization`.
-    pub fn authorization(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for PodKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("PodKey")
-    }
-}
-
-/// The grant of `request`. If there is an authenticator, the credentials go from its headers, and their names to `removed`.
-pub(crate) fn authenticate(
-    context: &Context,
-    request: &mut InferenceRequest,
-    removed: &mut Vec<String>,
-) -> Result<Option<Named<dyn Grant>>, Rejection> {
-    let Some(authenticator) = &context.pipeline.authenticator else { return Ok(None) };
-    // Only an operator can ask for a dry run.
-    let grant = if request.is_dry_run {
-        Some(Ok(None))
-    } else {
-        authenticator.call(&context.shared.host, "authenticate", |it| it.authenticate(request))
-    };
-    let others = request.headers.iter().filter(|(name, _)| !CREDENTIAL_HEADERS.contains(name));
-    request.headers = others.collect();
-    removed.extend(CREDENTIAL_HEADERS.map(str::to_owned));
-
-    let Named { name, type_name, .. } = authenticator.clone();
-    let grant = grant.unwrap_or_else(|| Err(failed(&name)))?;
-    Ok(grant.map(|plugin| Named { name, type_name, plugin }))
-}
-
-fn failed(plugin: &str) -> Rejection {
-    Rejection::new(ErrorCode::Internal, format!("the plugin {plugin} failed"))
-}
 
 impl Inner {
     /// Runs a `hook` of the request's grant, if it has one and that does not panic.

@@ -8,11 +8,11 @@ use arc_swap::ArcSwap;
 use warmlane_plugin::Host;
 use warmlane_plugin::runtime::Policies;
 
-use crate::access::PodKey;
 use crate::budget::Budget;
 use crate::identity::UnknownObjectives;
 use crate::limits::Limits;
 use crate::observer::Observer;
+use crate::pod_key::PodKey;
 use crate::queue::WaitingRoom;
 use crate::route::{ActivePipeline, Route};
 use crate::route_table::RouteTable;

@@ -15,6 +15,7 @@
 mod access;
 mod admission;
 mod attempt;
+mod authentication;
 mod budget;
 mod context;
 mod decision;
@@ -31,6 +32,7 @@ mod model_list;
 mod observer;
 mod parsing;
 mod pick;
+mod pod_key;
 mod preview;
 mod queue;
 mod recovery;
@@ -52,7 +54,6 @@ mod upload;
 mod usable;
 mod waiting;
 
-pub use access::PodKey;
 pub use budget::{Budget, Lease};
 pub use context::DirectorSettings;
 pub use decision::{
@@ -66,6 +67,7 @@ pub use history::{FailedAttempt, Next};
 pub use limits::Limits;
 pub use local_reply::LocalReply;
 pub use observer::{Ending, Event, Observer, Watcher};
+pub use pod_key::PodKey;
 pub use preview::Preview;
 pub use queue::QueueError;
 pub use recovery::{ProxyRetries, Recovery};

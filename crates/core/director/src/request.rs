@@ -26,7 +26,7 @@ use crate::subset::Subset;
 use crate::timers::Point;
 use crate::trust::Trust;
 use crate::upload::Upload;
-use crate::{access, identity};
+use crate::{authentication, identity};
 
 /// What a header takes besides its name and value, as HTTP/2 counts it.
 const HEADER_OVERHEAD_BYTES: usize = 32;
@@ -107,7 +107,7 @@ impl Request {
         let mut removed_headers = trust.remove_claims(&mut request.headers);
         let has_generated_id = identity::give_id(host, &mut request);
         let (grant, denial) =
-            match access::authenticate(&context, &mut request, &mut removed_headers) {
+            match authentication::authenticate(&context, &mut request, &mut removed_headers) {
                 Ok(grant) => (grant, None),
                 Err(denial) => (None, Some(denial)),
             };
