@@ -51,7 +51,7 @@ pub(crate) struct Picked<'a> {
     /// The position in the snapshot of each candidate, by its index.
     pub(crate) positions: Vec<usize>,
     pub(crate) forecast: Forecast,
-    /// The candidates from which the endpoint that computes the prompt was picked.
+    /// The candidates that a hold may choose from to compute the prompt.
     pub(crate) kept: Vec<Candidate<'a>>,
 }
 

@@ -36,7 +36,7 @@ pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) candidates: &'request [Candidate<'a>],
     pub(crate) passed_over: PassedOver,
     pub(crate) offer: Option<&'request Offer>,
-    /// Where to put the candidates that each profile's filters kept.
+    /// Where to put the candidates that each profile would take in place of its pick.
     pub(crate) kept: &'request mut Vec<(&'a str, Vec<Candidate<'a>>)>,
     /// Where to put the endpoints that the profiles could use, if anyone will ask.
     pub(crate) usable: Option<&'request mut Usable>,
@@ -85,7 +85,7 @@ impl<'a> Scheduler<'a, '_> {
                 self.candidates,
             );
         }
-        let candidates = self.eligible(profile, tiers)?;
+        let mut candidates = self.eligible(profile, tiers)?;
         let scores = self.score(profile, &candidates);
         let mut positions = self.pick(profile, &candidates, &scores);
         if let Some(offer) = self.offer {
@@ -98,8 +98,20 @@ impl<'a> Scheduler<'a, '_> {
         let fallbacks = positions[1..].iter().map(|&position| candidates[position]).collect();
         let cost = TokenCost::new(self.request.prompt.tokens(), 0);
         let pick = Pick::new(&profile.name, candidates[positions[0]], fallbacks, cost);
+        if let Some(weight) = self.weight_of_policy(profile) {
+            // A hold trades only its own scorer's score for time, and must not overrule the others.
+            let (least, mut scores) = (scores[positions[0]] - weight, scores.iter());
+            candidates.retain(|_| scores.next().is_some_and(|&score| score >= least));
+        }
         self.kept.push((&profile.name, candidates));
         Ok(pick)
+    }
+
+    /// The weight of the release policy, if that is one of the scorers of `profile`.
+    fn weight_of_policy(&self, profile: &Profile) -> Option<f64> {
+        let policy = &self.pipeline.flow_control.holding.as_ref()?.policy;
+        let (_, weight) = profile.scorers.iter().find(|(scorer, _)| scorer.name == policy.name)?;
+        Some(weight.abs())
     }
 
     /// Has the profile handler place the request.

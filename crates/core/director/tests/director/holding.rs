@@ -87,6 +87,32 @@ async fn a_conversation_waits_for_its_cache_while_another_pod_is_free() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_hold_does_not_overrule_a_scorer_that_outweighs_its_own() {
+    for (weight, waits_for_the_preferred) in [(10.0, true), (0.1, false)] {
+        let profile = format!(
+            "plugins: [{{type: time-cost-scorer}}, {{type: active-request-scorer}}], \
+             schedulingProfiles: [{{name: default, plugins: [{{pluginRef: time-cost-scorer}}, \
+             {{pluginRef: active-request-scorer, weight: {weight}}}]}}]"
+        );
+        let router = Router::new(&profile, &["both"; 2]);
+        let mut first = router.send(ask('a', 10)).await;
+        first.first_token().await;
+        let ready = first.pod().await.unwrap();
+        let to_ready = |request: &mut Request| {
+            request.restrict_to([&*format!("127.0.0.1:{ready}")].into_iter().collect());
+        };
+        let mut second = router.send_with(ask('b', 10), to_ready).await;
+        second.first_token().await;
+        let mut long = router.send(ask('c', LONG)).await;
+        let busy = long.pod().await.unwrap();
+        assert_ne!(busy, ready);
+
+        let port = router.send(ask('d', 10)).await.sent().await.dispatch.address.port();
+        assert_eq!(port, if waits_for_the_preferred { busy } else { ready }, "{weight}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hold_ends_in_time_and_never_in_a_refusal() {
     let scorer = "plugins: [{type: time-cost-scorer, parameters: {maxHold: 2s}}]";
     let with_queue =
