@@ -6,7 +6,7 @@ use warmlane_metrics::clip;
 use warmlane_plugin::Grant;
 use warmlane_types::{ErrorCode, Rejection};
 
-use crate::authentication::failed;
+use crate::plugin_failure::plugin_failed;
 use crate::pod_key::PodKey;
 use crate::request::Inner;
 
@@ -44,7 +44,7 @@ impl Inner {
     pub(crate) fn check_allowance(&self) -> Result<(), Rejection> {
         let Some(grant) = &self.grant else { return Ok(()) };
         let verdict = self.ask_grant("admit", |it| it.admit(&self.request));
-        verdict.unwrap_or_else(|| Err(failed(&grant.name)))
+        verdict.unwrap_or_else(|| Err(plugin_failed(ErrorCode::Internal, &grant.name)))
     }
 
     /// The key to send to the pod. Only a known client's request gets it, or the pods would be open to all.

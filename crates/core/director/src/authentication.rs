@@ -5,6 +5,7 @@ use warmlane_plugin::runtime::Named;
 use warmlane_types::{ErrorCode, InferenceRequest, Rejection};
 
 use crate::context::Context;
+use crate::plugin_failure::plugin_failed;
 
 const CREDENTIAL_HEADERS: [&str; 2] = ["authorization", "x-api-key"];
 
@@ -26,10 +27,6 @@ pub(crate) fn authenticate(
     removed.extend(CREDENTIAL_HEADERS.map(str::to_owned));
 
     let Named { name, type_name, .. } = authenticator.clone();
-    let grant = grant.unwrap_or_else(|| Err(failed(&name)))?;
+    let grant = grant.unwrap_or_else(|| Err(plugin_failed(ErrorCode::Internal, &name)))?;
     Ok(grant.map(|plugin| Named { name, type_name, plugin }))
-}
-
-pub(crate) fn failed(plugin: &str) -> Rejection {
-    Rejection::new(ErrorCode::Internal, format!("the plugin {plugin} failed"))
 }

@@ -17,6 +17,7 @@ use crate::health;
 use crate::local_reply::LocalReply;
 use crate::observer::Event;
 use crate::pick::{Allowed, Picked, Picking, QueueSide};
+use crate::plugin_failure::plugin_failed;
 use crate::queue::Limit;
 use crate::recovery::{ProxyRetries, Recovery};
 use crate::request::{Inner, Request};
@@ -273,8 +274,7 @@ impl Inner {
                     .ok(),
                 None => None,
             };
-            let failed =
-                || Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", hook.name));
+            let failed = || plugin_failed(ErrorCode::Internal, &hook.name);
             first_rejection.get_or_insert_with(|| rejection.map_or_else(failed, |it| *it));
         }
 

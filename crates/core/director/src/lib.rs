@@ -32,6 +32,7 @@ mod model_list;
 mod observer;
 mod parsing;
 mod pick;
+mod plugin_failure;
 mod pod_key;
 mod preview;
 mod queue;

@@ -10,6 +10,7 @@ use warmlane_types::{EndpointKey, ErrorCode, InferenceRequest, Rejection};
 use crate::context::{Context, Shared};
 use crate::decision::{Considered, Forecast, Notes};
 use crate::history::History;
+use crate::plugin_failure::plugin_failed;
 use crate::queue::{Endpoints, Limit, Offer};
 use crate::route::{ActivePipeline, Route};
 use crate::scheduler::{PassedOver, Reason, Scheduler};
@@ -199,8 +200,7 @@ impl Picking<'_> {
             };
             catch_panic(run).await.unwrap_or_else(|error| {
                 admitter.report(host, "admit", &error);
-                let message = format!("the plugin {} failed", admitter.name);
-                Err(Rejection::new(ErrorCode::ServiceUnavailable, message))
+                Err(plugin_failed(ErrorCode::ServiceUnavailable, &admitter.name))
             })?;
         }
         Ok(())

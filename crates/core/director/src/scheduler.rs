@@ -6,6 +6,7 @@ use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
 use self::Reason::{Avoided, Demoted, Full};
 use crate::decision::{FilterRun, ProfileRun, ScorerRun};
+use crate::plugin_failure::plugin_failed;
 use crate::queue::Offer;
 use crate::route::ActivePipeline;
 use crate::timers::Point;
@@ -121,9 +122,7 @@ impl<'a> Scheduler<'a, '_> {
         let placement =
             handler.call(host, "place", |handler| handler.place(request, state, &mut self));
         pipeline.timers.count_pick(request, start, matches!(placement, Some(Ok(_))));
-        placement.unwrap_or_else(|| {
-            Err(Rejection::new(ErrorCode::Internal, format!("the plugin {} failed", handler.name)))
-        })
+        placement.unwrap_or_else(|| Err(plugin_failed(ErrorCode::Internal, &handler.name)))
     }
 
     fn note(&mut self, add: impl FnOnce(&mut ProfileRun)) {
@@ -197,8 +196,7 @@ impl<'a> Scheduler<'a, '_> {
                 run.filters.push(FilterRun { name: filter.name.clone(), kept });
             });
             if ran.is_none() {
-                let message = format!("the plugin {} failed", filter.name);
-                return Err(Rejection::new(ErrorCode::ServiceUnavailable, message));
+                return Err(plugin_failed(ErrorCode::ServiceUnavailable, &filter.name));
             }
             if candidates.is_empty() {
                 let rejection = Rejection::new(
