@@ -4,7 +4,7 @@ mod file;
 mod line;
 
 use std::path::Path;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
@@ -24,8 +24,6 @@ metrics! {
 /// An access log that is being written. It is complete once this has been dropped.
 pub struct AccessLog {
     thread: Background<Line>,
-    dropped: Counter,
-    warning: Once,
 }
 
 impl AccessLog {
@@ -33,17 +31,8 @@ impl AccessLog {
     pub fn start(path: &Path, host: &Host) -> io::Result<Self> {
         let dropped = host.metrics().series(&DROPPED, []);
         let file = LogFile::open(path, dropped.clone())?;
-        let thread = Background::start("access log", move |lines| file.run(lines))?;
-        Ok(Self { thread, dropped, warning: Once::new() })
-    }
-
-    fn send(&self, line: Line) {
-        if !self.thread.send(line) {
-            self.dropped.increment();
-            self.warning.call_once(|| {
-                tracing::warn!("the access log is losing requests: the file is not keeping up");
-            });
-        }
+        let thread = Background::start("access log", dropped, move |lines| file.run(lines))?;
+        Ok(Self { thread })
     }
 }
 
@@ -53,7 +42,7 @@ impl Observer for AccessLog {
         Some(Box::new(move |request, now, event| {
             progress.note(event, now);
             if let Event::Ended(ending) = event {
-                self.send(Line::new(request, &progress, ending, now));
+                self.thread.send(Line::new(request, &progress, ending, now));
             }
         }))
     }

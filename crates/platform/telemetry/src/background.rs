@@ -1,10 +1,12 @@
 //! A thread that writes what requests hand it, so that none of them waits for a file.
 
+use std::sync::Once;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 use std::{io, thread};
 
 use parking_lot::Mutex;
+use warmlane_metrics::Counter;
 
 pub(crate) const QUEUE_LINES: usize = 4096;
 
@@ -15,13 +17,16 @@ const CLOSING_TIME: Duration = Duration::from_secs(5);
 pub(crate) struct Background<T> {
     // Fields drop in order: the queue closes, and then the thread is awaited.
     queue: SyncSender<T>,
-    _closing: Closing,
+    closing: Closing,
+    dropped: Counter,
+    warning: Once,
 }
 
 impl<T: Send + 'static> Background<T> {
     /// Starts a thread that has `write` empty the queue. `what` names its file in the log.
     pub(crate) fn start(
         what: &'static str,
+        dropped: Counter,
         write: impl FnOnce(&Receiver<T>) + Send + 'static,
     ) -> io::Result<Self> {
         let ((queue, lines), (done, is_done)) = (mpsc::sync_channel(QUEUE_LINES), mpsc::channel());
@@ -29,13 +34,20 @@ impl<T: Send + 'static> Background<T> {
             write(&lines);
             drop(done);
         })?;
-        Ok(Self { queue, _closing: Closing(what, is_done.into()) })
+        Ok(Self { queue, closing: Closing(what, is_done.into()), dropped, warning: Once::new() })
     }
 
-    /// Returns whether the queue had room.
-    #[must_use]
-    pub(crate) fn send(&self, line: T) -> bool {
-        self.queue.try_send(line).is_ok()
+    /// Drops and counts a `line` for which the queue has no room.
+    pub(crate) fn send(&self, line: T) {
+        if self.queue.try_send(line).is_err() {
+            self.dropped.increment();
+            self.warning.call_once(|| {
+                tracing::warn!(
+                    "the {} is losing requests: the file is not keeping up",
+                    self.closing.0
+                );
+            });
+        }
     }
 }
 

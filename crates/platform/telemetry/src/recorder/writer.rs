@@ -2,7 +2,6 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::sync::Once;
 use std::sync::mpsc::Receiver;
 use std::time::SystemTime;
 
@@ -35,8 +34,6 @@ pub(crate) struct Line {
 /// Takes lines without waiting. Dropping it waits for them to be written.
 pub(crate) struct Writer {
     thread: Background<Line>,
-    dropped: Counter,
-    warning: Once,
 }
 
 impl Writer {
@@ -50,17 +47,12 @@ impl Writer {
             written,
             dropped: dropped.clone(),
         };
-        let thread = Background::start("recording", move |lines| writer.run(lines))?;
-        Ok(Self { thread, dropped, warning: Once::new() })
+        let thread = Background::start("recording", dropped, move |lines| writer.run(lines))?;
+        Ok(Self { thread })
     }
 
     pub(crate) fn send(&self, line: Line) {
-        if !self.thread.send(line) {
-            self.dropped.increment();
-            self.warning.call_once(|| {
-                tracing::warn!("the recording is losing requests: the file is not keeping up");
-            });
-        }
+        self.thread.send(line);
     }
 }
 
