@@ -51,3 +51,8 @@ fleets:
         {kvBlocks: 40000, maxSequences: 64, maxBatchTokens: 4096, stepMs: 16, prefillTokenMs: 0.055, prefillAttentionMs: 6e-7, decodeTokenMs: 0.15, decodeAttentionMs: 2.5e-5}
     highestSpeeds:
       {mooncake: 2.95, coding: 4.27, chat: 14.99, agents: 1.16, shared-prefixes: 24.68, hot-prefix: 5.91, no-reuse: 24.68}
+# For `compare --scaling`: how many conversations start in a second at the peak, which needs about ten pods.
+scaling:
+  seed: 1
+  fleet: {pods: 40, slowdowns: [5], autoscaling: {firstPods: 3}}
+  peaks: {chat: 1.2, agents: 0.6, hot-prefix: 7, no-reuse: 8}

@@ -22,6 +22,10 @@ bypassShare: 0
 # How long a pod takes to tell a prompt's token ids: this much, and so much more for each token.
 tokenizeMs: 3
 tokenizeTokenMs: 0.002
+# Has a model of Kubernetes's autoscaler choose how many pods there are, up to `pods`. `{}` gives these settings:
+#   {signal: podsNeeded, target: 1, firstPods: 1, startSeconds: 90, scaleDownSeconds: 300}
+# `signal` may also be `queue` or `kvUsage`, and `target` is its value for each pod.
+autoscaling: null
 
 engine:
   # The KV cache. vLLM shows both in `vllm:cache_config_info`, as block_size and num_gpu_blocks.

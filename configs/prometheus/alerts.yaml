@@ -24,6 +24,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A tenth of the queued requests for {{ $labels.model_name }} wait for over 10 s. It needs more pods.
+      - alert: WarmlaneNeedsMorePods
+        expr: |
+          sum by (job, name) (warmlane_pods_needed) > 1.2 * max by (job, name) (sum by (job, instance, name) (llm_d_epp_ready_endpoints))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The pool {{ $labels.name }} needs over a fifth more pods than it has.
       - alert: WarmlaneEndpointIsDemoted
         expr: warmlane_endpoint_demoted == 1
         for: 10m

@@ -24,6 +24,24 @@ pub struct PrefixMatch {
     matched_blocks: Vec<u32>,
     caches: Vec<CacheState>,
     longest_id: Option<u64>,
+    miss: Miss,
+}
+
+/// What is known of the part of a prompt that no candidate holds.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// let mut miss = Miss::default();
+/// miss.evicted_tokens = Some(640);
+/// assert_eq!(PrefixMatch::default().with_miss(miss).miss().evicted_tokens, Some(640));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Miss {
+    /// About how much of it an endpoint once held, if the producer can tell.
+    pub evicted_tokens: Option<u64>,
+    /// Whether a recent prompt had the same text after a different start.
+    pub follows_edit: bool,
 }
 
 /// The size of one candidate's cache, and the age of what it would evict next.
@@ -60,7 +78,7 @@ impl CacheState {
 impl PrefixMatch {
     /// A prompt of `total_blocks`, of which each candidate, by its index, holds `matched_blocks`.
     pub fn new(block_tokens: u32, total_blocks: u32, matched_blocks: Vec<u32>) -> Self {
-        Self { block_tokens, total_blocks, matched_blocks, caches: Vec::new(), longest_id: None }
+        Self { block_tokens, total_blocks, matched_blocks, ..Self::default() }
     }
 
     /// Adds the state of each candidate's cache, by its index.
@@ -73,6 +91,17 @@ impl PrefixMatch {
     #[must_use]
     pub fn with_longest_id(self, id: Option<u64>) -> Self {
         Self { longest_id: id, ..self }
+    }
+
+    /// Adds [`PrefixMatch::miss`].
+    #[must_use]
+    pub fn with_miss(self, miss: Miss) -> Self {
+        Self { miss, ..self }
+    }
+
+    /// Why no candidate holds more.
+    pub fn miss(&self) -> Miss {
+        self.miss
     }
 
     /// A number that stands for the longest match on any candidate. Requests that differ only

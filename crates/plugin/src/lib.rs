@@ -57,8 +57,9 @@
 //! several times. Count requests in [`PreRequest`].
 //!
 //! [`Discovery`], [`DataSource`], [`Extractor`] and [`EndpointWatcher`] work on the pool, apart from
-//! any request. A [`Worker`] does anything else in the background.
+//! any request. An [`Estimator`] tells operators what work costs. A [`Worker`] does anything else in the background.
 
+mod breakdown;
 mod candidate;
 mod data;
 mod endpoint_events;
@@ -127,8 +128,9 @@ pub use warmlane_metrics::{Counter, Family, Gauge, Histogram};
 pub use warmlane_types::*;
 pub use warmlane_yaml::{GoDuration, InvalidDuration};
 
+pub use breakdown::Breakdown;
 pub use candidate::Candidate;
-pub use data::{CacheState, PrefixMatch, RequestCost, StageAdvice};
+pub use data::{CacheState, Miss, PrefixMatch, RequestCost, StageAdvice};
 pub use error::{Error, InvalidParameter};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
 pub use placement::{Departure, Pick, Placement, Profiles, Stage};
@@ -140,6 +142,7 @@ pub use roles::admission::{
     Admitter, FairnessPolicy, Identifier, OrderingPolicy, QueuedBand, QueuedFlow,
     SaturationDetector, UsageLimitPolicy,
 };
+pub use roles::estimates::{Estimator, TimeEstimate};
 pub use roles::failures::{AttemptReport, HealthPolicy, RetryPolicy, Verdict};
 pub use roles::pool::{DataSource, Discovery, EndpointSink, EndpointWatcher, Extractor, Worker};
 pub use roles::release::{Need, Preference, ReleasePolicy, Room};

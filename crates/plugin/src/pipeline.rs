@@ -5,9 +5,9 @@ use crate::policy::Policies;
 use crate::queueing::FlowControl;
 use crate::registry::{Named, Registration};
 use crate::{
-    Admitter, Authenticator, DataProducer, DataSource, Discovery, EndpointWatcher, Extractor,
-    Filter, HealthPolicy, Identifier, Key, Parser, Picker, PostResponse, PreRequest, PrefixMatch,
-    ProfileHandler, Replicated, RetryPolicy, Scorer, Worker,
+    Admitter, Authenticator, DataProducer, DataSource, Discovery, EndpointWatcher, Estimator,
+    Extractor, Filter, HealthPolicy, Identifier, Key, Parser, Picker, PostResponse, PreRequest,
+    PrefixMatch, ProfileHandler, Replicated, RetryPolicy, Scorer, Worker,
 };
 
 /// Built and checked plugins, in the order that they run.
@@ -31,6 +31,8 @@ pub struct Pipeline {
     pub handler: Named<dyn ProfileHandler>,
     /// The scheduling profiles.
     pub profiles: Vec<Profile>,
+    /// What says how long work takes.
+    pub estimator: Option<Named<dyn Estimator>>,
     /// In the order declared, implied plugins last.
     pub pre_request: Vec<Named<dyn PreRequest>>,
     /// With none, no attempt is made again.
@@ -64,6 +66,7 @@ impl Pipeline {
             admitters: Vec::new(),
             handler,
             profiles,
+            estimator: None,
             pre_request: Vec::new(),
             retry_policy: None,
             health_policy: None,

@@ -8,9 +8,9 @@ use warmlane_yaml::Node;
 use crate::setup::{Assembly, Declarations, Kind};
 use crate::{
     Admitter, Authenticator, DataProducer, DataSource, Discovery, EndpointWatcher, Error,
-    Extractor, FairnessPolicy, Filter, HealthPolicy, Identifier, OrderingPolicy, Parser, Picker,
-    Plugin, PostResponse, PreRequest, ProfileHandler, ReleasePolicy, Replicated, RetryPolicy,
-    SaturationDetector, Scorer, Setup, UsageLimitPolicy, Worker,
+    Estimator, Extractor, FairnessPolicy, Filter, HealthPolicy, Identifier, OrderingPolicy, Parser,
+    Picker, Plugin, PostResponse, PreRequest, ProfileHandler, ReleasePolicy, Replicated,
+    RetryPolicy, SaturationDetector, Scorer, Setup, UsageLimitPolicy, Worker,
 };
 
 /// Registers a [`Plugin`] under a type name, with the roles that it implements.
@@ -210,6 +210,7 @@ roles! {
     scorer: Scorer,
     picker: Picker,
     release_policy: ReleasePolicy,
+    estimator: Estimator,
     pre_request: PreRequest,
     retry_policy: RetryPolicy,
     health_policy: HealthPolicy,

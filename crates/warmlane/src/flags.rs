@@ -68,6 +68,8 @@ pub(crate) enum Command {
     Explain(warmlane_admin::Explain),
     /// Replays a workload through profiles on simulated pods, and compares them
     Simulate(crate::lab::Simulate),
+    /// Finds the least number of pods that meets an SLO, for a recording or a workload
+    Plan(crate::lab::Plan),
     /// Searches a profile's weights and parameters on simulated pods, and writes the better profile
     Tune(crate::lab::Tune),
     /// Compares a profile with the published rules on a fixed suite of workloads

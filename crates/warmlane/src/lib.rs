@@ -108,6 +108,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Schema(command)) => command.run(),
         Some(Command::Explain(command)) => command.run(),
         Some(Command::Simulate(command)) => offline(|| command.run()),
+        Some(Command::Plan(command)) => offline(|| command.run()),
         Some(Command::Tune(command)) => offline(|| command.run()),
         Some(Command::Compare(command)) => offline(|| command.run()),
     }

@@ -20,6 +20,7 @@ use warmlane_plugin::Host;
 use warmlane_routes::Routes;
 #[cfg(feature = "otlp")]
 use warmlane_telemetry::Otlp;
+use warmlane_telemetry::RecordingSwitch;
 use warmlane_workers::Workers;
 
 use crate::admin_port::AdminAddress;
@@ -75,7 +76,12 @@ impl Server {
         let telemetry = if flags.tracing == Some(false) { None } else { Otlp::from_env()? };
         let admin_address = flags.ports.admin_addr.unwrap_or_default();
         let journal = (admin_address != AdminAddress::Off).then(|| Arc::new(Journal::new(&host)));
-        let observers = [journal.clone().map(|it| it as _), telemetry.as_ref().map(Otlp::observer)];
+        let recording = Arc::new(RecordingSwitch::new(&host));
+        let observers = [
+            journal.clone().map(|it| it as _),
+            journal.as_ref().map(|_| recording.clone() as _),
+            telemetry.as_ref().map(Otlp::observer),
+        ];
         let settings = DirectorSettings {
             resumes_streams: flags.resume_streams == Some(true),
             limits: flags.limits.get(&flags.ports),
@@ -109,7 +115,7 @@ impl Server {
         };
         if let Some((listener, journal)) = admin_address.listen()?.zip(journal) {
             server.admin = Some((listener.local_addr()?, journal.clone()));
-            let admin = Admin::new(director.clone(), journal, profile_status);
+            let admin = Admin::new(director.clone(), journal, recording, profile_status);
             let admin = admin.serve(listener);
             server.background.spawn(async { admin.await.context("the admin port failed") });
         }

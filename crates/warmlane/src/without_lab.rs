@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 #[cfg(not(feature = "lab"))]
-pub(crate) use {Absent as Compare, Absent as Simulate, Absent as Tune};
+pub(crate) use {Absent as Compare, Absent as Plan, Absent as Simulate, Absent as Tune};
 
 /// Takes any arguments, so that the error is about the feature and not about a flag.
 #[derive(Debug, clap::Args)]

@@ -1,7 +1,7 @@
 //! How long work takes on the pool's engines, in seconds. It is learned from their answers.
 
 use std::array;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Mul, Sub};
 
 /// The kinds of work, as positions in a [`Work`] and in the costs.
 const REQUEST: usize = 0;
@@ -29,13 +29,15 @@ const MAX_DEVIATIONS: f64 = 1.5;
 /// The doubt that each timing adds to each cost, so that a changed engine is learned too.
 const DRIFT: f64 = 1e-5;
 
+const MIN_TIMINGS: u32 = 16;
+
 /// An amount of each kind of work.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Work([f64; KINDS]);
+pub struct Work([f64; KINDS]);
 
 impl Work {
     /// Prefilling a prompt of `tokens`, of which the first are `cached`.
-    pub(crate) fn prefill(cached: f64, tokens: f64) -> Self {
+    pub fn prefill(cached: f64, tokens: f64) -> Self {
         let mut work = [0.0; KINDS];
         work[PREFILLED_TOKEN] = (tokens - cached).max(0.0);
         work[PREFILL_ATTENTION] = work[PREFILLED_TOKEN] * (tokens + cached);
@@ -43,7 +45,7 @@ impl Work {
     }
 
     /// So many `steps` of a batch of `requests`, with `context_tokens` in total.
-    pub(crate) fn steps(steps: f64, requests: f64, context_tokens: f64) -> Self {
+    pub fn steps(steps: f64, requests: f64, context_tokens: f64) -> Self {
         let mut work = [0.0; KINDS];
         work[STEP] = steps;
         work[DECODED_TOKEN] = steps * requests;
@@ -52,7 +54,7 @@ impl Work {
     }
 
     /// All before a first token but prefill: reaching the engine, half of the step under way, and one more.
-    pub(crate) fn start_up(requests: f64, context_tokens: f64) -> Self {
+    pub fn start_up(requests: f64, context_tokens: f64) -> Self {
         let mut work = Self::steps(1.5, requests, context_tokens);
         work.0[REQUEST] = 1.0;
         work
@@ -67,6 +69,14 @@ impl Add for Work {
     }
 }
 
+impl Mul<f64> for Work {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        Self(self.0.map(|amount| amount * factor))
+    }
+}
+
 impl Sub for Work {
     type Output = Self;
 
@@ -78,20 +88,55 @@ impl Sub for Work {
 /// The cost of each kind of work. A Kalman filter tracks their logarithms, so that they stay positive and
 /// errors count as ratios.
 #[derive(Clone, Debug)]
-pub(crate) struct EngineModel {
+pub struct EngineModel {
     costs: [f64; KINDS],
     covariance: [[f64; KINDS]; KINDS],
+    timings: u32,
+}
+
+/// The seconds that one unit of each kind of work takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs {
+    /// Reaching the engine.
+    pub request: f64,
+    /// A step of an empty batch.
+    pub step: f64,
+    /// A prefilled token, without attention.
+    pub prefilled_token: f64,
+    /// Attention over a prompt costs this times the square of its length.
+    pub prefill_attention: f64,
+    /// A decoded token, without attention.
+    pub decoded_token: f64,
+    /// What each token of context adds to that.
+    pub decode_attention: f64,
 }
 
 impl Default for EngineModel {
     fn default() -> Self {
         // The costs are in doubt together, as on a slower GPU, and as much again each by itself.
         let doubt = |row| array::from_fn(|column| 1.0 + f64::from(row == column));
-        Self { costs: FIRST_GUESS, covariance: array::from_fn(doubt) }
+        Self { costs: FIRST_GUESS, covariance: array::from_fn(doubt), timings: 0 }
     }
 }
 
 impl EngineModel {
+    /// What it has learned.
+    pub fn costs(&self) -> Costs {
+        Costs {
+            request: self.costs[REQUEST],
+            step: self.costs[STEP],
+            prefilled_token: self.costs[PREFILLED_TOKEN],
+            prefill_attention: self.costs[PREFILL_ATTENTION],
+            decoded_token: self.costs[DECODED_TOKEN],
+            decode_attention: self.costs[DECODE_ATTENTION],
+        }
+    }
+
+    /// Whether it has had enough timings to have left the first guess behind.
+    pub(crate) fn is_learned(&self) -> bool {
+        self.timings >= MIN_TIMINGS
+    }
+
     pub(crate) fn seconds(&self, work: Work) -> f64 {
         self.costs.iter().zip(work.0).map(|(cost, amount)| cost * amount).sum()
     }
@@ -122,11 +167,12 @@ impl EngineModel {
     }
 
     /// Learns that `work` took so many `seconds`.
-    pub(crate) fn observe(&mut self, work: Work, seconds: f64) {
+    pub fn observe(&mut self, work: Work, seconds: f64) {
         let expected = self.seconds(work);
         if !(expected.is_normal() && seconds > 0.0) {
             return;
         }
+        self.timings = self.timings.saturating_add(1);
         let shares: [f64; KINDS] =
             array::from_fn(|kind| self.costs[kind] * work.0[kind] / expected);
         let weighted = |row: [f64; KINDS]| -> f64 {

@@ -1,14 +1,17 @@
 //! What a request would wait on each endpoint, and what it would cost the others, in seconds.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use warmlane_plugin::{Candidate, PrefixMatch};
+use warmlane_plugin::{Candidate, PrefixMatch, TimeEstimate};
 
 use crate::config::Config;
 use crate::fleet::{Fleet, Pod};
 
 /// The weights count in typical times to first token. That is measured from the release, and this adds the hold.
 const HOLD_FACTOR: f64 = 1.5;
+
+pub(crate) const TERMS: [&str; 5] = ["queue", "prefill", "recomputation", "decoding", "KV usage"];
 
 /// The estimated load of one endpoint.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +61,23 @@ impl PodLoad {
     pub(crate) fn first_token_time(&self, prefill: f64) -> f64 {
         self.backlog + self.slowdown * (prefill + self.start_up)
     }
+
+    /// The times of a prompt of `tokens`, with so many `cached`, on an endpoint with this load and the usual speed.
+    pub(crate) fn usual_times(&self, fleet: &Fleet, cached: f64, tokens: f64) -> TimeEstimate {
+        let (engine, mut time) = (&fleet.engine, TimeEstimate::default());
+        let usual = |work: f64| seconds(fleet.usual_slowdown() * work);
+        time.queue = usual(self.backlog / self.slowdown);
+        time.prefill = usual(engine.prefill(cached, tokens));
+        time.cold_prefill = usual(engine.prefill(0.0, tokens));
+        time.start_up = usual(self.start_up);
+        time.step = usual(engine.step(self.decode + engine.decode(1.0, tokens)));
+        time.slowdown = Some(self.slowdown / fleet.usual_slowdown());
+        time
+    }
+}
+
+pub(crate) fn seconds(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
 }
 
 /// The terms of one request's cost that are the same for all candidates.
@@ -121,24 +141,29 @@ impl<'a> Estimate<'a> {
         }
     }
 
-    /// The whole cost on `candidate`: always above 0.
-    pub(crate) fn cost(&self, candidate: &Candidate<'_>, load: &PodLoad) -> f64 {
-        let (prefill, own_cost) = self.own_cost(candidate, load);
+    /// The [`TERMS`] of the cost on `candidate`. Their sum is always above 0.
+    #[inline]
+    pub(crate) fn terms(&self, candidate: &Candidate<'_>, load: &PodLoad) -> [f64; TERMS.len()] {
+        let (prefill, [own, waste]) = self.own_terms(candidate, load);
         let unit = HOLD_FACTOR * self.fleet.typical.first_token_time;
-        own_cost
-            + load.backlog
-            + unit * (self.decode_cost(load, prefill) + self.kv_cost(candidate, load))
+        let (decode, usage) = (self.decode_cost(load, prefill), self.kv_cost(candidate, load));
+        [load.backlog, own, waste, unit * decode, unit * usage]
     }
 
-    /// The prefill that is charged to this request on `candidate`, and the part of the cost that no wait would lower.
+    /// The part of the cost on `candidate` that no wait would lower.
+    pub(crate) fn own_cost(&self, candidate: &Candidate<'_>, load: &PodLoad) -> f64 {
+        self.own_terms(candidate, load).1.iter().sum()
+    }
+
+    /// The prefill that is charged to this request on `candidate`, and the terms for it.
     #[inline]
-    pub(crate) fn own_cost(&self, candidate: &Candidate<'_>, load: &PodLoad) -> (f64, f64) {
+    fn own_terms(&self, candidate: &Candidate<'_>, load: &PodLoad) -> (f64, [f64; 2]) {
         let engine = &self.fleet.engine;
         let copy = self.copy_share
             * engine.prefill(self.prefix.tokens(candidate) as f64, self.best_cached);
         let prefill = copy + engine.prefill(self.best_cached, self.tokens);
         let waste = self.fleet.usual_slowdown() * self.config.recompute_weight * copy;
-        (prefill, load.slowdown * (prefill + load.start_up) + waste)
+        (prefill, [load.slowdown * (prefill + load.start_up), waste])
     }
 
     /// The cost of its own decode steps, of slowing the others' steps, and of stalling them in prefill.

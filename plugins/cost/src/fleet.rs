@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use warmlane_plugin::{EndpointKey, EndpointMetrics};
 
 use crate::backlog::Backlog;
+use crate::demand::{Demand, Supply};
 use crate::engine_model::{EngineModel, Work};
 use crate::kv_cache::KvCache;
 use crate::meter::Meter;
@@ -31,6 +32,7 @@ pub(crate) struct Fleet {
     pub(crate) typical: Typical,
     pub(crate) priorities: Priorities,
     pub(crate) shares: Shares,
+    pub(crate) demand: Demand,
 }
 
 #[derive(Debug, Default)]
@@ -99,6 +101,7 @@ impl Fleet {
             typical,
             priorities: Priorities::default(),
             shares: Shares::default(),
+            demand: Demand::default(),
         }
     }
 
@@ -122,6 +125,26 @@ impl Fleet {
     pub(crate) fn decode_slowdown(&self, pod: &Pod, prefill: f64, now: f64) -> f64 {
         let own = pod.slowdowns[Timed::Answer as usize].slowdown_near(prefill, now);
         if self.is_due_for_trial(pod, now) { own.min(prefill) } else { own }
+    }
+
+    /// How many times as long as the usual endpoint `pod` takes, in prefill or in decoding.
+    pub(crate) fn relative_slowdown(&self, pod: &Pod, now: f64) -> f64 {
+        let of = |timed| {
+            pod.slowdowns[timed as usize].slowdown_near(self.usual(timed), now) / self.usual(timed)
+        };
+        of(Timed::FirstToken).max(of(Timed::Answer))
+    }
+
+    pub(crate) fn pods_needed(&self, waiting: usize, now: f64) -> f64 {
+        let Typical { answer_tokens, sequel_share, pause, .. } = self.typical;
+        let cache_tokens = self.pods.values().map(|pod| pod.kv_cache.capacity).fold(0.0, f64::max);
+        let supply = Supply {
+            engine: &self.engine,
+            answer_tokens,
+            pause: sequel_share * pause,
+            cache_tokens,
+        };
+        self.usual(Timed::Answer) * self.demand.pods(supply, waiting, now)
     }
 
     fn usual(&self, timed: Timed) -> f64 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use warmlane_plugin::{Candidate, Need, Preference, PrefixMatch, Room};
 
 use crate::config::Config;
-use crate::estimate::{Estimate, PodLoad};
+use crate::estimate::{Estimate, PodLoad, seconds};
 use crate::fleet::Fleet;
 use crate::tracking::Prompt;
 
@@ -120,12 +120,12 @@ impl Held<'_> {
         let Self { config, fleet, prefix, tokens, priority, .. } = *self;
         let loads: Vec<PodLoad> = candidates.iter().map(|it| PodLoad::of(it, fleet, now)).collect();
         let estimate = Estimate::new(config, fleet, prefix, tokens, candidates, &loads);
-        let (_, least) = estimate.own_cost(picked, &PodLoad::of(picked, fleet, now));
+        let least = estimate.own_cost(picked, &PodLoad::of(picked, fleet, now));
         let limit = least + CLOSE_SHARE * self.prefill(prefix.tokens(picked) as f64, tokens);
 
         let choice = |(candidate, load): (&Candidate<'_>, &PodLoad)| Choice {
             index: candidate.index(),
-            cost: estimate.own_cost(candidate, load).1,
+            cost: estimate.own_cost(candidate, load),
             backlog: load.backlog,
         };
         let (mut close, others): (Vec<Choice>, Vec<Choice>) =
@@ -163,10 +163,6 @@ struct Choice {
     index: usize,
     cost: f64,
     backlog: f64,
-}
-
-fn seconds(seconds: f64) -> Duration {
-    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
 }
 
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod config;
+mod demand;
 mod engine_model;
 mod estimate;
 mod fleet;
@@ -15,3 +16,6 @@ mod shares;
 mod slowdown;
 mod time_cost_scorer;
 mod tracking;
+
+// `warmlane plan` learns from a recording in the same way.
+pub use engine_model::{Costs, EngineModel, Work};

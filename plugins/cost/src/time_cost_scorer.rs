@@ -8,21 +8,21 @@ use std::time::Duration;
 
 use parking_lot::{RwLock, RwLockWriteGuard};
 use warmlane_plugin::{
-    BYTES_PER_TOKEN, Candidate, Departure, Endpoint, EndpointMetrics, EndpointWatcher, Error,
-    HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Need, Outcome, Plugin,
-    PostResponse, PreRequest, Preference, PrefixMatch, ReleasePolicy, RequestState, Room, Scorer,
-    Setup, register,
+    BYTES_PER_TOKEN, Breakdown, Candidate, Departure, Endpoint, EndpointMetrics, EndpointWatcher,
+    Error, Estimator, HeaderEdits, Host, InferenceRequest, InferenceResponse, Key, Need, Outcome,
+    Plugin, PostResponse, PreRequest, Preference, PrefixMatch, ReleasePolicy, RequestState, Room,
+    Scorer, Setup, TimeEstimate, register,
 };
 
 use crate::config::Config;
-use crate::estimate::{Estimate, PodLoad};
+use crate::estimate::{Estimate, PodLoad, TERMS};
 use crate::fleet::Fleet;
 use crate::holding::{self, Held};
 use crate::tracking::{Prompt, Sent};
 
 register!(
     "time-cost-scorer",
-    TimeCostScorer: Scorer + ReleasePolicy + PreRequest + PostResponse + EndpointWatcher,
+    TimeCostScorer: Scorer + ReleasePolicy + Estimator + PreRequest + PostResponse + EndpointWatcher,
 );
 
 static NOTHING_CACHED: LazyLock<PrefixMatch> = LazyLock::new(PrefixMatch::default);
@@ -62,6 +62,16 @@ impl Scorer for TimeCostScorer {
         candidates: &[Candidate<'_>],
         scores: &mut [f64],
     ) {
+        self.score_with_terms(request, state, candidates, scores);
+    }
+
+    fn score_with_terms(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidates: &[Candidate<'_>],
+        scores: &mut [f64],
+    ) -> Breakdown {
         let (prefix, tokens) = (self.prefix(state), request.prompt.tokens() as f64);
         let fleet = self.fleet.read();
         let now = fleet.seconds(self.host.now());
@@ -69,12 +79,54 @@ impl Scorer for TimeCostScorer {
             candidates.iter().map(|candidate| PodLoad::of(candidate, &fleet, now)).collect();
         let estimate = Estimate::new(&self.config, &fleet, prefix, tokens, candidates, &loads);
         for ((candidate, load), cost) in candidates.iter().zip(&loads).zip(scores.iter_mut()) {
-            *cost = estimate.cost(candidate, load);
+            *cost = estimate.terms(candidate, load).iter().sum();
+        }
+        let mut terms = Breakdown::new(&TERMS);
+        for at in cheapest(scores) {
+            terms.push(&candidates[at], &estimate.terms(&candidates[at], &loads[at]));
         }
         let least = scores.iter().copied().fold(f64::INFINITY, f64::min);
         for score in scores {
             *score = least / *score;
         }
+        terms
+    }
+}
+
+/// The positions of as many of the lowest `costs` as a breakdown keeps.
+fn cheapest(costs: &[f64]) -> Vec<usize> {
+    let mut positions: Vec<usize> = (0..costs.len()).collect();
+    if positions.len() > Breakdown::MAX_CANDIDATES {
+        positions.select_nth_unstable_by(Breakdown::MAX_CANDIDATES, |&a, &b| {
+            costs[a].total_cmp(&costs[b])
+        });
+        positions.truncate(Breakdown::MAX_CANDIDATES);
+    }
+    positions
+}
+
+impl Estimator for TimeCostScorer {
+    fn estimate(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidate: &Candidate<'_>,
+    ) -> Option<TimeEstimate> {
+        let fleet = self.fleet.read();
+        let load = PodLoad::of(candidate, &fleet, fleet.seconds(self.host.now()));
+        let (cached, tokens) = (self.prefix(state).tokens(candidate), request.prompt.tokens());
+        fleet.engine.is_learned().then(|| load.usual_times(&fleet, cached as f64, tokens as f64))
+    }
+
+    fn slowdown(&self, endpoint: &Endpoint) -> Option<f64> {
+        let fleet = self.fleet.read();
+        let pod = fleet.pods.get(&endpoint.key()).filter(|_| fleet.engine.is_learned())?;
+        Some(fleet.relative_slowdown(pod, fleet.seconds(self.host.now())))
+    }
+
+    fn pods_needed(&self, waiting: usize) -> Option<f64> {
+        let fleet = self.fleet.read();
+        Some(fleet.pods_needed(waiting, fleet.seconds(self.host.now())))
     }
 }
 

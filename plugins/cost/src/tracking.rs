@@ -82,6 +82,8 @@ impl Prompt {
             }
         }
         fleet.popularity.count(prefix.longest_id());
+        let tokens = [self.tokens, self.tokens - self.shared];
+        fleet.demand.count(Work::prefill(self.cached, self.tokens), tokens, now);
     }
 }
 

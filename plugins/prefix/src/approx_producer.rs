@@ -3,6 +3,7 @@
 
 mod calibration;
 mod config;
+mod edits;
 mod shared_index;
 #[cfg(test)]
 mod tests;
@@ -17,13 +18,14 @@ use warmlane_plugin::runtime::Changes;
 use warmlane_plugin::{
     BYTES_PER_TOKEN, CacheState, Candidate, DataProducer, Delta, DeltaKind, Departure, Endpoint,
     EndpointKey, EndpointMetrics, EndpointWatcher, Error, ErrorCode, HeaderEdits, Histogram, Host,
-    InferenceRequest, InferenceResponse, Key, Outcome, Plugin, PostResponse, PreRequest,
+    InferenceRequest, InferenceResponse, Key, Miss, Outcome, Plugin, PostResponse, PreRequest,
     PrefixMatch, Rejection, Replicated, RequestState, Setup, async_trait, register,
 };
 use warmlane_prefix_cache::{Chain, FORMAT_VERSION, Index, Match, Seed};
 
 use self::calibration::Calibration;
 use self::config::{Config, Settings};
+use self::edits::{Sample, Samples};
 use self::shared_index::{SharedIndex, Speculation};
 
 const RATIO_BOUNDS: &[f64] = &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0];
@@ -37,6 +39,7 @@ struct ApproxProducer {
     host: Host,
     index: Arc<SharedIndex>,
     calibrations: Arc<Mutex<BTreeMap<EndpointKey, Calibration>>>,
+    samples: Samples,
     output: Key<PrefixMatch>,
     tracked: Key<Tracked>,
     hit_ratio: Histogram,
@@ -47,6 +50,7 @@ struct ApproxProducer {
 struct Tracked {
     /// One for each sequence of the prompt.
     chains: Vec<Chain>,
+    sample: Option<Sample>,
     /// The prefill endpoint, if the request is disaggregated.
     prefiller: Option<EndpointKey>,
     /// The speculative insertions made at the pick, until it is known which endpoint served.
@@ -73,6 +77,7 @@ impl Plugin for ApproxProducer {
                 SharedIndex::new(settings.budget_bytes, size)
             }),
             calibrations: setup.lasting_state(Mutex::default),
+            samples: Samples::default(),
             settings,
             output: setup.produces(),
             tracked: setup.request_state(),
@@ -108,14 +113,24 @@ impl DataProducer for ApproxProducer {
 
         let narrow = |blocks: usize| u32::try_from(blocks).unwrap_or(u32::MAX);
         let total = narrow(chains.iter().map(|chain| chain.hashes().len()).sum());
-        let found: Vec<Match> = {
-            let index = self.index.read();
-            let matches = index.matches(chains.iter().map(Chain::hashes));
-            candidates
-                .iter()
-                .map(|candidate| matches.on(candidate.endpoint().key()).unwrap_or_default())
-                .collect()
-        };
+        let index = self.index.read();
+        let all = index.matches(chains.iter().map(Chain::hashes));
+        let on =
+            |candidate: &Candidate<'_>| all.on(candidate.endpoint().key()).unwrap_or_default();
+        let found: Vec<Match> = candidates.iter().map(on).collect();
+        let longest = found.iter().map(|found| found.blocks).max().unwrap_or(0);
+        // The matches of a batch are summed, so they do not say where each prompt's ends.
+        let lone = chains.first().filter(|_| chains.len() == 1);
+        let evicted = lone.and_then(|chain| Some(index.evicted(chain.hashes().get(longest..)?)));
+        drop(index);
+
+        let sample =
+            request.prompt.sequences().zip(lone).find_map(|prompt| {
+                Sample::of(seed, prompt, longest, self.settings.block_bytes.get())
+            });
+        let mut miss = Miss::default();
+        miss.evicted_tokens = evicted.map(|it| it as u64 * u64::from(self.settings.block_tokens));
+        miss.follows_edit = sample.is_some_and(|it| self.samples.has_with_other_start(it));
         let longest_idle =
             found.iter().map(|found| found.idle_for.unwrap_or(u64::MAX)).fold(1, u64::max);
         let cache = |found: &Match| {
@@ -127,13 +142,13 @@ impl DataProducer for ApproxProducer {
             )
         };
         let matched = found.iter().map(|found| narrow(found.blocks)).collect();
-        let longest =
-            found.iter().map(|found| found.blocks).max().and_then(|blocks| blocks.checked_sub(1));
         let longest_id = longest
+            .checked_sub(1)
             .and_then(|last| chains.iter().flat_map(Chain::hashes).nth(last))
             .map(|&hash| hash.into());
         let prefix = PrefixMatch::new(self.settings.block_tokens, total, matched)
-            .with_longest_id(longest_id);
+            .with_longest_id(longest_id)
+            .with_miss(miss);
         state.insert(self.output, prefix.with_caches(found.iter().map(cache).collect()));
         // A stream that is resumed goes on with the answer that it has.
         let answers = state.remove(self.tracked).map(|it| it.answers).unwrap_or_default();
@@ -141,6 +156,7 @@ impl DataProducer for ApproxProducer {
             self.tracked,
             Tracked {
                 chains,
+                sample,
                 prefiller: None,
                 speculations: Vec::new(),
                 prediction: None,
@@ -176,6 +192,9 @@ impl PreRequest for ApproxProducer {
         if !departure.is_retry() {
             self.hit_ratio.observe(ratio);
             self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
+        }
+        if let Some(sample) = tracked.sample {
+            self.samples.add(sample);
         }
         let prefiller = departure.prefiller();
         tracked.prefiller = prefiller.stage().map(|_| prefiller.first().endpoint().key());

@@ -118,6 +118,7 @@ fn assemble(
         identifiers: instances.in_role(),
         flow_control,
         admitters: instances.in_role(),
+        estimator: instances.in_role().into_iter().next(),
         pre_request: instances.in_role(),
         retry_policy,
         health_policy,

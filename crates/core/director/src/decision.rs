@@ -1,12 +1,12 @@
 //! Why a request went where it did. None of it is text of the prompt or the answer.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use warmlane_metrics::clip;
 use warmlane_plugin::runtime::Pipeline;
-use warmlane_plugin::{Candidate, PrefixMatch};
+use warmlane_plugin::{Breakdown, Candidate, Miss, PrefixMatch, TimeEstimate};
 use warmlane_pool::Snapshot;
 use warmlane_types::{
     Api, Endpoint, EndpointKey, InferenceRequest, InferenceResponse, Outcome, Rejection, Usage,
@@ -41,8 +41,12 @@ pub struct Decision {
     pub runs: Vec<ProfileRun>,
     /// The candidate that it was sent to, or why there is none.
     pub result: Result<usize, Rejection>,
-    /// How its attempt ended, for whoever keeps the decision to fill in.
-    pub ending: OnceLock<AttemptResult>,
+    /// Why no candidate held more of the prompt.
+    pub miss: Miss,
+    /// What it should take on the pick, if the profile has an estimator that knows.
+    pub estimate: Option<TimeEstimate>,
+    /// The requests that were queued in the pick's engine.
+    pub engine_waiting: u32,
     pub(crate) members: Snapshot,
 }
 
@@ -90,6 +94,8 @@ pub struct ScorerRun {
     /// Its scores as they counted, or `None` if it panicked. They follow the order of what the last
     /// filter kept, or of all candidates if there is no filter.
     pub scores: Option<Vec<f64>>,
+    /// What the best of them are made of, if it says.
+    pub terms: Breakdown,
 }
 
 /// What the prefix index promised, in estimated tokens.
@@ -163,7 +169,9 @@ impl Decision {
             candidates: notes.candidates,
             runs: notes.runs,
             result,
-            ending: OnceLock::new(),
+            miss: notes.miss,
+            estimate: notes.estimate,
+            engine_waiting: notes.engine_waiting,
             members,
         }
     }
@@ -171,6 +179,37 @@ impl Decision {
     /// The endpoint that `candidate`, one of this decision's, stands for.
     pub fn endpoint(&self, candidate: &Considered) -> &Endpoint {
         self.members[candidate.member as usize].endpoint()
+    }
+
+    /// The endpoint of its pool that has this `key`.
+    pub fn member(&self, key: EndpointKey) -> Option<&Endpoint> {
+        self.members.iter().map(|it| it.endpoint()).find(|it| it.key() == key)
+    }
+
+    /// The candidate that it was sent to.
+    pub fn pick(&self) -> Option<&Considered> {
+        self.candidates.get(*self.result.as_ref().ok()?)
+    }
+
+    /// The candidate that held the most of its prompt.
+    pub fn best_cached(&self) -> Option<&Considered> {
+        self.candidates.iter().max_by_key(|it| it.cached_tokens)
+    }
+
+    /// A copy whose size does not grow with the pool: it has no runs, and no candidates but those two.
+    #[must_use]
+    pub fn abridged(&self) -> Self {
+        Self {
+            request_id: self.request_id.clone(),
+            model: self.model.clone(),
+            served_model: self.served_model.clone(),
+            failed_attempts: self.failed_attempts.clone(),
+            candidates: self.pick().into_iter().chain(self.best_cached()).copied().collect(),
+            runs: Vec::new(),
+            result: self.result.clone().map(|_| 0),
+            members: self.members.clone(),
+            ..*self
+        }
     }
 
     /// The address and the weighted sum of each candidate that `profile` scored.
@@ -205,6 +244,9 @@ pub(crate) struct Notes {
     pub(crate) waited: Option<Duration>,
     pub(crate) served_model: Option<Arc<String>>,
     pub(crate) failed_attempts: Vec<FailedAttempt>,
+    pub(crate) miss: Miss,
+    pub(crate) estimate: Option<TimeEstimate>,
+    pub(crate) engine_waiting: u32,
     has_index: bool,
 }
 

@@ -28,6 +28,9 @@ metrics! {
     BUFFERED_BYTES: Gauge = "warmlane_buffered_bytes", [];
     /// Open requests, which count against `--max-streams`.
     OPEN_STREAMS: Gauge = "warmlane_open_streams", [];
+    /// The pods that this replica's requests need, by the learned engine costs. `name` is the pool, and `model_name`
+    /// the base model. Sum it over the replicas, and [scale on it](capacity.md).
+    PODS_NEEDED: Gauge = "warmlane_pods_needed", ["name", "model_name"];
 }
 
 /// Sends each request to the endpoints of its model. Clones share it.
@@ -67,7 +70,17 @@ impl Director {
             unknown_objectives: UnknownObjectives::new(host.metrics()),
             is_stopping: AtomicBool::new(false),
         };
-        Self { shared: Arc::new(shared) }
+        let shared = Arc::new(shared);
+        let watched = Arc::downgrade(&shared);
+        host.metrics().add_source(move |registry| {
+            let table = watched.upgrade().map(|shared| shared.table.load_full());
+            for route in table.iter().flat_map(|table| &table.routes) {
+                let Some(pods) = route.pods_needed() else { continue };
+                let model = route.model().unwrap_or_default();
+                registry.series(&PODS_NEEDED, [&route.pool.settings().name, &model]).set(pods);
+            }
+        });
+        Self { shared }
     }
 
     /// Starts a request for `path`, which includes the query.

@@ -195,7 +195,8 @@ impl Inner {
         let decision = self.decide(members.clone(), notes, Ok(primary.first().index()));
         let reported = decision.filter(|_| self.context.shared.settings.reports_scores);
         let scores = reported.map(|it| it.scores(primary.profile())).unwrap_or_default();
-        self.tell(Event::AttemptBegan { member, forecast });
+        let (route, now) = (&*self.context.route, self.now());
+        self.watchers.tell(&self.request, now, Event::AttemptBegan { route, member, forecast });
 
         let has_stages = !placement.stages().is_empty();
         let mut departure = Departure::new(placement).with_retry(self.history.is_retry());

@@ -64,7 +64,7 @@ impl Judging<'_> {
         let is_about_request = failure.is_unsupported()
             || matches!(failure, Failure::Status(status @ ..500) if status != 429);
         if !is_about_request {
-            attempt.member().note_failure(self.now);
+            attempt.member().note_failure(failure, self.now);
         }
     }
 

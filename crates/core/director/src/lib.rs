@@ -70,7 +70,7 @@ pub use local_reply::LocalReply;
 pub use observer::{Ending, Event, Observer, Watcher};
 pub use pod_key::PodKey;
 pub use preview::Preview;
-pub use queue::QueueError;
+pub use queue::{Awaited, QueueError, Standing, TicketStub};
 pub use recovery::{ProxyRetries, Recovery};
 pub use request::Request;
 pub use route::Route;

@@ -12,7 +12,8 @@ use warmlane_types::{
 
 use crate::decision::{AttemptResult, Decision, Forecast};
 use crate::history::FailedAttempt;
-use crate::queue::QueueError;
+use crate::queue::{QueueError, TicketStub};
+use crate::route::Route;
 
 /// Reports on requests, and has no say in where they go. It runs on each request's own task.
 pub trait Observer: Debug + Send + Sync {
@@ -41,8 +42,8 @@ pub enum Event<'a> {
     Queued {
         /// The name of its pool.
         pool: &'a str,
-        /// Whether it has to wait there.
-        is_waiting: bool,
+        /// Its place, if it has to wait there.
+        ticket: Option<TicketStub>,
         /// How long it took to join.
         joining: Duration,
     },
@@ -52,6 +53,8 @@ pub enum Event<'a> {
     Decided(&'a Arc<Decision>),
     /// An attempt has begun, and no `PreRequest` hook has run for it yet.
     AttemptBegan {
+        /// The route of its model.
+        route: &'a Route,
         /// Where it is.
         member: &'a Member,
         /// What the prefix index promised.

@@ -108,10 +108,18 @@ impl Picking<'_> {
             offer,
             kept: &mut kept,
             usable,
-            runs: notes.map(|notes| &mut notes.runs),
+            runs: notes.as_mut().map(|notes| &mut notes.runs),
             runners_up: self.wants_runners_up.then_some(&mut runners_up),
         };
         let placement = scheduler.place()?;
+        if let Some(notes) = notes {
+            let (host, first) = (&self.allowed.shared.host, placement.primary().first());
+            (notes.miss, notes.engine_waiting) = (prefix.miss(), first.waiting().unwrap_or(0));
+            let estimator = pipeline.estimator.as_ref().filter(|_| placement.stages().is_empty());
+            notes.estimate = estimator.and_then(|it| {
+                it.call(host, "estimate", |it| it.estimate(request, state, first))?
+            });
+        }
         let runners_up =
             runners_up.into_iter().find(|(profile, _)| *profile == placement.primary().profile());
         let kept =

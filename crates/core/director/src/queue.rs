@@ -18,14 +18,15 @@ mod limit;
 mod metrics;
 mod room;
 mod scan;
+mod standing;
 mod state;
 #[cfg(test)]
 mod tests;
 mod waiters;
 mod wish;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use arc_swap::{ArcSwap, Guard};
@@ -39,6 +40,7 @@ use warmlane_pool::{Member, Pool};
 pub use self::error::QueueError;
 pub(crate) use self::limit::Limit;
 pub(crate) use self::room::WaitingRoom;
+pub use self::standing::{Awaited, Standing};
 use self::state::{Progress, State, Verdict};
 use self::waiters::Number;
 pub(crate) use self::wish::{Endpoints, Offer, Wish};
@@ -67,6 +69,21 @@ pub(crate) struct Ticket {
     number: Number,
     since: Instant,
     verdict: Verdict,
+}
+
+/// Tells where the request with one ticket stands.
+#[derive(Clone, Debug)]
+pub struct TicketStub {
+    queue: Weak<Shared>,
+    number: Number,
+}
+
+impl TicketStub {
+    /// `None` once it has been let go. It takes time in proportion to the queue's length.
+    pub fn standing(&self) -> Option<Standing> {
+        let queue = self.queue.upgrade()?;
+        Standing::of(self.number, &queue.state.lock().queue, &queue.pool.snapshot())
+    }
 }
 
 impl Queue {
@@ -197,6 +214,10 @@ impl Shared {
 }
 
 impl Ticket {
+    pub(crate) fn stub(&self) -> TicketStub {
+        TicketStub { queue: Arc::downgrade(&self.queue), number: self.number }
+    }
+
     /// Returns once the request may go. Keep the ticket until its load is booked, or else [renew](Self::renew) it.
     pub(crate) async fn wait(&mut self) -> Result<Offer, QueueError> {
         // The sender is dropped unused only when the ticket is.

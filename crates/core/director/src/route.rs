@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use warmlane_plugin::runtime::{Kind, Named, Pipeline};
-use warmlane_plugin::{Host, PostResponse, SaturationDetector};
+use warmlane_plugin::{Endpoint, Host, PostResponse, SaturationDetector};
 use warmlane_pool::Pool;
 
 use crate::budget::Budget;
@@ -62,6 +62,25 @@ impl Route {
     /// How many requests are in its queue.
     pub fn waiting(&self) -> usize {
         self.queue.length()
+    }
+
+    /// How many endpoints this replica's requests need, if the profile has an estimator that says.
+    pub fn pods_needed(&self) -> Option<f64> {
+        let (pipeline, waiting) = (self.pipeline.load(), self.waiting());
+        let needed = pipeline
+            .estimator
+            .as_ref()?
+            .call(&self.host, "pods_needed", |it| it.pods_needed(waiting))?;
+        needed.filter(|pods| (0.0..f64::INFINITY).contains(pods))
+    }
+
+    /// How many times as long as the usual endpoint this one takes, if the profile has an estimator that says.
+    pub fn slowdown(&self, endpoint: &Endpoint) -> Option<f64> {
+        self.pipeline
+            .load()
+            .estimator
+            .as_ref()?
+            .call(&self.host, "slowdown", |it| it.slowdown(endpoint))?
     }
 
     /// The plugins that a request would get now.

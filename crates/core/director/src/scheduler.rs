@@ -1,7 +1,7 @@
 //! Filters, scorers and pickers, over one snapshot of the pool.
 
 use warmlane_plugin::runtime::Profile;
-use warmlane_plugin::{Candidate, Host, Pick, Placement, Profiles, RequestState};
+use warmlane_plugin::{Breakdown, Candidate, Host, Pick, Placement, Profiles, RequestState};
 use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
 use self::Reason::{Avoided, Demoted, Full};
@@ -213,9 +213,14 @@ impl<'a> Scheduler<'a, '_> {
     fn score(&mut self, profile: &Profile, candidates: &[Candidate<'_>]) -> Vec<f64> {
         let mut totals = vec![0.0; candidates.len()];
         for (scorer, weight) in &profile.scorers {
+            let mut terms = Breakdown::default();
             let scores = self.pipeline.timers.call(Point::Scorer, scorer, self.request, |scorer| {
                 let mut scores = vec![0.0; candidates.len()];
-                scorer.score(self.request, self.state, candidates, &mut scores);
+                if self.runs.is_some() {
+                    terms = scorer.score_with_terms(self.request, self.state, candidates, &mut scores);
+                } else {
+                    scorer.score(self.request, self.state, candidates, &mut scores);
+                }
                 for (total, score) in totals.iter_mut().zip(&mut scores) {
                     *score = if score.is_nan() { 0.0 } else { score.clamp(0.0, 1.0) };
                     *total += weight * *score;
@@ -223,7 +228,12 @@ impl<'a> Scheduler<'a, '_> {
                 scores
             });
             self.note(|run| {
-                run.scorers.push(ScorerRun { name: scorer.name.clone(), weight: *weight, scores });
+                run.scorers.push(ScorerRun {
+                    name: scorer.name.clone(),
+                    weight: *weight,
+                    scores,
+                    terms,
+                });
             });
         }
         totals

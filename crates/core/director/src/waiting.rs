@@ -9,7 +9,7 @@ use crate::admission::{Occasion, Plan, Terms};
 use crate::context::Context;
 use crate::dispatch::{Dispatch, Step};
 use crate::observer::Event;
-use crate::queue::QueueError;
+use crate::queue::{QueueError, Ticket, TicketStub};
 use crate::request::Inner;
 
 /// After so many releases in a row that came to nothing, a request pauses before it waits again. Otherwise a
@@ -47,7 +47,7 @@ impl Inner {
         if joined.is_err() && is_held && !self.must_yield() {
             return Ok(None);
         }
-        self.tell_queued(joined.is_ok(), self.now() - since);
+        self.tell_queued(joined.as_ref().ok().map(Ticket::stub), self.now() - since);
         let mut ticket = joined.map_err(|error| self.turned_away(error))?;
         self.request.has_waited = true;
 
@@ -106,7 +106,7 @@ impl Inner {
     pub(crate) fn leave_queue(&mut self, terms: &Terms, passed_limit: bool) {
         match terms.occasion {
             Occasion::Arrival if passed_limit => {
-                self.tell_queued(false, Duration::ZERO);
+                self.tell_queued(None, Duration::ZERO);
             }
             Occasion::Arrival | Occasion::Exempt => return,
             Occasion::Renewal | Occasion::Release(_) => {}
@@ -114,9 +114,9 @@ impl Inner {
         self.tell(Event::Dequeued(None));
     }
 
-    fn tell_queued(&mut self, is_waiting: bool, joining: Duration) {
+    fn tell_queued(&mut self, ticket: Option<TicketStub>, joining: Duration) {
         let route = self.context.route.clone();
-        self.tell(Event::Queued { pool: &route.pool.settings().name, is_waiting, joining });
+        self.tell(Event::Queued { pool: &route.pool.settings().name, ticket, joining });
     }
 
     /// Whether the request is refused when its hold is over. Sent on, it would queue in an engine ahead of another

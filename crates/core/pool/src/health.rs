@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use warmlane_types::Failure;
+
 /// Each failure adds 1 to the count and each success halves it, so this is three failures in a row, or a
 /// little more among successes.
 pub(crate) const FAILURES_TO_DEMOTE: f64 = 3.0;
@@ -21,6 +23,8 @@ pub struct Activity {
     pub progress: Option<Instant>,
     /// When an attempt last failed on it.
     pub failure: Option<Instant>,
+    /// How that was.
+    pub latest_failure: Option<Failure>,
 }
 
 impl Activity {

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -9,7 +10,7 @@ use tokio::sync::Notify;
 use warmlane_metrics::{OVERFLOW, Registry, clip};
 use warmlane_plugin::Candidate;
 use warmlane_plugin::runtime::Gauges;
-use warmlane_types::{Endpoint, EndpointMetrics, Load};
+use warmlane_types::{Endpoint, EndpointMetrics, Failure, Load};
 
 use crate::health::{Activity, Health};
 
@@ -84,6 +85,16 @@ impl Member {
         waiting.max(running) > Some(0)
     }
 
+    /// Whether its scrapes have been failing for too long.
+    pub fn is_stale(&self) -> bool {
+        self.status.stale_sources.load(Relaxed) > 0
+    }
+
+    /// Why it cannot be scraped, if that is so and the cause is in the network. Other causes may quote a parameter.
+    pub fn scrape_error(&self) -> Option<io::ErrorKind> {
+        *self.status.scrape_error.lock()
+    }
+
     /// When it last worked, and when it last failed.
     pub fn activity(&self) -> Activity {
         *self.status.activity.lock()
@@ -102,8 +113,9 @@ impl Member {
     }
 
     /// Notes that an attempt has failed on it, through whoever's fault.
-    pub fn note_failure(&self, now: Instant) {
-        self.status.activity.lock().failure = Some(now);
+    pub fn note_failure(&self, failure: Failure, now: Instant) {
+        let mut activity = self.status.activity.lock();
+        (activity.failure, activity.latest_failure) = (Some(now), Some(failure));
     }
 
     /// Counts a pick for `model`. The count is kept here so that it is dropped with the endpoint.
@@ -162,6 +174,7 @@ pub(crate) struct Status {
     pub(crate) updating: Mutex<()>,
     /// How many data sources have been failing for too long.
     pub(crate) stale_sources: AtomicUsize,
+    pub(crate) scrape_error: Mutex<Option<io::ErrorKind>>,
     /// How often it has been picked, by model.
     pub(crate) picks: Mutex<BTreeMap<String, u64>>,
     requests_at_scrape: AtomicU32,
@@ -190,6 +203,7 @@ impl Status {
             metrics: ArcSwap::default(),
             updating: Mutex::new(()),
             stale_sources: AtomicUsize::new(0),
+            scrape_error: Mutex::default(),
             picks: Mutex::default(),
             requests_at_scrape: AtomicU32::new(0),
             waiting: AtomicU32::new(UNKNOWN_COUNT),

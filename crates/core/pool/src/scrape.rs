@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+use std::{io, iter};
 
 use warmlane_metrics::{Counter, metrics};
 use warmlane_plugin::runtime::{Source, catch_panic};
@@ -130,6 +131,11 @@ impl Scraper {
         let failing_for = now - *self.failing_since.get_or_insert(now);
         if !self.is_stale && failing_for >= self.context.settings.staleness_threshold {
             tracing::warn!(%endpoint, %error, "cannot scrape; routing on our own counts for this endpoint");
+            let mut causes =
+                iter::successors(Some(&*error as &dyn std::error::Error), |it| it.source());
+            let cause = causes.find_map(|it| it.downcast_ref::<io::Error>()).map(io::Error::kind);
+            *self.member.status.scrape_error.lock() =
+                cause.filter(|&it| it != io::ErrorKind::Other);
             self.set_stale(true);
         }
     }

@@ -44,6 +44,11 @@ impl Seed {
         Self::new(&[request.model.as_bytes(), request.cache_salt.as_bytes()])
     }
 
+    /// A hash of `text` that does not depend on what comes before it.
+    pub fn hash(self, text: &[u8]) -> u64 {
+        link(self.0, text)
+    }
+
     /// The parent hash of the first block.
     pub(crate) fn start(self) -> BlockHash {
         BlockHash(self.0)

@@ -1,6 +1,7 @@
 //! The approximate index: what each endpoint has cached, inferred from the requests sent to it.
 
 mod contents;
+mod evictions;
 mod lru_entry;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use std::ops::Range;
 
 use warmlane_types::EndpointKey;
 
+use self::evictions::Evictions;
 pub use self::lru_entry::Certainty;
 use self::lru_entry::{LruEntry, Stamp};
 use crate::BlockHash;
@@ -29,6 +31,7 @@ const USE_BYTES: usize = 384;
 pub struct Index {
     runs: Runs<LruEntry>,
     caches: Slots<Cache>,
+    evictions: Evictions,
     budget_bytes: usize,
     blocks: usize,
     clock: Stamp,
@@ -91,7 +94,8 @@ impl Matches<'_> {
 impl Index {
     /// An index without endpoints, which will use at most `budget_bytes` for blocks.
     pub fn new(budget_bytes: usize) -> Self {
-        Self { runs: Runs::new(), caches: Slots::default(), budget_bytes, blocks: 0, clock: 0 }
+        let (caches, evictions) = (Slots::default(), Evictions::default());
+        Self { runs: Runs::new(), caches, evictions, budget_bytes, blocks: 0, clock: 0 }
     }
 
     /// The blocks held, counted once for each endpoint that holds them.
@@ -147,6 +151,11 @@ impl Index {
             held
         });
         Matches { index: self, blocks }
+    }
+
+    /// About how many leading `blocks` an endpoint has lately evicted, or lost in a restart.
+    pub fn evicted(&self, blocks: &[BlockHash]) -> usize {
+        self.evictions.leading(blocks)
     }
 
     /// Adds `chain` to `endpoint`, as its most recent use.
@@ -229,14 +238,13 @@ impl Index {
     /// Evicts up to `most` blocks of the oldest use. Returns `false` if the endpoint holds nothing.
     fn evict_oldest(&mut self, slot: Slot, most: usize) -> bool {
         let Some((_, &key)) = self.caches[slot].uses.first_key_value() else { return false };
-        let Some(entry) = self.runs.get(key).and_then(|run| run.entry(slot)) else {
+        let Some((run, entry)) = self.runs.get(key).and_then(|run| Some((run, run.entry(slot)?)))
+        else {
             return false;
         };
-        self.shorten(
-            slot,
-            key,
-            entry.length().saturating_sub(most).max(entry.length_without_oldest_use()),
-        );
+        let length = entry.length().saturating_sub(most).max(entry.length_without_oldest_use());
+        self.evictions.add(&run.hashes[length..entry.length()], self.blocks);
+        self.shorten(slot, key, length);
         let cache = &mut self.caches[slot];
         cache.evicted_up_to = cache.uses.keys().next().copied();
         true

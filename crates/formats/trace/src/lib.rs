@@ -54,4 +54,26 @@ pub struct Request {
     pub prompt_blocks: Vec<u64>,
     /// The same for the blocks that the answer completes.
     pub answer_blocks: Vec<u64>,
+    /// Where and when it ran, if a pod answered it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served: Option<Served>,
+}
+
+/// A request's time on its pod. Pods and models are numbered from 0, in each recording.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Served {
+    /// The number of its base model.
+    pub model: u32,
+    /// The number of its pod.
+    pub pod: u32,
+    /// How many pods its model had.
+    pub pods: u32,
+    /// The size of that pod's KV cache, if it said.
+    pub kv_tokens: Option<u64>,
+    /// When it was sent there, from its arrival.
+    pub sent_us: u64,
+    /// When a stream's first token came, from its arrival.
+    pub first_token_us: Option<u64>,
+    /// How much of the prompt the pod had cached, as reported or else as predicted.
+    pub cached_tokens: u32,
 }

@@ -1,6 +1,7 @@
 //! `warmlane compare`: profiles against each other on a fixed suite of workloads, loads and fleets.
 
 mod markdown;
+mod scaling;
 mod stress;
 mod suite;
 mod tables;
@@ -24,6 +25,7 @@ const REFERENCE_PROFILE: &str = "upstream-default";
 
 /// Compares a profile with the published rules, on simulated pods
 #[derive(Debug, Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Compare {
     /// The Mooncake conversation trace. Without it that workload is left out
     #[arg(long, value_name = "FILE")]
@@ -43,6 +45,9 @@ pub struct Compare {
     /// Runs the stress tests instead: the load held within an SLO, priority under overload, and agents that outgrow the caches
     #[arg(long, conflicts_with_all = ["json", "calibrate"])]
     stress: bool,
+    /// Runs the autoscaling test instead: the pod-hours that each signal needs to meet an SLO
+    #[arg(long, conflicts_with_all = ["json", "calibrate", "stress", "mooncake", "coding"])]
+    scaling: bool,
     /// Prints every replay's result instead of the tables
     #[arg(long)]
     json: bool,
@@ -52,6 +57,9 @@ impl Compare {
     /// Runs the suite and prints the result.
     pub fn run(self) -> Result<()> {
         let suite = Suite::read(self.suite.as_deref())?;
+        if self.scaling {
+            return output::print(scaling::run(&suite, &self.profiles()?[0])?);
+        }
         let trials =
             suite.trials(&Source::all(self.mooncake.as_deref(), self.coding.as_deref()))?;
         let text = if self.calibrate {

@@ -1,6 +1,7 @@
 //! The flags that say what traffic is replayed, and on what pods.
 
 use std::fs;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -34,9 +35,6 @@ pub(crate) struct Inputs {
     /// Cuts the pauses within a trace's conversations to this length
     #[arg(long, value_name = "DURATION", default_value_t = TraceLimits::default().max_pause.into(), conflicts_with = "workload")]
     max_pause: GoDuration,
-    /// How many pods there are [default: 8]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    pods: Option<u16>,
     /// A YAML file that describes the pods [default: an 8B model on an H100]
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
@@ -57,12 +55,9 @@ impl Inputs {
         }
     }
 
-    /// Sentences that say what `scenario`, which was made from these flags, replays.
-    pub(crate) fn describe(&self, scenario: Scenario<'_>) -> String {
-        let (requests, pods) = (
-            counted(scenario.workload.requests(), "request"),
-            counted(scenario.fleet.pods.into(), "pod"),
-        );
+    /// Sentences that say what is replayed on the `pods`: the `workload` that was made from these flags.
+    pub(crate) fn describe(&self, workload: &Workload, pods: &str) -> String {
+        let requests = counted(workload.requests(), "request");
         let fleet =
             self.fleet.as_ref().map(|path| format!(" of {}", path.display())).unwrap_or_default();
         let caps = self.trace.as_ref().map(|_| {
@@ -71,7 +66,7 @@ impl Inputs {
                 self.max_prompt_tokens, self.max_pause
             )
         });
-        let Gaps { invalid, unanswered } = scenario.workload.gaps();
+        let Gaps { invalid, unanswered } = workload.gaps();
         let gaps = [
             (invalid, "refused as invalid, which the replay leaves out"),
             (unanswered, "without an answer, to which the replay gives one of the median length"),
@@ -110,11 +105,45 @@ impl Inputs {
             .0)
     }
 
+    /// The fleet of `--fleet`, if that is given.
+    pub(crate) fn given_fleet(&self) -> Result<Option<Fleet>> {
+        self.fleet.as_deref().map(read_yaml).transpose()
+    }
+
+    /// Whether only a part of the trace is replayed.
+    pub(crate) fn is_cut(&self) -> bool {
+        self.conversations.is_some()
+    }
+}
+
+/// The flags of the commands that are told how many pods there are.
+#[derive(Debug, Args)]
+pub(crate) struct SizedInputs {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// How many pods there are [default: 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pods: Option<u16>,
+}
+
+impl SizedInputs {
     pub(crate) fn fleet(&self) -> Result<Fleet> {
-        let mut fleet: Fleet =
-            self.fleet.as_deref().map(read_yaml).transpose()?.unwrap_or_default();
+        let mut fleet = self.given_fleet()?.unwrap_or_default();
         fleet.pods = self.pods.unwrap_or(fleet.pods);
         Ok(fleet)
+    }
+
+    /// Sentences that say what `scenario`, which was made from these flags, replays.
+    pub(crate) fn describe(&self, scenario: Scenario<'_>) -> String {
+        self.inputs.describe(scenario.workload, &counted(scenario.fleet.pods.into(), "pod"))
+    }
+}
+
+impl Deref for SizedInputs {
+    type Target = Inputs;
+
+    fn deref(&self) -> &Inputs {
+        &self.inputs
     }
 }
 

@@ -5,12 +5,16 @@
 #![expect(clippy::disallowed_methods, reason = "the commands read and write real files")]
 
 mod compare;
+mod html;
 mod inputs;
 mod output;
+mod plan;
+mod plot;
 mod runs;
 mod search;
 mod simulate;
 mod statistic;
+mod sustained;
 mod table;
 #[cfg(test)]
 mod testing;
@@ -18,5 +22,6 @@ mod tune;
 mod unanswered;
 
 pub use compare::Compare;
+pub use plan::Plan;
 pub use simulate::Simulate;
 pub use tune::Tune;

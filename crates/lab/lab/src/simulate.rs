@@ -3,7 +3,6 @@
 mod charts;
 mod classes;
 mod page;
-mod plot;
 mod results;
 mod sweep;
 
@@ -19,7 +18,7 @@ use warmlane_workload::Class;
 
 use self::results::{Results, Run};
 use self::sweep::Sweep;
-use crate::inputs::Inputs;
+use crate::inputs::SizedInputs;
 use crate::output::{self, Destination};
 use crate::runs::{Progress, Scenario, in_parallel};
 use crate::search::highest_speed;
@@ -33,7 +32,7 @@ const REPLAYS_IN_A_SWEEP: usize = 11;
 #[derive(Debug, Args)]
 pub struct Simulate {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: SizedInputs,
     /// A profile's file, or the name of a shipped one. Repeat it to compare several
     #[arg(long = "profile", value_name = "FILE", default_values = ["default", "upstream-default"])]
     profiles: Vec<PathBuf>,
@@ -189,6 +188,27 @@ mod tests {
         assert!(
             lines[3].starts_with("upstream-default     0.") && lines[3].len() == lines[2].len(),
             "{text}"
+        );
+    }
+
+    #[test]
+    fn the_winner_is_named_with_its_lead() {
+        let mut results = results("--speed 8 --profile upstream-default");
+        assert_eq!(
+            results.winner().unwrap(),
+            "upstream-default and upstream-default are level, to within 3%."
+        );
+        results.runs[0].profile = "slow".to_owned();
+        results.runs[0].report.samples.iter_mut().for_each(|sample| sample.ttft *= 2);
+        let sentence = "upstream-default wins: slow has 2.00 times its mean TTFT.";
+        assert!(
+            results.to_text().contains(sentence)
+                && page::render(&results).unwrap().contains(sentence)
+        );
+        results.runs[1].report.refused = 2;
+        assert_eq!(
+            results.winner().unwrap(),
+            "slow wins: it refuses 2 requests fewer than upstream-default."
         );
     }
 

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use warmlane_replay::Report;
+use warmlane_replay::{Report, Summary};
 
 /// One figure for the times to the first token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -15,7 +15,10 @@ pub(crate) enum Statistic {
 impl Statistic {
     /// Its value over the requests that were answered, in milliseconds.
     pub(crate) fn of_answered(self, report: &Report) -> f64 {
-        let times = report.ttft_ms();
+        self.of(report.ttft_ms())
+    }
+
+    pub(crate) fn of(self, times: Summary) -> f64 {
         match self {
             Self::Mean => times.mean,
             Self::P50 => times.p50,

@@ -17,7 +17,7 @@ use warmlane_workload::Workload;
 use self::check::{Check, SEEDS};
 use self::objective::Objective;
 use self::space::Space;
-use crate::inputs::Inputs;
+use crate::inputs::SizedInputs;
 use crate::output::{self, Destination};
 use crate::runs::{Progress, Scenario};
 use crate::statistic::Statistic;
@@ -32,7 +32,7 @@ const REQUESTS_IN_A_MINUTE: usize = 250_000;
 #[derive(Debug, Args)]
 pub struct Tune {
     #[command(flatten)]
-    inputs: Inputs,
+    inputs: SizedInputs,
     /// The profile to start from: a file, or the name of a shipped one
     #[arg(long, value_name = "FILE", default_value = "default")]
     profile: PathBuf,

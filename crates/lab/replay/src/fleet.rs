@@ -4,6 +4,7 @@ use serde::Deserialize;
 use warmlane_plugin::Labels;
 use warmlane_sim::EngineConfig;
 
+use crate::autoscaler::Autoscaling;
 use crate::wire;
 
 /// The modelled pods. Read from YAML, every key is optional.
@@ -35,6 +36,8 @@ pub struct Fleet {
     pub(crate) tokenize_ms: f64,
     /// What each token adds to that.
     pub(crate) tokenize_token_ms: f64,
+    /// How the number of pods follows the load, if it does.
+    pub autoscaling: Option<Autoscaling>,
 }
 
 impl Default for Fleet {
@@ -52,6 +55,7 @@ impl Default for Fleet {
             bypass_share: 0.0,
             tokenize_ms: 3.0,
             tokenize_token_ms: 0.002,
+            autoscaling: None,
         }
     }
 }
@@ -106,6 +110,18 @@ impl Fleet {
             || !self.slowdowns.iter().all(|slowdown| (0.001..=1000.0).contains(slowdown))
         {
             return Err("`slowdowns` must list numbers from 0.001 to 1000");
+        }
+        if let Some(Autoscaling { target, first_pods, .. }) = self.autoscaling {
+            if !(target > 0.0 && (1..=self.pods).contains(&first_pods)) {
+                return Err(
+                    "`autoscaling` needs a `target` above 0, and `firstPods` from 1 to `pods`",
+                );
+            }
+            if self.models.len() > 1 || self.bypass_share > 0.0 || self.unreachable_pods > 0 {
+                return Err(
+                    "`autoscaling` does not go with several `models`, `bypassShare` or `unreachablePods`",
+                );
+            }
         }
         let slowdowns = self.slowdowns.iter().cycle().take(self.pods.into());
         Ok(slowdowns.map(|&slowdown| self.engine.slowed(slowdown)).collect())

@@ -5,6 +5,7 @@
 //! arrive, each pod's metrics page when it scrapes it, and KV events and tokens if it asks for them. The same
 //! inputs give the same [`Report`].
 
+mod autoscaler;
 mod ceiling;
 mod classes;
 #[cfg(test)]
@@ -18,6 +19,7 @@ mod tests;
 mod wire;
 mod world;
 
+pub use autoscaler::{Autoscaling, Signal};
 pub use classes::ClassReport;
 pub use fleet::Fleet;
 pub use replay::{Replay, ReplayError};

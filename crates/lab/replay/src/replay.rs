@@ -1,4 +1,5 @@
 mod pod;
+mod scaling;
 mod serving;
 
 use std::cmp::Reverse;
@@ -18,6 +19,7 @@ use warmlane_workload::{Class, Turn, Workload};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::pod::{Pod, TurnId};
+use crate::autoscaler::Autoscaler;
 use crate::ceiling::PooledCache;
 use crate::world::{Executor, VirtualWorld};
 use crate::{Fleet, Report, wire};
@@ -103,6 +105,7 @@ impl Replay<'_> {
 enum Action {
     StepEnds { pod: usize },
     Arrives(TurnId),
+    Autoscale,
 }
 
 /// A request, when it arrived, and the router's answer.
@@ -111,6 +114,9 @@ type Routed = (TurnId, Duration, Result<(Request, Dispatch), LocalReply>);
 struct Run<'a> {
     settings: Replay<'a>,
     pods: Vec<Pod>,
+    /// How many of them, from the first on, the router knows of.
+    ready_pods: usize,
+    autoscaler: Option<Autoscaler>,
     actions: BinaryHeap<Reverse<(Duration, Action)>>,
     routed: (mpsc::Sender<Routed>, mpsc::Receiver<Routed>),
     /// The requests that have arrived and not ended, in the router's queue too.
@@ -166,16 +172,13 @@ impl<'a> Run<'a> {
             by_model: BTreeMap::new(),
         };
         let catalog = Catalog::new(&host, CatalogSettings::default());
-        let endpoint = |port: u16| {
-            let mut labels = settings.fleet.labels_of(usize::from(port - 1));
-            labels.insert(PORT_LABELS[0].to_owned(), port.to_string());
-            Endpoint::new(
-                EndpointId::new("sim", format!("pod-{port}")),
-                wire::address(port),
-                labels,
-            )
-        };
-        catalog.set_endpoints(0, (1..=settings.fleet.pods).map(endpoint).collect());
+        let fleet = settings.fleet;
+        let autoscaler = fleet.autoscaling.clone().map(|it| Autoscaler::new(it, fleet.pods));
+        let ready_pods = autoscaler.as_ref().map_or(pods.len(), Autoscaler::pods);
+        catalog.set_endpoints(
+            0,
+            (1..=fleet.pods).take(ready_pods).map(|port| endpoint(fleet, port)).collect(),
+        );
         executor.run();
         let (most, usual) = (usize::MAX, Limits::default());
         let limits =
@@ -195,15 +198,17 @@ impl<'a> Run<'a> {
         let engine = &settings.fleet.engine;
         Ok(Self {
             pooled_cache: PooledCache::new(
-                endpoint(1).key(),
+                endpoint(fleet, 1).key(),
                 engine.kv_blocks * pods.len(),
                 engine.block_tokens,
             ),
             routes,
             settings,
             pods,
+            ready_pods,
+            autoscaler,
             is_publishing,
-            actions: BinaryHeap::new(),
+            actions: [Reverse((Duration::ZERO, Action::Autoscale))].into(),
             routed: mpsc::channel(),
             in_flight: 0,
             last_action: Duration::ZERO,
@@ -241,10 +246,11 @@ impl<'a> Run<'a> {
         self.executor.run();
         if let (None, Some((_, action))) = (timer, next) {
             self.actions.pop();
-            self.last_action = time;
+            self.last_action = if action == Action::Autoscale { self.last_action } else { time };
             match action {
                 Action::Arrives(id) => self.send(id),
                 Action::StepEnds { pod } => self.end_step(pod),
+                Action::Autoscale => self.autoscale(),
             }
             self.executor.run();
         }
@@ -344,4 +350,11 @@ impl<'a> Run<'a> {
         Duration::try_from_secs_f64(time.as_secs_f64() / self.settings.speed)
             .unwrap_or(Duration::MAX)
     }
+}
+
+/// The endpoint of the pod on this `port`. The first pod's is 1.
+fn endpoint(fleet: &Fleet, port: u16) -> Endpoint {
+    let mut labels = fleet.labels_of(usize::from(port - 1));
+    labels.insert(PORT_LABELS[0].to_owned(), port.to_string());
+    Endpoint::new(EndpointId::new("sim", format!("pod-{port}")), wire::address(port), labels)
 }

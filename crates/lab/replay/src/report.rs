@@ -21,6 +21,8 @@ pub struct Report {
     /// The last three quarters of the time in which conversations start. Rates are taken over it, so
     /// that they leave out the pods' filling and the queues' draining.
     pub steady: Range<Duration>,
+    /// What an autoscaled fleet has cost. It is 0 for any other.
+    pub pod_hours: f64,
     /// Whether the profile predicts cached tokens at all.
     pub(crate) has_index: bool,
     pub(crate) refused_by_class: Vec<usize>,
@@ -48,6 +50,8 @@ pub struct Sample {
     pub(crate) predicted_tokens: usize,
     /// The length of its answer.
     pub output_tokens: usize,
+    /// Whether its client saw its first token.
+    pub is_streaming: bool,
     /// The position of its class among the workload's.
     pub class: Option<usize>,
 }
@@ -103,7 +107,8 @@ impl Report {
 }
 
 impl Summary {
-    pub(crate) fn of(times: impl Iterator<Item = Duration>) -> Self {
+    /// That of these `times`.
+    pub fn of(times: impl Iterator<Item = Duration>) -> Self {
         let mut times: Vec<f64> = times.map(|time| time.as_secs_f64() * 1e3).collect();
         if times.is_empty() {
             return Self::default();

@@ -1,4 +1,5 @@
 mod queueing;
+mod scaling;
 mod sharing;
 
 use std::collections::BTreeSet;

@@ -116,6 +116,11 @@ impl Engine {
         })
     }
 
+    /// Its size and speed.
+    pub fn config(&self) -> &EngineConfig {
+        &self.config
+    }
+
     /// Accepts a job that arrives at `now`, unless it could not run even on its own.
     pub fn submit(&mut self, job: Job, now: Duration) -> Result<JobId, Refusal> {
         if job.prompt_tokens == 0 || job.output_tokens == 0 {

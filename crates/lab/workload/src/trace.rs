@@ -27,7 +27,7 @@ use self::files::Origin;
 use self::mooncake::Mooncake;
 use self::objects::{Object, Objects};
 use self::recording::Recording;
-use crate::{Gaps, Workload};
+use crate::Workload;
 
 const UNKNOWN_FORMAT: &str = "this is no known trace: expected `hash_ids` (Mooncake), `requests` \
                               (coding conversations) or the header of a recording";
@@ -39,11 +39,11 @@ const UNKNOWN_FORMAT: &str = "this is no known trace: expected `hash_ids` (Moonc
 pub fn read_trace(path: &Path, limits: &TraceLimits, seed: u64) -> Result<Workload, TraceError> {
     let mut trace = Trace { limits, format: None };
     files::visit(path, &mut |origin, text| trace.read_file(origin, text))?;
-    let (mut conversations, gaps) = match trace.format {
-        Some(Format::Mooncake(format)) => (format.finish(), Gaps::default()),
-        Some(Format::Coding(format)) => (format.finish(seed), Gaps::default()),
+    let (mut conversations, (gaps, observations)) = match trace.format {
+        Some(Format::Mooncake(format)) => (format.finish(), <_>::default()),
+        Some(Format::Coding(format)) => (format.finish(seed), <_>::default()),
         Some(Format::Recording(format)) => format.finish(),
-        None => (Vec::new(), Gaps::default()),
+        None => <_>::default(),
     };
     limits.cut_conversations(&mut conversations);
     let first = conversations.iter().map(|conversation| conversation.start).min();
@@ -51,7 +51,7 @@ pub fn read_trace(path: &Path, limits: &TraceLimits, seed: u64) -> Result<Worklo
     for conversation in &mut conversations {
         conversation.start = conversation.start.saturating_sub(first);
     }
-    Ok(Workload::new(conversations).with_gaps(gaps))
+    Ok(Workload::new(conversations).recorded(gaps, observations))
 }
 
 /// What has been read so far.

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::Class;
+use crate::{Class, Observation};
 
 /// Conversations in the order of their starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,7 @@ pub struct Workload {
     /// The position of each conversation's class. It is empty if there are no classes.
     memberships: Vec<usize>,
     gaps: Gaps,
+    observations: Vec<Observation>,
 }
 
 /// The requests of a recording that cannot be replayed as they were.
@@ -78,8 +79,13 @@ impl Workload {
         Self { memberships: self.conversations.iter().filter_map(draw).collect(), classes, ..self }
     }
 
-    pub(crate) fn with_gaps(self, gaps: Gaps) -> Self {
-        Self { gaps, ..self }
+    pub(crate) fn recorded(self, gaps: Gaps, observations: Vec<Observation>) -> Self {
+        Self { gaps, observations, ..self }
+    }
+
+    /// What really happened in the whole of the recording that it comes from, if that says.
+    pub fn observations(&self) -> &[Observation] {
+        &self.observations
     }
 
     /// The gaps in the whole of the recording that it comes from.
@@ -124,7 +130,7 @@ impl Workload {
         }
         let memberships = self.memberships.split_off(count.min(self.memberships.len()));
         let (classes, gaps) = (self.classes.clone(), self.gaps);
-        (self, Self { conversations: rest, classes, memberships, gaps })
+        (self, Self { conversations: rest, classes, memberships, gaps, observations: Vec::new() })
     }
 }
 

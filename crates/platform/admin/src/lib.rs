@@ -10,8 +10,10 @@ mod explain;
 mod guard;
 mod journal;
 mod profile_status;
+mod recording;
 mod response;
 mod routes;
+mod sampling;
 mod view;
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};

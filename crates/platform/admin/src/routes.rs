@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{RawQuery, Request, State};
@@ -16,13 +17,14 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use warmlane_director::{Director, DryRun, Limits};
+use warmlane_telemetry::RecordingSwitch;
 use warmlane_types::{ErrorCode, Headers, Rejection};
 
 use crate::guard::guard;
-use crate::journal::{Entry, Numbered};
+use crate::journal::{Entry, Numbered, Record};
 use crate::response::{failure, ok};
 use crate::view::{Explanation, Status, Summary};
-use crate::{Journal, ProfileStatus};
+use crate::{Journal, ProfileStatus, recording, sampling};
 
 pub(crate) const DECISION: &str = "/api/v1/decision";
 pub(crate) const DRY_RUN: &str = "/api/v1/dry-run";
@@ -32,13 +34,17 @@ const DEFAULT_LIMIT: usize = 50;
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// The path, type and text of each of the page's files.
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
     ("/page.js", JAVASCRIPT, include_str!("page/page.js")),
     ("/chart.js", JAVASCRIPT, include_str!("page/chart.js")),
     ("/decisions.js", JAVASCRIPT, include_str!("page/decisions.js")),
+    ("/detail.js", JAVASCRIPT, include_str!("page/detail.js")),
+    ("/pipeline.js", JAVASCRIPT, include_str!("page/pipeline.js")),
+    ("/pods.js", JAVASCRIPT, include_str!("page/pods.js")),
+    ("/timeline.js", JAVASCRIPT, include_str!("page/timeline.js")),
     ("/dom.js", JAVASCRIPT, include_str!("page/dom.js")),
 ];
 
@@ -47,24 +53,29 @@ const FILES: [(&str, &str, &str); 7] = [
 pub struct Admin {
     director: Director,
     journal: Arc<Journal>,
+    recording: Arc<RecordingSwitch>,
     profile: watch::Receiver<ProfileStatus>,
 }
 
 impl Admin {
-    /// Serves the state of `director`, which `journal` observes.
+    /// Serves the state of `director`, which `journal` and `recording` observe.
     pub fn new(
         director: Director,
         journal: Arc<Journal>,
+        recording: Arc<RecordingSwitch>,
         profile: watch::Receiver<ProfileStatus>,
     ) -> Self {
-        Self { director, journal, profile }
+        Self { director, journal, recording, profile }
     }
 
     /// Serves the page and the API until the program ends.
     pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
+        let sampling = sampling::run(self.director.clone(), self.journal.clone());
         let api = Router::new()
             .route("/api/v1/status", blocking_get(Self::status))
             .route("/api/v1/decisions", blocking_get(Self::decisions))
+            .route("/api/v1/slowest", blocking_get(Self::slowest))
+            .route("/api/v1/recording", get(record).post(record).delete(record))
             .route(DECISION, blocking_get(Self::decision))
             .route("/api/v1/drain", get(drain).put(drain).delete(drain))
             .route(&format!("{DRY_RUN}/{{*path}}"), post(dry_run));
@@ -76,12 +87,30 @@ impl Admin {
             .fallback(async || failure(StatusCode::NOT_FOUND, "there is no such route"))
             .layer(middleware::from_fn_with_state(listener.local_addr()?.ip(), guard))
             .with_state(Arc::new(self));
-        axum::serve(listener, router).await
+        tokio::select! {
+            result = axum::serve(listener, router) => result,
+            () = sampling => Ok(()),
+        }
     }
 
-    fn status(&self, _query: &str) -> Response {
-        let profile = self.profile.borrow().clone();
-        ok(&Status::new(&self.director, &self.journal, profile))
+    fn status(&self, query: &str) -> Response {
+        let (profile, model) = (self.profile.borrow().clone(), self.model(query));
+        ok(&Status::new(&self.director, &self.journal, model.as_deref(), profile))
+    }
+
+    fn slowest(&self, query: &str) -> Response {
+        let slowest = self.journal.slowest(self.model(query).as_deref());
+        ok(&json!({"decisions": slowest.iter().map(|it| self.summary(it)).collect::<Vec<_>>()}))
+    }
+
+    /// The base model that `query` narrows the figures to. A fleet's only model has all of them.
+    fn model(&self, query: &str) -> Option<String> {
+        let table = self.director.table();
+        let is_only = |name: &String| {
+            let mut models = table.routes.iter().filter_map(|route| route.model());
+            !table.is_mixed && models.any(|it| *it == *name)
+        };
+        parameter(query, "model").filter(|name| !is_only(name))
     }
 
     fn decisions(&self, query: &str) -> Response {
@@ -120,7 +149,9 @@ impl Admin {
                 "this replica has seen no such x-request-id".to_owned()
             }
             (kept, made) => {
-                format!("it may have aged out, as only the latest {kept} of {made} are kept")
+                format!(
+                    "it may have aged out, as only the slowest and the latest {kept} of {made} are kept"
+                )
             }
         };
         format!("there is no decision for the request {id:?}: {cause}")
@@ -147,6 +178,21 @@ async fn drain(
     )
 }
 
+async fn record(
+    State(admin): State<Arc<Admin>>,
+    method: Method,
+    RawQuery(query): RawQuery,
+) -> Response {
+    if method == Method::POST {
+        let model = admin.model(&query.unwrap_or_default());
+        return recording::start(&admin.recording, &admin.director, model);
+    }
+    if method == Method::DELETE {
+        admin.recording.stop();
+    }
+    recording::state(&admin.recording)
+}
+
 /// Decides, without sending it, the request whose path follows the route's prefix.
 async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
@@ -162,7 +208,7 @@ async fn dry_run(State(admin): State<Arc<Admin>>, request: Request) -> Response 
         let status = StatusCode::from_u16(rejection.code.status());
         return failure(status.unwrap_or(StatusCode::BAD_REQUEST), rejection.message);
     }
-    let entry = Entry::Decided(Arc::new(run.decide().await));
+    let entry = Entry::Decided(Record::new(Arc::new(run.decide().await), Duration::ZERO, None));
     ok(&Explanation::new(Summary::of_dry_run(&entry), &entry, 0))
 }
 

@@ -34,7 +34,17 @@ impl<T: Send + 'static> Background<T> {
             write(&lines);
             drop(done);
         })?;
-        Ok(Self { queue, closing: Closing(what, is_done.into()), dropped, warning: Once::new() })
+        Ok(Self {
+            queue,
+            closing: Closing(what, Some(is_done.into())),
+            dropped,
+            warning: Once::new(),
+        })
+    }
+
+    /// Has dropping it not wait, for when a request may be the last to hold it.
+    pub(crate) fn detach(&mut self) {
+        self.closing.1 = None;
     }
 
     /// Drops and counts a `line` for which the queue has no room.
@@ -52,11 +62,12 @@ impl<T: Send + 'static> Background<T> {
 }
 
 /// Waits, when it is dropped, for the other end to be dropped. The lock only makes it `Sync`.
-struct Closing(&'static str, Mutex<Receiver<()>>);
+struct Closing(&'static str, Option<Mutex<Receiver<()>>>);
 
 impl Drop for Closing {
     fn drop(&mut self) {
-        if self.1.get_mut().recv_timeout(CLOSING_TIME) == Err(RecvTimeoutError::Timeout) {
+        let ended = self.1.as_mut().map(|it| it.get_mut().recv_timeout(CLOSING_TIME));
+        if ended == Some(Err(RecvTimeoutError::Timeout)) {
             tracing::warn!("the {} lacks its last requests: the file does not take them", self.0);
         }
     }

@@ -9,9 +9,11 @@ mod metrics;
 #[expect(clippy::disallowed_methods, reason = "spans carry the time of day")]
 mod otlp;
 mod recorder;
+mod recording_switch;
 
 pub use access_log::AccessLog;
 pub use metrics::{Metrics, metric_aliases};
 #[cfg(feature = "otlp")]
 pub use otlp::{Otlp, OtlpError};
 pub use recorder::{RecordError, Recorder};
+pub use recording_switch::{Recording, RecordingSwitch};

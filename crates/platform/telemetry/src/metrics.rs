@@ -79,7 +79,7 @@ impl Observer for Metrics {
                 let outcome = error.map_or(queue::DISPATCHED, |error| error.outcome());
                 self.queue.end(wait.take(), now, outcome);
             }
-            (&Event::AttemptBegan { member, forecast }, None) => {
+            (&Event::AttemptBegan { member, forecast, .. }, None) => {
                 self.count_forecast(forecast);
                 meter = Some(Meter::start(&self.requests, request, member, began));
             }

@@ -2,7 +2,7 @@
 
 use warmlane_types::{InferenceRequest, Rejection};
 
-use crate::{Candidate, Placement, Profiles, RequestState};
+use crate::{Breakdown, Candidate, Placement, Profiles, RequestState};
 
 /// Removes endpoints that must not, or should not, take a request.
 ///
@@ -104,6 +104,19 @@ pub trait Scorer: Send + Sync {
         candidates: &[Candidate<'_>],
         scores: &mut [f64],
     );
+
+    /// As [`Scorer::score`], and says what the best scores are made of. It runs in its place for a pick that may be
+    /// explained.
+    fn score_with_terms(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidates: &[Candidate<'_>],
+        scores: &mut [f64],
+    ) -> Breakdown {
+        self.score(request, state, candidates, scores);
+        Breakdown::default()
+    }
 }
 
 /// Turns scores into a choice.

@@ -1,5 +1,6 @@
 //! The admin port: `explain`, the routes and the page.
 
+mod causes;
 mod figures;
 
 use std::fs;

@@ -120,24 +120,45 @@ async fn a_drained_pod_finishes_its_work_and_gets_no_more() {
 }
 
 #[test]
-fn the_alerts_pass_promtool_and_name_real_metrics() {
+fn the_shipped_queries_pass_promtool_and_name_real_metrics() {
     if PROMTOOL.is_missing() {
         return;
     }
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let file = root.join("configs/prometheus/alerts.yaml");
-    let output =
-        PROMTOOL.command().args(["check", "rules", "--lint-fatal"]).arg(&file).output().unwrap();
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read(root.join("configs/grafana/warmlane.json")).unwrap())
+            .unwrap();
+    let targets =
+        dashboard["panels"].as_array().unwrap().iter().filter_map(|it| it["targets"].as_array());
+    let rule = |(number, target): (usize, &Value)| json!({"record": format!("query{number}"), "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "1m")});
+    let (queries, rules) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        targets.flatten().enumerate().map(rule).collect::<Vec<_>>(),
+    );
+    fs::write(&queries, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string())
+        .unwrap();
+    let output = PROMTOOL
+        .command()
+        .args(["check", "rules", "--lint-fatal"])
+        .args([&file, queries.path()])
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
 
     let [rules, reference] =
         [file, root.join("docs/metrics.md")].map(|it| fs::read_to_string(it).unwrap());
+    let others = ["grafana/warmlane.json", "autoscaling/keda.yaml", "autoscaling/hpa.yaml"];
+    let rules = rules
+        + &others.map(|it| fs::read_to_string(root.join("configs").join(it)).unwrap()).concat();
     let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
     let names: Vec<_> =
         words.filter(|it| it.starts_with("warmlane_") || it.starts_with("llm_d_")).collect();
     assert!(names.len() >= 10);
     for name in names {
-        assert!(reference.contains(&format!("`{}`", name.trim_end_matches("_bucket"))), "{name}");
+        let is_listed = |name: &str| reference.contains(&format!("`{name}`"));
+        let series = ["_bucket", "_sum", "_count"].iter().find_map(|it| name.strip_suffix(it));
+        assert!(is_listed(name) || series.is_some_and(is_listed), "{name}");
     }
 }
 
@@ -163,10 +184,10 @@ async fn the_page_can_be_walked_by_keyboard_under_traffic_on_a_narrow_screen() {
     assert_eq!(tab.evaluate(shows_load).await, true);
 
     let (mut stops, mut streams) = (Vec::new(), Vec::new());
-    for _ in 0..12 {
+    for _ in 0..14 {
         tab.press("Tab", 9).await;
         let stop = tab.evaluate(FOCUS).await;
-        if stop == "Metrics" {
+        if stop == "Health" {
             let scrolled = tab.evaluate("document.getElementById('pods').scrollLeft = 20; document.getElementById('pods').scrollLeft").await;
             streams.push(OpenStream::start(&stack, &mut pods, "More", "Hi").await);
             let in_flight = "document.querySelector('#pods td .meter').textContent";
@@ -176,14 +197,14 @@ async fn the_page_can_be_walked_by_keyboard_under_traffic_on_a_narrow_screen() {
         }
         stops.push(stop);
     }
-    let columns = ["Pod", "In flight", "Running", "Waiting", "KV cache in use", "Metrics"];
+    let columns = ["Pod", "In flight", "Running", "Waiting", "KV cache in use", "Health"];
     assert_eq!(
         json!(stops),
         json!(
             [
                 &["models", "pod-filter", "pods"][..],
                 &columns,
-                &["pipeline", "look-up", "decisions"]
+                &["pipeline", "slowest", "first", "look-up", "decisions"]
             ]
             .concat()
         )

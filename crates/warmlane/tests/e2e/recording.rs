@@ -11,7 +11,7 @@ use warmlane_workload::{TraceLimits, read_trace};
 
 use crate::flow_control::{self, await_queue};
 use crate::support::chat::{self, ANSWER, FINISH, OpenStream};
-use crate::support::client::{send, with_headers};
+use crate::support::client::{fetch, get, post, send, with_headers};
 use crate::support::front::{Front, Stack, through_both_fronts};
 use crate::support::pods::MockPods;
 use crate::support::wait::{eventually, eventually_eq};
@@ -177,4 +177,48 @@ async fn a_request_past_a_limit_is_recorded_too() {
     .await;
     assert_eq!((&*line.outcome, line.status), ("rejected", Some(status)));
     assert_eq!(line.prompt_tokens as usize, chat::body(&[&question]).len() / 4);
+}
+
+#[tokio::test]
+async fn the_admin_port_records_one_model_until_it_is_stopped() {
+    const ROUTE: &str = "/api/v1/recording";
+    let mut pods = MockPods::serving(&["other", "sim", "sim"]).await;
+    let stack = Stack::start(Front::HttpPort, &pods.addresses, &[]).await;
+    let start =
+        async |query: &str| fetch(stack.warmlane.admin, post(&format!("{ROUTE}{query}"), "")).await;
+    let is_recording =
+        async || fetch(stack.warmlane.admin, get(ROUTE)).await.json().await["is_recording"] == true;
+    assert_eq!(start("?model=none").await.status, 404);
+    drop(start("").await);
+    eventually_eq(false, &is_recording).await;
+
+    chat::complete(&stack, &mut pods, chat::request(&["Before"])).await;
+    let recording = start("?model=sim").await;
+    assert_eq!((recording.status, start("").await.status), (200, 409));
+    chat::complete(
+        &stack,
+        &mut pods,
+        post(chat::PATH, chat::body(&["Other"]).replace("sim", "other")),
+    )
+    .await;
+    let mut stream = OpenStream::start(&stack, &mut pods, "During", "Hi").await;
+    let stop = http::Request::delete(ROUTE).body(crate::support::body::whole("")).unwrap();
+    assert_eq!(
+        fetch(stack.warmlane.admin, stop).await.json().await,
+        json!({"is_recording": false})
+    );
+    chat::complete(&stack, &mut pods, chat::request(&["After"])).await;
+    stream.relay(FINISH).await;
+    stream.end().await;
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, recording.text().await).unwrap();
+    let workload = read_trace(file.path(), &TraceLimits::default(), 1).unwrap();
+    let [seen] = workload.observations() else { panic!("{workload:?}") };
+    assert_eq!((workload.requests(), seen.served.pods, seen.is_complete), (1, 2, true));
+    assert!(
+        seen.arrival < seen.sent
+            && Some(seen.sent) < seen.first_token
+            && seen.first_token < Some(seen.end)
+    );
 }

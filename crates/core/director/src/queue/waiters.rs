@@ -138,6 +138,10 @@ impl Waiters {
         self.bands.iter().rev().map(|(&priority, band)| (priority, band))
     }
 
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Waiter> {
+        self.all.values()
+    }
+
     pub(crate) fn get(&self, number: Number) -> Option<&Waiter> {
         self.all.get(&number)
     }

@@ -136,7 +136,7 @@ async fn a_stall_that_could_not_move_may_move_later() {
     let fixture = Fixture::of(2);
     let Sent { mut request, dispatch } = fixture.send(&numbered(0), &[], None).await.unwrap();
     request.stalled().await;
-    fixture.pool.snapshot()[1].note_failure(fixture.host.now());
+    fixture.pool.snapshot()[1].note_failure(Failure::Broken, fixture.host.now());
     for can_move in [false, true] {
         let next = request.retry(Some(dispatch.body.clone()), Failure::Stalled).await.unwrap();
         assert_eq!(next.is_some(), can_move);

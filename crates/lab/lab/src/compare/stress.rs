@@ -14,7 +14,7 @@ use crate::runs::{Progress, Scenario, in_parallel};
 use crate::search::{Highest, highest_speed};
 
 /// The SLO, as multiples of the p90 at a trickle. They are those of the Mooncake paper.
-const TTFT_TIMES: f64 = 10.0;
+pub(super) const TTFT_TIMES: f64 = 10.0;
 const TIME_PER_TOKEN_TIMES: f64 = 5.0;
 
 /// The overload, as a multiple of a workload's highest speed.

@@ -25,6 +25,16 @@ pub(super) struct Suite {
     #[serde(default)]
     kv_blocks: BTreeMap<String, usize>,
     pub(super) fleets: Vec<SuiteFleet>,
+    pub(super) scaling: Option<Scaling>,
+}
+
+/// What `compare --scaling` plays.
+#[derive(Debug, Deserialize)]
+pub(super) struct Scaling {
+    pub(super) seed: u64,
+    pub(super) fleet: Fleet,
+    /// The conversations that start in a second at the peak, by workload.
+    pub(super) peaks: BTreeMap<String, f64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -71,7 +81,12 @@ impl Suite {
         let any = Some(Path::new(""));
         let known: Vec<_> = Source::all(any, any).into_iter().map(Source::name).collect();
         let speeds = suite.fleets.iter().flat_map(|fleet| fleet.highest_speeds.keys());
-        for name in suite.kv_blocks.keys().chain(speeds) {
+        let peaks = || suite.scaling.iter().flat_map(|it| &it.peaks);
+        ensure!(
+            peaks().all(|(_, peak)| (0.01..=1000.0).contains(peak)),
+            "in the suite: a peak must be from 0.01 to 1000"
+        );
+        for name in suite.kv_blocks.keys().chain(speeds).chain(peaks().map(|it| it.0)) {
             ensure!(
                 known.contains(&name.as_str()),
                 "in the suite: {}",

@@ -1,11 +1,10 @@
 //! Samples to plots. Each has a bounded number of points, however many requests and pods there were.
 
 use anyhow::Result;
-use plotters::prelude::IntoLogRange;
 use warmlane_replay::Sample;
 
-use super::plot::{self, short};
 use super::results::Run;
+use crate::plot::{self, short};
 
 const DISTRIBUTION_STEPS: usize = 250;
 const MAX_PERIODS: usize = 40;
@@ -16,16 +15,10 @@ pub(super) const MAX_BARS: usize = 64;
 /// For each time, the share of the answered requests whose first token had come.
 pub(super) fn ttft_distribution(runs: &[Run]) -> Result<String> {
     let lines: Vec<_> = runs.iter().map(|run| quantiles(&run.report.samples)).collect();
-    let times = || lines.iter().flatten().map(|&(time, _)| time);
-    // The labels are at powers of ten, so the axis starts and ends at one.
-    let low = 10_f64.powf(times().reduce(f64::min).unwrap_or(1.0).max(0.01).log10().floor());
-    let high = 10_f64.powf(times().fold(2.0 * low, f64::max).log10().ceil());
-    let label = |ms| if ms < 999.0 { short(ms) + " ms" } else { short(ms / 1e3) + " s" };
-    // Rounding must not drop the label at either end.
-    let axis = (low * 0.999..high * 1.001).log_scale();
+    let axis = plot::time_axis(lines.iter().flatten().map(|&(time, _)| time));
     plot::lines(
         "The distribution of TTFT",
-        (axis, "time to the first token (log scale)", label),
+        (axis, "time to the first token (log scale)", plot::time_label),
         &lines,
     )
 }

@@ -9,8 +9,8 @@ use warmlane_plugin::runtime::Pipeline;
 use warmlane_replay::{ClassReport, Fleet, Report, Summary};
 use warmlane_workload::Class;
 
-use super::sweep::filling_seconds;
 use crate::output;
+use crate::sustained::filling_seconds;
 use crate::table::Table;
 
 /// The name of the row that sums the classes.

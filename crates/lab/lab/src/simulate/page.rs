@@ -1,41 +1,27 @@
-//! The report: one HTML page that needs no script and no other file.
+//! The report of a simulation.
 
 use anyhow::Result;
 use warmlane_replay::Sample;
 
 use super::charts::{self, MAX_BARS};
-use super::plot::color;
 use super::results::{Results, Run};
-use crate::table::Table;
-
-const STYLE: &str = include_str!("page.css");
+use crate::html::{self, cells, escape, label};
+use crate::plot::color;
 
 pub(super) fn render(results: &Results) -> Result<String> {
     let Results { workload, caption, runs, .. } = results;
-    let (workload, caption) = (escape(workload), escape(caption));
-    let legend = each(runs, |series, run| format!("<li>{}</li>", label(series, run)));
+    let (caption, winner) = (escape(caption), escape(&results.winner().unwrap_or_default()));
+    let legend = each(runs, |series, run| format!("<li>{}</li>", label(series, &run.profile)));
     let (table, hit_rates) = (table(results), each(runs, hit_rate_bar));
     let (ttft, over_time) = (charts::ttft_distribution(runs)?, charts::hit_rate_over_time(runs)?);
-    let classes: String = results.class_tables().map(|table| class_table(&table)).collect();
-    let notes = results
-        .notes()
-        .iter()
-        .map(|note| format!("<p>{}</p>", escape(note)))
-        .collect::<Vec<_>>()
-        .concat();
+    let classes: String = results.class_tables().map(|table| html::table(&table)).collect();
+    let notes = html::paragraphs(results.notes());
     let requests = pod_figures(results, |_| 1)?;
     let prefill =
         pod_figures(results, |sample| sample.prompt_tokens.saturating_sub(sample.cached_tokens))?;
-    Ok(format!(
-        r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,">
-<title>Warmlane simulation of {workload}</title>
-<style>{STYLE}</style>
-<h1>Warmlane simulation of {workload}</h1>
-<p>{caption}</p>
+    let body = format!(
+        r#"<p>{caption}</p>
+<p class="verdict">{winner}</p>
 <div class="scrolls">{table}</div>{classes}{notes}
 <div class="halves">
 <section><h2>TTFT distribution</h2>
@@ -53,31 +39,21 @@ pub(super) fn render(results: &Results) -> Result<String> {
 <div class="pods">{requests}</div>
 <h3>Prompt tokens computed</h3>
 <div class="pods">{prefill}</div>
-</html>
 "#
-    ))
+    );
+    Ok(html::page(&format!("Warmlane simulation of {workload}"), &body))
 }
 
 fn table(results: &Results) -> String {
     let rows = results.table().rows;
     let body = each(&results.runs, |series, run| {
-        format!("<tr><td>{}</td>{}</tr>", label(series, run), cells("td", &rows[series + 1][1..]))
+        format!(
+            "<tr><td>{}</td>{}</tr>",
+            label(series, &run.profile),
+            cells("td", &rows[series + 1][1..])
+        )
     });
     format!("<table><thead><tr>{}</tr></thead><tbody>{body}</tbody></table>", cells("th", &rows[0]))
-}
-
-fn class_table(Table { rows }: &Table) -> String {
-    let body: Vec<_> =
-        rows[1..].iter().map(|row| format!("<tr>{}</tr>", cells("td", row))).collect();
-    format!(
-        r#"<div class="scrolls"><table><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>"#,
-        cells("th", &rows[0]),
-        body.concat()
-    )
-}
-
-fn cells(tag: &str, cells: &[String]) -> String {
-    cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<Vec<_>>().concat()
 }
 
 fn hit_rate_bar(series: usize, run: &Run) -> String {
@@ -102,21 +78,8 @@ fn pod_figures(results: &Results, load: fn(&Sample) -> usize) -> Result<String> 
     }))
 }
 
-/// A run's name, after a piece of its line.
-fn label(series: usize, run: &Run) -> String {
-    let line = format!(r#"<path class="line" stroke="{}" d="M0 5h32"/>"#, color(series));
-    format!(
-        r#"<svg class="key" viewBox="0 0 32 10" aria-hidden="true">{line}</svg>{}"#,
-        escape(&run.profile)
-    )
-}
-
 fn each(runs: &[Run], html: impl Fn(usize, &Run) -> String) -> String {
     runs.iter().enumerate().map(|(series, run)| html(series, run) + "\n").collect()
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 #[cfg(test)]

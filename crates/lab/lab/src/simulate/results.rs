@@ -13,6 +13,9 @@ use super::sweep::Sweep;
 use crate::table::{Table, counted};
 use crate::unanswered;
 
+/// A smaller ratio is within the precision of a sweep, and what another seed would change.
+const LEAST_LEAD: f64 = 1.03;
+
 pub(super) struct Results {
     pub(super) workload: String,
     /// Sentences that say what was replayed.
@@ -51,7 +54,7 @@ struct JsonRun<'a> {
 impl Results {
     pub(super) fn to_text(&self) -> String {
         let tables = iter::once(self.table()).chain(self.class_tables());
-        let notes = self.notes().into_iter().map(|note| note + "\n");
+        let notes = self.winner().into_iter().chain(self.notes()).map(|note| note + "\n");
         let parts = tables.map(|table| table.to_text()).chain(notes);
         parts.fold(format!("{}\n", self.caption), |text, part| text + "\n" + &part)
     }
@@ -102,6 +105,32 @@ impl Results {
         table
     }
 
+    /// A sentence that names the best profile, and says by how much it leads.
+    pub(super) fn winner(&self) -> Option<String> {
+        let is_sweep = self.runs.iter().any(|run| run.sweep.is_some());
+        let cost = |run: &Run| match run.sweep {
+            Some(sweep) => sweep.speed().map(f64::recip),
+            None => (!run.report.samples.is_empty()).then(|| run.report.ttft_ms().mean),
+        };
+        let mut ranked: Vec<(&Run, f64)> =
+            self.runs.iter().filter_map(|run| Some((run, cost(run)?))).collect();
+        // A profile would look quicker for turning requests away. A sweep has counted those already.
+        let refused = |run: &Run| if is_sweep { 0 } else { run.report.refused };
+        ranked.sort_by(|a, b| refused(a.0).cmp(&refused(b.0)).then(a.1.total_cmp(&b.1)));
+        let [(best, least), (next, more), ..] = ranked[..] else { return None };
+        let (name, rival, lead) = (&best.profile, &next.profile, more / least);
+        Some(if refused(best) < refused(next) {
+            let fewer = counted(refused(next) - refused(best), "request");
+            format!("{name} wins: it refuses {fewer} fewer than {rival}.")
+        } else if lead < LEAST_LEAD {
+            format!("{name} and {rival} are level, to within 3%.")
+        } else if is_sweep {
+            format!("{name} wins: it takes {lead:.2} times the load of {rival}.")
+        } else {
+            format!("{name} wins: {rival} has {lead:.2} times its mean TTFT.")
+        })
+    }
+
     /// Sentences that say what the figures leave out.
     pub(super) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
@@ -110,6 +139,12 @@ impl Results {
             notes.push(format!("The figures leave out {requests} that went past the router."));
         }
         for Run { profile, report, sweep } in &self.runs {
+            if report.pod_hours > 0.0 {
+                notes.push(format!(
+                    "Under {profile} the autoscaler used {:.2} pod-hours.",
+                    report.pod_hours
+                ));
+            }
             notes.extend(sweep.and_then(|sweep| sweep.note(profile)));
             if report.refused > 0 && !report.samples.is_empty() {
                 let (requests, causes) =

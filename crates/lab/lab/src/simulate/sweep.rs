@@ -6,13 +6,8 @@ use serde::Serialize;
 use warmlane_replay::Report;
 
 use crate::search::Highest;
+use crate::sustained;
 use crate::table::rounded;
-
-/// Pods take about one answer's time to fill, so traffic must last several.
-const ANSWER_TIMES: f64 = 4.0;
-
-/// A backlog as long as the goal can hide in any replay. It is then a tenth of the work at most.
-const GOAL_TIMES: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(super) struct Sweep {
@@ -56,12 +51,16 @@ impl Sweep {
             Highest::Nowhere => return without_speed(Goal::NeverMet, None),
         };
         let seconds = span.as_secs_f64() / speed;
-        let needed_seconds = filling_seconds(report).max(GOAL_TIMES * ttft_goal.as_secs_f64());
+        let needed_seconds = sustained::needed_seconds(report, ttft_goal);
         if seconds < needed_seconds {
             return without_speed(Goal::TooShort, Some(Burst { speed, seconds, needed_seconds }));
         }
         let requests_per_second = requests_per_second(report);
         Self { goal, speed: Some(speed), requests_per_second, burst: None }
+    }
+
+    pub(super) fn speed(self) -> Option<f64> {
+        self.speed
     }
 
     /// The speed and the requests in a second, for a table.
@@ -89,11 +88,6 @@ impl Sweep {
              speed found. Give it a longer trace, or more --conversations."
         ))
     }
-}
-
-/// How long traffic must last for a rate to be one that the pods of `report` sustain.
-pub(super) fn filling_seconds(report: &Report) -> f64 {
-    ANSWER_TIMES * (report.e2e_ms().mean - report.ttft_ms().mean) / 1e3
 }
 
 /// The answered requests, over the time from the first arrival to the last.

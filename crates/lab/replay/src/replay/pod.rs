@@ -22,7 +22,6 @@ pub(super) struct Running {
     pub(super) id: TurnId,
     /// `None` if it bypassed the router.
     pub(super) routed: Option<Request>,
-    pub(super) is_streaming: bool,
     pub(super) answer: Vec<u8>,
     pub(super) generated: usize,
     pub(super) sample: Sample,

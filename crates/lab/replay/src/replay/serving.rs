@@ -57,17 +57,10 @@ impl Run<'_> {
             cached_tokens: 0,
             predicted_tokens: predicted * BYTES_PER_TOKEN / usize::from(fleet.bytes_per_token),
             output_tokens: job.output_tokens,
+            is_streaming: turn.is_streaming,
             class: self.class(id),
         };
-        let request = Running {
-            job: accepted,
-            id,
-            routed,
-            is_streaming: turn.is_streaming,
-            answer,
-            generated: 0,
-            sample,
-        };
+        let request = Running { job: accepted, id, routed, answer, generated: 0, sample };
         self.pods[pod].requests.push(request);
         if !self.pods[pod].is_stepping {
             self.begin_step(pod);
@@ -109,7 +102,7 @@ impl Run<'_> {
                     continue;
                 }
             }
-            if let Some(routed) = request.routed.as_mut().filter(|_| request.is_streaming) {
+            if let Some(routed) = request.routed.as_mut().filter(|_| request.sample.is_streaming) {
                 wire::token_event(
                     &request.answer[request.generated * token_bytes..][..token_bytes],
                     &mut chunk,

@@ -15,7 +15,7 @@ use super::error::BadLine;
 use super::limits::TraceLimits;
 use super::objects::Object;
 use super::texts::Texts;
-use crate::{Conversation, Gaps, Segment, Turn};
+use crate::{Conversation, Gaps, Observation, Segment, Turn};
 use warmlane_trace::{Header, MAX_OUTPUT_TOKENS, Request, VERSION};
 
 #[derive(Default)]
@@ -31,6 +31,7 @@ pub(super) struct Recording {
     /// The conversation and the turn of each request that ended before its first token.
     unanswered: Vec<(usize, usize)>,
     invalid: usize,
+    observations: Vec<Observation>,
 }
 
 struct Branch {
@@ -83,6 +84,7 @@ impl Recording {
         let start = Duration::from_millis(header.started_unix_ms)
             + Duration::from_micros(request.arrival_us);
         let end = start + Duration::from_micros(request.duration_us);
+        self.observations.extend(Observation::of(&request, start));
 
         let (known_blocks, known) = self.longest_known(&request.prompt_blocks);
         let awaited = known.and_then(|place| self.branches[place.branch].awaited.take());
@@ -120,13 +122,14 @@ impl Recording {
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> (Vec<Conversation>, Gaps) {
+    pub(super) fn finish(mut self) -> (Vec<Conversation>, (Gaps, Vec<Observation>)) {
         self.answer_tokens.sort_unstable();
         let median = self.answer_tokens.get(self.answer_tokens.len() / 2).copied().unwrap_or(1);
         for &(conversation, turn) in &self.unanswered {
             self.conversations[conversation].turns[turn].answer.tokens = median;
         }
-        (self.conversations, Gaps { invalid: self.invalid, unanswered: self.unanswered.len() })
+        let gaps = Gaps { invalid: self.invalid, unanswered: self.unanswered.len() };
+        (self.conversations, (gaps, self.observations))
     }
 
     /// How many leading `hashes` have been seen before, and where they end.

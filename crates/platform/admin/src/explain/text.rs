@@ -3,13 +3,16 @@
 use std::iter;
 
 use super::table::{align, printable};
-use crate::view::{End, Explanation, Ranked, Ranking, State, Summary};
+use crate::view::{End, Explanation, Ranked, Ranking, State, Summary, duration};
 
 const TOP_CANDIDATES: usize = 10;
 
 pub(super) fn render(explanation: &Explanation, lists_all: bool) -> String {
     let limit = if lists_all { usize::MAX } else { TOP_CANDIDATES };
-    let profiles = explanation.profiles.iter().flat_map(|it| [steps(it), candidates(it, limit)]);
+    let profiles = explanation
+        .profiles
+        .iter()
+        .flat_map(|it| [steps(it), candidates(it, limit)].into_iter().chain(terms(it)));
     iter::once(facts(explanation)).chain(profiles).collect::<Vec<_>>().join("\n")
 }
 
@@ -52,6 +55,17 @@ fn facts(explanation: &Explanation) -> String {
         State::Refused | State::Ended | State::DryRun => None,
     };
     facts.extend(outcome.map(|outcome| ("Outcome", outcome.to_owned())));
+    let misses = summary.cache_misses.iter();
+    facts.extend(
+        misses.map(|it| ("Not cached", format!("{} tokens: {}", it.estimated_tokens, it.text))),
+    );
+    if let Some(cause) = &summary.cause {
+        let parts = summary.time.parts().map(|(name, time)| format!("{name} {}", duration(time)));
+        facts.extend([
+            ("Time", parts.collect::<Vec<_>>().join(", ")),
+            ("Cause", cause.text.clone()),
+        ]);
+    }
     let rows: Vec<_> = facts.into_iter().map(|(name, fact)| vec![name.to_owned(), fact]).collect();
     align(&rows, |_| false)
 }
@@ -104,6 +118,26 @@ fn candidates(profile: &Ranking, limit: usize) -> String {
     }
 }
 
+/// A table for each scorer that says what its costs are made of.
+fn terms(profile: &Ranking) -> impl Iterator<Item = String> {
+    let scorers = profile.scorers.iter().enumerate().filter(|(_, scorer)| !scorer.terms.is_empty());
+    scorers.map(|(column, scorer)| {
+        let head = iter::once(format!("  {}, in seconds", scorer.name))
+            .chain(scorer.terms.iter().cloned());
+        let row = |candidate: &Ranked| {
+            let terms = candidate.terms.get(column)?.as_ref()?;
+            let seconds =
+                terms.iter().copied().chain([terms.iter().sum()]).map(|it| format!("{it:.3}"));
+            Some(iter::once(format!("  {}", candidate.endpoint)).chain(seconds).collect())
+        };
+        let head = iter::once(head.chain(["cost".to_owned()]).collect());
+        align(
+            &head.chain(profile.candidates.iter().filter_map(row)).collect::<Vec<_>>(),
+            |column| column > 0,
+        )
+    })
+}
+
 fn row(candidate: &Ranked) -> Vec<String> {
     let score = |score: &Option<f64>| or_dash(score.map(|score| format!("{score:.3}")));
     let verdict = match (candidate.pick, &candidate.removed_by) {
@@ -121,12 +155,4 @@ fn row(candidate: &Ranked) -> Vec<String> {
 
 fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
-}
-
-fn duration(milliseconds: f64) -> String {
-    match milliseconds {
-        ..1e3 => format!("{milliseconds:.0} ms"),
-        ..12e4 => format!("{:.1} s", milliseconds / 1e3),
-        _ => format!("{:.0} min", milliseconds / 6e4),
-    }
 }

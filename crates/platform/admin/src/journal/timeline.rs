@@ -1,72 +1,105 @@
+//! The last hour, in spans of ten seconds. Times are counted from the journal's start.
+
+mod bucket;
+mod times;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use warmlane_director::AttemptResult;
-use warmlane_types::Outcome;
+use self::bucket::Bucket;
+pub(crate) use self::bucket::{Gauges, Period};
 
 /// The span of one bucket.
-pub(crate) const BUCKET: Duration = Duration::from_secs(5);
+pub(crate) const BUCKET: Duration = Duration::from_secs(10);
 
-/// A quarter of an hour.
-const BUCKETS: u64 = 180;
+const HOUR: u64 = 360;
+const MINUTE: u64 = 6;
 
-/// Each doubling of a time is split into this many bins, so a bin's middle is off by 1/16 at most.
-const BINS_PER_DOUBLING: u32 = 8;
-
-/// Enough for any `u32` of microseconds.
-const BINS: usize = 30 * BINS_PER_DOUBLING as usize;
-
-/// Totals for each of the latest spans of time, in a ring. Times are counted from the start.
-#[derive(Clone, Debug)]
-pub(crate) struct Timeline(Vec<Bucket>);
-
-/// The requests that were decided in one span, and those that ended in it.
-#[derive(Clone, Debug)]
-pub(crate) struct Bucket {
-    number: u64,
-    pub(crate) requests: u64,
-    pub(crate) refused: u64,
-    /// Those that an engine failed.
-    pub(crate) failed: u64,
-    pub(crate) best: Share,
-    pub(crate) predicted: Share,
-    /// The cached share, of the responses that reported it.
-    pub(crate) actual: Share,
-    /// Each answer's actual share, or else its predicted one, in estimated tokens.
-    pub(crate) overall: Share,
-    /// The part of those tokens whose response reported its cached share.
-    pub(crate) reported: Share,
-    first_chunks: [u32; BINS],
+/// That of the whole fleet, and one for each base model while there are several.
+#[derive(Debug, Default)]
+pub(super) struct Timelines {
+    all: Timeline,
+    models: BTreeMap<Arc<String>, Timeline>,
 }
 
-/// A part of the prompt tokens, such as the cached ones.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Share {
-    part: f64,
-    prompt: f64,
+/// The spans in which anything happened, oldest first and each with its number.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Timeline {
+    /// Only their percentiles are kept, since a histogram is most of a bucket's size.
+    older: VecDeque<(u64, Period)>,
+    last_minute: VecDeque<(u64, Bucket)>,
+}
+
+/// A timeline at one moment.
+#[derive(Debug)]
+pub(crate) struct History {
+    /// Oldest first. The last is still filling.
+    pub(crate) periods: Vec<Period>,
+    pub(crate) last_minute: Period,
+}
+
+impl Timelines {
+    pub(super) fn of(&self, model: Option<&str>) -> Option<&Timeline> {
+        model.map_or(Some(&self.all), |model| self.models.iter().find(|it| **it.0 == model).map(|it| it.1))
+    }
+
+    pub(super) fn update(
+        &mut self,
+        model: Option<&Arc<String>>,
+        now: Duration,
+        change: impl Fn(&mut Bucket),
+    ) {
+        self.all.update(now, &change);
+        if let Some(model) = model {
+            self.models.entry(model.clone()).or_default().update(now, change);
+        }
+    }
+
+    pub(super) fn sample(
+        &mut self,
+        now: Duration,
+        all: Gauges,
+        models: &BTreeMap<Arc<String>, Gauges>,
+    ) {
+        self.all.update(now, |bucket| bucket.sample(all));
+        self.models.retain(|model, _| models.contains_key(model));
+        for (model, &gauges) in models {
+            self.models
+                .entry(model.clone())
+                .or_default()
+                .update(now, |bucket| bucket.sample(gauges));
+        }
+    }
 }
 
 impl Timeline {
-    pub(super) fn new() -> Self {
-        Self((0..BUCKETS).map(Bucket::new).collect())
-    }
-
-    pub(super) fn at(&mut self, time: Duration) -> &mut Bucket {
-        let number = number_at(time);
-        let bucket = &mut self.0[slot(number)];
-        if bucket.number < number {
-            *bucket = Bucket::new(number);
+    fn update(&mut self, now: Duration, change: impl FnOnce(&mut Bucket)) {
+        let number = number_at(now);
+        if self.last_minute.back().is_none_or(|latest| latest.0 < number) {
+            while let Some((old, bucket)) =
+                self.last_minute.pop_front_if(|it| it.0 + MINUTE <= number)
+            {
+                self.older.push_back((old, bucket.period()));
+            }
+            self.older.retain(|it| it.0 + HOUR > number);
+            self.last_minute.push_back((number, Bucket::default()));
         }
-        bucket
+        if let Some((_, latest)) = self.last_minute.back_mut() {
+            change(latest);
+        }
     }
 
-    /// The buckets up to `now`, oldest first.
-    pub(crate) fn until(&self, now: Duration) -> Vec<Bucket> {
-        let last = number_at(now);
-        let bucket = |number| match &self.0[slot(number)] {
-            bucket if bucket.number == number => bucket.clone(),
-            _ => Bucket::new(number),
-        };
-        (last.saturating_sub(BUCKETS - 1)..=last).map(bucket).collect()
+    pub(super) fn history(&self, now: Duration) -> History {
+        let (last, mut minute) = (number_at(now), Bucket::default());
+        for (_, bucket) in self.last_minute.iter().filter(|it| it.0 + MINUTE > last) {
+            minute.merge(bucket);
+        }
+        let recent = self.last_minute.iter().map(|(number, bucket)| (*number, bucket.period()));
+        let known: BTreeMap<u64, Period> = self.older.iter().copied().chain(recent).collect();
+        let numbers = last.saturating_sub(HOUR - 1)..=last;
+        let periods = numbers.map(|number| known.get(&number).copied().unwrap_or_default());
+        History { periods: periods.collect(), last_minute: minute.period() }
     }
 }
 
@@ -74,145 +107,23 @@ fn number_at(time: Duration) -> u64 {
     time.as_secs() / BUCKET.as_secs()
 }
 
-fn slot(number: u64) -> usize {
-    (number % BUCKETS) as usize
-}
-
-impl Bucket {
-    fn new(number: u64) -> Self {
-        let [best, predicted, actual, overall, reported] = [Share::default(); 5];
-        let (requests, refused, failed, first_chunks) = (0, 0, 0, [0; BINS]);
-        Self {
-            number,
-            requests,
-            refused,
-            failed,
-            best,
-            predicted,
-            actual,
-            overall,
-            reported,
-            first_chunks,
-        }
-    }
-
-    pub(crate) fn sum(buckets: &[Self]) -> Self {
-        let mut sum = Self::new(0);
-        for bucket in buckets {
-            sum.requests += bucket.requests;
-            sum.refused += bucket.refused;
-            sum.failed += bucket.failed;
-            sum.overall.merge(bucket.overall);
-            sum.reported.merge(bucket.reported);
-            sum.best.merge(bucket.best);
-            sum.predicted.merge(bucket.predicted);
-            sum.actual.merge(bucket.actual);
-            for (total, count) in sum.first_chunks.iter_mut().zip(bucket.first_chunks) {
-                *total = total.saturating_add(count);
-            }
-        }
-        sum
-    }
-
-    pub(super) fn count_request(&mut self, is_refused: bool) {
-        self.requests += 1;
-        self.refused += u64::from(is_refused);
-    }
-
-    pub(super) fn count_ending(&mut self, ending: &AttemptResult) {
-        let AttemptResult { outcome, status, forecast, usage, first_chunk, .. } = *ending;
-        self.refused += u64::from(outcome == Outcome::Rejected);
-        self.failed += u64::from(outcome == Outcome::EngineError);
-        // A request that the engine did not accept does not count towards the hit rate.
-        if !matches!(status, Some(200..300)) {
-            return;
-        }
-        let predicted = Share::new(forecast.predicted, forecast.prompt);
-        let (cached, prompt) = usage.cached_tokens.zip(usage.input_tokens).unwrap_or_default();
-        let actual = Share::new(cached, prompt);
-        self.best.merge(Share::new(forecast.best, forecast.prompt));
-        self.predicted.merge(predicted);
-        self.actual.merge(actual);
-        let of_prompt = |rate: f64| Share { part: rate * predicted.prompt, ..predicted };
-        self.overall.merge(actual.rate().map_or(predicted, of_prompt));
-        self.reported.merge(of_prompt(actual.rate().map_or(0.0, |_| 1.0)));
-        if let Some(time) = first_chunk {
-            self.count_first_chunk(time);
-        }
-    }
-
-    fn count_first_chunk(&mut self, time: Duration) {
-        let micros = u32::try_from(time.as_micros()).unwrap_or(u32::MAX);
-        let shift = (micros / BINS_PER_DOUBLING).checked_ilog2().unwrap_or(0);
-        let count =
-            &mut self.first_chunks[(shift * BINS_PER_DOUBLING + (micros >> shift)) as usize];
-        *count = count.saturating_add(1);
-    }
-
-    /// The `percent`th percentile of the time to the first chunk.
-    pub(crate) fn first_chunk(&self, percent: u64) -> Option<Duration> {
-        let counts = self.first_chunks.map(u64::from);
-        let rank = (counts.iter().sum::<u64>() * percent).div_ceil(100).max(1);
-        let mut seen = 0;
-        let (bin, _) = (0_u32..).zip(counts).find(|(_, count)| {
-            seen += count;
-            seen >= rank
-        })?;
-        let shift = (bin / BINS_PER_DOUBLING).saturating_sub(1);
-        let start = u64::from(bin - shift * BINS_PER_DOUBLING) << shift;
-        Some(Duration::from_micros(start + (1 << shift) / 2))
-    }
-}
-
-impl Share {
-    fn new(part: u64, prompt: u64) -> Self {
-        Self { part: part.min(prompt) as f64, prompt: prompt as f64 }
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.part += other.part;
-        self.prompt += other.prompt;
-    }
-
-    pub(crate) fn rate(self) -> Option<f64> {
-        (self.prompt > 0.0).then(|| self.part / self.prompt)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn the_timeline_holds_a_quarter_of_an_hour() {
-        let mut timeline = Timeline::new();
-        for second in [0, 4, 5, 899, 900] {
-            timeline.at(Duration::from_secs(second)).count_request(false);
+    fn a_timeline_holds_an_hour_and_sums_a_minute() {
+        let mut timeline = Timeline::default();
+        for second in [0, 9, 10, 3599, 3600] {
+            timeline.update(Duration::from_secs(second), |it| it.count_request(false));
         }
         let seen_at = |second| {
-            let buckets = timeline.until(Duration::from_secs(second));
-            (buckets.len(), Bucket::sum(&buckets).requests)
+            let History { periods, last_minute } = timeline.history(Duration::from_secs(second));
+            (periods.len(), periods.iter().map(|it| it.requests).sum::<u64>(), last_minute.requests)
         };
-        assert_eq!([900, 905, 1799, 1800].map(seen_at), [(180, 3), (180, 2), (180, 1), (180, 0)]);
-    }
-
-    #[test]
-    fn any_time_is_read_back_within_a_sixteenth() {
-        for micros in (0..32).flat_map(|power| [(1 << power) - 1, 1 << power, (2 << power) - 1]) {
-            let (time, mut bucket) = (Duration::from_micros(micros), Bucket::new(0));
-            bucket.count_first_chunk(time);
-            assert!(bucket.first_chunk(50).unwrap().abs_diff(time) <= time / 16, "{time:?}");
-        }
-    }
-
-    #[test]
-    fn percentiles_go_by_rank() {
-        let mut bucket = Bucket::new(0);
-        assert_eq!(bucket.first_chunk(50), None);
-        for time in (1..=9).map(Duration::from_micros).chain([Duration::MAX]) {
-            bucket.count_first_chunk(time);
-        }
-        let micros = |percent| bucket.first_chunk(percent).unwrap().as_micros();
-        assert_eq!([50, 90].map(micros), [5, 9]);
+        assert_eq!(
+            [3600, 3650, 7199, 7200].map(seen_at),
+            [(360, 3, 2), (360, 2, 1), (360, 1, 0), (360, 0, 0)]
+        );
     }
 }

@@ -5,7 +5,7 @@ import { age, byId, html, show, svg } from "./dom.js";
 const [HEIGHT, TOP, BOTTOM, LEFT, RIGHT] = [160, 8, 22, 52, 6];
 
 /** The spans that the axis grows through, in buckets. */
-const SPANS = [12, 36, 60, 120, 180];
+const SPANS = [12, 30, 90, 180, 360];
 
 /** Draws `lines`, each a name, a tone and a value or null for each bucket, into the element `id`. */
 export function chart(id, { lines, bucketMs, format, ceiling, whenEmpty }) {

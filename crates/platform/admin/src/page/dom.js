@@ -63,6 +63,7 @@ export function meter(share, label, tone = "warm") {
 }
 
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const count = orDash((value) => value.toLocaleString("en", { maximumFractionDigits: 1 }));
 export const percent = orDash((share) => `${Math.round(100 * share)}%`);
 export const score = orDash((value) => value.toFixed(3));

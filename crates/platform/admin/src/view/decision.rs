@@ -1,11 +1,15 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use warmlane_director::{AttemptResult, Decision, FailedAttempt};
+use warmlane_director::{AttemptResult, Decision, FailedAttempt, Standing};
 use warmlane_types::Api;
 
-use super::{Ranking, milliseconds};
-use crate::journal::{Entry, Undecided};
+use super::cause::Cause;
+use super::misses::{self, CacheMiss};
+use super::ranking::Ranking;
+use super::time_split::TimeSplit;
+use super::words::milliseconds;
+use crate::journal::{Course, Entry, Undecided};
 
 /// One decision in full.
 #[derive(Debug, Deserialize, Serialize)]
@@ -31,6 +35,12 @@ pub(crate) struct Summary {
     pub(crate) age_ms: f64,
     /// Its time in Warmlane's queue so far, if it had to wait.
     pub(crate) queue_ms: Option<f64>,
+    /// Its place in that queue, from 1, while it waits.
+    pub(crate) queue_place: Option<usize>,
+    pub(crate) time: TimeSplit,
+    /// What took longest. A dry run has none, and nor has a request that was refused at once.
+    pub(crate) cause: Option<Cause>,
+    pub(crate) cache_misses: Vec<CacheMiss>,
     /// The attempts that had failed before this decision.
     pub(crate) failed_attempts: Vec<Failed>,
     pub(crate) picked: Option<String>,
@@ -79,7 +89,7 @@ pub(crate) struct EstimatedTokens {
 pub(crate) struct End {
     pub(crate) outcome: String,
     pub(crate) status: Option<u16>,
-    /// `None` if the proxy chose an endpoint that was no candidate.
+    /// `None` if the proxy chose an endpoint that was not in the pool.
     pub(crate) served_by: Option<String>,
     pub(crate) ttft_ms: Option<f64>,
     pub(crate) duration_ms: f64,
@@ -97,7 +107,10 @@ pub(crate) struct EngineTokens {
 impl Explanation {
     pub(crate) fn new(summary: Summary, entry: &Entry, others_with_id: usize) -> Self {
         let profiles = match entry {
-            Entry::Decided(it) => it.runs.iter().map(|run| Ranking::new(it, run)).collect(),
+            Entry::Decided(record) => {
+                let decision = record.course().decision;
+                decision.runs.iter().map(|run| Ranking::new(&decision, run)).collect()
+            }
             Entry::Waiting(..) | Entry::Abandoned(..) => Vec::new(),
         };
         Self { summary, others_with_id, profiles }
@@ -107,18 +120,25 @@ impl Explanation {
 impl Summary {
     pub(crate) fn new(entry: &Entry, number: Option<u64>, age: Duration) -> Self {
         let summary = match entry {
-            Entry::Waiting(it, waited) => Self::undecided(it, State::Waiting, Some(*waited)),
-            Entry::Abandoned(it, waited) => Self::undecided(it, State::Abandoned, *waited),
-            Entry::Decided(decision) => Self::decided(decision),
+            Entry::Waiting(it, waited, standing) => {
+                Self::undecided(it, State::Waiting, Some(*waited), standing.as_deref())
+            }
+            Entry::Abandoned(it, waited) => Self::undecided(it, State::Abandoned, *waited, None),
+            Entry::Decided(record) => Self::decided(&record.course(), age),
         };
         Self { number, age_ms: milliseconds(age), ..summary }
     }
 
     pub(crate) fn of_dry_run(entry: &Entry) -> Self {
-        Self { state: State::DryRun, ..Self::new(entry, None, Duration::ZERO) }
+        Self { state: State::DryRun, cause: None, ..Self::new(entry, None, Duration::ZERO) }
     }
 
-    fn undecided(request: &Undecided, state: State, waited: Option<Duration>) -> Self {
+    fn undecided(
+        request: &Undecided,
+        state: State,
+        waited: Option<Duration>,
+        standing: Option<&Standing>,
+    ) -> Self {
         Self {
             number: None,
             state,
@@ -128,6 +148,10 @@ impl Summary {
             api: api_name(request.api).to_owned(),
             age_ms: 0.0,
             queue_ms: waited.map(milliseconds),
+            queue_place: standing.map(|it| it.ahead + 1),
+            time: TimeSplit::of_wait(waited),
+            cause: waited.map(|time| Cause::of_wait(milliseconds(time), standing)),
+            cache_misses: Vec::new(),
             failed_attempts: Vec::new(),
             picked: None,
             refusal: None,
@@ -140,12 +164,13 @@ impl Summary {
         }
     }
 
-    fn decided(decision: &Decision) -> Self {
-        let ending = decision.ending.get();
+    fn decided(course: &Course, age: Duration) -> Self {
+        let (decision, ending) = (&*course.decision, course.ending.as_ref());
+        let (time, cache_misses) = (TimeSplit::new(course, age), misses::of(course));
+        let has_cause = decision.result.is_ok() || decision.waited.is_some();
         let forecast =
             |tokens: Option<u32>| tokens.filter(|_| decision.has_forecast).map(u64::from);
-        let picked = decision.result.as_ref().ok().and_then(|&at| decision.candidates.get(at));
-        let best = decision.candidates.iter().map(|candidate| candidate.cached_tokens).max();
+        let (picked, best) = (decision.pick(), decision.best_cached().map(|it| it.cached_tokens));
         Self {
             number: None,
             state: match (&decision.result, ending) {
@@ -159,6 +184,10 @@ impl Summary {
             api: api_name(decision.api).to_owned(),
             age_ms: 0.0,
             queue_ms: decision.waited.map(milliseconds),
+            queue_place: None,
+            time,
+            cause: has_cause.then(|| Cause::new(course, &time, &cache_misses)),
+            cache_misses,
             failed_attempts: decision.failed_attempts.iter().map(Failed::new).collect(),
             picked: picked.map(|picked| decision.endpoint(picked).id().to_string()),
             refusal: decision.result.as_ref().err().map(|rejection| Refusal {
@@ -188,8 +217,7 @@ impl Failed {
 
 impl End {
     fn new(decision: &Decision, ending: &AttemptResult) -> Self {
-        let mut endpoints = decision.candidates.iter().map(|it| decision.endpoint(it));
-        let served_by = endpoints.find(|endpoint| endpoint.key() == ending.served_by);
+        let served_by = decision.member(ending.served_by);
         Self {
             outcome: ending.outcome.to_string(),
             status: ending.status,

@@ -23,6 +23,8 @@ pub(crate) struct Filtering {
 pub(crate) struct Scoring {
     pub(crate) name: String,
     pub(crate) weight: f64,
+    /// The names of the terms of its cost, if it gives any.
+    pub(crate) terms: Vec<String>,
     pub(crate) has_failed: bool,
 }
 
@@ -35,6 +37,8 @@ pub(crate) struct Ranked {
     pub(crate) removed_by: Option<String>,
     /// One for each scorer, before its weight.
     pub(crate) scores: Vec<Option<f64>>,
+    /// For each scorer the seconds of each of its terms, if this is among its best candidates.
+    pub(crate) terms: Vec<Option<Vec<f64>>>,
     pub(crate) total: Option<f64>,
     /// 0 for the pick, and from 1 for its fallbacks.
     pub(crate) pick: Option<usize>,
@@ -85,11 +89,13 @@ fn apply_scorers(run: &ProfileRun, candidates: &mut [Ranked]) -> Vec<Scoring> {
         for (&index, &score) in kept.iter().zip(scorer.scores.iter().flatten()) {
             if let Some(candidate) = candidates.get_mut(index) {
                 candidate.scores[column] = Some(score);
+                candidate.terms[column] = scorer.terms.of(index).map(<[f64]>::to_vec);
                 *candidate.total.get_or_insert(0.0) += scorer.weight * score;
             }
         }
         let (name, has_failed) = (scorer.name.to_string(), scorer.scores.is_none());
-        scorers.push(Scoring { name, weight: scorer.weight, has_failed });
+        let terms = scorer.terms.names().iter().map(|&it| it.to_owned()).collect();
+        scorers.push(Scoring { name, weight: scorer.weight, terms, has_failed });
     }
     scorers
 }
@@ -104,6 +110,7 @@ impl Ranked {
             estimated_cached_tokens: decision.has_forecast.then_some(candidate.cached_tokens),
             removed_by: None,
             scores: vec![None; scorers],
+            terms: vec![None; scorers],
             total: None,
             pick: None,
         }

@@ -1,19 +1,15 @@
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Serialize;
 use warmlane_director::{Director, Route, RouteTable};
-use warmlane_plugin::runtime::{Listing, Pipeline, Profile};
+use warmlane_plugin::runtime::Pipeline;
 use warmlane_pool::Member;
-use warmlane_types::Labels;
 
-use super::milliseconds;
-use super::redaction::without_parameters;
-use crate::journal::{BUCKET, Bucket};
-use crate::{Journal, ProfileStatus};
-
-/// The buckets that make up about the last minute.
-const MINUTE_OF_BUCKETS: usize = 12;
+use super::endpoint::EndpointView;
+use super::pipeline::PipelineView;
+use super::words::milliseconds;
+use crate::journal::{BUCKET, Gauges, Period};
+use crate::{Journal, ProfileStatus, sampling};
 
 /// All that the page shows, besides decisions.
 #[derive(Debug, Serialize)]
@@ -25,10 +21,10 @@ pub(crate) struct Status {
     endpoints: Vec<EndpointView>,
     queue: QueueView,
     pipeline: PipelineView,
-    last_minute: Period,
+    last_minute: PeriodView,
     bucket_ms: f64,
     /// Oldest first. The last is still filling.
-    timeline: Vec<Period>,
+    timeline: Vec<PeriodView>,
 }
 
 #[derive(Debug, Serialize)]
@@ -40,6 +36,8 @@ struct ModelView {
     endpoints: usize,
     in_flight: u32,
     queued: usize,
+    /// What this replica's requests need.
+    pods_needed: Option<f64>,
     scorers: Vec<String>,
 }
 
@@ -51,76 +49,7 @@ struct QueueView {
 }
 
 #[derive(Debug, Serialize)]
-struct EndpointView {
-    name: String,
-    address: String,
-    /// Its base model, if it has said.
-    model: Option<String>,
-    labels: Labels,
-    in_flight: u32,
-    /// The part of those that other replicas sent.
-    in_flight_elsewhere: u32,
-    is_demoted: bool,
-    is_asleep: bool,
-    /// Only while it is being drained.
-    drain: Option<Drain>,
-    metrics: Freshness,
-    running: Option<u32>,
-    waiting: Option<u32>,
-    kv_usage: Option<f64>,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Drain {
-    Draining,
-    /// It has no request left.
-    Drained,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Freshness {
-    Fresh,
-    Stale,
-    /// The engine has never reported.
-    Unknown,
-}
-
-#[derive(Debug, Serialize)]
-struct PipelineView {
-    source: String,
-    age_ms: f64,
-    reload_error: Option<String>,
-    plugins: Vec<PluginView>,
-    profiles: Vec<ProfileView>,
-}
-
-/// A plugin without its parameters, which may hold secrets.
-#[derive(Debug, Serialize)]
-struct PluginView {
-    name: String,
-    r#type: &'static str,
-    roles: &'static [&'static str],
-    is_implied: bool,
-}
-
-#[derive(Debug, Serialize)]
-struct ProfileView {
-    name: String,
-    filters: Vec<String>,
-    scorers: Vec<Weighted>,
-    picker: String,
-}
-
-#[derive(Debug, Serialize)]
-struct Weighted {
-    name: String,
-    weight: f64,
-}
-
-#[derive(Debug, Serialize)]
-struct Period {
+struct PeriodView {
     requests: u64,
     refused: u64,
     failed: u64,
@@ -133,27 +62,39 @@ struct Period {
     actual_hit_rate: Option<f64>,
     ttft_p50_ms: Option<f64>,
     ttft_p90_ms: Option<f64>,
+    /// This and the rest are the highest that were seen.
+    in_flight: Option<u32>,
+    queued: Option<usize>,
+    pods: Option<usize>,
+    pods_needed: Option<f64>,
 }
 
 impl Status {
-    pub(crate) fn new(director: &Director, journal: &Journal, profile: ProfileStatus) -> Self {
-        let uptime = journal.uptime();
-        let buckets = journal.timeline().until(uptime);
-        let last_minute = &buckets[buckets.len().saturating_sub(MINUTE_OF_BUCKETS)..];
+    /// `last_minute` and `timeline` are of one base `model`, if it is given.
+    pub(crate) fn new(
+        director: &Director,
+        journal: &Journal,
+        model: Option<&str>,
+        profile: ProfileStatus,
+    ) -> Self {
+        let (uptime, history) = (journal.uptime(), journal.history(model));
         let (pipeline, (requests, longest_wait)) =
             (director.main_route().plugins(), journal.queue());
         let table = director.table();
-        let period = |bucket: &Bucket| Period::new(bucket, &pipeline);
+        let period = |period: &Period| PeriodView::new(period, &pipeline);
+        let endpoints = |route: &Arc<Route>| -> Vec<EndpointView> {
+            route.pool().snapshot().iter().map(|it| EndpointView::new(it, route, &table)).collect()
+        };
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_ms: milliseconds(uptime),
             models: table.routes.iter().filter_map(|route| ModelView::new(route, &table)).collect(),
-            endpoints: director.members().iter().map(|it| EndpointView::new(it, &table)).collect(),
+            endpoints: table.routes.iter().flat_map(endpoints).collect(),
             queue: QueueView { requests, longest_wait_ms: longest_wait.map(milliseconds) },
             pipeline: PipelineView::new(&pipeline, profile),
-            last_minute: period(&Bucket::sum(last_minute)),
+            last_minute: period(&history.last_minute),
             bucket_ms: milliseconds(BUCKET),
-            timeline: buckets.iter().map(period).collect(),
+            timeline: history.periods.iter().map(period).collect(),
         }
     }
 }
@@ -165,103 +106,40 @@ impl ModelView {
         let scorers = plugins.profiles.iter().flat_map(|it| &it.scorers);
         let is_own =
             |member: &&Arc<Member>| table.base_models.contains_key(&member.endpoint().key());
+        let Gauges { in_flight, queued, pods_needed, .. } = sampling::gauges(route);
         Some(Self {
             pool: route.pool().settings().name.clone(),
             other_names: names.into_iter().filter(|it| *it != name).map(str::to_owned).collect(),
             endpoints: members.iter().filter(is_own).count(),
-            in_flight: members.iter().map(|it| it.load().requests).sum(),
-            queued: route.waiting(),
+            in_flight,
+            queued,
+            pods_needed,
             scorers: scorers.map(|(scorer, _)| scorer.name.to_string()).collect(),
             name,
         })
     }
 }
 
-impl EndpointView {
-    fn new(member: &Arc<Member>, table: &RouteTable) -> Self {
-        let (endpoint, now) = (member.endpoint(), member.candidate(0));
-        let (running, waiting, kv_usage) = (now.running(), now.waiting(), now.kv_usage());
-        let reported = now.metrics();
-        let metrics = if running.or(waiting).is_some() || kv_usage.is_some() {
-            Freshness::Fresh
-        } else if reported.running.or(reported.waiting).is_some() || reported.kv_usage.is_some() {
-            Freshness::Stale
-        } else {
-            Freshness::Unknown
-        };
-        Self {
-            name: endpoint.id().to_string(),
-            address: endpoint.address().to_string(),
-            model: table.base_models.get(&endpoint.key()).map(ToString::to_string),
-            labels: endpoint.labels().clone(),
-            in_flight: now.load().requests,
-            in_flight_elsewhere: now.peer_requests(),
-            is_demoted: member.is_demoted(),
-            is_asleep: member.is_asleep(),
-            drain: member
-                .is_draining()
-                .then(|| if member.is_idle() { Drain::Drained } else { Drain::Draining }),
-            metrics,
-            running,
-            waiting,
-            kv_usage,
-        }
-    }
-}
-
-impl PipelineView {
-    fn new(pipeline: &Pipeline, status: ProfileStatus) -> Self {
-        Self {
-            source: status.name,
-            age_ms: milliseconds(status.loaded_at.elapsed().unwrap_or(Duration::ZERO)),
-            reload_error: status.error.as_deref().map(without_parameters),
-            plugins: pipeline.plugins.iter().map(PluginView::new).collect(),
-            profiles: pipeline.profiles.iter().map(ProfileView::new).collect(),
-        }
-    }
-}
-
-impl PluginView {
-    fn new(plugin: &Listing) -> Self {
-        Self {
-            name: plugin.name.to_string(),
-            r#type: plugin.registration.type_name(),
-            roles: plugin.registration.roles(),
-            is_implied: plugin.is_implied,
-        }
-    }
-}
-
-impl ProfileView {
-    fn new(profile: &Profile) -> Self {
-        let scorers = profile.scorers.iter();
-        Self {
-            name: profile.name.to_string(),
-            filters: profile.filters.iter().map(|filter| filter.name.to_string()).collect(),
-            scorers: scorers
-                .map(|(scorer, weight)| Weighted { name: scorer.name.to_string(), weight: *weight })
-                .collect(),
-            picker: profile.picker.name.to_string(),
-        }
-    }
-}
-
-impl Period {
-    fn new(bucket: &Bucket, pipeline: &Pipeline) -> Self {
+impl PeriodView {
+    fn new(period: &Period, pipeline: &Pipeline) -> Self {
         // Without an index nothing is predicted, which is not a prediction of 0.
         let has_index = pipeline.prefix_match.is_some();
-        let reported_share = bucket.reported.rate();
+        let reported_share = period.reported.rate();
         Self {
-            requests: bucket.requests,
-            refused: bucket.refused,
-            failed: bucket.failed,
-            hit_rate: bucket.overall.rate().filter(|_| has_index || reported_share >= Some(1.0)),
+            requests: period.requests,
+            refused: period.refused,
+            failed: period.failed,
+            hit_rate: period.overall.rate().filter(|_| has_index || reported_share >= Some(1.0)),
             reported_share,
-            best_hit_rate: bucket.best.rate().filter(|_| has_index),
-            predicted_hit_rate: bucket.predicted.rate().filter(|_| has_index),
-            actual_hit_rate: bucket.actual.rate(),
-            ttft_p50_ms: bucket.first_chunk(50).map(milliseconds),
-            ttft_p90_ms: bucket.first_chunk(90).map(milliseconds),
+            best_hit_rate: period.best.rate().filter(|_| has_index),
+            predicted_hit_rate: period.predicted.rate().filter(|_| has_index),
+            actual_hit_rate: period.actual.rate(),
+            ttft_p50_ms: period.first_chunk.map(|[median, _]| milliseconds(median)),
+            ttft_p90_ms: period.first_chunk.map(|[_, tail]| milliseconds(tail)),
+            in_flight: period.gauges.map(|it| it.in_flight),
+            queued: period.gauges.map(|it| it.queued),
+            pods: period.gauges.map(|it| it.pods),
+            pods_needed: period.gauges.and_then(|it| it.pods_needed),
         }
     }
 }

@@ -17,7 +17,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
         "Queueing",
         &["Identifier", "FairnessPolicy", "OrderingPolicy", "UsageLimitPolicy", "ReleasePolicy"],
     ),
-    ("Hooks", &["PreRequest", "PostResponse", "Worker"]),
+    ("Hooks", &["PreRequest", "PostResponse", "Estimator", "Worker"]),
     ("Discovery and scraping", &["Discovery", "DataSource", "Extractor", "EndpointWatcher"]),
 ];
 

@@ -46,7 +46,7 @@ impl Progress {
 
     pub(super) fn note(&mut self, event: &Event<'_>, now: Instant) {
         match event {
-            Event::Queued { is_waiting: true, .. } => self.waiting_since = Some(now),
+            Event::Queued { ticket: Some(_), .. } => self.waiting_since = Some(now),
             Event::Dequeued(_) | Event::Ended(_) => {
                 self.waited += self.waiting_since.take().map_or(Duration::ZERO, |it| now - it);
             }

@@ -14,6 +14,9 @@ pub enum RecordError {
     /// Another process is recording to the file.
     #[error("another process is recording to the file; give each its own")]
     InUse,
+    /// The admin port records for one client at a time.
+    #[error("a recording is under way; a DELETE stops it")]
+    UnderWay,
     /// The file could not be opened, or the thread not started.
     #[error(transparent)]
     Io(#[from] io::Error),

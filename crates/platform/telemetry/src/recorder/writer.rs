@@ -18,9 +18,9 @@ use crate::background::Background;
 const MAX_GIB: u64 = 4;
 
 metrics! {
-    /// With `--record-trace`: requests that were written to the recording.
+    /// Requests that were written to a recording.
     WRITTEN: Counter = "warmlane_trace_lines_written_total", [];
-    /// With `--record-trace`: requests that are missing from the recording.
+    /// Requests that are missing from a recording.
     DROPPED: Counter = "warmlane_trace_lines_dropped_total", [];
 }
 
@@ -49,6 +49,10 @@ impl Writer {
         };
         let thread = Background::start("recording", dropped, move |lines| writer.run(lines))?;
         Ok(Self { thread })
+    }
+
+    pub(crate) fn detach(&mut self) {
+        self.thread.detach();
     }
 
     pub(crate) fn send(&self, line: Line) {

@@ -160,3 +160,38 @@ async fn waiting_requests_are_counted_and_found() {
         page.text_with("Outcome in flight").await;
     }
 }
+
+#[tokio::test]
+async fn each_model_has_its_own_figures_among_a_thousand_pods() {
+    let mut models = vec!["large"; 999];
+    models.push("sim");
+    let mut pods = MockPods::serving(&models).await;
+    let stack =
+        Stack::start(Front::HttpPort, &pods.addresses, &["--refresh-metrics-interval=1h"]).await;
+    let _running = OpenStream::start(&stack, &mut pods, "Hello", "Hi").await;
+    let figures = async |model: &str| {
+        let minute = api(&stack, &format!("status?model={model}")).await["last_minute"].take();
+        json!([
+            minute["requests"],
+            minute["in_flight"],
+            minute["pods"],
+            minute["pods_needed"].as_f64() > Some(0.0)
+        ])
+    };
+    eventually_eq(json!([1, 1, 1, true]), async || figures("sim").await).await;
+    assert_eq!(figures("large").await, json!([0, 0, 999, false]));
+    let metrics = stack.warmlane.metrics().await.0;
+    assert_has(
+        &metrics,
+        &[r#"warmlane_pods_needed{name="epp",model_name="large"} 0"#, r#"model_name="sim"} 0.0"#],
+    );
+
+    let Some(mut page) = open_page(&stack).await else { return };
+    page.text_with("Pods 100 of 1,000").await;
+    page.evaluate("(it => { it.value = 'sim'; it.dispatchEvent(new Event('change', {bubbles: true})) })(model)").await;
+    let text = page.text_with(" Pods 1 ").await;
+    assert!(
+        text.contains(&pods.addresses[999].to_string()) && !text.contains("of 1,000"),
+        "{text}"
+    );
+}

@@ -60,6 +60,9 @@ fn main() -> Result<()> {
         if options.runs(Part::Live) {
             scenarios::live::run(&launcher).await?;
         }
+        if options.runs(Part::Plan) {
+            scenarios::plan::run(&launcher).await?;
+        }
         if options.runs(Part::Replicas) {
             scenarios::replicas::run(&launcher).await?;
         }
@@ -69,6 +72,9 @@ fn main() -> Result<()> {
         }
         if options.runs(Part::Profiles) {
             scenarios::shapes::profiles(&options, &launcher).await?;
+        }
+        if options.runs(Part::Watched) {
+            scenarios::shapes::watched(&options, &launcher).await?;
         }
         if options.runs(Part::Envoy) {
             scenarios::shapes::through_envoy(&options, &launcher).await?;

@@ -11,7 +11,7 @@ pub(crate) struct Options {
     /// Runs only these parts
     #[arg(long, value_delimiter = ',', value_name = "PART,...")]
     pub(crate) only: Vec<Part>,
-    /// Also measures this other Warmlane binary, in the parts shapes, envoy, listener, scraping and memory
+    /// Also measures this other Warmlane binary, in the parts shapes, watched, envoy, listener, scraping and memory
     #[arg(long, value_name = "PROGRAM")]
     pub(crate) baseline: Option<PathBuf>,
     /// Also measures the plaintext ext_proc server at this address, in the part shapes. It is
@@ -53,6 +53,8 @@ pub(crate) enum Part {
     Shapes,
     /// The default profile beside upstream's, and beside one with an idle queue
     Profiles,
+    /// The access log on and the status page open, beside neither
+    Watched,
     /// The shapes through a real Envoy
     Envoy,
     /// CPU of three replicas that share state through a real Valkey, beside three that do not
@@ -75,6 +77,8 @@ pub(crate) enum Part {
     Listener,
     /// Simulated pods in real time behind a real Envoy, beside the same in virtual time; it runs only if named
     Live,
+    /// The answer of `warmlane plan` for a recording, played on that many simulated pods in real time; it runs only if named
+    Plan,
     /// The hit rate of replicas behind a real Envoy, as they are killed, restarted and lose their store; it runs only if named
     Replicas,
 }
@@ -86,7 +90,7 @@ impl Options {
 
     pub(crate) fn runs(&self, part: Part) -> bool {
         match (self.only.as_slice(), part) {
-            ([], Part::Live | Part::Replicas) => false,
+            ([], Part::Live | Part::Plan | Part::Replicas) => false,
             ([], _) => self.target.is_none() || part == Part::Shapes,
             (only, _) => only.contains(&part),
         }

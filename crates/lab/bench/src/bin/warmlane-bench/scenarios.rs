@@ -5,6 +5,7 @@ pub(crate) mod kv_events;
 pub(crate) mod large_pool;
 pub(crate) mod live;
 pub(crate) mod memory;
+pub(crate) mod plan;
 pub(crate) mod queue;
 pub(crate) mod replicas;
 pub(crate) mod scraping;

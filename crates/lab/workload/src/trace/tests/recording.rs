@@ -8,6 +8,7 @@ const HEADER: &str =
 /// A request of one second, with five bytes to a token.
 fn request(second: u64, prompt: (u32, &[u64]), answer: (u32, &[u64])) -> Request {
     Request {
+        served: None,
         arrival_us: second * 1_000_000,
         duration_us: 1_000_000,
         stream: true,
@@ -91,7 +92,7 @@ fn all_is_replayed_but_what_was_invalid() {
     let workload = read(recording(&requests));
     let answers: Vec<_> = turns(&workload).iter().map(|turn| turn.answer.tokens).collect();
     assert_eq!(answers, [10, 20, 180, 3, 20, 20, 20, 20, 20]);
-    assert_eq!(workload.gaps(), Gaps { invalid: 2, unanswered: 5 });
+    assert_eq!(workload.gaps(), crate::Gaps { invalid: 2, unanswered: 5 });
 }
 
 #[test]

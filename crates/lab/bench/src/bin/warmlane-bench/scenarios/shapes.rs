@@ -1,19 +1,23 @@
 //! CPU, latency and memory under each shape of load, by each way that a request can come.
 
+use std::net::SocketAddr;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use warmlane_bench::{PROFILES, SHORT_METRICS_PAGE, Workload};
 
+use super::live;
 use crate::http_client::HttpClient;
 use crate::latencies::Latencies;
 use crate::load::{self, Client, Load, Target};
 use crate::options::Options;
 use crate::pods::Pods;
 use crate::process::Process;
-use crate::servers::{DISCOVERY_TIMEOUT, Front, Launcher, Server};
+use crate::servers::{DISCOVERY_TIMEOUT, Front, Launcher, Server, free_address};
 
 const PODS: usize = 8;
+const PAGE_INTERVAL: Duration = Duration::from_millis(1500);
 
 /// Turns flow control on, with room for more requests than any shape has.
 const IDLE_QUEUE: &str = "\
@@ -53,6 +57,42 @@ pub(crate) async fn profiles(options: &Options, launcher: &Launcher<'_>) -> Resu
         load::compare(options, &load, &targets).await?;
     }
     Ok(())
+}
+
+pub(crate) async fn watched(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
+    load::start_table("With the access log on and the status page open, playing Envoy over gRPC");
+    for load in Load::all() {
+        let (pods, mut targets) = (Pods::start(PODS, SHORT_METRICS_PAGE, &[]).await?, Vec::new());
+        let (log, admin) = (tempfile::NamedTempFile::new()?, free_address()?);
+        let endpoints: Vec<String> = pods.addresses().map(|it| it.to_string()).collect();
+        let flags = [
+            "-v=0",
+            &format!("--endpoints={}", endpoints.join(",")),
+            &format!("--admin-addr={admin}"),
+            &format!("--access-log={}", log.path().display()),
+        ];
+        let watched =
+            launcher.warmlane_with("watched", Front::ExtProc, &flags, Stdio::inherit()).await?;
+        for server in warmlanes(launcher, &pods, Front::ExtProc).await?.into_iter().chain([watched])
+        {
+            targets.push(Target::over_ext_proc(server).await?);
+        }
+        tokio::select! {
+            result = load::compare(options, &load, &targets) => result?,
+            result = poll_as_the_page_does(admin) => result?,
+        }
+    }
+    Ok(())
+}
+
+async fn poll_as_the_page_does(admin: SocketAddr) -> Result<()> {
+    let client = live::client::Client::new(admin);
+    loop {
+        for route in ["status", "decisions", "slowest"] {
+            client.get(admin, &format!("/api/v1/{route}")).await?;
+        }
+        tokio::time::sleep(PAGE_INTERVAL).await;
+    }
 }
 
 pub(crate) async fn through_envoy(options: &Options, launcher: &Launcher<'_>) -> Result<()> {

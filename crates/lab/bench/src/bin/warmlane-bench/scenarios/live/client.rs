@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use http::Request;
 use http::header::CONTENT_TYPE;
+use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
@@ -30,12 +31,15 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// A client of `proxy`, once a request that leaves nothing cached has come through it.
-    pub(crate) async fn connect(proxy: SocketAddr) -> Result<Self> {
+    pub(crate) fn new(proxy: SocketAddr) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
-        let http = legacy::Client::builder(TokioExecutor::new()).build(connector);
-        let (client, start) = (Self { http, proxy }, Instant::now());
+        Self { http: legacy::Client::builder(TokioExecutor::new()).build(connector), proxy }
+    }
+
+    /// A client of `proxy`, once a request that leaves nothing cached has come through it.
+    pub(crate) async fn connect(proxy: SocketAddr) -> Result<Self> {
+        let (client, start) = (Self::new(proxy), Instant::now());
         while let Err(error) = client.get(proxy, "/v1/models").await {
             ensure!(start.elapsed() < DISCOVERY_TIMEOUT, "the proxy does not route: {error:#}");
             sleep(Duration::from_millis(100)).await;
@@ -103,9 +107,22 @@ impl Client {
         Ok((answer, timing))
     }
 
-    /// The response's body, and when it began.
+    /// Returns once the response's headers have come.
+    pub(crate) async fn open(&self, method: Method, url: &str) -> Result<Response<Incoming>> {
+        Ok(self
+            .http
+            .request(Request::builder().method(method).uri(url).body(Full::default())?)
+            .await?)
+    }
+
     async fn send(&self, request: Request<Full<Bytes>>) -> Result<(String, Option<Instant>)> {
-        let mut response = self.http.request(request).await?;
+        Self::read(self.http.request(request).await?).await
+    }
+
+    /// The body of `response`, and when it began.
+    pub(crate) async fn read(
+        mut response: Response<Incoming>,
+    ) -> Result<(String, Option<Instant>)> {
         let (mut body, mut began) = (Vec::new(), None);
         while let Some(frame) = response.frame().await {
             began.get_or_insert_with(Instant::now);

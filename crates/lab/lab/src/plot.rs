@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result};
 use plotters::coord::Shift;
+use plotters::coord::combinators::LogCoord;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
 use crate::table::rounded;
 
-/// The first six are Okabe and Ito's, which colour-blind readers can tell apart. `page.css` picks
+/// The first six are Okabe and Ito's, which colour-blind readers can tell apart. `html.css` picks
 /// the dashes of a line by its colour.
 const COLORS: [RGBColor; 8] = [
     RGBColor(0x00, 0x72, 0xB2),
@@ -21,7 +22,7 @@ const COLORS: [RGBColor; 8] = [
 ];
 
 /// A line for each series, whose values are shares from 0 to 1.
-pub(super) fn lines<X: AsRangedCoord<Value = f64>>(
+pub(crate) fn lines<X: AsRangedCoord<Value = f64>>(
     description: &str,
     (x, x_title, x_label): (X, &str, fn(f64) -> String),
     lines: &[Vec<(f64, f64)>],
@@ -49,8 +50,58 @@ where
     })
 }
 
+/// A line for each series of times in milliseconds against pods, and a level one at the `goal`.
+pub(crate) fn times_by_pods(
+    description: &str,
+    lines: &[Vec<(f64, f64)>],
+    goal: Option<f64>,
+) -> Result<String> {
+    let points = || lines.iter().flatten();
+    let [least, most] =
+        [f64::min, f64::max].map(|pick| points().map(|it| it.0).reduce(pick).unwrap_or(1.0));
+    let (pods, times) = (least - 0.5..most + 0.5, time_axis(points().map(|it| it.1).chain(goal)));
+    svg((520, 300), description, |area| {
+        let mut chart = frame(area).build_cartesian_2d(pods.clone(), times)?;
+        chart
+            .configure_mesh()
+            .disable_x_mesh()
+            .max_light_lines(0)
+            .axis_style(TRANSPARENT)
+            .x_desc("pods")
+            .x_labels(8)
+            .x_label_formatter(&|&pods| {
+                if pods.fract() == 0.0 { short(pods) } else { String::new() }
+            })
+            .y_label_formatter(&|&time| time_label(time))
+            .draw()?;
+        if let Some(goal) = goal {
+            let grey = COLORS[COLORS.len() - 1];
+            chart.draw_series(LineSeries::new([(pods.start, goal), (pods.end, goal)], grey))?;
+        }
+        for (points, color) in lines.iter().zip(COLORS.iter().cycle()) {
+            chart.draw_series(
+                LineSeries::new(points.iter().copied(), color.filled()).point_size(3),
+            )?;
+        }
+        Ok(())
+    })
+}
+
+/// A logarithmic axis that holds these `times`, in milliseconds.
+pub(crate) fn time_axis(times: impl Iterator<Item = f64> + Clone) -> LogCoord<f64> {
+    // The labels are at powers of ten, so the axis starts and ends at one.
+    let low = 10_f64.powf(times.clone().reduce(f64::min).unwrap_or(1.0).max(0.01).log10().floor());
+    let high = 10_f64.powf(times.fold(2.0 * low, f64::max).log10().ceil());
+    // Rounding must not drop the label at either end.
+    (low * 0.999..high * 1.001).log_scale().into()
+}
+
+pub(crate) fn time_label(ms: f64) -> String {
+    if ms < 999.0 { short(ms) + " ms" } else { short(ms / 1e3) + " s" }
+}
+
 /// A bar for each `pods_in_a_bar` of the `loads`, as high as the greatest of them, on an axis up to `most`.
-pub(super) fn bars(
+pub(crate) fn bars(
     series: usize,
     loads: &[f64],
     pods_in_a_bar: usize,
@@ -81,13 +132,13 @@ pub(super) fn bars(
 }
 
 /// The colour of a series, spelt as in the charts.
-pub(super) fn color(series: usize) -> String {
+pub(crate) fn color(series: usize) -> String {
     let RGBColor(red, green, blue) = COLORS[series % COLORS.len()];
     format!("#{red:02X}{green:02X}{blue:02X}")
 }
 
 /// As in `1.5k`.
-pub(super) fn short(value: f64) -> String {
+pub(crate) fn short(value: f64) -> String {
     let unit = [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|&(size, _)| value >= size);
     let (size, suffix) = unit.unwrap_or((1.0, ""));
     format!("{}{suffix}", rounded(value / size))

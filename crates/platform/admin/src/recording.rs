@@ -1,0 +1,64 @@
+//! Streams a recording to whoever asks. The port names no file, since it has no authentication.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use warmlane_director::Director;
+use warmlane_telemetry::{RecordError, RecordingSwitch};
+
+use crate::response::{failure, ok};
+
+/// The lines that may be on their way to the client.
+const BUFFERED_LINES: usize = 16;
+
+/// Starts a recording of one base `model`, or of all. It is the response's body, and stops if that is dropped.
+pub(crate) fn start(
+    switch: &Arc<RecordingSwitch>,
+    director: &Director,
+    model: Option<String>,
+) -> Response {
+    let table = director.table();
+    let models = || table.routes.iter().filter_map(|route| route.model());
+    if let Some(model) = model.as_ref().filter(|&model| !models().any(|it| *it == *model)) {
+        return failure(StatusCode::NOT_FOUND, format!("no pod has the base model {model:?}"));
+    }
+    let (sender, lines) = mpsc::channel(BUFFERED_LINES);
+    match switch.start(Client(sender), model) {
+        Ok(recording) => {
+            let body = ReceiverStream::new(lines).map(move |line| {
+                let _ = &recording;
+                Ok::<_, Infallible>(line)
+            });
+            ([(CONTENT_TYPE, "application/jsonl")], Body::from_stream(body)).into_response()
+        }
+        Err(error @ RecordError::UnderWay) => failure(StatusCode::CONFLICT, error.to_string()),
+        Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+    }
+}
+
+pub(crate) fn state(switch: &RecordingSwitch) -> Response {
+    ok(&json!({"is_recording": switch.is_on()}))
+}
+
+/// The response's body, as the recorder's thread sees it.
+struct Client(mpsc::Sender<Bytes>);
+
+impl Write for Client {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.0.blocking_send(Bytes::copy_from_slice(bytes));
+        sent.map(|()| bytes.len()).map_err(|_| io::Error::other("its client has left"))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

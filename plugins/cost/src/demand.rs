@@ -1,0 +1,106 @@
+//! How many endpoints the recent requests need. `docs/capacity.md` gives the reasons.
+
+use crate::engine_model::{EngineModel, Work};
+
+/// Requests count for less by a factor of e in this time.
+const MEMORY_SECONDS: f64 = 30.0;
+
+/// The share of an engine's time that may go on its requests' own work. The rest is for the fixed cost of its
+/// steps, so a token then takes 1 / (1 - this) times as long as on an idle engine.
+const BUSY_SHARE: f64 = 0.75;
+
+/// The share of a KV cache that may be needed.
+const CACHE_SHARE: f64 = 0.85;
+
+/// The requests in the queue count as if they had come within this time.
+const CATCH_UP_SECONDS: f64 = 60.0;
+
+/// Sums over the requests that were sent, in which older ones count for less.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Demand {
+    /// When the first came, and the latest.
+    times: Option<(f64, f64)>,
+    requests: f64,
+    prefill: Work,
+    prompt_tokens: f64,
+    /// The part of those that no other conversation holds, and that so takes room.
+    own_tokens: f64,
+}
+
+/// What the demand is met with.
+#[derive(Clone, Copy)]
+pub(crate) struct Supply<'a> {
+    pub(crate) engine: &'a EngineModel,
+    pub(crate) answer_tokens: f64,
+    /// The seconds for which a request's blocks are kept after it, for its conversation's next turn.
+    pub(crate) pause: f64,
+    /// The size of a KV cache, or 0 if that is unknown.
+    pub(crate) cache_tokens: f64,
+}
+
+impl Demand {
+    pub(crate) fn count(&mut self, prefill: Work, [prompt_tokens, own_tokens]: [f64; 2], now: f64) {
+        let (first, latest) = self.times.unwrap_or((now, now));
+        let kept = fade(now - latest);
+        *self = Self {
+            times: Some((first, now)),
+            requests: self.requests * kept + 1.0,
+            prefill: self.prefill * kept + prefill,
+            prompt_tokens: self.prompt_tokens * kept + prompt_tokens,
+            own_tokens: self.own_tokens * kept + own_tokens,
+        };
+    }
+
+    /// It grows in proportion to the requests, so the figures of several replicas add up.
+    pub(crate) fn pods(&self, supply: Supply<'_>, waiting: usize, now: f64) -> f64 {
+        let Supply { engine, answer_tokens, pause, cache_tokens } = supply;
+        let Some((first, latest)) = self.times else { return waiting.min(1) as f64 };
+        // A young process has seen less than a whole memory's worth, but its first seconds say little.
+        let seconds = MEMORY_SECONDS * (1.0 - fade(now - first)).max(1.0 / 3.0);
+        let rate = self.requests * fade(now - latest) / seconds + waiting as f64 / CATCH_UP_SECONDS;
+
+        let mean_context = |tokens: f64| tokens / self.requests + answer_tokens / 2.0;
+        let decode = answer_tokens * engine.decode(1.0, mean_context(self.prompt_tokens));
+        let busy = rate * (engine.seconds(self.prefill) / self.requests + decode);
+        let held_for = answer_tokens * engine.step(0.0) + pause;
+        let held_tokens = rate * held_for * mean_context(self.own_tokens);
+        let caches =
+            if cache_tokens > 0.0 { held_tokens / (CACHE_SHARE * cache_tokens) } else { 0.0 };
+        // Busy engines hold each request for longer, and that makes the two add up.
+        (busy / BUSY_SHARE).max(busy + caches)
+    }
+}
+
+fn fade(seconds: f64) -> f64 {
+    (-seconds / MEMORY_SECONDS).exp()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The pods that `rate` requests a second need after a minute, and then after five idle ones.
+    fn pods(rate: u32, waiting: usize, cache_tokens: f64) -> [f64; 2] {
+        let (engine, mut demand) = (EngineModel::default(), Demand::default());
+        for number in 0..60 * rate {
+            demand.count(
+                Work::prefill(0.0, 1000.0),
+                [1000.0; 2],
+                f64::from(number) / f64::from(rate),
+            );
+        }
+        let supply = Supply { engine: &engine, answer_tokens: 200.0, pause: 0.0, cache_tokens };
+        [60.0, 360.0].map(|now| demand.pods(supply, waiting, now))
+    }
+
+    #[test]
+    fn it_follows_the_work_the_queue_and_the_caches() {
+        // By the first guess, a request is 30.3 ms of prefill and 66.6 ms of decoding.
+        let [busy, idle] = pods(40, 0, 1e9);
+        assert!((busy - 40.0 * 0.0969 / BUSY_SHARE).abs() < 0.01 && idle < 0.01, "{busy} {idle}");
+        assert!((pods(20, 1200, 1e9)[0] - busy).abs() < 0.01);
+        // 40 requests a second each hold 1,100 tokens for 2 s on an idle engine.
+        let by_cache = pods(40, 0, 11_000.0 / CACHE_SHARE)[0];
+        assert!((by_cache - 40.0 * 0.0969 - 8.0).abs() < 0.02, "{by_cache}");
+    }
+}
