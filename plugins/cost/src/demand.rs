@@ -15,16 +15,22 @@ const CACHE_SHARE: f64 = 0.85;
 /// The requests in the queue count as if they had come within this time.
 const CATCH_UP_SECONDS: f64 = 60.0;
 
-/// Sums over the requests that were sent, in which older ones count for less.
+/// The requests that were sent. Older ones count for less.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Demand {
     /// When the first came, and the latest.
     times: Option<(f64, f64)>,
     requests: f64,
-    prefill: Work,
-    prompt_tokens: f64,
+    sum: Size,
+}
+
+/// What a request asks of an engine, besides its answer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub(crate) prefill: Work,
+    pub(crate) prompt_tokens: f64,
     /// The part of those that no other conversation holds, and that so takes room.
-    own_tokens: f64,
+    pub(crate) own_tokens: f64,
 }
 
 /// What the demand is met with.
@@ -39,31 +45,44 @@ pub(crate) struct Supply<'a> {
 }
 
 impl Demand {
-    pub(crate) fn count(&mut self, prefill: Work, [prompt_tokens, own_tokens]: [f64; 2], now: f64) {
+    pub(crate) fn count(&mut self, size: Size, now: f64) {
         let (first, latest) = self.times.unwrap_or((now, now));
-        let kept = fade(now - latest);
-        *self = Self {
-            times: Some((first, now)),
-            requests: self.requests * kept + 1.0,
-            prefill: self.prefill * kept + prefill,
-            prompt_tokens: self.prompt_tokens * kept + prompt_tokens,
-            own_tokens: self.own_tokens * kept + own_tokens,
+        let (kept, sum) = (fade(now - latest), self.sum);
+        let sum = Size {
+            prefill: sum.prefill * kept + size.prefill,
+            prompt_tokens: sum.prompt_tokens * kept + size.prompt_tokens,
+            own_tokens: sum.own_tokens * kept + size.own_tokens,
+        };
+        *self = Self { times: Some((first, now)), requests: self.requests * kept + 1.0, sum };
+    }
+
+    /// Takes back a request that was counted at the time `then`.
+    pub(crate) fn take_back(&mut self, size: Size, then: f64) {
+        let share = self.times.map_or(0.0, |(_, latest)| fade(latest - then));
+        let less = |sum: f64, part: f64| (sum - share * part).max(0.0);
+        self.requests = less(self.requests, 1.0);
+        self.sum = Size {
+            prefill: self.sum.prefill - size.prefill * share,
+            prompt_tokens: less(self.sum.prompt_tokens, size.prompt_tokens),
+            own_tokens: less(self.sum.own_tokens, size.own_tokens),
         };
     }
 
     /// It grows in proportion to the requests, so the figures of several replicas add up.
     pub(crate) fn pods(&self, supply: Supply<'_>, waiting: usize, now: f64) -> f64 {
         let Supply { engine, answer_tokens, pause, cache_tokens } = supply;
-        let Some((first, latest)) = self.times else { return waiting.min(1) as f64 };
+        let Some((first, latest)) = self.times.filter(|_| self.requests > 0.5) else {
+            return waiting.min(1) as f64;
+        };
         // A young process has seen less than a whole memory's worth, but its first seconds say little.
         let seconds = MEMORY_SECONDS * (1.0 - fade(now - first)).max(1.0 / 3.0);
         let rate = self.requests * fade(now - latest) / seconds + waiting as f64 / CATCH_UP_SECONDS;
 
         let mean_context = |tokens: f64| tokens / self.requests + answer_tokens / 2.0;
-        let decode = answer_tokens * engine.decode(1.0, mean_context(self.prompt_tokens));
-        let busy = rate * (engine.seconds(self.prefill) / self.requests + decode);
+        let decode = answer_tokens * engine.decode(1.0, mean_context(self.sum.prompt_tokens));
+        let busy = rate * (engine.seconds(self.sum.prefill) / self.requests + decode);
         let held_for = answer_tokens * engine.step(0.0) + pause;
-        let held_tokens = rate * held_for * mean_context(self.own_tokens);
+        let held_tokens = rate * held_for * mean_context(self.sum.own_tokens);
         let caches =
             if cache_tokens > 0.0 { held_tokens / (CACHE_SHARE * cache_tokens) } else { 0.0 };
         // Busy engines hold each request for longer, and that makes the two add up.
@@ -79,16 +98,19 @@ fn fade(seconds: f64) -> f64 {
 mod tests {
     use super::*;
 
+    fn size(tokens: f64) -> Size {
+        Size { prefill: Work::prefill(0.0, tokens), prompt_tokens: tokens, own_tokens: tokens }
+    }
+
     /// The pods that `rate` requests a second need after a minute, and then after five idle ones.
     fn pods(rate: u32, waiting: usize, cache_tokens: f64) -> [f64; 2] {
         let (engine, mut demand) = (EngineModel::default(), Demand::default());
         for number in 0..60 * rate {
-            demand.count(
-                Work::prefill(0.0, 1000.0),
-                [1000.0; 2],
-                f64::from(number) / f64::from(rate),
-            );
+            demand.count(size(1000.0), f64::from(number) / f64::from(rate));
         }
+        // A huge prompt that the engine refuses leaves no trace.
+        demand.count(size(1e6), 60.0);
+        demand.take_back(size(1e6), 60.0);
         let supply = Supply { engine: &engine, answer_tokens: 200.0, pause: 0.0, cache_tokens };
         [60.0, 360.0].map(|now| demand.pods(supply, waiting, now))
     }

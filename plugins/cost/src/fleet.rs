@@ -19,6 +19,9 @@ use crate::slowdown::{SlowdownAverage, TRIAL_SECONDS, Timing};
 /// The weight of each new request in a moving average.
 const TYPICAL_SHARE: f64 = 0.02;
 
+/// So little demand fits one pod, even if the first guess at the costs is far off.
+const NEGLIGIBLE_PODS: f64 = 0.05;
+
 #[derive(Debug)]
 pub(crate) struct Fleet {
     epoch: Instant,
@@ -135,7 +138,8 @@ impl Fleet {
         of(Timed::FirstToken).max(of(Timed::Answer))
     }
 
-    pub(crate) fn pods_needed(&self, waiting: usize, now: f64) -> f64 {
+    /// `None` while there are requests whose costs have not been learned.
+    pub(crate) fn pods_needed(&self, waiting: usize, now: f64) -> Option<f64> {
         let Typical { answer_tokens, sequel_share, pause, .. } = self.typical;
         let cache_tokens = self.pods.values().map(|pod| pod.kv_cache.capacity).fold(0.0, f64::max);
         let supply = Supply {
@@ -144,7 +148,8 @@ impl Fleet {
             pause: sequel_share * pause,
             cache_tokens,
         };
-        self.usual(Timed::Answer) * self.demand.pods(supply, waiting, now)
+        let pods = self.usual(Timed::Answer) * self.demand.pods(supply, waiting, now);
+        (self.engine.is_learned() || pods < NEGLIGIBLE_PODS).then_some(pods)
     }
 
     fn usual(&self, timed: Timed) -> f64 {

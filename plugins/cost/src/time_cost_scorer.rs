@@ -126,7 +126,7 @@ impl Estimator for TimeCostScorer {
 
     fn pods_needed(&self, waiting: usize) -> Option<f64> {
         let fleet = self.fleet.read();
-        Some(fleet.pods_needed(waiting, fleet.seconds(self.host.now())))
+        fleet.pods_needed(waiting, fleet.seconds(self.host.now()))
     }
 }
 

@@ -3,6 +3,7 @@
 use warmlane_plugin::{Candidate, EndpointKey, PrefixMatch};
 
 use crate::backlog::{Entry, Job};
+use crate::demand::Size;
 use crate::engine_model::Work;
 use crate::estimate::PodLoad;
 use crate::fleet::{Fleet, Timed, update_average};
@@ -11,6 +12,9 @@ use crate::sessions::{LONGEST_PAUSE, Turn};
 
 /// A request measures speed only if the prefill ahead of it is less than this share of its own work.
 const NEGLIGIBLE_SHARE: f64 = 0.1;
+
+/// An engine that gave no output within this share of the prefill has refused the request.
+const REFUSAL_SHARE: f64 = 0.25;
 
 /// A stream with fewer steps than this is too short to time.
 const MIN_TIMED_STEPS: f64 = 8.0;
@@ -36,6 +40,8 @@ pub(crate) struct Sent {
     entry: Option<Entry>,
     /// The timing under way: the endpoint's meter at its start, and any work to the first token.
     timing: Option<(Meter, Option<Work>)>,
+    /// When it was counted in the demand, if it was.
+    counted_at: Option<f64>,
 }
 
 impl Prompt {
@@ -82,8 +88,11 @@ impl Prompt {
             }
         }
         fleet.popularity.count(prefix.longest_id());
-        let tokens = [self.tokens, self.tokens - self.shared];
-        fleet.demand.count(Work::prefill(self.cached, self.tokens), tokens, now);
+    }
+
+    fn size(self) -> Size {
+        let prefill = Work::prefill(self.cached, self.tokens);
+        Size { prefill, prompt_tokens: self.tokens, own_tokens: self.tokens - self.shared }
     }
 }
 
@@ -102,6 +111,10 @@ impl Sent {
         let is_timed = may_be_timed
             && load.backlog < NEGLIGIBLE_SHARE * load.slowdown * fleet.engine.seconds(work);
         let mut sent = Self::untimed(fleet, picked.endpoint().key(), prompt, now);
+        if prompt.tokens > 0.0 {
+            fleet.demand.count(prompt.size(), now);
+            sent.counted_at = Some(now);
+        }
         if let Some(pod) = fleet.pods.get_mut(&sent.endpoint) {
             pod.kv_cache.capacity =
                 prefix.cache(picked).map_or(0.0, |it| it.capacity_tokens as f64);
@@ -125,7 +138,7 @@ impl Sent {
             pod.meter.add(tokens, Work::prefill(cached, tokens), now);
             pod.backlog.enter(job, now, slowdown)
         });
-        Self { endpoint, prompt, answer_bytes: None, entry, timing: None }
+        Self { endpoint, prompt, answer_bytes: None, entry, timing: None, counted_at: None }
     }
 
     pub(crate) fn on_first_token(&mut self, fleet: &mut Fleet, now: f64) {
@@ -140,6 +153,12 @@ impl Sent {
 
     /// Takes it off its endpoint.
     pub(crate) fn close(&self, fleet: &mut Fleet, now: f64) {
+        if let Some(then) = self.counted_at.filter(|_| self.answer_bytes.is_none())
+            && now - then
+                < REFUSAL_SHARE * fleet.engine.prefill(self.prompt.cached, self.prompt.tokens)
+        {
+            fleet.demand.take_back(self.prompt.size(), then);
+        }
         let Some(((pod, slowdown), entry)) = fleet.pod(self.endpoint, now).zip(self.entry) else {
             return;
         };

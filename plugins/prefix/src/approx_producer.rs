@@ -115,8 +115,7 @@ impl DataProducer for ApproxProducer {
         let total = narrow(chains.iter().map(|chain| chain.hashes().len()).sum());
         let index = self.index.read();
         let all = index.matches(chains.iter().map(Chain::hashes));
-        let on =
-            |candidate: &Candidate<'_>| all.on(candidate.endpoint().key()).unwrap_or_default();
+        let on = |candidate: &Candidate<'_>| all.on(candidate.endpoint().key()).unwrap_or_default();
         let found: Vec<Match> = candidates.iter().map(on).collect();
         let longest = found.iter().map(|found| found.blocks).max().unwrap_or(0);
         // The matches of a batch are summed, so they do not say where each prompt's ends.

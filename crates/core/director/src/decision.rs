@@ -25,6 +25,8 @@ pub struct Decision {
     pub served_model: Option<Arc<String>>,
     /// The API called.
     pub api: Api,
+    /// Whether the client asked for a stream.
+    pub is_streaming: bool,
     /// When the request began.
     pub time: Instant,
     /// How long it waited in the queue, if it had to.
@@ -161,6 +163,7 @@ impl Decision {
             model: clip(&request.model).to_owned(),
             served_model: notes.served_model,
             api: request.api,
+            is_streaming: request.is_streaming,
             time,
             waited: notes.waited,
             failed_attempts: notes.failed_attempts,

@@ -217,7 +217,8 @@ impl<'a> Scheduler<'a, '_> {
             let scores = self.pipeline.timers.call(Point::Scorer, scorer, self.request, |scorer| {
                 let mut scores = vec![0.0; candidates.len()];
                 if self.runs.is_some() {
-                    terms = scorer.score_with_terms(self.request, self.state, candidates, &mut scores);
+                    terms =
+                        scorer.score_with_terms(self.request, self.state, candidates, &mut scores);
                 } else {
                     scorer.score(self.request, self.state, candidates, &mut scores);
                 }

@@ -70,6 +70,9 @@ pub struct Served {
     pub pods: u32,
     /// The size of that pod's KV cache, if it said.
     pub kv_tokens: Option<u64>,
+    /// The other requests that the pod had, by its engine's count or that of replicas that share state.
+    #[serde(default)]
+    pub load: u32,
     /// When it was sent there, from its arrival.
     pub sent_us: u64,
     /// When a stream's first token came, from its arrival.

@@ -1,4 +1,4 @@
-//! A model of Kubernetes's horizontal pod autoscaler, with its default behaviour.
+//! A model of Kubernetes's horizontal pod autoscaler, with its default limits, on a signal that is averaged over its period.
 
 use std::collections::VecDeque;
 use std::time::Duration;

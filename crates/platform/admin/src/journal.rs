@@ -97,9 +97,12 @@ impl Journal {
             .filter(|it| it.request.request_id == id)
             .cloned()
             .collect();
-        let waiting = waiting.into_iter().map(|Waiter { request, since, ticket }| {
-            (None, Entry::Waiting(request, self.time_since(since), ticket.standing().map(Box::new)))
-        });
+        // Finding a place takes the queue's lock for long, and only the newest is ever shown.
+        let waiting =
+            waiting.into_iter().enumerate().map(|(position, Waiter { request, since, ticket })| {
+                let standing = (position == 0).then(|| ticket.standing()).flatten();
+                (None, Entry::Waiting(request, self.time_since(since), standing.map(Box::new)))
+            });
         let mut decided: Vec<Numbered> = {
             let kept = self.kept.lock();
             let running = kept.running.iter().map(|(&number, entry)| (number, entry));
@@ -188,7 +191,7 @@ impl watcher::Book for Arc<Journal> {
         }
         let running = kept.running.remove(&number);
         let displaced =
-            wait.map(|wait| kept.slowest.offer(now - self.start, wait, (number, entry)));
+            wait.map(|wait| kept.slowest.offer(now - self.start, (wait, model), (number, entry)));
         drop(kept);
         drop((running, displaced));
     }

@@ -115,7 +115,11 @@ impl fmt::Debug for Recorder {
 }
 
 impl Observer for Recorder {
-    fn watch(self: Arc<Self>, _: &InferenceRequest, began: Instant) -> Option<Watcher> {
+    fn watch(self: Arc<Self>, request: &InferenceRequest, began: Instant) -> Option<Watcher> {
+        // It has no prompt, and would keep a stopped recording open for as long as it lasts.
+        if request.headers.asks_for_websocket() {
+            return None;
+        }
         let (mut parsed, mut attempt) = (None, None::<Attempt>);
         Some(Box::new(move |request, now, event| match (&*event, &mut parsed) {
             (Event::Parsed { .. }, _) => parsed = Some(exchanges(request)),

@@ -226,8 +226,8 @@ async fn the_page_keeps_names_as_text_and_stays_on_its_origin() {
 
     let model_as_text = format!(">&lt;img src=http://{}/&gt;</bdi>", scene.pods.addresses[0]);
     let id_as_text = ">\"&gt;&lt;script&gt;alert(1)&lt;/script&gt;</bdi>";
-    // Each is in the list and in the open decision.
-    assert_eq!([&*model_as_text, id_as_text].map(|it| page.output.matches(it).count()), [2, 2]);
+    // Each is in both lists and in the open decision.
+    assert_eq!([&*model_as_text, id_as_text].map(|it| page.output.matches(it).count()), [3, 3]);
     assert_has(
         &page.output,
         &[

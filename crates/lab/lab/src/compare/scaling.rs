@@ -22,12 +22,7 @@ const SHAPE: [(f64, f64); 6] =
 const SIGNALS: [(&str, Signal, f64, &[f64]); 3] = [
     ("pods needed", Signal::PodsNeeded, 1.0, &[1.3, 1.2, 1.1, 1.0, 0.9, 0.8, 0.6]),
     ("queue length", Signal::Queue, 5.0, &[5.0, 2.0, 1.0, 0.5, 0.2, 0.05, 0.01]),
-    (
-        "KV usage",
-        Signal::KvUsage,
-        0.8,
-        &[0.8, 0.65, 0.5, 0.4, 0.3, 0.2, 0.1],
-    ),
+    ("KV usage", Signal::KvUsage, 0.8, &[0.8, 0.65, 0.5, 0.4, 0.3, 0.2, 0.1]),
 ];
 
 pub(super) fn run(suite: &Suite, profile: &Profile) -> Result<String> {

@@ -18,6 +18,9 @@ const DRAWS: usize = 200_000;
 /// A stream with fewer steps than this is too short to time.
 const MIN_STEPS: f64 = 8.0;
 
+/// A recording with less of its pods' load than this lacks other replicas or clients.
+const LEAST_SHARE: f64 = 0.7;
+
 /// The first tokens of one step may reach Warmlane this far apart.
 const JITTER: Duration = Duration::from_millis(2);
 
@@ -28,17 +31,20 @@ pub(super) fn recorded_pods(observations: &[Observation]) -> Result<Option<u16>>
         observations.iter().all(|it| it.served.model == first.served.model),
         "the recording has several models, and a plan is for one: record it with /api/v1/recording?model=NAME"
     );
+    let share = recorded_share(observations);
+    ensure!(
+        share >= LEAST_SHARE,
+        "the recording has only about {:.0}% of its pods' load; record on every replica at once, and give their folder",
+        100.0 * share
+    );
     let pods = median(observations.iter().map(|it| it.served.pods.into()));
     Ok(pods.map(|pods| pods.try_into().unwrap_or(u16::MAX).max(1)))
 }
 
 /// The default fleet, with the costs and the cache size that the `observations` show.
 pub(super) fn learn(observations: &[Observation]) -> Result<Fleet> {
-    let mut pods = BTreeMap::<u32, Vec<&Observation>>::new();
-    for observation in observations {
-        pods.entry(observation.served.pod).or_default().push(observation);
-    }
-    let timings: Vec<(Work, f64)> = pods.values().flat_map(|requests| timings(requests)).collect();
+    let timings: Vec<(Work, f64)> =
+        by_pod(observations).flat_map(|requests| timings(&requests)).collect();
     ensure!(
         timings.len() >= MIN_TIMINGS,
         "the recording has only {} to learn the engines' costs from; record for longer, or give --fleet",
@@ -76,6 +82,33 @@ pub(super) fn to_yaml(Fleet { engine, .. }: &Fleet) -> String {
         engine.decode_token_ms,
         engine.decode_attention_ms
     )
+}
+
+fn by_pod(observations: &[Observation]) -> impl Iterator<Item = Vec<&Observation>> {
+    let mut pods = BTreeMap::<u32, Vec<&Observation>>::new();
+    for observation in observations {
+        pods.entry(observation.served.pod).or_default().push(observation);
+    }
+    pods.into_values()
+}
+
+/// How much of the load that each request met on its pod is in the recording too. Its first half is left out,
+/// since requests from before it may still have run then.
+fn recorded_share(observations: &[Observation]) -> f64 {
+    let (mut recorded, mut met) = (1.0, 1.0);
+    for requests in by_pod(observations) {
+        let mut ends: Vec<Duration> = requests.iter().map(|it| it.end).collect();
+        let mut starts: Vec<(Duration, u32)> =
+            requests.iter().map(|it| (it.sent, it.served.load)).collect();
+        ends.sort_unstable();
+        starts.sort_unstable();
+        for (earlier, &(sent, load)) in starts.iter().enumerate().skip(starts.len() / 2) {
+            recorded +=
+                1.0 + earlier.saturating_sub(ends.partition_point(|&end| end < sent)) as f64;
+            met += 1.0 + f64::from(load);
+        }
+    }
+    recorded / met
 }
 
 fn median(values: impl Iterator<Item = u64>) -> Option<u64> {

@@ -70,9 +70,16 @@ fn the_learned_engine_gives_the_times_of_the_real_one() {
 }
 
 #[test]
-fn a_recording_that_is_too_short_or_of_several_models_is_refused() {
+fn a_recording_that_is_too_short_partial_or_of_several_models_is_refused() {
     let mut recorded = observe(Generator::HotPrefix, 3, 1.0, &Fleet::default());
     assert!(learning::learn(&recorded).unwrap_err().to_string().contains("record for longer"));
+    recorded.iter_mut().for_each(|it| it.served.load = 5);
+    assert!(
+        learning::recorded_pods(&recorded)
+            .unwrap_err()
+            .to_string()
+            .contains("record on every replica")
+    );
     recorded[1].served.model = 1;
     assert!(learning::recorded_pods(&recorded).unwrap_err().to_string().contains("?model=NAME"));
 }

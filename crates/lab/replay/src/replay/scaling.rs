@@ -13,7 +13,10 @@ impl Run<'_> {
         let (now, route) = (self.world.time(), self.routes.director().main_route());
         let engines = self.pods[..self.ready_pods].iter().map(|pod| pod.engine.stats());
         let value = match autoscaler.settings.signal {
-            Signal::PodsNeeded => route.pods_needed().unwrap_or(0.0),
+            // Without a value, an autoscaler keeps what it has.
+            Signal::PodsNeeded => {
+                route.pods_needed().unwrap_or(autoscaler.pods() as f64 * autoscaler.settings.target)
+            }
             Signal::Queue => (route.waiting() + engines.map(|it| it.waiting).sum::<usize>()) as f64,
             Signal::KvUsage => engines.map(|it| it.kv_usage).sum(),
         };

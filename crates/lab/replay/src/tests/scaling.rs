@@ -24,8 +24,12 @@ fn pods_come_before_ttft_rises_and_go_when_the_load_does() {
     conversations.extend((0..6).map(late));
     let workload = Workload::new(conversations);
     let run = |pods| {
-        let autoscaling =
-            Autoscaling { start_seconds: 20, scale_down_seconds: 30, ..Autoscaling::default() };
+        let autoscaling = Autoscaling {
+            target: 0.7,
+            start_seconds: 20,
+            scale_down_seconds: 30,
+            ..Autoscaling::default()
+        };
         let mut fleet = Fleet { pods, autoscaling: Some(autoscaling), ..Fleet::default() };
         fleet.engine.prefill_token_ms = 0.5;
         replay(&workload, &fleet, "{type: time-cost-scorer}", 1)
@@ -41,6 +45,6 @@ fn pods_come_before_ttft_rises_and_go_when_the_load_does() {
         "{:?}",
         scaled.ttft_ms()
     );
-    assert_eq!([pods_from(&scaled, 0), pods_from(&scaled, 600)], [3, 1]);
-    assert!((0.25..0.4).contains(&scaled.pod_hours), "{}", scaled.pod_hours);
+    assert_eq!([pods_from(&scaled, 0), pods_from(&scaled, 600)], [4, 1]);
+    assert!((0.3..0.5).contains(&scaled.pod_hours), "{}", scaled.pod_hours);
 }

@@ -41,7 +41,9 @@ pub(crate) struct History {
 
 impl Timelines {
     pub(super) fn of(&self, model: Option<&str>) -> Option<&Timeline> {
-        model.map_or(Some(&self.all), |model| self.models.iter().find(|it| **it.0 == model).map(|it| it.1))
+        model.map_or(Some(&self.all), |model| {
+            self.models.iter().find(|it| **it.0 == model).map(|it| it.1)
+        })
     }
 
     pub(super) fn update(

@@ -55,7 +55,9 @@ impl<B: Book> Following<B> {
         let Self { book, began, stage } = self;
         match (event, &mut *stage) {
             (Event::Chunk(response, _), Stage::Decided { record, has_output: has @ false, .. })
-                if response.first_chunk.is_some() && response.is_success() && response.is_streaming =>
+                if response.first_chunk.is_some()
+                    && response.is_success()
+                    && response.is_streaming =>
             {
                 record.update(|course| course.first_token = response.first_chunk);
                 *has = true;

@@ -11,6 +11,9 @@ use crate::journal::Course;
 /// An engine's time is put down to its estimate's parts unless it is over so many times their sum.
 const TOLERANCE: f64 = 2.0;
 
+/// No part of a wait stands out below this many milliseconds.
+const LEAST_MS: f64 = 100.0;
+
 /// A pod is known to be slow if it takes so many times as long as the usual one.
 pub(super) const SLOW: f64 = 1.5;
 
@@ -29,6 +32,8 @@ pub(crate) enum Kind {
     EngineQueue,
     ColdCache,
     SlowPod,
+    /// Slow decoding on a pod that shows no other sign of being slow.
+    BusyPod,
     LongAnswer,
     /// Time in the engine that cannot be split further.
     Engine,
@@ -64,7 +69,8 @@ impl Cause {
             (Kind::Queue, time.queue_ms),
             (Kind::Retry, time.failed_attempts_ms),
         ];
-        let parts = own.into_iter().chain(engine_parts(course, time));
+        let parts =
+            own.into_iter().chain(engine_parts(course, time)).filter(|part| part.1 >= LEAST_MS);
         let (kind, ms) = parts.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((Kind::Usual, 0.0));
         let decision = &course.decision;
         let pod =
@@ -93,6 +99,9 @@ impl Cause {
                     "A slow pod: {pod} took {took} longer than the usual one would under its load."
                 )
             }
+            Kind::BusyPod => format!(
+                "A busy pod: decoding on {pod} took {took} longer than its load at the pick explains."
+            ),
             Kind::LongAnswer => {
                 format!("A long answer that was not streamed: about {took} of decoding.")
             }
@@ -108,7 +117,7 @@ fn engine_parts(course: &Course, time: &TimeSplit) -> Vec<(Kind, f64)> {
     let Some(actual) = time.prefill_ms.or(time.engine_ms) else { return Vec::new() };
     let steps =
         course.ending.and_then(|it| it.usage.output_tokens).map(|it| it.saturating_sub(1) as f64);
-    let is_stream = time.prefill_ms.is_some();
+    let is_stream = time.prefill_ms.is_some() || course.decision.is_streaming;
     // A proxy's fallback is not the pod that the estimate is for.
     let is_on_pick =
         course.sent == course.first_sent || !course.decision.failed_attempts.is_empty();
@@ -120,7 +129,6 @@ fn engine_parts(course: &Course, time: &TimeSplit) -> Vec<(Kind, f64)> {
     let decoding = steps.map(|steps| steps * milliseconds(estimate.step));
     let mut parts = vec![
         (Kind::EngineQueue, milliseconds(estimate.queue)),
-        (Kind::SlowPod, 0.0),
         (
             Kind::ColdCache,
             prefill(course, milliseconds(estimate.prefill), milliseconds(estimate.cold_prefill)),
@@ -129,16 +137,28 @@ fn engine_parts(course: &Course, time: &TimeSplit) -> Vec<(Kind, f64)> {
         (Kind::LongAnswer, decoding.filter(|_| !is_stream).unwrap_or(0.0)),
     ];
     let expected: f64 = parts.iter().map(|it| it.1).sum();
-    if actual > TOLERANCE * expected {
-        let is_behind_others = course.decision.engine_waiting > 0 || !estimate.queue.is_zero();
-        let is_slow = !is_behind_others || estimate.slowdown >= Some(SLOW);
-        parts[usize::from(is_slow)].1 += actual - expected;
+    let is_late = actual > TOLERANCE * expected;
+    let is_behind_others = course.decision.engine_waiting > 0 || !estimate.queue.is_zero();
+    let is_slow = (is_late && !is_behind_others) || estimate.slowdown >= Some(SLOW);
+    let mut excess = [0.0; 2];
+    if is_late {
+        excess[0] = actual - expected;
     } else if expected > 0.0 {
-        for (_, time) in &mut parts { *time *= actual / expected; }
+        for (_, time) in &mut parts {
+            *time *= actual / expected;
+        }
     }
-    let slow_decoding =
-        time.decoding_ms.zip(decoding).filter(|&(actual, usual)| actual > TOLERANCE * usual);
-    parts[1].1 += slow_decoding.map_or(0.0, |(actual, usual)| actual - usual);
+    if let Some((actual, usual)) =
+        time.decoding_ms.zip(decoding).filter(|&(actual, usual)| actual > TOLERANCE * usual)
+    {
+        excess[1] = actual - usual;
+    }
+    if is_slow {
+        parts.push((Kind::SlowPod, excess[0] + excess[1]));
+    } else {
+        parts[0].1 += excess[0];
+        parts.push((Kind::BusyPod, excess[1]));
+    }
     parts
 }
 

@@ -63,7 +63,7 @@ pub(super) fn of(course: &Course) -> Vec<CacheMiss> {
     let rest = match miss.evicted_tokens {
         _ if miss.follows_edit => (
             MissCause::ChangedStart,
-            "the prompt changes near its start: a recent one had the same text after a different beginning",
+            "text after a change near the prompt's start: a recent one had some of it after a different beginning",
         ),
         Some(_) => (MissCause::NewText, "new text, which no pod has had lately"),
         None => (MissCause::NewText, "new or evicted text, which no pod has"),

@@ -24,11 +24,14 @@ impl Numbering {
                 number(&mut self.pods, member.endpoint().key());
             }
         }
+        let now = member.candidate(0);
+        let reported = now.running().unwrap_or(0).saturating_add(now.waiting().unwrap_or(0));
         Served {
             model: route.model().map_or(0, |model| number(&mut self.models, model)),
             pod: number(&mut self.pods, key),
             pods: members.len().try_into().unwrap_or(u32::MAX),
-            kv_tokens: member.candidate(0).metrics().cache_tokens,
+            kv_tokens: now.metrics().cache_tokens,
+            load: reported.max(now.load().requests).saturating_sub(1),
             ..Served::default()
         }
     }

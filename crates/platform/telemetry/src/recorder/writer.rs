@@ -74,14 +74,14 @@ struct WriterThread<W> {
 
 impl<W: Write> WriterThread<W> {
     fn run(mut self, lines: &Receiver<Line>) {
-        while let Ok(line) = lines.recv() {
-            if let Err(error) = self.write(line) {
-                // The failed line may be torn, and only the last one can be.
+        let failure = lines.iter().find_map(|line| self.write(line).err());
+        // This ends a stream. The failed line may be torn, and only the last one can be.
+        drop(self.file);
+        if let Some(error) = failure {
+            self.dropped.increment();
+            tracing::warn!("the recording has stopped, and serving goes on: {error}");
+            for _ in lines {
                 self.dropped.increment();
-                tracing::warn!("the recording has stopped, and serving goes on: {error}");
-                for _ in lines {
-                    self.dropped.increment();
-                }
             }
         }
         let (written, dropped) = (self.written.get(), self.dropped.get());
