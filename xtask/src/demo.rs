@@ -69,6 +69,10 @@ impl Demo {
         streams.into_iter().map(finish).collect()
     }
 
+    pub(crate) fn metrics(&self) -> Result<String> {
+        get(self.metrics_port, "/metrics")
+    }
+
     /// Waits until the counter `name` with all these `labels` has a value that `is_expected`.
     pub(crate) fn expect_counter(
         &mut self,

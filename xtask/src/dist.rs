@@ -47,7 +47,7 @@ impl Archive {
 
         let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
         let target = process::read(rustc.args(["--print", "host-tuple"]))?;
-        let suffix = if build == Build::Debug { "-debug" } else { "" };
+        let suffix = if build == Build::Quick { "-debug" } else { "" };
         let name = format!("warmlane-{}-{}{suffix}", env!("CARGO_PKG_VERSION"), target.trim());
 
         let bytes = pack(&program, Path::new(&name)).context("cannot pack the archive")?;

@@ -37,7 +37,7 @@ impl Llama {
         let python = tools::python()?;
         let model = self.model.map_or_else(|| tools::model(&python), Ok)?;
         let warmlane =
-            workspace::build("warmlane", if self.release { Build::Release } else { Build::Debug })?;
+            workspace::build("warmlane", if self.release { Build::Release } else { Build::Quick })?;
 
         let logs = workspace::target()?.join("llama-logs");
         fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;

@@ -1,6 +1,7 @@
 //! `cargo xtask new-plugin`: a crate outside the workspace, from `xtask/templates/`.
 
 mod name;
+mod showing;
 
 use std::path::{self, Component, Path, PathBuf};
 use std::process::ExitCode;
@@ -29,6 +30,9 @@ pub(crate) struct NewPlugin {
     /// The commit or tag to take from --git
     #[arg(long, requires = "git", value_parser = NonEmptyStringValueParser::new())]
     rev: Option<String>,
+    /// Only write the crate, without building it and showing it in the demo
+    #[arg(long)]
+    no_demo: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -44,17 +48,34 @@ pub(crate) enum Kind {
 impl NewPlugin {
     /// A crate in `folder` that depends on this checkout.
     pub(crate) fn local(name: &str, kind: Kind, folder: &Path) -> Self {
-        Self { name: name.to_owned(), kind, dir: Some(folder.to_owned()), git: None, rev: None }
+        Self {
+            name: name.to_owned(),
+            kind,
+            dir: Some(folder.to_owned()),
+            git: None,
+            rev: None,
+            no_demo: true,
+        }
+    }
+
+    /// The same crate, which takes Warmlane from the `git` URL.
+    pub(crate) fn on_git(self, git: String) -> Self {
+        Self { git: Some(git), ..self }
     }
 
     pub(crate) fn run(self) -> Result<ExitCode> {
         let folder = self.write()?;
-        let folder = folder.to_string_lossy();
-        let folder = shlex::try_quote(&folder)?;
-        println!("Wrote {}. The plugin is src/lib.rs. Next:\n", self.name);
-        println!("  cd {folder}");
+        println!("Wrote {}. The plugin is src/lib.rs.", self.name);
+        if !self.no_demo {
+            showing::show(&self.name, &folder)
+                .context("the crate is written, but cannot be shown")?;
+        }
+        println!("\nNext:\n\n  cd {}", shlex::try_quote(&folder.to_string_lossy())?);
         println!("  cargo test --no-default-features");
         println!("  cargo run -- demo --profile profile.yaml");
+        println!(
+            "  cargo run -- simulate --workload agents --profile profile.yaml --profile default"
+        );
         Ok(ExitCode::SUCCESS)
     }
 

@@ -16,8 +16,8 @@ use crate::supervisor::{End, Supervisor};
 use crate::{custom_binary, process, tools, workspace};
 
 pub(crate) const USAGE: &str = "\
-cargo xtask run [--plugin PATH]... [--debug] [--profile FILE] [--endpoints LIST] [--envoy | --replicas N] [FLAGS]...
-       cargo xtask run [--plugin PATH]... [--debug] COMMAND [ARGS]...";
+cargo xtask run [--plugin PATH]... [--release] [--profile FILE] [--endpoints LIST] [--envoy | --replicas N] [FLAGS]...
+       cargo xtask run [--plugin PATH]... [--release] COMMAND [ARGS]...";
 
 /// Written out because clap cannot pick known options from among unknown ones.
 pub(crate) const OPTIONS: &str = "      --profile FILE    The profile to route by
@@ -25,7 +25,8 @@ pub(crate) const OPTIONS: &str = "      --profile FILE    The profile to route b
       --envoy           Put a real Envoy in front
       --replicas N      Run the demo on N replicas that share state through a real Valkey
       --plugin PATH     Link the plugin crate in this folder; repeat it for more
-      --debug           Build without optimisation, which is much quicker
+      --release         Use the tuned build, as for real load. It takes minutes longer to make
+      --debug           Build for a debugger
 
 A COMMAND is one of Warmlane's, such as check, plugins, simulate or explain.
 With neither --endpoints nor discovery in the profile, this runs a demo on simulated pods.";

@@ -22,7 +22,7 @@ impl Soak {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let (envoy, warmlane) = (tools::envoy()?, workspace::build("warmlane", Build::Release)?);
         // The load is light, so what makes it need not be optimised.
-        let mut soak = Command::new(workspace::build("warmlane-bench", Build::Debug)?);
+        let mut soak = Command::new(workspace::build("warmlane-bench", Build::Quick)?);
         soak.arg(format!("--soak={}", self.minutes)).arg("--warmlane").arg(warmlane);
         process::hand_over(soak.arg("--envoy").arg(envoy))
     }

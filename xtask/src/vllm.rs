@@ -42,7 +42,7 @@ impl Vllm {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let python = self.python.find()?;
         let model = tools::model_folder(&python)?;
-        let warmlane = workspace::build("warmlane", Build::Debug)?;
+        let warmlane = workspace::build("warmlane", Build::Quick)?;
         let logs = workspace::target()?.join("vllm-logs");
         fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;
         eprintln!("The servers log to {}", logs.display());

@@ -61,33 +61,32 @@ pub(crate) fn bare_cargo(subcommand: &str) -> Command {
     cargo
 }
 
-/// One of cargo's two ways to build.
+/// One of the profiles in `Cargo.toml`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Build {
-    Debug,
+    Quick,
+    Debugger,
     Release,
 }
 
 impl Build {
-    /// What a `--debug` switch asks for.
+    /// The tuned build, unless a `--debug` switch asks for the quick one.
     pub(crate) fn debug_if(debug: bool) -> Self {
-        if debug { Self::Debug } else { Self::Release }
+        if debug { Self::Quick } else { Self::Release }
     }
 
     /// The name of cargo's profile.
     pub(crate) fn profile(self) -> &'static str {
         match self {
-            Self::Debug => "dev",
+            Self::Quick => "dev",
+            Self::Debugger => "debugger",
             Self::Release => "release",
         }
     }
 
     /// Where cargo leaves `program`.
     pub(crate) fn path_of(self, program: &str) -> Result<PathBuf> {
-        let folder = match self {
-            Self::Debug => "debug",
-            Self::Release => "release",
-        };
+        let folder = if self == Self::Quick { "debug" } else { self.profile() };
         Ok(target()?.join(folder).join(program).with_extension(env::consts::EXE_EXTENSION))
     }
 }

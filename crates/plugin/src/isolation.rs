@@ -28,6 +28,17 @@ impl<R: ?Sized> Named<R> {
             .ok()
     }
 
+    /// The value of a `result` of `hook`. An error is logged and counted.
+    #[inline]
+    pub fn checked<T>(
+        &self,
+        host: &Host,
+        hook: &'static str,
+        result: Result<T, Error>,
+    ) -> Option<T> {
+        result.inspect_err(|error| self.report(host, hook, error)).ok()
+    }
+
     /// Logs and counts a failure of `hook`.
     #[cold]
     pub fn report(&self, host: &Host, hook: &'static str, cause: &dyn Display) {

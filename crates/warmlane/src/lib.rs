@@ -58,9 +58,10 @@ use warmlane_precise as _;
 // A plugin crate registers itself, but only if something links it.
 use {
     warmlane_baselines as _, warmlane_compat as _, warmlane_cost as _, warmlane_discovery as _,
-    warmlane_failures as _, warmlane_flow as _, warmlane_keys as _, warmlane_labels as _,
-    warmlane_load as _, warmlane_logging as _, warmlane_parsers as _, warmlane_pickers as _,
-    warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _, warmlane_sessions as _,
+    warmlane_expressions as _, warmlane_failures as _, warmlane_flow as _, warmlane_keys as _,
+    warmlane_labels as _, warmlane_load as _, warmlane_logging as _, warmlane_parsers as _,
+    warmlane_pickers as _, warmlane_prefix as _, warmlane_profiles as _, warmlane_scraping as _,
+    warmlane_sessions as _,
 };
 
 use crate::flags::{Cli, Command};

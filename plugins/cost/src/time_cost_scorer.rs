@@ -62,16 +62,16 @@ impl Scorer for TimeCostScorer {
         candidates: &[Candidate<'_>],
         scores: &mut [f64],
     ) {
-        self.score_with_terms(request, state, candidates, scores);
+        _ = self.try_score(request, state, candidates, scores);
     }
 
-    fn score_with_terms(
+    fn try_score(
         &self,
         request: &InferenceRequest,
         state: &RequestState,
         candidates: &[Candidate<'_>],
         scores: &mut [f64],
-    ) -> Breakdown {
+    ) -> Result<Breakdown, Error> {
         let (prefix, tokens) = (self.prefix(state), request.prompt.tokens() as f64);
         let fleet = self.fleet.read();
         let now = fleet.seconds(self.host.now());
@@ -89,7 +89,7 @@ impl Scorer for TimeCostScorer {
         for score in scores {
             *score = least / *score;
         }
-        terms
+        Ok(terms)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fs, iter};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::envoy::EnvoyPorts;
 use crate::workspace::Build;
@@ -29,7 +29,12 @@ impl Plan {
     pub(super) fn new(mut words: Vec<String>) -> Result<Self> {
         words.retain(|word| word != "--");
         let envoy = take_switch(&mut words, "--envoy");
-        let build = Build::debug_if(take_switch(&mut words, "--debug"));
+        let build = match ["--debug", "--release"].map(|it| take_switch(&mut words, it)) {
+            [false, false] => Build::Quick,
+            [true, false] => Build::Debugger,
+            [false, true] => Build::Release,
+            [true, true] => bail!("give --debug or --release, not both"),
+        };
         let plugins = iter::from_fn(|| take_first(&mut words, "--plugin").transpose())
             .map(|folder| folder.map(PathBuf::from))
             .collect::<Result<_>>()?;
@@ -270,8 +275,11 @@ mod tests {
         let line = "--plugin a --debug --profile p --plugin=b";
         check(line, "--config-file=p");
         let Plan { plugins, build, .. } = plan(line).unwrap();
-        assert_eq!((plugins, build), (vec!["a".into(), "b".into()], Build::Debug));
-        assert_eq!(plan("").unwrap().build, Build::Release);
+        assert_eq!((plugins, build), (vec!["a".into(), "b".into()], Build::Debugger));
+        assert_eq!(
+            ["", "--release"].map(|it| plan(it).unwrap().build),
+            [Build::Quick, Build::Release]
+        );
     }
 
     #[test]

@@ -82,7 +82,7 @@ pub struct ProfileRun {
 pub struct FilterRun {
     /// The filter's name.
     pub name: Arc<str>,
-    /// The candidates that it kept, or `None` if it panicked.
+    /// The candidates that it kept, or `None` if it failed.
     pub kept: Option<Vec<usize>>,
 }
 
@@ -93,7 +93,7 @@ pub struct ScorerRun {
     pub name: Arc<str>,
     /// Its weight in the profile.
     pub weight: f64,
-    /// Its scores as they counted, or `None` if it panicked. They follow the order of what the last
+    /// Its scores as they counted, or `None` if it failed. They follow the order of what the last
     /// filter kept, or of all candidates if there is no filter.
     pub scores: Option<Vec<f64>>,
     /// What the best of them are made of, if it says.

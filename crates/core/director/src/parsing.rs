@@ -164,9 +164,10 @@ fn rewrite(context: &Context, request: &InferenceRequest) -> (Option<Arc<str>>, 
         .unwrap_or(profile)
         .rewriting(profile, &request.model)
     {
-        Some(it) => {
-            (Some(it.name.clone()), Some(it.rule.draw(shared.host.rng().bits()).to_owned()))
-        }
+        Some(it) => (
+            Some(it.name.clone()),
+            Some(it.rule.draw(warmlane_parser::conversation_lot(request, &it.name)).to_owned()),
+        ),
         None => (None, header(&request.headers, REWRITE_HEADERS).map(str::to_owned)),
     }
 }

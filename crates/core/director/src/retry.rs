@@ -76,6 +76,7 @@ impl Request {
         inner.fail_attempt(failure, next);
         if next.is_attempt() {
             inner.take_back_attempt(failure);
+            inner.request.is_retry = true;
             match inner.try_attempt(&mut { Terms::EXEMPT }).await {
                 Ok(Step::Sent(dispatch)) => return Ok(Some(dispatch)),
                 Err(rejection) if inner.attempt.as_ref().is_some_and(|it| !it.has_failed) => {

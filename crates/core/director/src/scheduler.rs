@@ -1,7 +1,7 @@
 //! Filters, scorers and pickers, over one snapshot of the pool.
 
 use warmlane_plugin::runtime::Profile;
-use warmlane_plugin::{Breakdown, Candidate, Host, Pick, Placement, Profiles, RequestState};
+use warmlane_plugin::{Candidate, Host, Pick, Placement, Profiles, RequestState};
 use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
 
 use self::Reason::{Avoided, Demoted, Full};
@@ -189,8 +189,9 @@ impl<'a> Scheduler<'a, '_> {
     ) -> Result<Vec<Candidate<'a>>, Rejection> {
         for filter in &profile.filters {
             let ran = self.pipeline.timers.call(Point::Filter, filter, self.request, |filter| {
-                filter.filter(self.request, self.state, &mut candidates);
+                filter.try_filter(self.request, self.state, &mut candidates)
             });
+            let ran = ran.and_then(|it| filter.checked(self.host, Point::Filter.hook(), it));
             self.note(|run| {
                 let kept = ran.map(|()| candidates.iter().map(Candidate::index).collect());
                 run.filters.push(FilterRun { name: filter.name.clone(), kept });
@@ -213,21 +214,17 @@ impl<'a> Scheduler<'a, '_> {
     fn score(&mut self, profile: &Profile, candidates: &[Candidate<'_>]) -> Vec<f64> {
         let mut totals = vec![0.0; candidates.len()];
         for (scorer, weight) in &profile.scorers {
-            let mut terms = Breakdown::default();
-            let scores = self.pipeline.timers.call(Point::Scorer, scorer, self.request, |scorer| {
-                let mut scores = vec![0.0; candidates.len()];
-                if self.runs.is_some() {
-                    terms =
-                        scorer.score_with_terms(self.request, self.state, candidates, &mut scores);
-                } else {
-                    scorer.score(self.request, self.state, candidates, &mut scores);
-                }
-                for (total, score) in totals.iter_mut().zip(&mut scores) {
-                    *score = if score.is_nan() { 0.0 } else { score.clamp(0.0, 1.0) };
-                    *total += weight * *score;
-                }
-                scores
+            let mut scores = vec![0.0; candidates.len()];
+            let result = self.pipeline.timers.call(Point::Scorer, scorer, self.request, |scorer| {
+                scorer.try_score(self.request, self.state, candidates, &mut scores)
             });
+            let terms = result.and_then(|it| scorer.checked(self.host, Point::Scorer.hook(), it));
+            let mut scores = terms.is_some().then_some(scores);
+            for (total, score) in totals.iter_mut().zip(scores.iter_mut().flatten()) {
+                *score = if score.is_nan() { 0.0 } else { score.clamp(0.0, 1.0) };
+                *total += weight * *score;
+            }
+            let terms = terms.unwrap_or_default();
             self.note(|run| {
                 run.scorers.push(ScorerRun {
                     name: scorer.name.clone(),

@@ -33,7 +33,7 @@ pub(crate) enum Point {
 
 impl Point {
     /// The name of its method.
-    fn hook(self) -> &'static str {
+    pub(crate) fn hook(self) -> &'static str {
         match self {
             Self::Filter => "filter",
             Self::Scorer => "score",

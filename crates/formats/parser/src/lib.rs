@@ -4,6 +4,7 @@
 //! stricter than the engines: an unknown field or shape is never an error.
 
 mod canonical;
+mod conversation;
 mod error_body;
 mod fields;
 mod json;
@@ -14,6 +15,7 @@ mod resume;
 mod stream_usage;
 
 pub use canonical::AnswerRenderer;
+pub use conversation::conversation_lot;
 pub use error_body::error_body;
 pub use fields::Fields;
 pub use json::JsonError;

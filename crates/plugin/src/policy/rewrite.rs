@@ -40,7 +40,7 @@ enum MatchKind {
     Exact,
 }
 
-/// One of these is drawn for each request, in proportion to its weight. If none has one, all are equal.
+/// One of these is drawn for each conversation, in proportion to its weight. If none has one, all are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<Target>")]
 struct Targets(Vec<(String, u64)>);
@@ -73,9 +73,10 @@ impl TryFrom<Vec<Target>> for Targets {
 }
 
 impl Rule {
-    /// The target that the `random` bits choose.
+    /// The target that the `random` bits choose. A change of weights moves as few draws as it can.
     pub fn draw(&self, random: u64) -> &str {
-        let mut lot = random % self.targets().map(|(_, weight)| weight).sum::<u64>();
+        let total: u64 = self.targets().map(|(_, weight)| weight).sum();
+        let mut lot = random.carrying_mul(total, 0).1;
         let drawn = self.targets().find(|&(_, weight)| {
             let is_drawn = lot < weight;
             lot = lot.saturating_sub(weight);
@@ -108,14 +109,14 @@ mod tests {
 
     fn draws(weights: &[Option<u32>]) -> String {
         let rule = rule(weights).unwrap();
-        (0..6).map(|random| rule.draw(random)).collect()
+        (0..6).map(|random| rule.draw((2 * random + 1) * (u64::MAX / 12))).collect()
     }
 
     #[test]
     fn targets_are_drawn_by_weight() {
-        assert_eq!(draws(&[Some(1), Some(2)]), "abbabb");
-        assert_eq!(draws(&[None, Some(1), Some(0), Some(1)]), "bdbdbd");
-        assert_eq!(draws(&[None, None, Some(0)]), "abcabc");
+        assert_eq!(draws(&[Some(1), Some(2)]), "aabbbb");
+        assert_eq!(draws(&[None, Some(1), Some(0), Some(1)]), "bbbddd");
+        assert_eq!(draws(&[None, None, Some(0)]), "aabbcc");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use warmlane_types::{InferenceRequest, Rejection};
 
-use crate::{Breakdown, Candidate, Placement, Profiles, RequestState};
+use crate::{Breakdown, Candidate, Error, Placement, Profiles, RequestState};
 
 /// Removes endpoints that must not, or should not, take a request.
 ///
@@ -49,6 +49,17 @@ pub trait Filter: Send + Sync {
         state: &RequestState,
         candidates: &mut Vec<Candidate<'_>>,
     );
+
+    /// What a pick calls. Write this too if filtering can fail.
+    fn try_filter(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidates: &mut Vec<Candidate<'_>>,
+    ) -> Result<(), Error> {
+        self.filter(request, state, candidates);
+        Ok(())
+    }
 }
 
 /// Says how well each endpoint suits a request.
@@ -105,17 +116,16 @@ pub trait Scorer: Send + Sync {
         scores: &mut [f64],
     );
 
-    /// As [`Scorer::score`], and says what the best scores are made of. It runs in its place for a pick that may be
-    /// explained.
-    fn score_with_terms(
+    /// What a pick calls. Write this too if scoring can fail, or to tell `explain` what the best scores are made of.
+    fn try_score(
         &self,
         request: &InferenceRequest,
         state: &RequestState,
         candidates: &[Candidate<'_>],
         scores: &mut [f64],
-    ) -> Breakdown {
+    ) -> Result<Breakdown, Error> {
         self.score(request, state, candidates, scores);
-        Breakdown::default()
+        Ok(Breakdown::default())
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{Headers, Prompt};
 /// ```
 #[derive(Clone, Default)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct InferenceRequest {
     /// The client's `x-request-id`, or a generated one. Clients repeat ids, so do not use it as a
     /// key.
@@ -57,6 +58,8 @@ pub struct InferenceRequest {
     pub is_dry_run: bool,
     /// Whether it has waited in the queue, and so has been picked for before.
     pub has_waited: bool,
+    /// Whether an earlier attempt has failed.
+    pub is_retry: bool,
 }
 
 impl InferenceRequest {

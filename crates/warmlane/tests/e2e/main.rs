@@ -32,6 +32,7 @@ mod outcomes;
 mod pool;
 mod ports;
 mod protocol;
+mod recipes;
 mod recording;
 mod reference;
 mod reloading;
