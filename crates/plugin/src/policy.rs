@@ -67,6 +67,11 @@ impl Policies {
         self.priorities.get(objective).or_else(|| fallback.priorities.get(objective)).copied()
     }
 
+    /// The priority of each objective.
+    pub fn priorities(&self) -> impl Iterator<Item = i32> {
+        self.priorities.values().copied()
+    }
+
     /// The rule for `model`, by these policies or else by `fallback`. One that names the model beats
     /// one that matches all.
     pub fn rewriting<'a>(&'a self, fallback: &'a Self, model: &str) -> Option<&'a Rewriting> {

@@ -1,4 +1,5 @@
 use std::any::{self, Any, TypeId};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -81,6 +82,19 @@ impl Setup<'_> {
     /// The names of the scheduling profiles, in the order declared.
     pub fn profiles(&self) -> &[String] {
         &self.assembly.profiles
+    }
+
+    /// The priorities of the profile's objectives and bands, and 0, lowest first. A cluster's
+    /// objectives may add others.
+    ///
+    /// ```
+    /// # use warmlane_plugin::Setup;
+    /// fn has_sheddable_requests(setup: &Setup<'_>) -> bool {
+    ///     setup.priorities().any(|priority| priority < 0)
+    /// }
+    /// ```
+    pub fn priorities(&self) -> impl Iterator<Item = i32> {
+        self.assembly.priorities.iter().copied()
     }
 
     /// A key for this plugin's own per-request state.
@@ -247,6 +261,12 @@ pub struct Assembly {
     host: Host,
     profiles: Vec<String>,
     inherited: LastingState,
+    /// The roles of each plugin that others may name. Their type is left out, since it depends on this file.
+    pub(crate) nameable: BTreeMap<String, Box<dyn Any + Send + Sync>>,
+    /// The last name that a plugin asked for in vain.
+    pub missing: Option<String>,
+    /// See [`Setup::priorities`].
+    pub priorities: BTreeSet<i32>,
     /// The request state that they have asked for.
     pub slots: Slots,
     /// The state that they will hand on.
@@ -256,8 +276,16 @@ pub struct Assembly {
 impl Assembly {
     /// Starts a pipeline that has these scheduling `profiles`, and takes over `inherited`.
     pub fn new(host: &Host, profiles: Vec<String>, inherited: LastingState) -> Self {
-        let (slots, lasting) = (Slots::default(), LastingState::default());
-        Self { host: host.clone(), profiles, inherited, slots, lasting }
+        Self {
+            host: host.clone(),
+            profiles,
+            inherited,
+            nameable: BTreeMap::new(),
+            missing: None,
+            priorities: BTreeSet::from([0]),
+            slots: Slots::default(),
+            lasting: LastingState::default(),
+        }
     }
 }
 
@@ -268,9 +296,11 @@ pub struct Declarations {
     pub produces: Vec<Datum>,
     /// The data that it reads.
     pub needs: Vec<Dependency>,
+    /// The names of the plugins that it calls.
+    pub references: Vec<String>,
     /// Its warnings.
     pub warnings: Vec<String>,
-    /// Its parameters, with the deerrors filled in.
+    /// Its parameters, with the defaults filled in.
     pub parameters: serde_json::Value,
     /// The names of its metrics.
     pub metrics: Vec<&'static str>,

@@ -54,6 +54,8 @@ pub struct Harness {
     declarations: Declarations,
     assembly: Assembly,
     profiles: Vec<String>,
+    /// The plugins that it may name.
+    others: Vec<(String, Roles)>,
     /// The pods for which `on_added` has been called.
     pub(crate) known_pods: BTreeSet<EndpointKey>,
     pub(crate) state: RequestState,
@@ -87,14 +89,29 @@ impl Harness {
         profiles: &[&str],
     ) -> Result<Self, String> {
         let profiles = profiles.iter().map(ToString::to_string).collect();
-        Self::assemble(&world.host(), type_name, parameters, profiles, LastingState::default())
+        let inherited = LastingState::default();
+        Self::assemble(&world.host(), type_name, parameters, profiles, Vec::new(), inherited)
+    }
+
+    /// Builds a plugin whose `parameters` name some of these `others`, or says why not.
+    ///
+    /// [`Setup::plugin`](warmlane_plugin::Setup::plugin) has an example.
+    pub fn among(
+        others: &[(&str, &Self)],
+        type_name: &str,
+        parameters: &str,
+    ) -> Result<Self, String> {
+        let others = others.iter().map(|&(name, it)| (name.to_owned(), it.roles.clone())).collect();
+        let (host, profiles) = (TestWorld::new().host(), vec!["default".to_owned()]);
+        Self::assemble(&host, type_name, parameters, profiles, others, LastingState::default())
     }
 
     /// The instance that a reload with these `parameters` would put in its place.
     #[must_use]
     #[track_caller]
     pub fn reload(self, parameters: &str) -> Self {
-        Self::assemble(&self.host, self.type_name, parameters, self.profiles, self.assembly.lasting)
+        let Self { host, type_name, profiles, others, assembly, .. } = self;
+        Self::assemble(&host, type_name, parameters, profiles, others, assembly.lasting)
             .expect("the plugin should build")
     }
 
@@ -103,6 +120,7 @@ impl Harness {
         type_name: &str,
         parameters: &str,
         profiles: Vec<String>,
+        others: Vec<(String, Roles)>,
         inherited: LastingState,
     ) -> Result<Self, String> {
         let registration = Registration::all()
@@ -112,6 +130,9 @@ impl Harness {
         let parameters =
             warmlane_yaml::parse(parameters.as_bytes()).map_err(|error| error.to_string())?;
         let mut assembly = Assembly::new(host, profiles.clone(), inherited);
+        for (name, roles) in &others {
+            assembly.offer(name, roles.clone());
+        }
         let (roles, declarations) = registration
             .build(type_name, &parameters, &mut assembly)
             .map_err(|error| error.to_string())?;
@@ -123,6 +144,7 @@ impl Harness {
             declarations,
             assembly,
             profiles,
+            others,
             known_pods: BTreeSet::new(),
             state: RequestState::default(),
         })

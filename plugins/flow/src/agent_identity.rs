@@ -1,9 +1,11 @@
 use warmlane_plugin::{
-    Error, HeaderEdits, Identifier, InferenceRequest, InvalidParameter, Plugin, Setup, config,
-    register,
+    Candidate, DataProducer, Error, HeaderEdits, Identifier, InferenceRequest, InvalidParameter,
+    Key, Plugin, RequestState, Setup, async_trait, config, register,
 };
 
-register!("agent-identity", AgentIdentity: Identifier);
+use crate::session::AgentSession;
+
+register!("agent-identity", AgentIdentity: Identifier + DataProducer, default for AgentSession);
 
 const SESSION_HEADERS: [&str; 4] =
     ["x-claude-code-session-id", "x-session-affinity", "session-id", "session_id"];
@@ -11,32 +13,59 @@ const SESSION_HEADERS: [&str; 4] =
 /// Gives each session of a coding agent its own fairness id, if the request has no fairness header.
 ///
 /// The id is the first that is not empty of `x-claude-code-session-id`, `x-session-affinity`,
-/// `session-id` and `session_id`. It shows in metrics, as any fairness id does.
+/// `session-id` and `session_id`. It shows in metrics, as any fairness id does. `thunder-agent` knows
+/// a session by it, whatever the fairness id is.
 #[config]
-struct AgentIdentity {
+struct Config {
     /// Headers to try before those.
     #[default]
     additional_session_headers: Vec<String>,
 }
 
-impl Plugin for AgentIdentity {
-    type Config = Self;
+struct AgentIdentity {
+    headers: Vec<String>,
+    session: Key<AgentSession>,
+}
 
-    fn build(config: Self, _: &mut Setup<'_>) -> Result<Self, Error> {
+impl Plugin for AgentIdentity {
+    type Config = Config;
+
+    fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
         for name in &config.additional_session_headers {
             let rule = format!("{name:?} is not a header's name");
             let is_valid = HeaderEdits::is_valid_name(name);
             InvalidParameter::check("additionalSessionHeaders", is_valid, &rule)?;
         }
-        Ok(config)
+        let mut headers = config.additional_session_headers;
+        headers.extend(SESSION_HEADERS.map(str::to_owned));
+        Ok(Self { headers, session: setup.produces() })
     }
 }
 
 impl Identifier for AgentIdentity {
     fn fairness_id(&self, request: &InferenceRequest) -> Option<String> {
-        let names = self.additional_session_headers.iter().map(String::as_str);
-        let mut ids = names.chain(SESSION_HEADERS).filter_map(|name| request.headers.get(name));
-        ids.find(|id| !id.is_empty()).map(str::to_owned)
+        self.id(request).map(str::to_owned)
+    }
+}
+
+#[async_trait]
+impl DataProducer for AgentIdentity {
+    async fn produce(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        _: &[Candidate<'_>],
+    ) -> Result<(), Error> {
+        if let Some(id) = self.id(request) {
+            state.insert(self.session, AgentSession::of(id));
+        }
+        Ok(())
+    }
+}
+
+impl AgentIdentity {
+    fn id<'a>(&self, request: &'a InferenceRequest) -> Option<&'a str> {
+        self.headers.iter().filter_map(|name| request.headers.get(name)).find(|id| !id.is_empty())
     }
 }
 
@@ -60,6 +89,15 @@ mod tests {
         assert_eq!(id("", &agent).unwrap(), "one");
         assert_eq!(id("additionalSessionHeaders: [X-Run]", &agent).unwrap(), "two");
         assert_eq!(id("", &request()), None);
+    }
+
+    #[test]
+    fn the_session_is_not_the_tenant() {
+        let mut agent = request().with_header("session-id", "one");
+        agent.fairness_id = "blue".into();
+        let mut identity = Harness::new(TYPE, "");
+        assert_eq!(identity.produce(&request(), &[]).produced::<AgentSession>(), None);
+        assert_eq!(identity.produce(&agent, &[]).produced(), Some(&AgentSession::of("one")));
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub(crate) fn fullest_stage<const N: usize>(
     served.map(|(sums, count)| level(sums, count.into())).fold(0.0, f64::max)
 }
 
-fn prefills_and_decodes(candidate: &Candidate<'_>) -> [bool; 2] {
+pub(crate) fn prefills_and_decodes(candidate: &Candidate<'_>) -> [bool; 2] {
     match candidate.endpoint().label(ROLE_LABEL) {
         Some("encode") => [false, false],
         Some("prefill" | "encode-prefill") => [true, false],

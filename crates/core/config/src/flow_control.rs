@@ -16,6 +16,12 @@ use crate::problem::Report;
 /// The fairness policy of held requests, while `flowControl` is off and so can name none.
 const HELD_FAIRNESS: &str = "round-robin-fairness-policy";
 
+/// Those of the objectives and of the bands.
+pub(crate) fn priorities(document: &Document<'_>) -> impl Iterator<Item = i32> {
+    let bands = document.flow_control.queue.iter().flat_map(|queue| queue.bands.keys().copied());
+    document.policies.priorities().chain(bands)
+}
+
 /// Runs after the scheduling profiles are made, so that a detector that it adds filters nothing.
 pub(crate) fn settings<'a>(
     document: &Document<'a>,

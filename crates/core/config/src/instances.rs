@@ -1,5 +1,7 @@
 //! The plugins of one pipeline, and the ways to find one.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use warmlane_plugin::runtime::{Assembly, Kind, Named, Registration, Role};
 use warmlane_yaml::{Node, unknown_name};
 
@@ -19,20 +21,41 @@ pub(crate) struct Instances<'a> {
 }
 
 impl<'a> Instances<'a> {
-    /// Builds the items of `plugins`.
+    /// Builds the items of `plugins`. One that names a later one is put off until that is built.
     pub(crate) fn declare(
         entries: &[PluginEntry<'a>],
         factory: Factory,
         report: &mut Report,
     ) -> Self {
         let mut instances = Self { factory, built: Vec::new(), broken: Vec::new() };
-        for PluginEntry { node, name, type_name, parameters } in entries {
+        let (mut waiting, mut put_off) = (entries.iter().collect::<VecDeque<_>>(), 0);
+        while let Some(entry) = waiting.pop_front() {
+            let PluginEntry { node, name, type_name, parameters } = entry;
             let origin = Origin::Declared { entry: node, parameters: *parameters };
-            match type_name {
-                Some(type_name) => instances.add(&type_name.text, &name.text, origin, report),
-                None => instances.broken.push(name.text.clone()),
+            let mut faults = Report::default();
+            let instance = type_name.as_ref().and_then(|type_name| {
+                instances.factory.build(&type_name.text, &name.text, origin, &mut faults)
+            });
+            let missing = instances.factory.assembly.missing.take().filter(|_| instance.is_none());
+            let is_to_come = |missing: &String| waiting.iter().any(|it| it.name.text == *missing);
+            // Once all that are left have been put off in a row, they wait for each other.
+            if missing.as_ref().is_some_and(is_to_come) && put_off <= waiting.len() {
+                waiting.push_back(entry);
+                put_off += 1;
+                continue;
             }
+            put_off = 0;
+            if !missing.is_some_and(|missing| instances.is_broken(&missing)) {
+                report.errors.append(&mut faults.errors);
+            }
+            if let Some(instance) = &instance {
+                instances.factory.assembly.offer(&name.text, instance.roles.clone());
+            }
+            instances.keep(&name.text, instance, report);
         }
+        let order: BTreeMap<&str, usize> =
+            entries.iter().map(|entry| entry.name.text.as_str()).zip(0..).collect();
+        instances.built.sort_by_key(|instance| order.get(&*instance.name).copied());
         instances
     }
 
@@ -153,12 +176,17 @@ impl<'a> Instances<'a> {
         origin: Origin<'a>,
         report: &mut Report,
     ) {
-        let Some(instance) = self.factory.build(type_name, name, origin, report) else {
+        let instance = self.factory.build(type_name, name, origin, report);
+        self.keep(name, instance, report);
+    }
+
+    fn keep(&mut self, name: &str, instance: Option<Instance<'a>>, report: &mut Report) {
+        let Some(instance) = instance else {
             self.broken.push(name.to_owned());
             return;
         };
         for warning in &instance.declarations.warnings {
-            report.warn(origin.node(), format!("`{name}`: {warning}"));
+            report.warn(instance.origin.node(), format!("`{name}`: {warning}"));
         }
         self.built.push(instance);
     }
@@ -191,4 +219,69 @@ fn require_role<R: Role + ?Sized>(
         report.error(node, format!("`{name}` must have the role {role}, but has only {roles}"));
     }
     plugin
+}
+
+#[cfg(test)]
+mod tests {
+    use warmlane_plugin::runtime::LastingState;
+    use warmlane_plugin::{Error, Plugin, Setup, UsageLimitPolicy, config, register};
+    use warmlane_testkit::TestWorld;
+
+    use super::*;
+    use crate::document::Document;
+
+    register!("link", Link: UsageLimitPolicy);
+
+    #[config]
+    struct Link {
+        to: Option<String>,
+    }
+
+    impl Plugin for Link {
+        type Config = Self;
+
+        fn build(config: Self, setup: &mut Setup<'_>) -> Result<Self, Error> {
+            if let Some(name) = &config.to {
+                setup.plugin::<dyn UsageLimitPolicy>("to", name)?;
+            }
+            Ok(config)
+        }
+    }
+
+    impl UsageLimitPolicy for Link {
+        fn ceiling(&self, _: i32) -> f64 {
+            1.0
+        }
+    }
+
+    /// Declares `a`, `b` and so on with these `targets`. Returns those that are built, then where errors are.
+    fn declare(targets: &[&str]) -> Vec<String> {
+        let entry = |(name, to)| format!("{{name: {name}, type: link, parameters: {{to: {to}}}}}");
+        let entries = ('a'..).zip(targets).map(entry).collect::<Vec<_>>().join(", ");
+        let text =
+            format!("apiVersion: llm-d.ai/v1\nkind: EndpointPickerConfig\nplugins: [{entries}]");
+        let (root, mut report) =
+            (warmlane_yaml::parse(text.as_bytes()).unwrap(), Report::default());
+        let document = Document::read(&root, &[], &mut report).unwrap();
+        let assembly = Assembly::new(&TestWorld::new().host(), Vec::new(), LastingState::default());
+        let instances = Instances::declare(&document.plugins, Factory::new(assembly), &mut report);
+        let names = instances.all().iter().map(|instance| &*instance.name);
+        names
+            .chain(report.errors.iter().map(warmlane_yaml::Error::path))
+            .map(str::to_owned)
+            .collect()
+    }
+
+    #[test]
+    fn plugins_keep_their_order_whichever_they_name() {
+        assert_eq!(declare(&["b", "c", "null", "a"]), ["a", "b", "c", "d"]);
+    }
+
+    #[test]
+    fn a_missing_plugin_a_circle_or_a_broken_plugin_is_one_error() {
+        assert_eq!(declare(&["z"]), ["plugins[0].parameters.to"]);
+        assert_eq!(declare(&["a"]), ["plugins[0].parameters.to"]);
+        assert_eq!(declare(&["b", "a", "null"]), ["c", "plugins[0].parameters.to"]);
+        assert_eq!(declare(&["b", "[]"]), ["plugins[1].parameters.to"]);
+    }
 }

@@ -92,9 +92,9 @@ fn assemble(
     let mut root = report.ok(warmlane_yaml::parse(text))?;
     let detector_parameters = migration::migrate(&mut root, report);
     let document = Document::read(&root, gates, report)?;
-    let factory =
-        Factory::new(Assembly::new(host, scheduling::profile_names(&document), inherited));
-    let mut instances = Instances::declare(&document.plugins, factory, report);
+    let mut assembly = Assembly::new(host, scheduling::profile_names(&document), inherited);
+    assembly.priorities.extend(flow_control::priorities(&document));
+    let mut instances = Instances::declare(&document.plugins, Factory::new(assembly), report);
 
     // Each step may add plugins. Producers come last, since any of the others may need data.
     let profiles = scheduling::profiles(&document, &mut instances, report);

@@ -9,9 +9,10 @@ use crate::problem::Report;
 
 pub(crate) fn warn(instances: &Instances<'_>, pipeline: &Pipeline, report: &mut Report) {
     for instance in instances.all().iter().filter(|instance| instance.origin.is_declared()) {
-        for reason in
-            [unlisted(instance, pipeline), unread(instance, instances)].into_iter().flatten()
-        {
+        let mut references = instances.all().iter().flat_map(|it| &it.declarations.references);
+        let is_called = references.any(|name| **name == *instance.name);
+        let unlisted = unlisted(instance, pipeline).filter(|_| !is_called);
+        for reason in [unlisted, unread(instance, instances)].into_iter().flatten() {
             report.warn(instance.origin.node(), format!("`{}` {reason}", instance.name));
         }
     }
@@ -31,10 +32,11 @@ fn unlisted(instance: &Instance<'_>, pipeline: &Pipeline) -> Option<String> {
     };
     let held_fairness = flow_control.holding.iter().flat_map(|it| &it.fairness);
     let (role, place) = if instance.has_role::<dyn SaturationDetector>() {
-        // One that is a filter too is of use in either role.
-        let is_filtering = filters().any(|filter| filter.name == instance.name);
-        (!is_filtering && is_left_out(instance, &flow_control.detector))
-            .then_some(("detector", "`flowControl.saturationDetector` does not name it"))?
+        // One that is a filter or a scorer too is of use in either role.
+        let mut listed = filters().map(|it| &it.name).chain(scorers.map(|it| &it.name));
+        (!listed.any(|name| *name == instance.name)
+            && is_left_out(instance, &flow_control.detector))
+        .then_some(("detector", "`flowControl.saturationDetector` does not name it"))?
     } else if is_left_out(instance, queueing.map(|it| &it.usage_limit))
         || is_left_out(instance, bands().map(|band| &band.fairness).chain(held_fairness))
         || is_left_out(instance, bands().map(|band| &band.ordering))

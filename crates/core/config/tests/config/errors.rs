@@ -239,11 +239,11 @@ fn objectives_and_rewrites_have_names_of_their_own() {
 fn a_type_of_upstreams_is_refused_with_advice_unless_it_is_registered() {
     check(
         &[
-            "plugins: [type: latency-scorer, type: thunder-agent]",
+            "plugins: [type: latency-scorer, type: redis-syncer]",
             "requestHandler: {parsers: [pluginRef: vertexai-parser]}",
         ],
         &[
-            "p.yaml:1:39: plugins[1].type: the type `thunder-agent` is not supported; the nearest is `program-aware-fairness`",
+            "p.yaml:1:39: plugins[1].type: the type `redis-syncer` is not supported; remove it: replicas share their state through --state-url",
             "p.yaml:2:39: requestHandler.parsers[0].pluginRef: the type `vertexai-parser` is not supported; use `passthrough-parser`, which routes on load",
         ],
     );

@@ -6,6 +6,7 @@ mod defaulting;
 mod errors;
 mod flow_control;
 mod plugins;
+mod references;
 mod schema;
 mod warnings;
 
