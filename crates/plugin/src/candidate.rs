@@ -34,6 +34,8 @@ pub struct Candidate<'a> {
     load: Load,
     unreported: u32,
     peer_requests: u32,
+    is_stale: bool,
+    primary: Option<&'a Endpoint>,
 }
 
 /// The engine's fast-moving numbers, copied out so that scoring touches no shared memory.
@@ -56,7 +58,29 @@ impl<'a> Candidate<'a> {
         gauges: Gauges,
         load: Load,
     ) -> Self {
-        Self { index, endpoint, metrics, gauges, load, unreported: 0, peer_requests: 0 }
+        Self {
+            index,
+            endpoint,
+            metrics,
+            gauges,
+            load,
+            unreported: 0,
+            peer_requests: 0,
+            is_stale: false,
+            primary: None,
+        }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_stale(self, is_stale: bool) -> Self {
+        Self { is_stale, ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_primary(self, primary: Option<&'a Endpoint>) -> Self {
+        Self { primary, ..self }
     }
 
     #[doc(hidden)]
@@ -111,6 +135,34 @@ impl<'a> Candidate<'a> {
     /// The share of its KV cache in use, from 0 to 1.
     pub fn kv_usage(&self) -> Option<f64> {
         self.gauges.kv_usage
+    }
+
+    /// One of [`EndpointMetrics::custom`], unless it is stale or not a finite number.
+    ///
+    /// ```
+    /// # use warmlane_testkit::Pod;
+    /// let pod = Pod::new("a").metrics(|it| it.custom = [("celsius".into(), 71.0)].into());
+    /// assert_eq!(pod.candidate(0).custom_gauge("celsius"), Some(71.0));
+    /// assert_eq!(pod.candidate(0).custom_gauge("watts"), None);
+    /// ```
+    pub fn custom_gauge(&self, key: &str) -> Option<f64> {
+        let value = *self.metrics.load().custom.get(key)?;
+        (!self.is_stale && value.is_finite()).then_some(value)
+    }
+
+    /// If it is a candidate for a [`Stage`](crate::Stage), the endpoint that it would work for: the
+    /// pick of the last [`Profiles::run`](crate::Profiles::run).
+    ///
+    /// ```
+    /// # use warmlane_plugin::*;
+    /// fn shares_a_zone(prefiller: &Candidate<'_>) -> bool {
+    ///     let zone = prefiller.endpoint().label("zone");
+    ///     prefiller.primary().is_some_and(|decoder| decoder.label("zone") == zone)
+    /// }
+    /// # assert!(!shares_a_zone(&warmlane_testkit::Pod::new("a").candidate(0)));
+    /// ```
+    pub fn primary(&self) -> Option<&'a Endpoint> {
+        self.primary
     }
 
     /// All that it last reported, however long ago. This costs more than the other methods.

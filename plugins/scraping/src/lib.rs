@@ -5,8 +5,11 @@
 
 mod combine;
 mod core_metrics_extractor;
+mod dcgm_data_source;
+mod dcgm_extractor;
 mod engine;
 mod engine_config;
+mod fetcher;
 mod metrics_data_source;
 mod sample;
 mod selector;

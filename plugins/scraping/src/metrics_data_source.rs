@@ -3,11 +3,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use warmlane_plugin::{
-    Bytes, DataSource, Endpoint, Error, GoDuration, Host, InvalidParameter, Plugin, PodRequest,
-    PodResponse, Setup, Tls, async_trait, config, register,
+    Bytes, DataSource, Endpoint, Error, GoDuration, InvalidParameter, Plugin, Setup, Tls,
+    async_trait, config, register,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(1);
+use crate::fetcher::{Fetcher, Scheme};
 
 /// Fetches each endpoint's Prometheus page, which must come with status 200 within a second.
 ///
@@ -43,13 +43,6 @@ struct Config {
     families: Option<Vec<String>>,
 }
 
-#[config]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Scheme {
-    Http,
-    Https,
-}
-
 impl Config {
     fn tls(&self, setup: &mut Setup<'_>) -> Result<Option<Tls>, InvalidParameter> {
         let files = [&self.ca_cert_path, &self.client_cert_path, &self.client_key_path]
@@ -81,10 +74,8 @@ impl Config {
 }
 
 struct MetricsDataSource {
-    host: Host,
-    path: String,
+    fetcher: Fetcher,
     port: Option<NonZeroU16>,
-    tls: Option<Tls>,
     interval: Option<Duration>,
 }
 
@@ -92,14 +83,10 @@ impl Plugin for MetricsDataSource {
     type Config = Config;
 
     fn build(config: Config, setup: &mut Setup<'_>) -> Result<Self, Error> {
-        let path = config.path.strip_prefix('/').unwrap_or(&config.path);
-        let is_path = path.bytes().all(|byte| byte.is_ascii_graphic()) && !path.contains("://");
-        InvalidParameter::check("path", is_path, "must be the path of a URL, as in /metrics")?;
+        let tls = config.tls(setup)?;
         Ok(Self {
-            host: setup.host().clone(),
-            path: format!("/{path}"),
+            fetcher: Fetcher::new(setup.host(), &config.path, tls, advice)?,
             port: config.port,
-            tls: config.tls(setup)?,
             interval: config.interval.map(|interval| interval.0).filter(|time| !time.is_zero()),
         })
     }
@@ -112,19 +99,7 @@ impl DataSource for MetricsDataSource {
         if let Some(port) = self.port {
             address.set_port(port.get());
         }
-        let mut request = PodRequest::get(address, &self.path);
-        request.tls.clone_from(&self.tls);
-
-        let problem = match self.host.timeout(TIMEOUT, self.host.call(request)).await {
-            Ok(Ok(response)) if response.status == 200 => return Ok(response.body),
-            Ok(Ok(PodResponse { status, .. })) => {
-                format!("the status is {status}, not 200{}", advice(status))
-            }
-            Ok(Err(error)) => error.to_string(),
-            Err(timed_out) => timed_out.to_string(),
-        };
-        let scheme = if self.tls.is_some() { "https" } else { "http" };
-        Err(format!("GET {scheme}://{address}{}: {problem}", self.path).into())
+        self.fetcher.get(address).await
     }
 
     fn interval(&self) -> Option<Duration> {
@@ -144,7 +119,7 @@ register!("metrics-data-source", MetricsDataSource: DataSource, default for dyn 
 
 #[cfg(test)]
 mod tests {
-    use warmlane_plugin::{EndpointId, Labels};
+    use warmlane_plugin::{EndpointId, Labels, PodRequest, PodResponse};
     use warmlane_testkit::{Harness, TestWorld};
 
     use super::*;

@@ -85,7 +85,7 @@ impl Picking<'_> {
         mut notes: Option<&mut Notes>,
     ) -> Result<Picked<'a>, Rejection> {
         // Producers take time, and this pick must see the picks that were made meanwhile.
-        let (request, candidates) = (self.allowed.request, observe(members, &positions));
+        let (request, mut candidates) = (self.allowed.request, observe(members, &positions));
         let unknown = PrefixMatch::default();
         let prefix = pipeline.prefix_match.and_then(|key| state.get(key)).unwrap_or(&unknown);
         if let Some(notes) = &mut notes {
@@ -97,14 +97,18 @@ impl Picking<'_> {
             limit.is_some_and(|it| it.is_reached(candidate))
                 || offer.is_some_and(|it| it.is_shut(candidate))
         };
+        let passed_over =
+            self.passed_over(positions.iter().map(|&at| &*members[at]).zip(&candidates), is_full);
+        self.screen(pipeline, state, &mut candidates)?;
         let scheduler = Scheduler {
             host: &self.allowed.shared.host,
             pipeline,
             request,
             state,
             candidates: &candidates,
-            passed_over: self
-                .passed_over(positions.iter().map(|&at| &*members[at]).zip(&candidates), is_full),
+            is_screened: candidates.len() < positions.len(),
+            primary: None,
+            passed_over,
             offer,
             kept: &mut kept,
             usable,
@@ -189,6 +193,24 @@ impl Picking<'_> {
         }
     }
 
+    fn screen(
+        &self,
+        pipeline: &ActivePipeline,
+        state: &RequestState,
+        candidates: &mut Vec<Candidate<'_>>,
+    ) -> Result<(), Rejection> {
+        let Allowed { shared, request, .. } = self.allowed;
+        for producer in &pipeline.producers {
+            producer
+                .call(&shared.host, "screen", |it| it.screen(request, state, candidates))
+                .ok_or_else(|| plugin_failed(ErrorCode::ServiceUnavailable, &producer.name))?;
+            if candidates.is_empty() {
+                return Err(no_endpoints(format!("{} left no endpoint", producer.name)));
+            }
+        }
+        Ok(())
+    }
+
     async fn admit(
         &self,
         pipeline: &ActivePipeline,
@@ -216,7 +238,8 @@ impl Picking<'_> {
 }
 
 fn observe<'a>(members: &'a Snapshot, positions: &[usize]) -> Vec<Candidate<'a>> {
-    positions.iter().enumerate().map(|(index, &at)| members[at].candidate(index)).collect()
+    let members = positions.iter().map(|&at| &members[at]).enumerate();
+    members.map(|(index, member)| member.candidate(index).with_stale(member.is_stale())).collect()
 }
 
 impl<'a> Allowed<'a> {

@@ -105,6 +105,7 @@ impl Request {
         let Context { shared, pipeline, .. } = &context;
         let (host, began) = (&shared.host, shared.host.now());
         let mut removed_headers = trust.remove_claims(&mut request.headers);
+        request.is_untrusted |= trust == Trust::Untrusted;
         let has_generated_id = identity::give_id(host, &mut request);
         let (grant, denial) =
             match authentication::authenticate(&context, &mut request, &mut removed_headers) {

@@ -1,8 +1,11 @@
 //! Filters, scorers and pickers, over one snapshot of the pool.
 
+#[cfg(test)]
+mod tests;
+
 use warmlane_plugin::runtime::Profile;
 use warmlane_plugin::{Breakdown, Candidate, Host, Pick, Placement, Profiles, RequestState};
-use warmlane_types::{ErrorCode, InferenceRequest, Rejection, TokenCost};
+use warmlane_types::{Endpoint, ErrorCode, InferenceRequest, Rejection, TokenCost};
 
 use self::Reason::{Avoided, Demoted, Full};
 use crate::decision::{FilterRun, ProfileRun, ScorerRun};
@@ -35,6 +38,10 @@ pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) request: &'request InferenceRequest,
     pub(crate) state: &'request RequestState,
     pub(crate) candidates: &'request [Candidate<'a>],
+    /// Whether a producer has removed some of the candidates.
+    pub(crate) is_screened: bool,
+    /// The pick that the stages work for, once there is one.
+    pub(crate) primary: Option<&'a Endpoint>,
     pub(crate) passed_over: PassedOver,
     pub(crate) offer: Option<&'request Offer>,
     /// Where to put the candidates that each profile would take in place of its pick.
@@ -49,11 +56,14 @@ pub(crate) struct Scheduler<'a, 'request> {
 
 impl<'a> Profiles<'a> for Scheduler<'a, '_> {
     fn run(&mut self, name: &str) -> Result<Pick<'a>, Rejection> {
+        self.primary = None;
         // A sick pod is better than none. A full one makes the request wait, unless it is a retry.
-        self.run_profile(
+        let pick = self.run_profile(
             name,
             &[&[Demoted, Full, Avoided], &[Demoted, Full], &[Demoted], &[Full], &[]],
-        )
+        )?;
+        self.primary = Some(pick.first().endpoint());
+        Ok(pick)
     }
 
     fn run_stage(&mut self, name: &str) -> Option<Pick<'a>> {
@@ -131,6 +141,14 @@ impl<'a> Scheduler<'a, '_> {
         }
     }
 
+    /// Notes a step that is not a plugin as if it were a filter.
+    fn note_kept(&mut self, name: &str, candidates: &[Candidate<'_>]) {
+        self.note(|run| {
+            let kept = Some(candidates.iter().map(Candidate::index).collect());
+            run.filters.push(FilterRun { name: name.into(), kept });
+        });
+    }
+
     /// What the filters keep, without the candidates that the first of the `tiers` passes over. If that is
     /// nothing, the next tier is tried.
     fn eligible(
@@ -155,7 +173,11 @@ impl<'a> Scheduler<'a, '_> {
         profile: &Profile,
         reasons: &[Reason],
     ) -> Result<Vec<Candidate<'a>>, Rejection> {
-        let mut candidates = self.candidates.to_vec();
+        let mut candidates: Vec<_> =
+            self.candidates.iter().map(|it| it.with_primary(self.primary)).collect();
+        if self.is_screened {
+            self.note_kept("(screened)", &candidates);
+        }
         for &reason in reasons {
             let passed_over = &self.passed_over;
             if !passed_over.iter().any(|it| it.1 == reason) {
@@ -170,10 +192,7 @@ impl<'a> Scheduler<'a, '_> {
                 Full => "(full)",
                 Avoided => "(avoided)",
             };
-            self.note(|run| {
-                let kept = Some(candidates.iter().map(Candidate::index).collect());
-                run.filters.push(FilterRun { name: name.into(), kept });
-            });
+            self.note_kept(name, &candidates);
         }
         if candidates.is_empty() {
             return Err(Rejection::new(ErrorCode::ResourceExhausted, "every endpoint is demoted"));
@@ -217,7 +236,8 @@ impl<'a> Scheduler<'a, '_> {
             let scores = self.pipeline.timers.call(Point::Scorer, scorer, self.request, |scorer| {
                 let mut scores = vec![0.0; candidates.len()];
                 if self.runs.is_some() {
-                    terms = scorer.score_with_terms(self.request, self.state, candidates, &mut scores);
+                    terms =
+                        scorer.score_with_terms(self.request, self.state, candidates, &mut scores);
                 } else {
                     scorer.score(self.request, self.state, candidates, &mut scores);
                 }

@@ -21,10 +21,24 @@ const ENGINE_HEADERS: [&str; 2] = ["x-vllm-priority", "x-data-parallel-rank"];
 /// SGLang lets such headers replace fields of the body, the priority and the prefill peer among them.
 const OVERRIDE_PREFIX: &str = "x-override-";
 
-const CLAIMS: [&[&str]; 5] =
-    [&OBJECTIVE_HEADERS, &FAIRNESS_HEADERS, &REWRITE_HEADERS, &SLO_HEADERS, &ENGINE_HEADERS];
+/// Plugins choose a scheduling profile or a group of pods by these.
+const PLACEMENT_HEADERS: [&str; 4] = [
+    "x-llm-d-epp-profile",
+    "x-peer-topology",
+    "x-llm-d-disagg-revision",
+    "x-llm-d-revision-decision-id",
+];
 
-/// Whether a request may name its own priority, tenant, latency goal or model rewrite.
+const CLAIMS: [&[&str]; 6] = [
+    &OBJECTIVE_HEADERS,
+    &FAIRNESS_HEADERS,
+    &REWRITE_HEADERS,
+    &SLO_HEADERS,
+    &ENGINE_HEADERS,
+    &PLACEMENT_HEADERS,
+];
+
+/// Whether a request may name its own priority, tenant, latency goal, model rewrite or placement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trust {
     /// It came through a hop that sets or polices those, such as a Gateway.

@@ -88,6 +88,31 @@ pub trait DataProducer: Send + Sync {
     fn deadline(&self) -> Duration {
         Duration::from_millis(400)
     }
+
+    /// Removes the `candidates` that no scheduling profile may pick. It runs before each pick, after
+    /// all producers. If it leaves none, or panics, the request gets 503.
+    ///
+    /// ```
+    /// # use warmlane_plugin::*;
+    /// # struct ReleaseProducer(Key<String>);
+    /// # #[async_trait]
+    /// impl DataProducer for ReleaseProducer {
+    /// #   async fn produce(&self, _: &InferenceRequest, _: &mut RequestState, _: &[Candidate<'_>]) -> Result<(), Error> { Ok(()) }
+    ///     // Keeps prefill and decode on the release that `produce` chose.
+    ///     fn screen(&self, _: &InferenceRequest, state: &RequestState, pods: &mut Vec<Candidate<'_>>) {
+    ///         let release = state.get(self.0).map(String::as_str);
+    ///         pods.retain(|pod| pod.endpoint().label("release") == release);
+    ///     }
+    /// }
+    /// ```
+    #[expect(unused_variables, reason = "it names its parameters for the docs")]
+    fn screen(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        candidates: &mut Vec<Candidate<'_>>,
+    ) {
+    }
 }
 
 /// Runs after the pick, before the request is forwarded.

@@ -32,13 +32,50 @@ pub struct Endpoint {
     key: EndpointKey,
     address: SocketAddr,
     labels: Labels,
+    node_name: String,
+    node_ip: Option<IpAddr>,
 }
 
 impl Endpoint {
     /// The endpoint `id`, reached at `address`.
     pub fn new(id: EndpointId, address: SocketAddr, labels: Labels) -> Self {
         let key = EndpointKey(xxhash_rust::xxh3::xxh3_64(format!("{id} {address}").as_bytes()));
-        Self { id, key, address, labels }
+        Self { id, key, address, labels, node_name: String::new(), node_ip: None }
+    }
+
+    /// Says which machine it runs on.
+    ///
+    /// ```
+    /// # use warmlane_types::*;
+    /// let id = EndpointId::new("lab", "vllm-0-rank-1");
+    /// let endpoint = Endpoint::new(id, ([192, 0, 2, 1], 8001).into(), Labels::new());
+    /// assert_eq!((endpoint.pod_name(), endpoint.node_name()), ("vllm-0", None));
+    ///
+    /// let endpoint = endpoint.on_node("gpu-7", Some([192, 0, 2, 200].into()));
+    /// assert_eq!(endpoint.node_name(), Some("gpu-7"));
+    /// assert_eq!(endpoint.node_ip(), Some([192, 0, 2, 200].into()));
+    /// ```
+    #[must_use]
+    pub fn on_node(self, name: impl Into<String>, ip: Option<IpAddr>) -> Self {
+        Self { node_name: name.into(), node_ip: ip, ..self }
+    }
+
+    /// The name of its machine, if discovery has given one to [`Endpoint::on_node`].
+    pub fn node_name(&self) -> Option<&str> {
+        Some(self.node_name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// The address of its machine, if discovery has given one to [`Endpoint::on_node`].
+    pub fn node_ip(&self) -> Option<IpAddr> {
+        self.node_ip
+    }
+
+    /// Its name without the `-rank-N` that tells the endpoints of one pod apart.
+    pub fn pod_name(&self) -> &str {
+        match self.id.name.rsplit_once("-rank-") {
+            Some((pod, rank)) if rank.parse::<u16>().is_ok() => pod,
+            _ => &self.id.name,
+        }
     }
 
     /// Its name, unique in the pool.

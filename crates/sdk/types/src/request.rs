@@ -18,6 +18,7 @@ use crate::{Headers, Prompt};
 /// ```
 #[derive(Clone, Default)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct InferenceRequest {
     /// The client's `x-request-id`, or a generated one. Clients repeat ids, so do not use it as a
     /// key.
@@ -57,12 +58,29 @@ pub struct InferenceRequest {
     pub is_dry_run: bool,
     /// Whether it has waited in the queue, and so has been picked for before.
     pub has_waited: bool,
+    /// Whether it came straight from a client, with no hop in front that polices its headers.
+    pub is_untrusted: bool,
 }
 
 impl InferenceRequest {
     /// The model's name as the client gave it.
     pub fn requested_model(&self) -> &str {
         self.rewritten_from.as_deref().unwrap_or(&self.model)
+    }
+
+    /// The value of a header that a client has no right to set, such as one that chooses a pod. It is
+    /// `None` if the header is absent or empty, or the request is untrusted.
+    ///
+    /// ```
+    /// # use warmlane_types::*;
+    /// let mut request = InferenceRequest::default();
+    /// request.headers.append("x-tier", "gold");
+    /// assert_eq!(request.trusted_header("x-tier"), Some("gold"));
+    /// request.is_untrusted = true;
+    /// assert_eq!(request.trusted_header("x-tier"), None);
+    /// ```
+    pub fn trusted_header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).filter(|value| !self.is_untrusted && !value.is_empty())
     }
 }
 
