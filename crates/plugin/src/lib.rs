@@ -67,11 +67,13 @@ mod error;
 mod host;
 mod isolation;
 mod lasting;
+mod latency;
 mod pipeline;
 mod placement;
 mod plugin;
 mod policy;
 mod queueing;
+mod references;
 mod registry;
 mod replication;
 mod roles;
@@ -130,9 +132,10 @@ pub use warmlane_yaml::{GoDuration, InvalidDuration};
 
 pub use breakdown::Breakdown;
 pub use candidate::Candidate;
-pub use data::{CacheState, Miss, PrefixMatch, RequestCost, StageAdvice};
+pub use data::{CacheState, Miss, PrefixMatch, RequestCost, StageAdvice, TieredMatch};
 pub use error::{Error, InvalidParameter};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
+pub use latency::{Latency, LatencyPrediction, PredictedTime};
 pub use placement::{Departure, Pick, Placement, Profiles, Stage};
 pub use plugin::Plugin;
 #[doc(hidden)]

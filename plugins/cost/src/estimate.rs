@@ -62,6 +62,11 @@ impl PodLoad {
         self.backlog + self.slowdown * (prefill + self.start_up)
     }
 
+    /// The seconds for each later token of a request whose prompt has so many `tokens`.
+    pub(crate) fn token_time(&self, fleet: &Fleet, tokens: f64) -> f64 {
+        self.decode_slowdown * fleet.engine.step(self.decode + fleet.engine.decode(1.0, tokens))
+    }
+
     /// The times of a prompt of `tokens`, with so many `cached`, on an endpoint with this load and the usual speed.
     pub(crate) fn usual_times(&self, fleet: &Fleet, cached: f64, tokens: f64) -> TimeEstimate {
         let (engine, mut time) = (&fleet.engine, TimeEstimate::default());

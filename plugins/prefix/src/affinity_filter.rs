@@ -1,6 +1,6 @@
 use warmlane_plugin::{
-    Candidate, Error, Filter, Host, InferenceRequest, InvalidParameter, Key, Plugin, PrefixMatch,
-    RequestCost, RequestState, Setup, config, register,
+    Candidate, Error, Filter, Host, InferenceRequest, InvalidParameter, Key, LatencyPrediction,
+    Plugin, PrefixMatch, RequestCost, RequestState, Setup, config, register,
 };
 
 register!("prefix-cache-affinity-filter", AffinityFilter: Filter);
@@ -9,17 +9,23 @@ struct AffinityFilter {
     prefix_match: Key<PrefixMatch>,
     threshold: f64,
     exploration_probability: f64,
-    /// How many more tokens may be in flight on the best sticky endpoint than on the best other.
-    max_extra_tokens: f64,
+    wait: Wait,
+    /// How much more that may be on the best sticky endpoint than on the best other.
+    max_extra_wait: f64,
     host: Host,
+}
+
+/// What stands for the time to the first token.
+enum Wait {
+    TokensInFlight,
+    PredictedSeconds(Key<LatencyPrediction>),
 }
 
 /// Keeps the sticky endpoints, which have most of the prompt cached, unless they are too busy.
 ///
 /// It keeps all endpoints in three cases: none is sticky; at random, with the probability
 /// `explorationProbability`; or the best sticky endpoint's time to first token exceeds the best
-/// other's by more than `maxTTFTPenaltyMs`. That time is the tokens in flight /
-/// `peakPrefillThroughput`.
+/// other's by more than `maxTTFTPenaltyMs`. `ttftSource` says what that time is.
 #[config]
 struct Config {
     /// The share of the prompt, up to 1, that an endpoint must have cached to be sticky. 0 or less
@@ -34,19 +40,20 @@ struct Config {
     #[serde(rename = "maxTTFTPenaltyMs")]
     #[default(18_000.0)]
     max_ttft_penalty_ms: f64,
-    /// How the time to the first token is estimated. `latencyPredictor` is refused.
+    /// How the time to the first token is estimated.
     #[default(TtftSource::PrefillThroughput)]
     ttft_source: TtftSource,
-    /// How many tokens an endpoint prefills in a second.
+    /// How many tokens an endpoint prefills in a second. It has no effect with `latencyPredictor`.
     #[default(15_928.0)]
     peak_prefill_throughput: f64,
     /// The producer of the prefix match. If unset it is `approx-prefix-cache-producer`, which is
     /// added to a profile that lacks it.
     prefix_match_info_producer_name: Option<String>,
     /// The producer that books the load in flight. If unset it is `inflight-load-producer`, which
-    /// is added to a profile that lacks it.
+    /// is added to a profile that lacks it. It has no effect with `latencyPredictor`.
     in_flight_load_producer_name: Option<String>,
-    /// Ignored: latency is not predicted.
+    /// The producer of the prediction, for `latencyPredictor`. If unset it is
+    /// `predicted-latency-producer`, which is added to a profile that lacks it.
     latency_prediction_info_producer_name: Option<String>,
 }
 
@@ -55,7 +62,7 @@ struct Config {
 enum TtftSource {
     /// The tokens in flight, divided by `peakPrefillThroughput`.
     PrefillThroughput,
-    /// Not supported.
+    /// The predicted time. While there is no prediction, all endpoints are kept.
     LatencyPredictor,
 }
 
@@ -69,28 +76,30 @@ impl Plugin for AffinityFilter {
         let is_probability = (0.0..=1.0).contains(&config.exploration_probability);
         check("explorationProbability", is_probability, "must be from 0 to 1")?;
         check("maxTTFTPenaltyMs", penalty_ms >= 0.0, "must be 0 or more")?;
-        check(
-            "ttftSource",
-            config.ttft_source != TtftSource::LatencyPredictor,
-            "latencyPredictor is not supported: use prefillThroughput",
-        )?;
-        if config.latency_prediction_info_producer_name.is_some() {
-            setup.warn("latencyPredictionInfoProducerName is ignored: latency is not predicted");
+        let is_predicted = config.ttft_source == TtftSource::LatencyPredictor;
+        let predictor = config.latency_prediction_info_producer_name.as_deref();
+        if predictor.is_some() && !is_predicted {
+            setup.warn(
+                "latencyPredictionInfoProducerName is ignored: ttftSource is not latencyPredictor",
+            );
         }
 
-        let max_extra_tokens = if penalty_ms > 0.0 {
+        let (wait, max_extra_wait) = if penalty_ms <= 0.0 {
+            (Wait::TokensInFlight, f64::INFINITY)
+        } else if is_predicted {
+            (Wait::PredictedSeconds(setup.needs(predictor)), penalty_ms / 1000.0)
+        } else {
             check("peakPrefillThroughput", throughput > 0.0, "must be more than 0")?;
             // Without this producer, cached tokens would be booked as if they had to be prefilled.
             setup.needs::<RequestCost>(config.in_flight_load_producer_name.as_deref());
-            penalty_ms * throughput / 1000.0
-        } else {
-            f64::INFINITY
+            (Wait::TokensInFlight, penalty_ms * throughput / 1000.0)
         };
         Ok(Self {
             prefix_match: setup.needs(config.prefix_match_info_producer_name.as_deref()),
             threshold: config.affinity_threshold,
             exploration_probability: config.exploration_probability,
-            max_extra_tokens,
+            wait,
+            max_extra_wait,
             host: setup.host().clone(),
         })
     }
@@ -105,20 +114,34 @@ impl Filter for AffinityFilter {
     ) {
         let Some(prefix_match) = state.get(self.prefix_match) else { return };
         let is_sticky = |candidate: &Candidate<'_>| prefix_match.ratio(candidate) >= self.threshold;
-        let fewest_tokens = |sticky: bool| {
+        let least_wait = |sticky: bool| {
             let group = candidates.iter().filter(|candidate| is_sticky(candidate) == sticky);
-            group.map(|candidate| candidate.load().tokens).min()
+            group.filter_map(|candidate| self.wait.on(candidate, state)).reduce(f64::min)
         };
-        let Some((sticky, other)) = fewest_tokens(true).zip(fewest_tokens(false)) else { return };
-        let is_worth_the_wait = sticky.saturating_sub(other) as f64 <= self.max_extra_tokens;
+        let Some((sticky, other)) = least_wait(true).zip(least_wait(false)) else { return };
+        let is_worth_the_wait = sticky - other <= self.max_extra_wait;
         if is_worth_the_wait && self.host.rng().fraction() >= self.exploration_probability {
             candidates.retain(is_sticky);
         }
     }
 }
 
+impl Wait {
+    fn on(&self, candidate: &Candidate<'_>, state: &RequestState) -> Option<f64> {
+        match *self {
+            Self::TokensInFlight => Some(candidate.load().tokens as f64),
+            Self::PredictedSeconds(key) => {
+                Some(state.get(key)?.on(candidate)?.first_token.predicted.as_secs_f64())
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use warmlane_plugin::{Latency, PredictedTime};
     use warmlane_testkit::{Harness, Pod, request};
 
     use super::*;
@@ -160,6 +183,25 @@ mod tests {
     }
 
     #[test]
+    fn a_prediction_takes_the_place_of_the_tokens_in_flight() {
+        let parameters = "{ttftSource: latencyPredictor, maxTTFTPenaltyMs: 500, \
+                          peakPrefillThroughput: 0, prefixMatchInfoProducerName: prefix, \
+                          latencyPredictionInfoProducerName: latency}";
+        let mut filter = Harness::new(TYPE, parameters);
+        assert_eq!(filter.required_producers(), ["latency", "prefix"]);
+        let pods = [Pod::new("sticky").load(1, 900_000), Pod::new("other")];
+        filter.plant(PrefixMatch::new(64, 10, vec![10, 0]));
+        assert_eq!(filter.filter(&request(), &pods), [0, 1]);
+
+        for (sticky_ms, kept) in [(750, &[0][..]), (751, &[0, 1])] {
+            let times =
+                [sticky_ms, 250].map(|ms| PredictedTime::new(Duration::from_millis(ms), None));
+            filter.plant(LatencyPrediction::from_iter(times.map(|it| Latency::new(it, it))));
+            assert_eq!(filter.filter(&request(), &pods), kept);
+        }
+    }
+
+    #[test]
     fn explores_as_often_as_it_is_told() {
         let (mut filter, pods) = (Harness::new(TYPE, "explorationProbability: 0.25"), Pod::many(2));
         filter.plant(PrefixMatch::new(64, 10, vec![10, 0]));
@@ -182,16 +224,12 @@ mod tests {
             ("explorationProbability: 2", "explorationProbability: must be from 0 to 1"),
             ("maxTTFTPenaltyMs: -1", "maxTTFTPenaltyMs: must be 0 or more"),
             ("peakPrefillThroughput: 0", "peakPrefillThroughput: must be more than 0"),
-            (
-                "ttftSource: latencyPredictor",
-                "ttftSource: latencyPredictor is not supported: use prefillThroughput",
-            ),
         ] {
             assert_eq!(Harness::refusal(TYPE, parameters), refusal);
         }
         assert_eq!(
             Harness::new(TYPE, "latencyPredictionInfoProducerName: a").warnings(),
-            ["latencyPredictionInfoProducerName is ignored: latency is not predicted"]
+            ["latencyPredictionInfoProducerName is ignored: ttftSource is not latencyPredictor"]
         );
     }
 }

@@ -1,3 +1,4 @@
+mod prediction;
 mod queueing;
 mod scaling;
 mod sharing;

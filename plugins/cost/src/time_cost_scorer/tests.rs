@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use warmlane_plugin::{CacheState, DeltaKind, Deltas};
+use warmlane_plugin::{
+    CacheState, DeltaKind, Deltas, EndpointMetrics, EndpointWatcher, HeaderEdits,
+    InferenceResponse, Outcome, PostResponse, PrefixMatch,
+};
 use warmlane_testkit::{Harness, Pod, request_of_tokens};
 
 use super::*;
