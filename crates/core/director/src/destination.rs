@@ -12,14 +12,18 @@ const PREFILLER_HEADER: &str = "x-prefiller-host-port";
 const ENCODERS_HEADER: &str = "x-encoder-hosts-ports";
 const RANK_HEADER: &str = "x-data-parallel-host-port";
 
-/// Headers that choose a pod inside the cluster. A client must never set them.
-const RESERVED_HEADERS: [&str; 6] = [
+/// Headers that choose a pod inside the cluster. A client must never set them, under either of the
+/// names that the sidecar reads.
+const RESERVED_HEADERS: [&str; 9] = [
     "x-gateway-destination-endpoint-subset",
     "x-gateway-destination-endpoint-served",
     PREFILLER_HEADER,
     ENCODERS_HEADER,
     RANK_HEADER,
     "x-kv-cache-source-host-port",
+    "x-llm-d-prefiller-host-port",
+    "x-llm-d-encoder-hosts-ports",
+    "x-llm-d-kv-cache-source-host-port",
 ];
 
 /// Where a placement sends its request.
@@ -73,4 +77,32 @@ impl Destination {
 fn joined(mut addresses: impl Iterator<Item = SocketAddr>) -> String {
     let first = addresses.next().map(|address| address.to_string()).unwrap_or_default();
     addresses.fold(first, |list, address| format!("{list},{address}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use arc_swap::ArcSwap;
+    use warmlane_plugin::Pick;
+    use warmlane_plugin::runtime::Gauges;
+    use warmlane_types::{Endpoint, EndpointId, Labels, Load, TokenCost};
+
+    use super::*;
+
+    #[test]
+    fn a_client_cannot_name_a_peer_under_either_name() {
+        let address = (Ipv4Addr::LOCALHOST, 8000).into();
+        let endpoint = Endpoint::new(EndpointId::new("default", "a"), address, Labels::new());
+        let metrics = ArcSwap::default();
+        let pod = Candidate::new(0, &endpoint, &metrics, Gauges::default(), Load::default());
+        let placement = Placement::new(Pick::new("default", pod, Vec::new(), TokenCost::default()));
+        for peer in ["prefiller-host-port", "encoder-hosts-ports", "kv-cache-source-host-port"] {
+            for name in [format!("x-{peer}"), format!("x-llm-d-{peer}")] {
+                let sent = Headers::from_iter([(name.as_str(), "peer:8000")]);
+                let edits = Destination::of(&placement, None, &sent).headers;
+                assert_eq!(edits.iter().collect::<Vec<_>>(), [(name.as_str(), None)]);
+            }
+        }
+    }
 }
