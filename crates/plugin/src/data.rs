@@ -25,6 +25,39 @@ pub struct PrefixMatch {
     caches: Vec<CacheState>,
     longest_id: Option<u64>,
     miss: Miss,
+    tiers: Option<Vec<TieredMatch>>,
+}
+
+/// How much of a prompt one candidate's engine has reported storing, in the engine's own tokens.
+///
+/// ```
+/// # use warmlane_plugin::*;
+/// # use warmlane_testkit::{Pod, candidates};
+/// let pods = Pod::many(2);
+/// let pods = candidates(&pods);
+/// let prefix = PrefixMatch::new(64, 4, vec![4, 0]);
+/// assert_eq!((prefix.block_tokens(), prefix.tiers(&pods[0])), (64, None));
+///
+/// let prefix = prefix.with_tiers(vec![TieredMatch::new(16, 256, 32)]);
+/// let in_cpu = |pod| prefix.tiers(pod).map(|tiers| tiers.cpu_tokens);
+/// assert_eq!((in_cpu(&pods[0]), in_cpu(&pods[1])), (Some(32), Some(0)));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TieredMatch {
+    /// The size of the engine's blocks.
+    pub block_tokens: u64,
+    /// The leading tokens that are in any storage tier.
+    pub tokens: u64,
+    /// The leading tokens that are in CPU memory, from where a peer can fetch them.
+    pub cpu_tokens: u64,
+}
+
+impl TieredMatch {
+    /// A match with all parts given.
+    pub fn new(block_tokens: u64, tokens: u64, cpu_tokens: u64) -> Self {
+        Self { block_tokens, tokens, cpu_tokens }
+    }
 }
 
 /// What is known of the part of a prompt that no candidate holds.
@@ -97,6 +130,23 @@ impl PrefixMatch {
     #[must_use]
     pub fn with_miss(self, miss: Miss) -> Self {
         Self { miss, ..self }
+    }
+
+    /// Adds [`PrefixMatch::tiers`] for each candidate, by its index.
+    #[must_use]
+    pub fn with_tiers(self, tiers: Vec<TieredMatch>) -> Self {
+        Self { tiers: Some(tiers), ..self }
+    }
+
+    /// Where `candidate` stores the prompt, if the producer tells tiers apart. It may be all zeros
+    /// when no candidate has any of the prompt in CPU memory.
+    pub fn tiers(&self, candidate: &Candidate<'_>) -> Option<TieredMatch> {
+        Some(self.tiers.as_ref()?.get(candidate.index()).copied().unwrap_or_default())
+    }
+
+    /// The size of the blocks that are matched.
+    pub fn block_tokens(&self) -> u32 {
+        self.block_tokens
     }
 
     /// Why no candidate holds more.

@@ -10,7 +10,7 @@ use warmlane_plugin::{Candidate, Endpoint, EndpointId, EndpointMetrics, Labels, 
 /// ```
 /// # use warmlane_testkit::Pod;
 /// let pod = Pod::new("a").label("zone", "west").load(2, 900).running(2).kv_usage(0.5);
-/// let pod = pod.metrics(|metrics| metrics.cache_tokens = Some(100_000));
+/// let pod = pod.metrics(|metrics| metrics.cache_tokens = Some(100_000)).port(8001);
 ///
 /// assert_eq!(pod.endpoint().label("zone"), Some("west"));
 /// let candidate = pod.candidate(0);
@@ -47,6 +47,13 @@ impl Pod {
     /// `count` new pods, named `pod-0` and onwards.
     pub fn many(count: usize) -> Vec<Self> {
         (0..count).map(|number| Self::new(&format!("pod-{number}"))).collect()
+    }
+
+    /// Moves it to another port.
+    #[must_use]
+    pub fn port(self, port: u16) -> Self {
+        let (old, address) = (&self.endpoint, SocketAddr::new(self.endpoint.address().ip(), port));
+        Self { endpoint: Endpoint::new(old.id().clone(), address, old.labels().clone()), ..self }
     }
 
     /// Adds a label.

@@ -107,6 +107,8 @@ impl DataProducer for PreciseProducer {
             state.insert(self.tokenized, answer);
         }
         let approximate = state.get(self.approximate).cloned().unwrap_or_default();
+        // Only events can say that a block is in a tier.
+        let approximate = approximate.with_tiers(Vec::new());
         let basis = match looked_up {
             Ok(lookup) if !lookup.is_verified => {
                 state.insert(self.output, approximate);

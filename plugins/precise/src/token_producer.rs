@@ -45,7 +45,8 @@ struct Config {
 
 #[config]
 struct Vllm {
-    /// Where the server is: `http://localhost:8000` unless set.
+    /// Where the server is: `http://localhost:8000` unless set. While it has a `<placeholder>`, the
+    /// pool's pods are asked.
     url: Option<String>,
     /// Asks the pool's pods, chosen by these rules.
     endpoint_discovery: Option<EndpointDiscovery>,
@@ -104,7 +105,14 @@ impl Plugin for TokenProducer {
             }
             return Ok(Self(None));
         }
-        let vllm = config.vllm.or_else(|| config.model_name.is_some().then(Vllm::default));
+        let mut vllm = config.vllm.or_else(|| config.model_name.is_some().then(Vllm::default));
+        if let Some(vllm) = vllm.as_mut()
+            && vllm.url.as_ref().is_some_and(|url| url.contains('<'))
+        {
+            setup.warn("vllm.url has a placeholder, so the pool's pods are asked for tokens");
+            vllm.url = None;
+            vllm.endpoint_discovery.get_or_insert_default();
+        }
         let asks_pods = vllm.as_ref().is_none_or(|vllm| vllm.endpoint_discovery.is_some());
         let vllm = vllm.unwrap_or_default();
         let timeout = config.timeout.or(vllm.timeout);
@@ -208,6 +216,14 @@ mod tests {
             "vllm: {omitMMKwargs: true, messagesRenderMode: native, responsesRenderMode: auto}";
         assert_eq!(Harness::new(TYPE, usual).warnings(), [""; 0]);
         assert_eq!(Harness::new(TYPE, "vllm: {responsesRenderMode: legacy}").warnings().len(), 1);
+    }
+
+    #[test]
+    fn a_url_that_is_still_a_placeholder_gets_a_warning() {
+        assert_eq!(
+            Harness::new(TYPE, "{modelName: m, vllm: {url: 'http://<service>:8000'}}").warnings(),
+            ["vllm.url has a placeholder, so the pool's pods are asked for tokens"]
+        );
     }
 
     #[test]

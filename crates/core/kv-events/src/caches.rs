@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
-use warmlane_prefix_cache::{BlockId, Parent, PreciseIndex, Seed};
+use warmlane_prefix_cache::{BlockId, Parent, PreciseIndex, Seed, Tier};
 use warmlane_types::{BYTES_PER_TOKEN, EndpointKey};
 
 use crate::batch::{Fields, Kind};
@@ -84,6 +84,11 @@ impl Caches {
     /// The index, to look prompts up in.
     pub fn index(&self) -> &PreciseIndex {
         &self.index
+    }
+
+    /// The tier of CPU memory, if any endpoint has stored a block there.
+    pub fn cpu_tier(&self) -> Option<Tier> {
+        Some(self.tiers.of(b"cpu")).filter(|&tier| self.index.has_used(tier))
     }
 
     /// Whether an event has named `model` as an adapter.

@@ -44,6 +44,8 @@ pub struct PreciseIndex {
     caches: Slots<Cache>,
     weights: [f64; TIERS],
     blocks: usize,
+    /// A bit for each tier that has ever had a block.
+    used_tiers: u8,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +73,7 @@ struct Location {
 impl PreciseIndex {
     /// An index without endpoints. A block counts for the weight of the best tier that has it.
     pub fn new(weights: [f64; TIERS]) -> Self {
-        Self { runs: Runs::new(), caches: Slots::default(), weights, blocks: 0 }
+        Self { runs: Runs::new(), caches: Slots::default(), weights, blocks: 0, used_tiers: 0 }
     }
 
     /// The blocks held, counted once for each endpoint that holds them.
@@ -186,6 +188,26 @@ impl PreciseIndex {
         move |endpoint| self.caches.find(endpoint).map_or(0.0, |slot| sums[slot])
     }
 
+    /// Whether any endpoint has ever had a block in `tier`.
+    pub fn has_used(&self, tier: Tier) -> bool {
+        self.used_tiers & tier.bit() != 0
+    }
+
+    /// Looks `chains` up. The result gives an endpoint's leading blocks in `tier`, or else in any.
+    pub fn matches_in<'a, C: IntoIterator<Item = &'a [BlockHash]>>(
+        &self,
+        tier: Option<Tier>,
+        chains: C,
+    ) -> impl Fn(EndpointKey) -> usize + use<'_, C> {
+        let (mask, mut sums) = (tier.map_or(u8::MAX, Tier::bit), vec![0; self.caches.end()]);
+        self.runs.follow(sums.len(), chains, |entry, common| {
+            let blocks = entry.leading_in(common, mask);
+            sums[entry.slot()] += blocks;
+            blocks
+        });
+        move |endpoint| self.caches.find(endpoint).map_or(0, |slot| sums[slot])
+    }
+
     /// How many leading blocks of `chain` are in any tier of `endpoint`.
     pub fn held(&self, endpoint: EndpointKey, chain: &[BlockHash]) -> usize {
         let (slot, mut held) = (self.caches.find(endpoint), 0);
@@ -217,6 +239,7 @@ impl PreciseIndex {
 
     /// Copies the tiers of `block` into the run's entry for `slot`.
     fn update_run(&mut self, slot: Slot, block: Block) {
+        self.used_tiers |= block.tiers();
         let Location { hash, run: first, offset } = block.location;
         // If two ids have the same content, evicting the first may already have truncated the run.
         let is_in_place = |hashes: &[BlockHash]| hashes.get(offset) == Some(&hash);

@@ -7,6 +7,7 @@ mod conversation;
 mod encoding;
 mod form;
 mod json_body;
+mod media;
 mod pieces;
 mod render;
 mod scan;

@@ -8,6 +8,7 @@ mod endpoint;
 mod endpoint_metrics;
 mod failure;
 mod headers;
+mod media;
 mod outcome;
 mod prompt;
 mod rejection;
@@ -20,6 +21,7 @@ pub use endpoint::{AddressError, Endpoint, EndpointId, EndpointKey, EndpointSpec
 pub use endpoint_metrics::{Adapters, EndpointMetrics, Load, TokenCost};
 pub use failure::Failure;
 pub use headers::{HeaderEdits, Headers};
+pub use media::{MediaItem, Modality};
 pub use outcome::Outcome;
 pub use prompt::{BYTES_PER_TOKEN, Prompt, PromptKind};
 pub use rejection::{ErrorCode, Rejection};

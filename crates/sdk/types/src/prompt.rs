@@ -2,6 +2,8 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use crate::MediaItem;
+
 /// How many bytes of a [`Prompt`] count as one token. A token id takes exactly this many.
 ///
 /// ```
@@ -32,6 +34,7 @@ pub struct Prompt {
     tokens: u64,
     continuable: bool,
     kind: PromptKind,
+    media: Vec<MediaItem>,
 }
 
 /// What the sequences of a [`Prompt`] contain.
@@ -54,7 +57,7 @@ impl Prompt {
     #[doc(hidden)]
     pub fn new(text: Bytes, ends: Vec<usize>, continuable: bool) -> Self {
         let tokens = text.len().div_ceil(BYTES_PER_TOKEN) as u64;
-        Self { text, ends, tokens, continuable, kind: PromptKind::Text }
+        Self { text, ends, tokens, continuable, kind: PromptKind::Text, media: Vec::new() }
     }
 
     /// Sets what the sequences contain.
@@ -62,6 +65,13 @@ impl Prompt {
     #[must_use]
     pub fn with_kind(self, kind: PromptKind) -> Self {
         Self { kind, ..self }
+    }
+
+    /// Sets [`Prompt::media`].
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_media(self, media: Vec<MediaItem>) -> Self {
+        Self { media, ..self }
     }
 
     /// A prompt that could not be parsed, sized by its body so that it still counts as load. The
@@ -96,6 +106,12 @@ impl Prompt {
         self.kind == PromptKind::Media
     }
 
+    /// Its first 1,024 media, with any repeats. They include those that vLLM's generate API lists
+    /// beside the token ids. There are none once the request has been dispatched.
+    pub fn media(&self) -> &[MediaItem] {
+        &self.media
+    }
+
     /// Whether the client sent token ids, which the sequences hold as 4 little-endian bytes each.
     pub fn is_token_ids(&self) -> bool {
         self.kind == PromptKind::TokenIds
@@ -106,6 +122,7 @@ impl Prompt {
     pub fn release_text(&mut self) {
         self.text = Bytes::new();
         self.ends = Vec::new();
+        self.media = Vec::new();
     }
 }
 

@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use warmlane_kv_events::{Caches, Knowledge};
-use warmlane_plugin::{BYTES_PER_TOKEN, Candidate, EndpointKey, InferenceRequest, PrefixMatch};
+use warmlane_plugin::{
+    BYTES_PER_TOKEN, Candidate, EndpointKey, InferenceRequest, PrefixMatch, TieredMatch,
+};
 use warmlane_prefix_cache::{Chain, Index, Seed};
 
 use super::verification::RequestShape;
@@ -23,6 +25,8 @@ pub(super) struct Lookup {
     /// Whether events have confirmed that our tokens match the engines' for this shape of request.
     pub(super) is_verified: bool,
     tokens: usize,
+    /// By candidate. It is empty unless the engines use CPU memory.
+    tiers: Vec<TieredMatch>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +77,7 @@ impl Lookup {
             chains,
             shape,
             is_verified,
+            tiers: Vec::new(),
             hits: sources.iter().map(|sources| sources.map(nothing)).collect(),
             tokens: sequences.iter().map(|tokens| tokens.len() / BYTES_PER_TOKEN).sum(),
         }
@@ -85,6 +90,7 @@ impl Lookup {
         speculative: &Index,
         candidates: &[Candidate<'_>],
     ) {
+        self.find_tiers(caches, candidates);
         for (&block_tokens, chains) in &self.chains {
             let hashes = || chains.iter().map(Chain::hashes);
             let (worth, speculative) =
@@ -94,6 +100,27 @@ impl Lookup {
                     let key = candidate.endpoint().key();
                     let blocks = worth(key).max(speculative.blocks(key) as f64);
                     hit.tokens = whole(blocks * block_tokens.get() as f64).into();
+                }
+            }
+        }
+    }
+
+    /// Fills in where each candidate stores the prompt.
+    fn find_tiers(&mut self, caches: &Caches, candidates: &[Candidate<'_>]) {
+        let Some(cpu) = caches.cpu_tier() else { return };
+        self.tiers = vec![TieredMatch::default(); candidates.len()];
+        for (&block_tokens, chains) in &self.chains {
+            let [in_any, in_cpu] = [None, Some(cpu)]
+                .map(|tier| caches.index().matches_in(tier, chains.iter().map(Chain::hashes)));
+            for ((candidate, hit), tiers) in candidates.iter().zip(&self.hits).zip(&mut self.tiers)
+            {
+                if hit.is_some_and(|it| it.block_tokens == block_tokens) {
+                    let (key, size) = (candidate.endpoint().key(), block_tokens.get() as u64);
+                    *tiers = TieredMatch::new(
+                        size,
+                        in_any(key) as u64 * size,
+                        in_cpu(key) as u64 * size,
+                    );
                 }
             }
         }
@@ -118,6 +145,7 @@ impl Lookup {
             }
         });
         PrefixMatch::new(1, whole(estimate), matched.collect())
+            .with_tiers(self.tiers.clone())
             .with_longest_id(approximate.longest_id())
             .with_caches(candidates.iter().map_while(|pod| approximate.cache(pod)).collect())
     }

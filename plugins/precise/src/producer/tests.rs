@@ -279,6 +279,23 @@ async fn each_of_sglangs_slower_tiers_weighs_less_and_an_unknown_one_least() {
     assert_eq!(held, [8, 7, 6, 4, 3]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn what_is_in_cpu_memory_is_told_apart_and_never_inferred() {
+    let mut fleet = Fleet::start("", Arc::default()).await;
+    let tiers = async |fleet: &mut Fleet| {
+        fleet.held().await;
+        let prefix = fleet.producer.produced::<PrefixMatch>().unwrap();
+        let tiers = candidates(&fleet.pods).into_iter().map(|pod| prefix.tiers(&pod).unwrap());
+        tiers.map(|it| (it.tokens, it.cpu_tokens)).collect::<Vec<_>>()
+    };
+    assert_eq!(tiers(&mut fleet).await, [(0, 0); 2]);
+    fleet.engines.publish(0, stored(1..9));
+    fleet.engines.publish(0, stored_with(1..5, "CPU", ""));
+    fleet.engines.publish(1, stored(1..3));
+    fleet.engines.publish(1, stored_with(3..7, "CPU", ""));
+    assert_eq!(tiers(&mut fleet).await, [(8, 4), (6, 0)]);
+}
+
 #[test]
 fn upstreams_newer_settings_load() {
     let parameters = "kvEventsConfig: {tracing: true, podDiscoveryConfig: \

@@ -47,6 +47,11 @@ impl TierEntry {
         }
     }
 
+    /// How many of the first `most` blocks it holds without a gap in the tiers of `mask`.
+    pub(super) fn leading_in(&self, most: usize, mask: u8) -> usize {
+        self.tiers.iter().take(most).take_while(|&&tiers| tiers & mask != 0).count()
+    }
+
     /// How many of the first `most` blocks it holds without a gap, and the sum of their best `weights`.
     pub(super) fn leading(&self, most: usize, weights: &[f64; TIERS]) -> (usize, f64) {
         let best = self.in_best_tier.min(most);

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::batch::{Batch, unmatched};
 use super::conversation::Conversation;
 use super::scan::Places;
-use super::{claims, render};
+use super::{claims, media, render};
 use crate::json::{Kind, Reader, Result};
 use crate::stream_usage::UsagePlace;
 use crate::{ModelPlace, canonical};
@@ -18,6 +18,7 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
     let mut conversation = Conversation::default();
     let mut batch = Batch::default();
     let (mut namespace, mut usage) = (Namespace::default(), UsagePlace::default());
+    let mut placeholders = None;
     let (mut max_tokens, mut newer_max_tokens) = (None, None);
     let (mut echoes_prompt, mut model, mut cuts) = (false, None, Vec::new());
 
@@ -40,6 +41,7 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
                 (b"video_data", Api::SglangGenerate) => namespace.media[2] = reader.filled()?,
                 (b"features", Api::VllmGenerate) => reader.object(|reader, key| match key {
                     b"mm_hashes" => reader.filled().map(|json| namespace.media[1] = json),
+                    b"mm_placeholders" => reader.filled().map(|json| placeholders = json),
                     _ => reader.skip(),
                 })?,
                 (b"stream", _) => {
@@ -95,7 +97,12 @@ pub(super) fn read(request: &mut InferenceRequest, api: Api, body: &[u8]) -> Res
     } else if let Some(prompt) = render::render(&conversation, body.len(), continuable)?
         .or_else(|| batch.into_prompt(continuable))
     {
-        request.prompt = prompt;
+        request.prompt = match (api, namespace.media[1]) {
+            (Api::VllmGenerate, Some(hashes)) => {
+                prompt.with_media(media::listed(hashes, placeholders)?)
+            }
+            _ => prompt,
+        };
     }
     Ok(Places { model, claims: cuts, usage })
 }

@@ -5,6 +5,9 @@
 
 use std::borrow::Cow;
 
+use warmlane_types::Modality;
+
+use super::media;
 use crate::json::{Kind, Reader, Result, Text};
 
 /// How many messages, parts and texts are noted. A larger conversation is routed on load alone.
@@ -23,7 +26,7 @@ pub(super) enum Piece<'a> {
     Text(Text<'a>),
     Reasoning(Text<'a>),
     /// The URL or the data of an image, a sound or a file.
-    Media(Text<'a>),
+    Media(Text<'a>, Modality),
     ToolCall {
         name: Option<Text<'a>>,
         arguments: Arguments<'a>,
@@ -194,7 +197,9 @@ impl<'a> Pieces<'a> {
             | b"audio_embeds" | b"video_embeds" | b"source" | b"file" | b"file_data"
             | b"file_id" | b"file_url" => {
                 let before = self.list.len();
-                self.read_media(reader)?;
+                // Anthropic's key is the same for all media.
+                let name = object.kind.filter(|_| key == b"source").map_or(key, |kind| kind.raw());
+                self.read_media(reader, media::modality(name))?;
                 object.has_media |= self.list.len() > before;
             }
             _ => self.read_unknown_field(reader, raw_name)?,
@@ -202,12 +207,13 @@ impl<'a> Pieces<'a> {
         Ok(())
     }
 
-    fn read_media(&mut self, reader: &mut Reader<'a>) -> Result<()> {
+    fn read_media(&mut self, reader: &mut Reader<'a>, modality: Modality) -> Result<()> {
+        let piece = |source| Piece::Media(source, modality);
         if reader.kind()? != Kind::Object {
-            return self.read_string(reader, Piece::Media);
+            return self.read_string(reader, piece);
         }
         reader.members(|reader, key, raw_name| match key {
-            b"url" | b"data" | b"file_data" | b"file_id" => self.read_string(reader, Piece::Media),
+            b"url" | b"data" | b"file_data" | b"file_id" => self.read_string(reader, piece),
             b"content" => self.read_content(reader, false),
             _ => self.read_unknown_field(reader, raw_name),
         })
@@ -269,7 +275,7 @@ impl<'a> Pieces<'a> {
     fn read_string(
         &mut self,
         reader: &mut Reader<'a>,
-        piece: fn(Text<'a>) -> Piece<'a>,
+        piece: impl FnOnce(Text<'a>) -> Piece<'a>,
     ) -> Result<()> {
         if let Some(text) = reader.string()? {
             self.push(piece(text));

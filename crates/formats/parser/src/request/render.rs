@@ -1,18 +1,15 @@
 //! Writes a conversation in the canonical form.
 
-use warmlane_types::{BYTES_PER_TOKEN, Prompt, PromptKind};
+use warmlane_types::{BYTES_PER_TOKEN, MediaItem, Modality, Prompt, PromptKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::conversation::Conversation;
+use super::media::{MAX_MEDIA, MEDIA_TOKENS};
 use super::pieces::{ASSISTANT, Arguments, BILLING_HEADER, Field, Opening, Piece};
 use crate::canonical::{self, Mark, Section};
 use crate::json::{Reader, Result, Text};
 
-/// The size that an image, a sound or a file counts for in a prompt: about a 640x360 image.
-const MEDIA_BYTES: usize = 224 * BYTES_PER_TOKEN;
-
-/// Later media count only for the size of their hash, so a small body cannot make a huge prompt.
-const MAX_FULL_SIZE_MEDIA: usize = 1024;
+const MEDIA_BYTES: usize = MEDIA_TOKENS as usize * BYTES_PER_TOKEN;
 
 /// The prompt of `conversation`, or `None` if it has no messages.
 pub(super) fn render(
@@ -37,8 +34,9 @@ pub(super) fn render(
     writer.open_turn(ASSISTANT, None)?;
     writer.write_tool_calls();
     let ends = vec![writer.out.len()];
-    let kind = if writer.media > 0 { PromptKind::Media } else { PromptKind::Text };
-    Ok(Some(Prompt::new(writer.out.into(), ends, continuable).with_kind(kind)))
+    let kind = if writer.media.is_empty() { PromptKind::Text } else { PromptKind::Media };
+    let prompt = Prompt::new(writer.out.into(), ends, continuable);
+    Ok(Some(prompt.with_kind(kind).with_media(writer.media)))
 }
 
 fn write_settings(settings: &[Option<&[u8]>], out: &mut Vec<u8>) -> Result<()> {
@@ -59,7 +57,7 @@ struct Writer {
     is_system: bool,
     /// The turn's tool calls, which go after its text wherever they stood.
     tool_calls: Vec<u8>,
-    media: usize,
+    media: Vec<MediaItem>,
     /// A hash of the settings that change the tokens of media.
     media_seed: u64,
     scratch: Vec<u8>,
@@ -74,10 +72,10 @@ impl Writer {
             }
             Piece::Text(text) => self.write_text(Mark::Text, text),
             Piece::Reasoning(text) => self.write_text(Mark::Reasoning, text),
-            Piece::Media(source) => {
+            Piece::Media(source, modality) => {
                 let source = source.decoded_in(&mut self.scratch)?;
                 let identity = xxh3_128_with_seed(source, self.media_seed);
-                self.write_media(identity);
+                self.write_media(identity, modality);
                 Ok(())
             }
             Piece::Field(field) => self.write_field(field),
@@ -151,15 +149,20 @@ impl Writer {
         if is_encoded_data(&self.out[start..]) {
             let identity = xxh3_128_with_seed(&self.out[start..], self.media_seed);
             self.out.truncate(start);
-            self.write_media(identity);
+            self.write_media(identity, Modality::Other);
         }
         Ok(())
     }
 
-    fn write_media(&mut self, identity: u128) {
-        let identity = identity.to_le_bytes();
-        self.media += 1;
-        let size = if self.media <= MAX_FULL_SIZE_MEDIA { MEDIA_BYTES } else { identity.len() };
+    fn write_media(&mut self, hash: u128, modality: Modality) {
+        let identity = hash.to_le_bytes();
+        // Later media count only for the size of their hash, so a small body cannot make a huge prompt.
+        let size = if self.media.len() < MAX_MEDIA {
+            self.media.push(MediaItem::new(hash, MEDIA_TOKENS, modality));
+            MEDIA_BYTES
+        } else {
+            identity.len()
+        };
         self.out.push(Mark::Media as u8);
         self.out.extend(identity.iter().cycle().take(size));
     }
