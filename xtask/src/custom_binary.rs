@@ -1,4 +1,6 @@
-//! A Warmlane with plugin crates linked in, built from a crate that is generated under `target/`.
+//! A Warmlane with any plugin crates linked in, built from a crate that is generated under `target/`.
+//!
+//! One without plugins is built this way too, since cargo shares no crate of ours between two workspaces.
 
 mod plugin_crate;
 
@@ -22,7 +24,7 @@ const SDK: &str = "warmlane-plugin";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Features {
     Default,
-    /// Only Warmlane's `lab`, for `demo` and `simulate`.
+    /// Only what the demo and the other commands need, which builds in two thirds of the time.
     Lab,
 }
 
@@ -43,7 +45,7 @@ pub(crate) fn build(folders: &[PathBuf], build: Build, features: Features) -> Re
     lock.lock()?;
     generate(&folder, &plugins, features, &ours)?;
     process::run(workspace::cargo_on(&folder, "build")?.args(["--profile", build.profile()]))
-        .context("cannot build Warmlane with these plugins")?;
+        .context("cannot build Warmlane")?;
 
     let packages = standalone::locked_packages(&fs::read_to_string(folder.join("Cargo.lock"))?)?;
     ensure!(
@@ -89,7 +91,8 @@ fn manifest(plugins: &[PluginCrate], features: Features, ours: &RootManifest) ->
     manifest["package"]["edition"] = value(ours.shared("edition")?);
     manifest["package"]["rust-version"] = value(ours.shared("rust-version")?);
     manifest["dependencies"]["warmlane"] = dependency(ours.dependency_on("warmlane")?);
-    manifest["dependencies"]["warmlane"]["features"] = value(Array::from_iter(["lab"]));
+    manifest["dependencies"]["warmlane"]["features"] =
+        value(Array::from_iter(["lab", "kv-events"]));
     for plugin in plugins {
         manifest["dependencies"][&plugin.package] =
             dependency(standalone::path_dependency(&plugin.folder)?);

@@ -3,6 +3,7 @@
 mod name;
 mod showing;
 
+use std::borrow::Cow;
 use std::path::{self, Component, Path, PathBuf};
 use std::process::ExitCode;
 use std::{fs, io};
@@ -70,12 +71,16 @@ impl NewPlugin {
             showing::show(&self.name, &folder)
                 .context("the crate is written, but cannot be shown")?;
         }
-        println!("\nNext:\n\n  cd {}", shlex::try_quote(&folder.to_string_lossy())?);
-        println!("  cargo test --no-default-features");
-        println!("  cargo run -- demo --profile profile.yaml");
+        let [dir, profile, manifest] =
+            [&folder, &folder.join("profile.yaml"), &folder.join("Cargo.toml")]
+                .map(|path| shlex::try_quote(&path.to_string_lossy()).map(Cow::into_owned));
+        let (run, profile) = (format!("cargo xtask run --plugin {}", dir?), profile?);
         println!(
-            "  cargo run -- simulate --workload agents --profile profile.yaml --profile default"
+            "\nAfter an edit, test it, watch it in the demo, and compare it with the default:\n"
         );
+        println!("  cargo test --manifest-path {} --no-default-features", manifest?);
+        println!("  {run} --profile {profile}");
+        println!("  {run} simulate --workload agents --profile {profile} --profile default");
         Ok(ExitCode::SUCCESS)
     }
 

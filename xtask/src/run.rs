@@ -2,6 +2,7 @@
 
 mod plan;
 
+use std::env;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
@@ -10,10 +11,12 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Result;
 
 use self::plan::Plan;
+use crate::custom_binary::{self, Features};
 use crate::envoy::{self, EnvoyPorts};
 use crate::ports::Ports;
 use crate::supervisor::{End, Supervisor};
-use crate::{custom_binary, process, tools, workspace};
+use crate::workspace::Build;
+use crate::{process, tools};
 
 pub(crate) const USAGE: &str = "\
 cargo xtask run [--plugin PATH]... [--release] [--profile FILE] [--endpoints LIST] [--envoy | --replicas N] [FLAGS]...
@@ -52,11 +55,14 @@ impl Run {
 }
 
 fn build(plan: &Plan) -> Result<PathBuf> {
-    if plan.plugins.is_empty() {
-        workspace::build("warmlane", plan.build)
-    } else {
-        custom_binary::build(&plan.plugins, plan.build, custom_binary::Features::Default)
+    let exports_traces =
+        env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"));
+    let features = if exports_traces { Features::Default } else { plan.features };
+    let program = custom_binary::build(&plan.plugins, plan.build, features)?;
+    if plan.has_real_pods && plan.build != Build::Release {
+        eprintln!("This build is for trying things out. For real load, add --release.");
     }
+    Ok(program)
 }
 
 fn run_behind_envoy(plan: &Plan) -> Result<ExitCode> {

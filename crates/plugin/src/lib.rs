@@ -41,6 +41,7 @@
 //! | [`Parser`] | on the path, if the profile lists it under `requestHandler` | it claims nothing |
 //! | [`Identifier`] | unless a header gives the fairness id | it is skipped |
 //! | [`DataProducer`] | before scheduling, under a deadline | it is skipped |
+//! | [`DataProducer::screen`] | after the producers, to narrow the candidates of every profile | 503 |
 //! | [`Admitter`] | next, once, under a deadline | 503, since it may be guarding something |
 //! | [`ProfileHandler`] | once for each pick, and runs the profiles | the request is refused |
 //! | [`Filter`] | in each profile that lists it | 503, since it may be guarding something |
@@ -67,11 +68,13 @@ mod error;
 mod host;
 mod isolation;
 mod lasting;
+mod latency;
 mod pipeline;
 mod placement;
 mod plugin;
 mod policy;
 mod queueing;
+mod references;
 mod registry;
 mod replication;
 mod roles;
@@ -130,9 +133,10 @@ pub use warmlane_yaml::{GoDuration, InvalidDuration};
 
 pub use breakdown::Breakdown;
 pub use candidate::Candidate;
-pub use data::{CacheState, Miss, PrefixMatch, RequestCost, StageAdvice};
+pub use data::{CacheState, Miss, PrefixMatch, RequestCost, StageAdvice, TieredMatch};
 pub use error::{Error, InvalidParameter};
 pub use host::{FileChanges, Host, PodRequest, PodResponse, Rng, TimedOut, Tls};
+pub use latency::{Latency, LatencyPrediction, PredictedTime};
 pub use placement::{Departure, Pick, Placement, Profiles, Stage};
 pub use plugin::Plugin;
 #[doc(hidden)]

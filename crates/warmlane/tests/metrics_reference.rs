@@ -27,8 +27,24 @@ an endpoint's series leave with it. Label values that clients choose are [limite
 /// Parameters for the plugins that cannot be built without any.
 const PARAMETERS: &[(&str, &str)] = &[
     ("by-label", "{label: a, validValues: [b]}"),
+    (
+        "disaggregatedset-rollout-screener",
+        "{scope: {labelSelector: a=b}, revisionGating: {mode: sum, requiredRoles: [a, b]}}",
+    ),
+    (
+        "endpoint-attribute-filter",
+        "{attribute: a, algorithm: {type: threshold, threshold: {operator: LessThan}}}",
+    ),
+    ("endpoint-attribute-scorer", "{attributeKey: a, algorithm: {type: linear_lower_is_better}}"),
+    ("expression-filter", "require: 'true'"),
+    ("expression-scorer", "score: '1.0'"),
     ("file-discovery", "path: pods.yaml"),
+    ("header-label-affinity-scorer", "{headerName: x-a, labelKey: a}"),
+    ("label-split-filter", "{label: a, percents: {b: 5}}"),
+    ("max-saturation-detector", "detectors: [detector]"),
+    ("priority-holdback-policy", "minCeiling: 0.5"),
     ("session-id-producer", "headerName: a"),
+    ("utilization-filter", "conditions: [{metric: waiting-queue, maxValue: 4}]"),
 ];
 
 #[tokio::test]
@@ -94,6 +110,10 @@ fn plugin_metrics() -> BTreeMap<String, (Description, BTreeSet<&'static str>)> {
         let parameters = PARAMETERS.iter().find(|it| it.0 == plugin).map_or("", |it| it.1);
         let build = |profiles: &[&str]| Harness::build(&world, plugin, parameters, profiles);
         let result = build(&["decode", "prefill", "encode"]).or_else(|_| build(&["default"]));
+        let result = result.or_else(|_| {
+            let detector = Harness::in_world(&world, "concurrency-detector", "");
+            Harness::among(&[("detector", &detector)], plugin, parameters)
+        });
         errors.extend(result.err().map(|error| format!("{plugin}: {error}")));
         for metric in world.host().metrics().descriptions() {
             let entry = metrics.entry(exported_name(&metric));

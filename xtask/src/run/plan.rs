@@ -5,6 +5,7 @@ use std::{fs, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::custom_binary::Features;
 use crate::envoy::EnvoyPorts;
 use crate::workspace::Build;
 
@@ -15,6 +16,10 @@ pub(super) struct Plan {
     pub(super) plugins: Vec<PathBuf>,
     /// How to build it.
     pub(super) build: Build,
+    /// The Cargo features that it needs.
+    pub(super) features: Features,
+    /// Whether it serves pods that are not simulated.
+    pub(super) has_real_pods: bool,
     /// Whether Envoy goes in front.
     pub(super) envoy: bool,
     /// The port that the user wants Envoy to reach Warmlane on.
@@ -46,6 +51,8 @@ impl Plan {
             return Ok(Self {
                 plugins,
                 build,
+                features: Features::Lab,
+                has_real_pods: false,
                 envoy,
                 grpc_port: None,
                 needs_store: false,
@@ -73,13 +80,18 @@ impl Plan {
             !has_replicas || (demo && !envoy),
             "--replicas is for the demo, without --envoy; docs/scaling.md shows how to run replicas on real pods"
         );
-        let needs_store = has_replicas && peek(&words, "--state-url")?.is_none();
+        let has_store = peek(&words, "--state-url")?.is_some();
+        let needs_store = has_replicas && !has_store;
+        let reviews_tokens = words.iter().any(|word| word.contains("-metrics-endpoint-auth"));
+        let is_alone = demo && !has_replicas && !has_store && !reviews_tokens;
 
         let ours = [("--config-file", profile), ("--endpoints", endpoints)];
         let ours = ours.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?)));
         Ok(Self {
             plugins,
             build,
+            features: if is_alone { Features::Lab } else { Features::Default },
+            has_real_pods: !demo,
             envoy,
             grpc_port,
             needs_store,
@@ -280,6 +292,16 @@ mod tests {
             ["", "--release"].map(|it| plan(it).unwrap().build),
             [Build::Quick, Build::Release]
         );
+    }
+
+    #[test]
+    fn only_what_reaches_outside_needs_every_feature() {
+        for line in ["", "--envoy", "simulate --workload agents"] {
+            assert_eq!(plan(line).unwrap().features, Features::Lab, "{line}");
+        }
+        for line in ["--endpoints a:1", "--pool-name p", "--replicas 2", "--state-url redis://a"] {
+            assert_eq!(plan(line).unwrap().features, Features::Default, "{line}");
+        }
     }
 
     #[test]

@@ -221,12 +221,14 @@ impl Status {
         (Load::new(requests, tokens), peer_requests)
     }
 
-    /// Publishes the result of a scrape that began with `requests` in flight.
-    pub(crate) fn publish(&self, metrics: Arc<EndpointMetrics>, requests: u32) {
+    /// Publishes the result of a scrape. `requests` were in flight as it began, if it read the queue.
+    pub(crate) fn publish(&self, metrics: Arc<EndpointMetrics>, requests: Option<u32>) {
         self.waiting.store(metrics.waiting.unwrap_or(UNKNOWN_COUNT), Relaxed);
         self.running.store(metrics.running.unwrap_or(UNKNOWN_COUNT), Relaxed);
         self.kv_usage.store(metrics.kv_usage.unwrap_or(f64::NAN).to_bits(), Relaxed);
-        self.requests_at_scrape.store(requests, Relaxed);
+        if let Some(requests) = requests {
+            self.requests_at_scrape.store(requests, Relaxed);
+        }
         self.is_asleep.store(metrics.is_asleep, Relaxed);
         self.metrics.store(metrics);
         self.changes.notify_one();

@@ -83,7 +83,7 @@ impl Pool {
         let members = endpoints.into_iter().map(|(endpoint, metrics, load)| {
             let mut status = Status::new(pool.0.changes.clone());
             (status.requests, status.tokens) = (load.requests.into(), load.tokens.into());
-            status.publish(metrics, load.requests);
+            status.publish(metrics, Some(load.requests));
             Arc::new(Member { endpoint, status: Arc::new(status) })
         });
         pool.0.context.members.store(Arc::new(members.collect()));
@@ -116,7 +116,7 @@ impl Pool {
                 if let Presence::Listed { scrapers } = &mut entry.presence {
                     scrapers.clear();
                 }
-                status.publish(Arc::default(), 0);
+                status.publish(Arc::default(), Some(0));
             }
             drop(updating);
             self.start_scraping(entry);

@@ -38,11 +38,14 @@ pub(crate) struct Scraper {
     /// Only failures make gauges stale, so the longer idle interval does not.
     failing_since: Option<Instant>,
     is_stale: bool,
+    /// Whether its source has reported the engine's queue. One that reads something else, such as
+    /// the GPU, says nothing of the requests sent since the engine was read.
+    reads_queue: bool,
 }
 
 impl Scraper {
     pub(crate) fn new(context: Arc<Context>, member: Arc<Member>, position: usize) -> Self {
-        Self { context, member, position, failing_since: None, is_stale: false }
+        Self { context, member, position, failing_since: None, is_stale: false, reads_queue: false }
     }
 
     pub(crate) async fn run(mut self) {
@@ -72,7 +75,10 @@ impl Scraper {
         IDLE_SPACING.saturating_mul(members).min(MAX_IDLE_INTERVAL)
     }
 
-    async fn scrape(&self, Source { source, extractors, settings }: Source) -> Result<(), Error> {
+    async fn scrape(
+        &mut self,
+        Source { source, extractors, settings }: Source,
+    ) -> Result<(), Error> {
         let (host, endpoint, status) =
             (&self.context.host, self.member.endpoint(), &self.member.status);
         let requests = status.total_load().0.requests;
@@ -114,7 +120,8 @@ impl Scraper {
         if has_worked(&before, &metrics) {
             self.member.note_progress(host.now());
         }
-        status.publish(Arc::new(metrics), requests);
+        self.reads_queue |= (before.waiting, before.running) != (metrics.waiting, metrics.running);
+        status.publish(Arc::new(metrics), self.reads_queue.then_some(requests));
         Ok(())
     }
 

@@ -455,3 +455,21 @@ async fn made_up_models_leave_a_served_one_its_own_count_of_picks() {
     let page = host.metrics().render();
     assert!(page.contains(r#"target_model_name="served""#) && !page.contains("made-up-99"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_does_not_read_the_queue_leaves_picks_in_the_gauges() {
+    let (engine, host) = (Arc::new(Engine::default()), TestWorld::new().host());
+    let mut plugins = plugins(&engine);
+    let other = named::<dyn DataSource>(engine.clone());
+    plugins.sources.push(Source { source: other, extractors: vec![], settings: "gpu".into() });
+    let pool = Pool::new(&host, &plugins, PoolSettings::default());
+    engine.report(|metrics| (metrics.waiting, metrics.running) = (Some(0), Some(4)));
+    pool.set_endpoints([endpoint("a", 1)]);
+    host.sleep(millis(60)).await;
+
+    *engine.metrics.lock() = None;
+    let member = pool.snapshot()[0].clone();
+    let _booking = Booking::new(member.clone(), TokenCost::default());
+    host.sleep(millis(200)).await;
+    assert_eq!(member.candidate(0).running(), Some(5));
+}

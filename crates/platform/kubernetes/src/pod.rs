@@ -4,7 +4,6 @@ use std::num::NonZeroU16;
 use kube::ResourceExt;
 use kube::api::Object;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use warmlane_plugin::{Endpoint, EndpointId};
 
 use crate::api::ResourcePath;
@@ -16,8 +15,8 @@ pub(crate) const PODS: ResourcePath = ["", "v1", "pods"];
 const ACTIVE_PORTS: [&str; 2] =
     ["llm-d.ai/active-ports", "inference.networking.k8s.io/active-ports"];
 
-/// A pod's spec and most of its status are skipped while parsing.
-pub(crate) type Pod = Object<Option<IgnoredAny>, PodStatus>;
+/// Most of a pod's spec and status are skipped while parsing.
+pub(crate) type Pod = Object<Option<PodSpec>, PodStatus>;
 
 /// The endpoints of a pod that is ready: one for each of `ports` that it has active.
 pub(crate) fn endpoints(pod: &Pod, namespace: &str, ports: &[u16]) -> Reading<Vec<Endpoint>> {
@@ -32,18 +31,29 @@ pub(crate) fn endpoints(pod: &Pod, namespace: &str, ports: &[u16]) -> Reading<Ve
     let is_active = |port: u16| {
         active_ports.is_none_or(|list| list.split(',').any(|it| it.trim().parse() == Ok(port)))
     };
+    let node = pod.spec.as_ref().map_or("", |spec| &spec.node_name);
     let mut endpoints = Vec::new();
     for (rank, &port) in ports.iter().enumerate().filter(|&(_, &port)| is_active(port)) {
         let id = EndpointId::new(namespace, format!("{name}-rank-{rank}"));
         let port = NonZeroU16::new(port).ok_or("0 is not a port")?;
-        endpoints.push(Endpoint::new(id, SocketAddr::new(ip, port.get()), labels.clone()));
+        let endpoint = Endpoint::new(id, SocketAddr::new(ip, port.get()), labels.clone());
+        endpoints.push(endpoint.on_node(node, status.host_ip.parse().ok()));
     }
     Ok(Some(endpoints))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
+pub(crate) struct PodSpec {
+    #[serde(rename = "nodeName")]
+    node_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct PodStatus {
+    #[serde(rename = "hostIP")]
+    host_ip: String,
     #[serde(rename = "podIP")]
     ip: String,
     conditions: Vec<Condition>,
@@ -85,6 +95,20 @@ mod tests {
         assert_eq!(found("fd00::1", "True", &json!({})), expected);
         assert!(found("10.0.0.1", "False", &json!({})).is_empty());
         assert!(found("", "True", &json!({})).is_empty());
+    }
+
+    #[test]
+    fn an_endpoint_knows_its_node() {
+        let pod = json!({
+            "metadata": {"name": "p"},
+            "spec": {"nodeName": "n"},
+            "status": {"podIP": "10.0.0.1", "hostIP": "10.1.0.1", "conditions": [
+                {"type": "Ready", "status": "True"},
+            ]},
+        });
+        let found = endpoints(&serde_json::from_value(pod).unwrap(), "ns", &[80]).unwrap().unwrap();
+        assert_eq!(found[0].node_name(), Some("n"));
+        assert_eq!(found[0].node_ip(), Some([10, 1, 0, 1].into()));
     }
 
     #[test]

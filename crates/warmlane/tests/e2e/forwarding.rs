@@ -101,6 +101,9 @@ async fn a_client_cannot_set_routing_headers(front: Front) {
         "x-encoder-hosts-ports",
         "x-data-parallel-host-port",
         "x-kv-cache-source-host-port",
+        "x-llm-d-prefiller-host-port",
+        "x-llm-d-encoder-hosts-ports",
+        "x-llm-d-kv-cache-source-host-port",
     ];
     let twice_each = names.map(|name| (name, outsider.as_str())).repeat(2);
     for request in [chat::request(&["Hello"]), get("/v1/models"), post("/unknown", "?")] {

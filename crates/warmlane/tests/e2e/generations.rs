@@ -130,9 +130,8 @@ fn flow_control_with_and_without_its_gate() {
 }
 
 #[test]
-fn eviction_and_ceilings_by_priority_are_refused() {
+fn eviction_is_refused() {
     is_refused("sheddable-eviction-filter", "", "never evicted");
-    is_refused("priority-holdback-policy", "minCeiling: 0.5", "`static-usage-limit-policy`");
 }
 
 #[test]
@@ -265,12 +264,11 @@ fn the_old_tokenizer() {
 }
 
 #[test]
-fn latency_prediction_is_refused() {
+fn the_old_types_for_latency_are_refused() {
     for (type_name, parameters) in [
         ("slo-aware-routing", ""),
         ("slo-aware-profile-handler", ""),
         ("predicted-latency-scorer", "samplingMean: 100"),
-        ("predicted-latency-producer", "predictInPrepareData: true"),
     ] {
         is_refused(type_name, parameters, "`time-cost-scorer`");
     }

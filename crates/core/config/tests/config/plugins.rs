@@ -30,7 +30,7 @@ register!("session-scorer", Stub<Reader<Session>>: Scorer);
 register!("orphan-scorer", Stub<Reader<Orphan>>: Scorer);
 register!("sized-scorer", Stub<Demanding>: Scorer);
 register!("contested", Stub<Plain>: Scorer);
-register!("latency-scorer", Stub<Plain>: Scorer);
+register!("slo-aware-routing", Stub<Plain>: Scorer);
 
 mod rival {
     warmlane_plugin::register!("contested", super::Stub<super::Plain>: Filter);

@@ -73,7 +73,9 @@ fn the_learned_engine_gives_the_times_of_the_real_one() {
 fn a_recording_that_is_too_short_partial_or_of_several_models_is_refused() {
     let mut recorded = observe(Generator::HotPrefix, 3, 1.0, &Fleet::default());
     assert!(learning::learn(&recorded).unwrap_err().to_string().contains("record for longer"));
-    recorded.iter_mut().for_each(|it| it.served.load = 5);
+    for it in &mut recorded {
+        it.served.load = 5;
+    }
     assert!(
         learning::recorded_pods(&recorded)
             .unwrap_err()
