@@ -59,6 +59,12 @@
 //!
 //! [`Discovery`], [`DataSource`], [`Extractor`] and [`EndpointWatcher`] work on the pool, apart from
 //! any request. An [`Estimator`] tells operators what work costs. A [`Worker`] does anything else in the background.
+//!
+//! # Large pools
+//!
+//! In a pool of over 256 endpoints, a pick first considers a shortlist: the producers' [favourites](DataProducer::favourites), and
+//! some endpoints at random. If the best of those cannot take the request at once, the pick is made again among all. That happens only if every
+//! producer, scorer and picker agrees to it, and the profile has no filter or admitter. So a plugin that says nothing sees every endpoint.
 
 mod breakdown;
 mod candidate;

@@ -70,6 +70,10 @@ impl Scorer for TimeCostScorer {
         }
         Ok(terms)
     }
+
+    fn takes_shortlist(&self) -> bool {
+        true
+    }
 }
 
 /// The positions of as many of the lowest `costs` as a breakdown keeps.

@@ -24,6 +24,10 @@ impl Picker for MaxScorePicker {
     fn pick(&self, _: &InferenceRequest, _: &[Candidate<'_>], scores: &[f64]) -> Vec<usize> {
         self.0.pick(scores, |score, _| score)
     }
+
+    fn takes_shortlist(&self) -> bool {
+        true
+    }
 }
 
 #[cfg(test)]

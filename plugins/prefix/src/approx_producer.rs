@@ -34,6 +34,9 @@ const BYTES_BOUNDS: &[f64] = &[
     65536.0,
 ];
 
+/// A stream with fewer hashes than this keeps its own copy, which is quicker.
+const MIN_SHARED_BLOCKS: usize = 128;
+
 struct ApproxProducer {
     settings: Settings,
     host: Host,
@@ -47,6 +50,7 @@ struct ApproxProducer {
 }
 
 /// The plugin's state for one request. It outlives the prompt's text.
+#[derive(Default)]
 struct Tracked {
     /// One for each sequence of the prompt.
     chains: Vec<Chain>,
@@ -104,12 +108,8 @@ impl DataProducer for ApproxProducer {
         candidates: &[Candidate<'_>],
     ) -> Result<(), Error> {
         let seed = Seed::of(request);
-        let hash = |sequence| {
-            let mut chain = Chain::new(seed, self.settings.block_bytes, self.settings.max_blocks);
-            chain.extend(sequence);
-            chain
-        };
-        let chains: Vec<Chain> = request.prompt.sequences().map(hash).collect();
+        let mut tracked = self.take_tracked(request, state);
+        let chains = &tracked.chains;
 
         let narrow = |blocks: usize| u32::try_from(blocks).unwrap_or(u32::MAX);
         let total = narrow(chains.iter().map(|chain| chain.hashes().len()).sum());
@@ -149,20 +149,23 @@ impl DataProducer for ApproxProducer {
             .with_longest_id(longest_id)
             .with_miss(miss);
         state.insert(self.output, prefix.with_caches(found.iter().map(cache).collect()));
-        // A stream that is resumed goes on with the answer that it has.
-        let answers = state.remove(self.tracked).map(|it| it.answers).unwrap_or_default();
-        state.insert(
-            self.tracked,
-            Tracked {
-                chains,
-                sample,
-                prefiller: None,
-                speculations: Vec::new(),
-                prediction: None,
-                answers,
-            },
-        );
+        tracked.sample = sample;
+        state.insert(self.tracked, tracked);
         Ok(())
+    }
+
+    fn favourites(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        count: usize,
+    ) -> Option<Vec<EndpointKey>> {
+        let tracked = self.take_tracked(request, state);
+        let (chains, lot) =
+            (tracked.chains.iter().map(Chain::hashes), self.host.rng().below(usize::MAX));
+        let holders = self.index.read().matches(chains).longest(count, lot);
+        state.insert(self.tracked, tracked);
+        Some(holders)
     }
 }
 
@@ -253,9 +256,7 @@ impl PostResponse for ApproxProducer {
         self.confirm_or_retract(state, was_served.then(|| response.endpoint.key()));
 
         // Beyond the limit on matching, the engine may well hold more than was predicted.
-        let is_matched_whole = |tracked: &&Tracked| {
-            tracked.chains.iter().all(|chain| chain.hashes().len() < self.settings.max_blocks)
-        };
+        let is_matched_whole = |tracked: &&Tracked| !tracked.chains.iter().any(Chain::is_full);
         if let Some((picked, predicted)) =
             state.get(self.tracked).filter(is_matched_whole).and_then(|tracked| tracked.prediction)
             && picked == response.endpoint.key()
@@ -313,6 +314,23 @@ impl EndpointWatcher for ApproxProducer {
 }
 
 impl ApproxProducer {
+    /// The request's state with its prompt hashed, which until the first attempt is done only once.
+    fn take_tracked(&self, request: &InferenceRequest, state: &mut RequestState) -> Tracked {
+        // A stream that is resumed goes on with the answer that it has.
+        let answers = match state.remove(self.tracked) {
+            Some(tracked) if !request.is_retry => return tracked,
+            earlier => earlier.map(|it| it.answers).unwrap_or_default(),
+        };
+        let seed = Seed::of(request);
+        let hash = |sequence| {
+            let mut chain = Chain::new(seed, self.settings.block_bytes, self.settings.max_blocks);
+            chain.extend(sequence);
+            chain
+        };
+        let chains = request.prompt.sequences().map(hash).collect();
+        Tracked { chains, answers, ..Tracked::default() }
+    }
+
     /// The capacity of `endpoint` in blocks, if auto-tuning is on and its `metrics` give one.
     fn reported_capacity(&self, endpoint: &Endpoint, metrics: &EndpointMetrics) -> Option<usize> {
         let tokens =
@@ -337,6 +355,9 @@ impl ApproxProducer {
         for speculation in speculations {
             self.index.retract(speculation);
         }
+        for chain in tracked.chains.iter_mut().filter(|it| it.hashes().len() >= MIN_SHARED_BLOCKS) {
+            self.index.read().share(chain);
+        }
     }
 
     /// Extends a choice's chain by `delta`, and inserts it for `server` once the choice has
@@ -358,8 +379,7 @@ impl ApproxProducer {
             .or_insert_with(|| (AnswerRenderer::default(), prompt.branch()));
         renderer.push(delta, |bytes| answer.extend(bytes));
         if delta.kind == DeltaKind::Finish {
-            let chain = [prompt.hashes(), answer.hashes()].concat();
-            self.index.confirm(server.key(), &chain);
+            self.index.confirm(server.key(), &prompt.followed_by(answer));
             tracked.answers.remove(&delta.choice);
         }
     }

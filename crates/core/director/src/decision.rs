@@ -186,7 +186,7 @@ impl Decision {
 
     /// The endpoint of its pool that has this `key`.
     pub fn member(&self, key: EndpointKey) -> Option<&Endpoint> {
-        self.members.iter().map(|it| it.endpoint()).find(|it| it.key() == key)
+        Some(self.members[self.members.position(key)?].endpoint())
     }
 
     /// The candidate that it was sent to.

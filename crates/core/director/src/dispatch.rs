@@ -11,9 +11,9 @@ use warmlane_types::{ErrorCode, Failure, HeaderEdits, Rejection};
 use crate::admission::{Admission, Occasion, Plan, Terms};
 use crate::attempt::{Attempt, Bookings};
 use crate::budget::Lease;
+use crate::context::Context;
 use crate::decision::{Forecast, Notes};
 use crate::destination::{DESTINATION_HEADER, Destination};
-use crate::health;
 use crate::local_reply::LocalReply;
 use crate::observer::Event;
 use crate::pick::{Allowed, Picked, Picking, QueueSide};
@@ -25,6 +25,7 @@ use crate::response::Response;
 use crate::subset::Subset;
 use crate::timers::Point;
 use crate::usable::Usable;
+use crate::{health, shortlist};
 
 /// What a driver is to send for one attempt.
 #[derive(Debug)]
@@ -104,15 +105,47 @@ impl Request {
 impl Inner {
     /// Picks for the request, and begins an attempt if the `terms` let it go.
     pub(crate) async fn try_attempt(&mut self, terms: &mut Terms) -> Result<Step, Rejection> {
+        let members = self.context.route.pool.snapshot();
+        let mut shortlist = self.shortlist(&members, terms);
+        loop {
+            if let Some(step) = self.try_among(&members, shortlist.take(), terms).await? {
+                return Ok(step);
+            }
+        }
+    }
+
+    /// A shortlist is only for a request that will most likely go at once, and to any endpoint.
+    fn shortlist(&mut self, members: &Snapshot, terms: &Terms) -> Option<Vec<usize>> {
         let Self { context, request, state, subset, history, .. } = self;
-        let (pipeline, members) = (context.pipeline.clone(), context.route.pool.snapshot());
+        let Context { shared, route, pipeline } = &*context;
+        let is_of_use = members.len() > shortlist::SMALL_POOL
+            && pipeline.suits_shortlist
+            && matches!(terms.occasion, Occasion::Arrival)
+            && route.waiting() == 0
+            && Allowed::of(context, request, subset.as_ref(), history).is_any()
+            // Saturation is that of the whole pool.
+            && request.priority >= 0
+            && Limit::of(&shared.host, &route.queue.settings(), request.priority).is_none();
+        is_of_use.then(|| shortlist::draw((&shared.host, pipeline), (request, state), members))?
+    }
+
+    /// It is `None` if there is a `shortlist`, and the request cannot go to any of it at once.
+    async fn try_among(
+        &mut self,
+        members: &Snapshot,
+        shortlist: Option<Vec<usize>>,
+        terms: &mut Terms,
+    ) -> Result<Option<Step>, Rejection> {
+        let Self { context, request, state, subset, history, .. } = self;
+        let (pipeline, is_shortlisted) = (context.pipeline.clone(), shortlist.is_some());
         self.avoided = health::avoided(context, request, state);
         let picking = Picking {
             allowed: Allowed::of(context, request, subset.as_ref(), history),
             avoided: &self.avoided,
             wants_runners_up: self.does_proxy_retry,
         };
-        let prepared = picking.prepare(&pipeline, &members, state, terms.is_admitted).await;
+        let prepared =
+            picking.prepare(&pipeline, (members, shortlist), state, terms.is_admitted).await;
         terms.is_admitted |= prepared.is_ok();
 
         let (host, settings) = (&context.shared.host, context.route.queue.settings());
@@ -125,27 +158,22 @@ impl Inner {
         let mut notes = context.shared.notes_decisions.then(|| Notes::new(&pipeline));
         let picked = prepared.and_then(|positions| {
             let side = QueueSide { limit: limit.as_ref(), offer, usable: usable.as_mut() };
-            picking.schedule(&pipeline, (&members, positions), state, side, notes.as_mut())
+            picking.schedule(&pipeline, (members, positions), state, side, notes.as_mut())
         });
 
         let usable = usable.unwrap_or_default();
-        let shed = || context.route.queue.shed(&settings, &usable.all(&members));
+        let shed = || context.route.queue.shed(&settings, &usable.all(members));
         let picked =
             if may_be_shed && let Err(error) = shed() { Err(error.into()) } else { picked };
-        let admission = Admission {
-            context,
-            request,
-            state,
-            members: &members,
-            limit: limit.as_ref(),
-            usable,
-            terms,
-        };
+        let admission =
+            Admission { context, request, state, members, limit: limit.as_ref(), usable, terms };
         let picked = match picked {
-            Ok(picked) => picked,
+            Ok(picked) if !(is_shortlisted && picked.is_last_resort) => picked,
+            Ok(_) => return Ok(None),
+            Err(_) if is_shortlisted => return Ok(None),
             Err(rejection) => {
                 if let Some(plan) = admission.plan_for_room(&rejection) {
-                    return Ok(Step::Waits(plan));
+                    return Ok(Some(Step::Waits(plan)));
                 }
                 if !history.is_retry() {
                     self.leave_queue(terms, false);
@@ -158,13 +186,14 @@ impl Inner {
             is_exempt || !limit.as_ref().is_some_and(|it| it.is_reached(&member.candidate(0)))
         };
         let booked =
-            admission.lets_go(&picked).then(|| Bookings::of(&picked, &members, is_below_limit));
+            admission.lets_go(&picked).then(|| Bookings::of(&picked, members, is_below_limit));
         let Some(bookings) = booked.flatten() else {
-            return Ok(Step::Waits(admission.plan(Some(&picked))));
+            return Ok((!is_shortlisted).then(|| Step::Waits(admission.plan(Some(&picked)))));
         };
         let has_limit = limit.is_some();
         self.leave_queue(terms, has_limit);
-        self.begin_attempt(&members, picked, bookings, notes.unwrap_or_default()).map(Step::Sent)
+        let dispatch = self.begin_attempt(members, picked, bookings, notes.unwrap_or_default())?;
+        Ok(Some(Step::Sent(dispatch)))
     }
 
     fn begin_attempt(

@@ -32,7 +32,7 @@ impl DryRun {
             let allowed = Allowed::of(&inner.context, &inner.request, None, &inner.history);
             let picking = Picking { allowed, avoided: &avoided, wants_runners_up: false };
             let (pipeline, state) = (&inner.context.pipeline, &mut inner.state);
-            let positions = picking.prepare(pipeline, &members, state, false).await?;
+            let positions = picking.prepare(pipeline, (&members, None), state, false).await?;
             let picked = picking.schedule(
                 pipeline,
                 (&members, positions),

@@ -46,6 +46,7 @@ mod route;
 mod route_table;
 mod routing;
 mod scheduler;
+mod shortlist;
 mod stored;
 mod subset;
 mod tenants;

@@ -52,21 +52,23 @@ pub(crate) struct Picked<'a> {
     /// The position in the snapshot of each candidate, by its index.
     pub(crate) positions: Vec<usize>,
     pub(crate) forecast: Forecast,
+    /// Whether the pick is demoted or to be avoided, and was made only for want of another.
+    pub(crate) is_last_resort: bool,
     /// The candidates that a hold may choose from to compute the prompt.
     pub(crate) kept: Vec<Candidate<'a>>,
 }
 
 impl Picking<'_> {
     /// Runs `pipeline`'s producers, and its admitters unless the request `is_admitted`. Returns the positions of
-    /// the `members` that may take it.
+    /// the `members` that may take it, out of any `shortlist`.
     pub(crate) async fn prepare(
         &self,
         pipeline: &ActivePipeline,
-        members: &Snapshot,
+        (members, shortlist): (&Snapshot, Option<Vec<usize>>),
         state: &mut RequestState,
         is_admitted: bool,
     ) -> Result<Vec<usize>, Rejection> {
-        let positions = self.allowed.among(members)?;
+        let positions = self.allowed.among(members, shortlist)?;
         let candidates = observe(members, &positions);
         self.produce(pipeline, state, &candidates).await;
         if !is_admitted {
@@ -133,7 +135,11 @@ impl Picking<'_> {
             best: prefix.most_tokens(),
             predicted: prefix.tokens(placement.primary().first()),
         };
+        let member = &members[positions[placement.primary().first().index()]];
+        let is_avoided = self.avoided.binary_search(&member.endpoint().key()).is_ok();
         Ok(Picked {
+            is_last_resort: is_avoided
+                || (member.is_demoted() && member.is_backing_off(self.allowed.shared.host.now())),
             placement,
             runners_up: runners_up.map(|(_, runners_up)| runners_up),
             positions,
@@ -252,9 +258,21 @@ impl<'a> Allowed<'a> {
         Self { shared, route, request, subset, history }
     }
 
-    /// The positions of the `members` that may take the request: at least one.
-    pub(crate) fn among(&self, members: &Snapshot) -> Result<Vec<usize>, Rejection> {
-        let mut positions: Vec<usize> = (0..members.len()).collect();
+    /// Whether nothing keeps the request to some of the route's endpoints.
+    pub(crate) fn is_any(&self) -> bool {
+        let table = self.shared.table.load();
+        matches!(table.endpoints(self.route, &self.request.model), Some(Endpoints::All))
+            && self.subset.is_none()
+            && self.shared.stored.home_of(self.request).is_none()
+    }
+
+    /// The positions of the `members` that may take the request, out of any `shortlist`: at least one.
+    pub(crate) fn among(
+        &self,
+        members: &Snapshot,
+        shortlist: Option<Vec<usize>>,
+    ) -> Result<Vec<usize>, Rejection> {
+        let mut positions = shortlist.unwrap_or_else(|| (0..members.len()).collect());
         let table = self.shared.table.load();
         match table.endpoints(self.route, &self.request.model) {
             Some(Endpoints::All) => {}

@@ -105,7 +105,7 @@ impl Inner {
 
         let (members, now) = (self.context.route.pool.snapshot(), self.now());
         let allowed = Allowed::of(&self.context, &self.request, self.subset.as_ref(), history);
-        let positions = allowed.among(&members).unwrap_or_default();
+        let positions = allowed.among(&members, None).unwrap_or_default();
         let is_untried = |member: &&Arc<Member>| {
             let key = member.endpoint().key();
             attempt.members().all(|own| own.endpoint().key() != key)

@@ -11,6 +11,7 @@ use warmlane_pool::Pool;
 use crate::budget::Budget;
 use crate::queue::{Queue, WaitingRoom};
 use crate::retry_budget::RetryBudget;
+use crate::shortlist;
 use crate::tenants::Tenants;
 use crate::timers::Timers;
 
@@ -107,6 +108,7 @@ pub(crate) struct ActivePipeline {
     /// The response hooks that asked for chunks.
     pub(crate) chunk_hooks: Vec<Named<dyn PostResponse>>,
     pub(crate) assembles_answers: bool,
+    pub(crate) suits_shortlist: bool,
     /// The names of the plugins that are saturation detectors.
     pub(crate) detectors: Vec<Arc<str>>,
     pub(crate) timers: Timers,
@@ -128,6 +130,7 @@ impl ActivePipeline {
             detectors: detectors.map(|it| it.name.clone()).collect(),
             chunk_hooks: hooks().filter(wants_chunks).cloned().collect(),
             assembles_answers: hooks().any(wants_answer),
+            suits_shortlist: shortlist::suits(host, &pipeline),
             timers: Timers::new(host, &pipeline),
             built: Arc::new(pipeline),
         }

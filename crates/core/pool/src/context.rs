@@ -5,7 +5,7 @@ use arc_swap::ArcSwap;
 use warmlane_plugin::runtime::{DataLayer, Source};
 use warmlane_plugin::{EndpointWatcher, Host};
 
-use crate::Member;
+use crate::Members;
 
 /// How a [`Pool`](crate::Pool) is named and scraped.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ pub(crate) struct Context {
     pub(crate) host: Host,
     pub(crate) settings: PoolSettings,
     pub(crate) plugins: ArcSwap<DataLayer>,
-    pub(crate) members: Arc<ArcSwap<Vec<Arc<Member>>>>,
+    pub(crate) members: Arc<ArcSwap<Members>>,
 }
 
 impl Context {

@@ -10,6 +10,7 @@ mod discovery;
 mod export;
 mod health;
 mod member;
+mod members;
 mod pool;
 mod scrape;
 #[cfg(test)]
@@ -21,4 +22,5 @@ pub use discovery::DiscoveryRunner;
 pub use export::SCHEDULER_ATTEMPTS;
 pub use health::Activity;
 pub use member::Member;
-pub use pool::{Pool, Snapshot};
+pub use members::{Members, Snapshot};
+pub use pool::Pool;

@@ -11,14 +11,12 @@ use warmlane_types::{Endpoint, EndpointId, EndpointMetrics, Load};
 
 use crate::context::{Context, PoolSettings};
 use crate::member::Status;
+use crate::members::{Members, Snapshot};
 use crate::scrape::Scraper;
 use crate::{Member, export};
 
 /// How long the state of a removed endpoint is kept, in case it comes back.
 const ABSENCE_GRACE: Duration = Duration::from_mins(1);
-
-/// The members of the pool at one moment, in the order of their ids.
-pub type Snapshot = Arc<Vec<Arc<Member>>>;
 
 /// The endpoints that requests can be sent to. Clones share them.
 #[derive(Clone, Debug)]
@@ -56,7 +54,7 @@ impl Entry {
 impl Pool {
     /// An empty pool. `plugins` scrape its members and watch them come and go.
     pub fn new(host: &Host, plugins: &DataLayer, settings: PoolSettings) -> Self {
-        let snapshot = Arc::<ArcSwap<Vec<Arc<Member>>>>::default();
+        let snapshot = Arc::<ArcSwap<Members>>::default();
         let (members, name) = (snapshot.clone(), settings.name.clone());
         host.metrics()
             .add_source(move |registry| export::export(&name, &members.load_full(), registry));

@@ -1,4 +1,5 @@
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use warmlane_types::InferenceRequest;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -63,6 +64,8 @@ pub struct Chain {
     block_bytes: NonZeroUsize,
     max_blocks: usize,
     last: u64,
+    /// The hashes before its own: so many from the start of each list.
+    shared: Vec<(Arc<Vec<BlockHash>>, usize)>,
     hashes: Vec<BlockHash>,
     unfinished_block: Vec<u8>,
 }
@@ -74,6 +77,7 @@ impl Chain {
             block_bytes,
             max_blocks,
             last: seed.0,
+            shared: Vec::new(),
             hashes: Vec::new(),
             unfinished_block: Vec::new(),
         }
@@ -96,15 +100,35 @@ impl Chain {
         unfinished_block.extend_from_slice(&self.unfinished_block);
         Self {
             max_blocks: self.max_blocks - self.hashes.len(),
+            shared: Vec::new(),
             hashes: Vec::new(),
             unfinished_block,
             ..*self
         }
     }
 
-    /// The hashes of the whole blocks.
+    /// The hashes of the whole blocks, but for any that it [shares](crate::Index::share).
     pub fn hashes(&self) -> &[BlockHash] {
         &self.hashes
+    }
+
+    /// All its hashes, and then those of its `branch`.
+    pub fn followed_by(&self, branch: &Self) -> Vec<BlockHash> {
+        let shared = self.shared.iter().map(|(hashes, length)| &hashes[..*length]);
+        shared.chain([self.hashes(), branch.hashes()]).collect::<Vec<_>>().concat()
+    }
+
+    /// Whether it has stopped growing.
+    pub fn is_full(&self) -> bool {
+        self.hashes.len() == self.max_blocks
+    }
+
+    /// Puts `shared` in place of as many of its own first hashes.
+    pub(crate) fn replace_start(&mut self, shared: Vec<(Arc<Vec<BlockHash>>, usize)>) {
+        let length: usize = shared.iter().map(|it| it.1).sum();
+        self.hashes = self.hashes[length..].to_vec();
+        self.max_blocks -= length;
+        self.shared.extend(shared);
     }
 
     fn finish_blocks(&mut self, mut bytes: &[u8]) {

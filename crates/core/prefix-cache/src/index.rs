@@ -6,7 +6,8 @@ mod lru_entry;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 
@@ -15,9 +16,9 @@ use warmlane_types::EndpointKey;
 use self::evictions::Evictions;
 pub use self::lru_entry::Certainty;
 use self::lru_entry::{LruEntry, Stamp};
-use crate::BlockHash;
 use crate::runs::{HASH_BYTES, RunEntry, Runs, shared_length};
 use crate::slots::{Slot, Slots};
+use crate::{BlockHash, Chain};
 
 /// The memory charged for each entry in an endpoint's LRU order. It covers that entry, an
 /// [`LruEntry`], and a run with its slot in the map.
@@ -80,6 +81,23 @@ impl Matches<'_> {
     /// The blocks that `endpoint` holds, summed over the chains.
     pub fn blocks(&self, endpoint: EndpointKey) -> usize {
         self.on(endpoint).map_or(0, |found| found.blocks)
+    }
+
+    /// The endpoints that hold the most: up to `count` of them. Ties go by the random bits of `lot`.
+    pub fn longest(&self, count: usize, lot: usize) -> Vec<EndpointKey> {
+        let (mut best, mut least) = (BinaryHeap::with_capacity(count + 1), 0);
+        let start = lot % self.blocks.len().max(1);
+        for slots in [start..self.blocks.len(), 0..start] {
+            for (slot, &blocks) in slots.clone().zip(&self.blocks[slots]) {
+                if blocks > least {
+                    best.push(Reverse((blocks, slot)));
+                    if best.len() > count {
+                        least = best.pop().map_or(0, |Reverse(it)| it.0);
+                    }
+                }
+            }
+        }
+        best.into_iter().map(|Reverse((_, slot))| self.index.caches.endpoint(slot)).collect()
     }
 
     /// The match on `endpoint` and the state of its cache, or `None` if the index does not know it.
@@ -153,6 +171,21 @@ impl Index {
         Matches { index: self, blocks }
     }
 
+    /// Has `chain` refer to the index's copy of its hashes, as far as there is one, and free its own.
+    pub fn share(&self, chain: &mut Chain) {
+        let (mut runs, mut rest) = (Vec::new(), chain.hashes());
+        while let Some(run) = rest.first().and_then(|&first| self.runs.get(first)) {
+            let common = shared_length(&run.hashes, rest);
+            // The chain may come to be a run's only owner, and must not keep much that it does not need.
+            let is_worth_it = 2 * common >= run.hashes.len();
+            let hashes =
+                if is_worth_it { run.hashes.clone() } else { rest[..common].to_vec().into() };
+            runs.push((hashes, common));
+            rest = &rest[common..];
+        }
+        chain.replace_start(runs);
+    }
+
     /// About how many leading `blocks` an endpoint has lately evicted, or lost in a restart.
     pub fn evicted(&self, blocks: &[BlockHash]) -> usize {
         self.evictions.leading(blocks)
@@ -176,8 +209,8 @@ impl Index {
             let goes_on_elsewhere =
                 rest.get(shared).is_some_and(|&next| shared > 0 && self.runs.get(next).is_some());
             let run = self.runs.get_or_add(key);
-            if shared == run.hashes.len() && !goes_on_elsewhere {
-                run.hashes.extend_from_slice(&rest[shared..]);
+            if shared == run.hashes.len() && shared < rest.len() && !goes_on_elsewhere {
+                run.hashes_mut().extend_from_slice(&rest[shared..]);
                 shared = rest.len();
             }
 

@@ -230,10 +230,12 @@ impl PreciseIndex {
             && let Some(rest) = run.hashes.get(parent.offset..)
             && (*rest == [parent.hash] || rest.starts_with(&[parent.hash, hash]))
         {
-            run.hashes.extend((rest.len() == 1).then_some(hash));
+            if rest.len() == 1 {
+                run.hashes_mut().push(hash);
+            }
             return Location { hash, run: parent.run, offset: parent.offset + 1 };
         }
-        self.runs.get_or_add(hash).hashes.extend((!starts_run).then_some(hash));
+        self.runs.get_or_add(hash).hashes_mut().extend((!starts_run).then_some(hash));
         Location { hash, run: hash, offset: 0 }
     }
 

@@ -6,6 +6,7 @@
 //! little more memory than its hash.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -31,7 +32,8 @@ pub(crate) struct Runs<S>(HashMap<BlockHash, Run<S>>);
 
 #[derive(Debug)]
 pub(crate) struct Run<S> {
-    pub(crate) hashes: Vec<BlockHash>,
+    /// Copied on write, since open requests [share](crate::Index::share) them.
+    pub(crate) hashes: Arc<Vec<BlockHash>>,
     /// The parent run, and after how many of its blocks this one branches off. Only `Index` sets
     /// it.
     pub(crate) origin: Option<(BlockHash, NonZeroUsize)>,
@@ -54,7 +56,7 @@ impl<S: RunEntry> Runs<S> {
 
     /// The run that starts with `first`. A new one has no hashes yet.
     pub(crate) fn get_or_add(&mut self, first: BlockHash) -> &mut Run<S> {
-        let run = || Run { hashes: Vec::new(), origin: None, entries: Vec::with_capacity(1) };
+        let run = || Run { hashes: Arc::default(), origin: None, entries: Vec::with_capacity(1) };
         self.0.entry(first).or_insert_with(run)
     }
 
@@ -105,16 +107,22 @@ impl<S: RunEntry> Runs<S> {
             shrink_if_sparse(&mut run.entries);
         }
         match run.entries.iter().map(S::extent).max() {
-            Some(longest) => {
-                run.hashes.truncate(longest);
-                shrink_if_sparse(&mut run.hashes);
+            Some(longest) if longest < run.hashes.len() => {
+                let hashes = run.hashes_mut();
+                hashes.truncate(longest);
+                shrink_if_sparse(hashes);
             }
+            Some(_) => {}
             None => drop(self.0.remove(&first)),
         }
     }
 }
 
 impl<S: RunEntry> Run<S> {
+    pub(crate) fn hashes_mut(&mut self) -> &mut Vec<BlockHash> {
+        Arc::make_mut(&mut self.hashes)
+    }
+
     pub(crate) fn entry(&self, slot: Slot) -> Option<&S> {
         self.position(slot).ok().map(|position| &self.entries[position])
     }

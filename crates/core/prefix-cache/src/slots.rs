@@ -10,6 +10,8 @@ pub(crate) type Slot = usize;
 #[derive(Debug, Default)]
 pub(crate) struct Slots<T> {
     by_endpoint: HashMap<EndpointKey, Slot>,
+    /// Each slot's latest endpoint.
+    endpoints: Vec<EndpointKey>,
     values: Vec<T>,
     free: Vec<Slot>,
 }
@@ -18,10 +20,13 @@ impl<T: Default> Slots<T> {
     /// The slot of `endpoint`, which is added if it is new.
     pub(crate) fn add(&mut self, endpoint: EndpointKey) -> Slot {
         *self.by_endpoint.entry(endpoint).or_insert_with(|| {
-            self.free.pop().unwrap_or_else(|| {
+            let slot = self.free.pop().unwrap_or_else(|| {
                 self.values.push(T::default());
+                self.endpoints.push(endpoint);
                 self.values.len() - 1
-            })
+            });
+            self.endpoints[slot] = endpoint;
+            slot
         })
     }
 
@@ -35,6 +40,10 @@ impl<T: Default> Slots<T> {
     #[inline]
     pub(crate) fn find(&self, endpoint: EndpointKey) -> Option<Slot> {
         self.by_endpoint.get(&endpoint).copied()
+    }
+
+    pub(crate) fn endpoint(&self, slot: Slot) -> EndpointKey {
+        self.endpoints[slot]
     }
 
     /// How many endpoints there are.

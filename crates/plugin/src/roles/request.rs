@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use warmlane_types::{Api, Endpoint, HeaderEdits, InferenceRequest, InferenceResponse, Outcome};
+use warmlane_types::{
+    Api, Endpoint, EndpointKey, HeaderEdits, InferenceRequest, InferenceResponse, Outcome,
+};
 
 use crate::{Candidate, Departure, Error, RequestState};
 
@@ -87,6 +89,31 @@ pub trait DataProducer: Send + Sync {
     /// How long [`DataProducer::produce`] may wait before the request goes on without it.
     fn deadline(&self) -> Duration {
         Duration::from_millis(400)
+    }
+
+    /// Up to `count` endpoints that a [shortlist](crate#large-pools) for `request` must have. It runs before
+    /// [`DataProducer::produce`], and only in a large pool. `None` says that this producer needs every endpoint.
+    ///
+    /// ```
+    /// # use warmlane_plugin::*;
+    /// # struct TenantProducer;
+    /// # #[async_trait]
+    /// impl DataProducer for TenantProducer {
+    /// #   async fn produce(&self, _: &InferenceRequest, _: &mut RequestState, _: &[Candidate<'_>]) -> Result<(), Error> { Ok(()) }
+    ///     // What it produces is about the request alone.
+    ///     fn favourites(&self, _: &InferenceRequest, _: &mut RequestState, _: usize) -> Option<Vec<EndpointKey>> {
+    ///         Some(Vec::new())
+    ///     }
+    /// }
+    /// ```
+    #[expect(unused_variables, reason = "it names its parameters for the docs")]
+    fn favourites(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        count: usize,
+    ) -> Option<Vec<EndpointKey>> {
+        None
     }
 
     /// Removes the `candidates` that no scheduling profile may pick. It runs before each pick, after

@@ -127,6 +127,11 @@ pub trait Scorer: Send + Sync {
         self.score(request, state, candidates, scores);
         Ok(Breakdown::default())
     }
+
+    /// Whether the best of a [shortlist](crate#large-pools) is about as good as the best of all, as it is by load or by cached prefix.
+    fn takes_shortlist(&self) -> bool {
+        false
+    }
 }
 
 /// Turns scores into a choice.
@@ -176,6 +181,11 @@ pub trait Picker: Send + Sync {
         candidates: &[Candidate<'_>],
         scores: &[f64],
     ) -> Vec<usize>;
+
+    /// Whether it may be given a [shortlist](crate#large-pools), as one that goes only by the scores may.
+    fn takes_shortlist(&self) -> bool {
+        false
+    }
 }
 
 /// Decides which scheduling profiles run for a request, and what their picks mean.
