@@ -35,6 +35,7 @@ pub struct Candidate<'a> {
     unreported: u32,
     peer_requests: u32,
     is_stale: bool,
+    is_demoted: bool,
     primary: Option<&'a Endpoint>,
 }
 
@@ -67,6 +68,7 @@ impl<'a> Candidate<'a> {
             unreported: 0,
             peer_requests: 0,
             is_stale: false,
+            is_demoted: false,
             primary: None,
         }
     }
@@ -75,6 +77,17 @@ impl<'a> Candidate<'a> {
     #[must_use]
     pub fn with_stale(self, is_stale: bool) -> Self {
         Self { is_stale, ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_demoted(self, is_demoted: bool) -> Self {
+        Self { is_demoted, ..self }
+    }
+
+    /// Whether it has failed its requests. Producers see such an endpoint, and filters only when it is due for a probe or nothing else is left.
+    pub fn is_demoted(&self) -> bool {
+        self.is_demoted
     }
 
     #[doc(hidden)]

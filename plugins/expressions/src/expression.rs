@@ -50,9 +50,9 @@ impl Expression {
             (parsed.map_err(|errors| invalid(first(&errors)))?, Bindings::default());
         bindings.bind(&mut root, MAX_DEPTH).map_err(invalid)?;
 
-        let (missing, mut context) =
+        let (samples, mut context) =
             (Values(&bindings, None), Context::with_env(ENVIRONMENT.clone()));
-        context.set_variable_resolver(&missing);
+        context.set_variable_resolver(&samples);
         let kind = type_check::check(&mut root, &context).map_err(invalid)?;
         drop(context);
         if let Some(kind) = kind.filter(|kind| !kinds.contains(kind)) {

@@ -22,9 +22,17 @@ pub(crate) fn check(
             (operators::EQUALS | operators::NOT_EQUALS, [Some(left), Some(right)])
                 if left != right =>
             {
-                return Err(format!(
-                    "{left} is compared with {right}; labels and headers are texts"
-                ));
+                return Err(mismatch(left, right));
+            }
+            (operators::IN, [Some(left), _]) => {
+                if let Some(Ok(Value::List(items))) = call.args.last().map(|it| context.resolve(it))
+                    && let Some(right) = items.iter().map(kind).find(|it| it != left)
+                {
+                    return Err(mismatch(left, right));
+                }
+            }
+            (operators::CONDITIONAL, [Some(condition), ..]) if *condition != BOOL => {
+                return Err(format!("what comes before `?` must be {BOOL}, but is {condition}"));
             }
             (operators::CONDITIONAL, [_, Some(left), Some(right)]) if left != right => {
                 return Err(format!("one branch of `?` is {left}, and the other {right}"));
@@ -55,6 +63,10 @@ pub(crate) fn check(
         // As for a division by zero, other values may do.
         Err(_) => Ok(None),
     }
+}
+
+fn mismatch(left: &str, right: &str) -> String {
+    format!("{left} is compared with {right}; labels and headers are texts")
 }
 
 pub(crate) const BOOL: &str = "true or false";

@@ -40,7 +40,7 @@ enum Read {
 pub(crate) const HEADERS: &str = "request.headers";
 pub(crate) const PREFIX_FIELDS: [&str; 2] = ["endpoint.cachedTokens", "endpoint.cachedShare"];
 
-pub(crate) static FIELDS: [Field; 19] = [
+pub(crate) static FIELDS: [Field; 20] = [
     field("request.model", Read::Text(|it, _| Some(&it.request.model))),
     field("request.tenant", Read::Text(|it, _| Some(&it.request.fairness_id))),
     field("request.path", Read::Text(|it, _| it.request.path.split('?').next())),
@@ -48,6 +48,7 @@ pub(crate) static FIELDS: [Field; 19] = [
     field("request.priority", Read::Int(|it| Some(it.request.priority.into()))),
     field("request.promptTokens", Read::Int(|it| Some(int(it.request.prompt.tokens())))),
     field("request.maxOutputTokens", Read::Int(|it| it.request.max_output_tokens.map(int))),
+    field("request.isTrusted", Read::Bool(|it| !it.request.is_untrusted)),
     field("request.isStreaming", Read::Bool(|it| it.request.is_streaming)),
     field("request.hasMedia", Read::Bool(|it| it.request.prompt.has_media())),
     field("endpoint.name", Read::Text(|it, _| Some(it.candidate.endpoint().id().name()))),
@@ -57,10 +58,7 @@ pub(crate) static FIELDS: [Field; 19] = [
     field("endpoint.running", Read::Int(|it| it.candidate.running().map(i64::from))),
     field("endpoint.waiting", Read::Int(|it| it.candidate.waiting().map(i64::from))),
     field("endpoint.kvUsage", Read::Double(|it, _| it.candidate.kv_usage())),
-    map(
-        "endpoint.metrics",
-        Read::Double(|it, name| it.candidate.metrics().custom.get(name).copied()),
-    ),
+    map("endpoint.metrics", Read::Double(|it, name| it.candidate.custom_gauge(name))),
     field(PREFIX_FIELDS[0], Read::Int(|it| Some(int(it.prefix?.tokens(it.candidate))))),
     field(PREFIX_FIELDS[1], Read::Double(|it, _| Some(it.prefix?.ratio(it.candidate)))),
 ];
@@ -79,20 +77,21 @@ fn int(count: u64) -> i64 {
 
 impl Variable {
     /// What is missing reads as empty or 0, as an unset field of a message does, so that a client cannot make an
-    /// expression fail by leaving out a header. Without a `subject` all is missing.
+    /// expression fail by leaving out a header. Without a `subject` all is 1, which converts to any type.
     #[inline]
     pub(crate) fn value<'a>(&self, subject: Option<Subject<'a>>) -> CowVal<'a, 'a> {
         let key = &*self.key;
         match self.field.read {
-            Read::Text(read) => self.present(subject.and_then(|it| read(it, key)), |it| {
+            Read::Text(read) => self.present(subject.map_or(Some("1"), |it| read(it, key)), |it| {
                 CowVal::owned(CelString::from(it))
             }),
             Read::Int(read) => {
-                self.present(subject.and_then(read), |it| CowVal::owned(CelInt::from(it)))
+                self.present(subject.map_or(Some(1), read), |it| CowVal::owned(CelInt::from(it)))
             }
-            Read::Double(read) => self.present(subject.and_then(|it| read(it, key)), |it| {
-                CowVal::owned(CelDouble::from(it))
-            }),
+            Read::Double(read) => self
+                .present(subject.map_or(Some(1.0), |it| read(it, key)), |it| {
+                    CowVal::owned(CelDouble::from(it))
+                }),
             Read::Bool(read) => {
                 self.present(subject.map(read), |it| CowVal::owned(CelBool::from(it)))
             }

@@ -57,7 +57,7 @@ impl DataProducer for AgentIdentity {
         _: &[Candidate<'_>],
     ) -> Result<(), Error> {
         if let Some(id) = self.id(request) {
-            state.insert(self.session, AgentSession::of(id));
+            state.insert(self.session, AgentSession::within(&request.fairness_id, id));
         }
         Ok(())
     }
@@ -97,7 +97,9 @@ mod tests {
         agent.fairness_id = "blue".into();
         let mut identity = Harness::new(TYPE, "");
         assert_eq!(identity.produce(&request(), &[]).produced::<AgentSession>(), None);
-        assert_eq!(identity.produce(&agent, &[]).produced(), Some(&AgentSession::of("one")));
+        let session = AgentSession::within("blue", "one");
+        assert_eq!(identity.produce(&agent, &[]).produced(), Some(&session));
+        assert_ne!(session, AgentSession::within("red", "one"));
     }
 
     #[test]

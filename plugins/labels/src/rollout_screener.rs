@@ -31,6 +31,8 @@ struct RolloutScreener {
     gating: Gating,
     host: Host,
     choice: Key<Choice>,
+    /// Kept, so that a request that has waited for one revision does not draw another.
+    seed: Key<u64>,
     misses: Counter,
     share_gauges: Family<Gauge, 2>,
     /// The gauges that are not 0, each with its mode and revision.
@@ -53,6 +55,7 @@ impl Plugin for RolloutScreener {
             gating: config.revision_gating.checked()?,
             host: setup.host().clone(),
             choice: setup.request_state(),
+            seed: setup.request_state(),
             misses: setup.counter(
                 "llm_d_epp_disaggregatedset_strict_revision_no_match",
                 "Requests that named a revision that could not serve them.",
@@ -76,7 +79,9 @@ impl DataProducer for RolloutScreener {
         candidates: &[Candidate<'_>],
     ) -> Result<(), Error> {
         let named = request.trusted_header(&self.gating.revision_header_name);
-        let choice = self.choose(request, named, candidates);
+        let seed = state.get(self.seed).copied().unwrap_or_else(|| self.draw_seed(request));
+        state.insert(self.seed, seed);
+        let choice = self.choose(request, (named, seed), candidates);
         // Such a request is refused now, so it is seen only once and never reaches `pre_request`.
         if named.is_some() && matches!(choice, Choice::Nothing) && !request.is_dry_run {
             self.misses.increment();
@@ -98,7 +103,7 @@ impl RolloutScreener {
     fn choose(
         &self,
         request: &InferenceRequest,
-        named: Option<&str>,
+        (named, seed): (Option<&str>, u64),
         candidates: &[Candidate<'_>],
     ) -> Choice {
         // The pod that has a stored response is the only candidate for the request that continues it.
@@ -114,7 +119,7 @@ impl RolloutScreener {
             }
             match named {
                 Some(named) => shares.contains_key(named).then_some(named),
-                None => shares::draw(&shares, self.seed(request)),
+                None => shares::draw(&shares, seed),
             }
         };
         revision.map_or(Choice::Nothing, |revision| Choice::Revision(revision.to_owned()))
@@ -124,7 +129,7 @@ impl RolloutScreener {
         candidate.endpoint().label(&self.gating.revision_label_key) == Some(revision)
     }
 
-    fn seed(&self, request: &InferenceRequest) -> u64 {
+    fn draw_seed(&self, request: &InferenceRequest) -> u64 {
         let mut ids = [DECISION_HEADER, "x-request-id"].into_iter();
         match ids.find_map(|name| request.trusted_header(name)) {
             Some(id) if !self.gating.disable_coordination => xxh3_64(id.as_bytes()),

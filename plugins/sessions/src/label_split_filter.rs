@@ -1,17 +1,19 @@
 use std::collections::BTreeMap;
+use std::sync::Once;
 
 use warmlane_parser::conversation_lot;
 use warmlane_plugin::{
-    Candidate, Error, Filter, InferenceRequest, InvalidParameter, Plugin, RequestState, Setup,
-    config, register,
+    Candidate, DataProducer, Error, Filter, InferenceRequest, InvalidParameter, Key, Plugin,
+    RequestState, Setup, async_trait, config, register, tracing,
 };
 
-register!("label-split-filter", LabelSplitFilter: Filter);
+register!("label-split-filter", LabelSplitFilter: DataProducer + Filter);
 
 /// Sends a share of the conversations to the endpoints with a label, as for a canary, and keeps the rest off them.
 ///
 /// A conversation is known by its tenant and its `x-session-id`, or else its first user message. So it stays on
-/// its side on every replica, and when that side's share grows. If its side has no endpoint, it may go to any.
+/// its side on every replica, and when that side's share grows. It waits if its side is full, and may go to any
+/// endpoint if none on its side serves.
 #[config]
 struct Config {
     /// The label that tells the sides apart.
@@ -24,6 +26,9 @@ struct Config {
 struct LabelSplitFilter {
     name: String,
     config: Config,
+    /// Whether an endpoint on the request's side serves. A filter cannot tell, since it is not given those that are full.
+    side_serves: Key<bool>,
+    warning: Once,
 }
 
 impl Plugin for LabelSplitFilter {
@@ -39,22 +44,56 @@ impl Plugin for LabelSplitFilter {
                 && percents().sum::<f64>() <= 100.0 + 1e-9,
             "must have a value, and add up to 100 or less with none below 0",
         )?;
-        Ok(Self { name: setup.name().to_owned(), config })
+        Ok(Self {
+            name: setup.name().to_owned(),
+            config,
+            side_serves: setup.request_state(),
+            warning: Once::new(),
+        })
     }
 }
 
-impl Filter for LabelSplitFilter {
-    fn filter(&self, request: &InferenceRequest, _: &RequestState, pods: &mut Vec<Candidate<'_>>) {
+impl LabelSplitFilter {
+    /// Tells whether a candidate is on the side of `request`.
+    fn side_of(&self, request: &InferenceRequest) -> impl Fn(&Candidate<'_>) -> bool {
         let Config { label, percents } = &self.config;
         let mut lot = 100.0 * conversation_lot(request, &self.name) as f64 / u64::MAX as f64;
         let side = percents.iter().find_map(|(value, percent)| {
             lot -= percent;
             (lot < 0.0).then_some(value.as_str())
         });
-        let is_on_side = |pod: &Candidate<'_>| {
-            pod.endpoint().label(label).filter(|&it| percents.contains_key(it)) == side
-        };
-        if pods.iter().any(is_on_side) {
+        move |pod| pod.endpoint().label(label).filter(|&it| percents.contains_key(it)) == side
+    }
+}
+
+#[async_trait]
+impl DataProducer for LabelSplitFilter {
+    async fn produce(
+        &self,
+        request: &InferenceRequest,
+        state: &mut RequestState,
+        pods: &[Candidate<'_>],
+    ) -> Result<(), Error> {
+        let (label, is_on_side) = (&self.config.label, self.side_of(request));
+        let side_serves = pods.iter().any(|pod| is_on_side(pod) && !pod.is_demoted());
+        if !side_serves && pods.iter().all(|pod| pod.endpoint().label(label).is_none()) {
+            self.warning
+                .call_once(|| tracing::warn!(label, "no endpoint has the label to split by"));
+        }
+        state.insert(self.side_serves, side_serves && !request.is_retry);
+        Ok(())
+    }
+}
+
+impl Filter for LabelSplitFilter {
+    fn filter(
+        &self,
+        request: &InferenceRequest,
+        state: &RequestState,
+        pods: &mut Vec<Candidate<'_>>,
+    ) {
+        let is_on_side = self.side_of(request);
+        if state.get(self.side_serves) == Some(&true) || pods.iter().any(&is_on_side) {
             pods.retain(is_on_side);
         }
     }
@@ -92,6 +131,14 @@ mod tests {
             on_canary += usize::from(first == [0]);
         }
         assert!((75..125).contains(&on_canary), "{on_canary}");
+    }
+
+    #[test]
+    fn a_side_that_is_full_does_not_give_way() {
+        let mut split = Harness::new(TYPE, "{label: track, percents: {canary: 0}}");
+        let (request, canary) = (chat("Hello"), &pods()[..1]);
+        assert!(split.produce(&request, &pods()).filter(&request, canary).is_empty());
+        assert_eq!(split.produce(&request, canary).filter(&request, canary), [0]);
     }
 
     #[test]

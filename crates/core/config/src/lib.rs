@@ -110,12 +110,14 @@ fn assemble(
 
     let discovery =
         document.data_layer.discovery.and_then(|name| instances.resolve_in_role(&name, report));
+    // A plugin that was added for its data must not let clients name their tenant.
+    let declared = instances.all().iter().filter(|it| it.origin.is_declared());
     let pipeline = Pipeline {
         authenticator,
         parsers,
         policies: document.policies,
         producers,
-        identifiers: instances.in_role(),
+        identifiers: declared.filter_map(Instance::in_role).collect(),
         flow_control,
         admitters: instances.in_role(),
         estimator: instances.in_role().into_iter().next(),

@@ -39,7 +39,7 @@ const ADVICE: &[(&[&str], &str)] = &[
     (&["selective-kv-policy"], "remove it: the engine then decides what it loads and offloads"),
     (
         &["endpoint-attribute-weight-scorer", "endpoint-pin-screener", "label-producer"],
-        "the nearest is `label-selector-filter`",
+        "use `expression-filter` or `expression-scorer`",
     ),
     (&["topology-stamp-handler"], "have `disagg-profile-handler` pick both pods in one request"),
     (

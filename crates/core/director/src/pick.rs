@@ -245,7 +245,11 @@ impl Picking<'_> {
 
 fn observe<'a>(members: &'a Snapshot, positions: &[usize]) -> Vec<Candidate<'a>> {
     let members = positions.iter().map(|&at| &members[at]).enumerate();
-    members.map(|(index, member)| member.candidate(index).with_stale(member.is_stale())).collect()
+    members
+        .map(|(index, member)| {
+            member.candidate(index).with_stale(member.is_stale()).with_demoted(member.is_demoted())
+        })
+        .collect()
 }
 
 impl<'a> Allowed<'a> {

@@ -85,15 +85,16 @@ impl Matches<'_> {
 
     /// The endpoints that hold the most: up to `count` of them. Ties go by the random bits of `lot`.
     pub fn longest(&self, count: usize, lot: usize) -> Vec<EndpointKey> {
-        let (mut best, mut least) = (BinaryHeap::with_capacity(count + 1), 0);
+        let (mut best, mut least) = (BinaryHeap::with_capacity(count), 0);
         let start = lot % self.blocks.len().max(1);
         for slots in [start..self.blocks.len(), 0..start] {
             for (slot, &blocks) in slots.clone().zip(&self.blocks[slots]) {
-                if blocks > least {
-                    best.push(Reverse((blocks, slot)));
-                    if best.len() > count {
-                        least = best.pop().map_or(0, |Reverse(it)| it.0);
+                if blocks > least && count > 0 {
+                    if best.len() == count {
+                        best.pop();
                     }
+                    best.push(Reverse((blocks, slot)));
+                    least = best.peek().filter(|_| best.len() == count).map_or(0, |it| it.0.0);
                 }
             }
         }

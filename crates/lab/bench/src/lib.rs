@@ -5,4 +5,4 @@ mod still_pods;
 mod workload;
 
 pub use rig::{PROFILES, Rig};
-pub use workload::{SHORT_METRICS_PAGE, Shape, Workload};
+pub use workload::{FULL_METRICS_PAGE, SHORT_METRICS_PAGE, Shape, Workload, model_name};

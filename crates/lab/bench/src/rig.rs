@@ -48,7 +48,14 @@ impl Rig {
             let catalog = Catalog::new(&host, CatalogSettings::default());
             let endpoint = |port: u16| {
                 let id = EndpointId::new("bench", port.to_string());
-                Endpoint::new(id, ([127, 0, 0, 1], port).into(), Labels::new())
+                let of = |values: &[&str]| values[usize::from(port) % values.len()].to_owned();
+                let labels = [
+                    ("zone", of(&["a", "b", "c"])),
+                    ("capacity", of(&["reserved", "spot"])),
+                    ("track", of(&["canary", "stable", "stable", "stable", "stable"])),
+                ];
+                let labels = Labels::from(labels.map(|(key, value)| (key.to_owned(), value)));
+                Endpoint::new(id, ([127, 0, 0, 1], port).into(), labels)
             };
             catalog.set_endpoints(0, (1..=pods).map(endpoint).collect());
             catalog.asked().await;
@@ -83,7 +90,8 @@ impl Rig {
         Ok(Self { routes, runtime })
     }
 
-    fn director(&self) -> &Director {
+    /// Its director.
+    pub fn director(&self) -> &Director {
         self.routes.director()
     }
 

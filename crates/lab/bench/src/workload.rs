@@ -14,7 +14,16 @@ vllm:kv_cache_usage_perc{model_name=\"bench\"} 0.0
 vllm:cache_config_info{block_size=\"16\",num_gpu_blocks=\"29205\"} 1.0
 ";
 
+/// An engine with a queue of its own gets one request at a time, so each end releases exactly one.
+pub const FULL_METRICS_PAGE: &str = "\
+vllm:num_requests_running 64
+vllm:num_requests_waiting 8
+vllm:kv_cache_usage_perc 0.5
+";
+
 const SYSTEM_PROMPTS: usize = 10;
+
+const NEXT_USER_MESSAGE: &str = r#""},{"role":"user","content":""#;
 
 /// The size of requests and answers, and how many are open at once.
 #[derive(Clone, Copy, Debug)]
@@ -27,16 +36,22 @@ pub struct Shape {
     pub events: usize,
     /// The requests in flight.
     pub streams: usize,
+    /// The models that are asked for in turn.
+    pub models: u16,
+    /// Over how many turns each stream's conversation grows to `prompt_bytes`, if it is one.
+    pub turns: Option<usize>,
 }
 
 impl Shape {
     /// A coding agent: a long context and a long answer.
     pub const AGENTIC: Self =
-        Self { name: "agentic", prompt_bytes: 400_000, events: 1000, streams: 64 };
+        Self { name: "agentic", prompt_bytes: 400_000, events: 1000, ..Self::CHAT };
     /// A short chat.
-    pub const CHAT: Self = Self { name: "chat", prompt_bytes: 800, events: 100, streams: 64 };
+    pub const CHAT: Self =
+        Self { name: "chat", prompt_bytes: 800, events: 100, streams: 64, models: 1, turns: None };
     /// A long prompt alone.
-    pub const PROMPT: Self = Self { name: "prompt", prompt_bytes: 400_000, events: 1, streams: 1 };
+    pub const PROMPT: Self =
+        Self { name: "prompt", prompt_bytes: 400_000, events: 1, streams: 1, ..Self::CHAT };
     /// All three.
     pub const ALL: [Self; 3] = [Self::AGENTIC, Self::CHAT, Self::PROMPT];
 }
@@ -50,6 +65,8 @@ pub struct Workload {
     shape: Shape,
     system_prompts: Vec<String>,
     question: String,
+    /// What each turn adds to a conversation.
+    turns: Vec<String>,
     events: Vec<Bytes>,
     requests: AtomicU64,
 }
@@ -66,6 +83,17 @@ impl Workload {
                 .collect(),
             question: escaped_text(&mut rng, (shape.prompt_bytes - shared_bytes).saturating_sub(8)),
             events: (1..=shape.events).map(|number| event(&mut rng, shape, number)).collect(),
+            turns: shape.turns.map_or_else(Vec::new, |turns| {
+                let mut turn = || {
+                    let [answer, result] = [1, 7].map(|eighths| {
+                        escaped_text(&mut rng, shape.prompt_bytes / turns * eighths / 8)
+                    });
+                    format!(
+                        r#""}},{{"role":"assistant","content":"{answer}{NEXT_USER_MESSAGE}{result}"#
+                    )
+                };
+                (0..turns).map(|_| turn()).collect()
+            }),
             requests: AtomicU64::new(0),
         }
     }
@@ -77,24 +105,40 @@ impl Workload {
 
     /// A request body that has not been given before.
     pub fn next_request(&self) -> Bytes {
-        self.next_request_for(0)
+        let number = self.requests.fetch_add(1, Relaxed);
+        self.request(number, (number % u64::from(self.shape.models)).try_into().unwrap_or(0))
     }
 
     /// The same for another of a [`Rig`](crate::Rig)'s models.
     pub fn next_request_for(&self, model: u16) -> Bytes {
-        let number = self.requests.fetch_add(1, Relaxed);
-        let system = &self.system_prompts[fastrand::Rng::with_seed(number).usize(..SYSTEM_PROMPTS)];
-        let parts = [
-            r#"{"messages":[{"role":"system","content":""#,
-            system,
-            r#""},{"role":"user","content":""#,
-            &format!("{number:08x}"),
-            &self.question,
+        self.request(self.requests.fetch_add(1, Relaxed), model)
+    }
+
+    fn request(&self, number: u64, model: u16) -> Bytes {
+        let id;
+        let messages = if let Some(turns) = self.shape.turns {
+            let (streams, turns) = (self.shape.streams as u64, turns as u64);
+            let (stream, round) = (number % streams, number / streams);
+            // The conversations are at different turns, and each starts anew when it is whole.
+            let (age, turn) = ((round + stream) / turns, (round + stream) % turns);
+            id = format!("{:08x}", age * streams + stream);
+            let history = self.turns[..=usize::try_from(turn).unwrap_or(0)].iter();
+            [r#"{"role":"user","content":""#, &id]
+                .into_iter()
+                .chain(history.map(String::as_str))
+                .collect()
+        } else {
+            let system =
+                &self.system_prompts[fastrand::Rng::with_seed(number).usize(..SYSTEM_PROMPTS)];
+            id = format!("{number:08x}");
+            vec![r#"{"role":"system","content":""#, system, NEXT_USER_MESSAGE, &id, &self.question]
+        };
+        let rest = [
             r#""}],"model":""#,
             &model_name(model),
             r#"","stream":true,"stream_options":{"include_usage":true}}"#,
         ];
-        parts.concat().into()
+        [&[r#"{"messages":["#], &messages[..], &rest].concat().concat().into()
     }
 
     /// The chunks of an answer, as vLLM spells them. The last has the finish reason, the usage and `[DONE]`.
@@ -103,7 +147,8 @@ impl Workload {
     }
 }
 
-pub(crate) fn model_name(number: u16) -> String {
+/// The name of a model, by its number.
+pub fn model_name(number: u16) -> String {
     if number == 0 { "bench".to_owned() } else { format!("bench-{number}") }
 }
 

@@ -15,7 +15,7 @@ use crate::support::warmlane::{TRUST_FRONT_HOP, command};
 
 const PAGE: &str = include_str!("../recipes.md");
 
-/// Pods 0 and 1 are in the zone `a`, and 2 and 3 in `b`. The odd ones are spot pods. Pod 3 is large, and the canary.
+/// Pod 0 has no zone, 1 is in `a`, and 2 and 3 in `b`. The odd ones are spot pods. Pod 3 is large, and the canary.
 struct Scene {
     stack: Stack,
     pods: MockPods,
@@ -32,6 +32,9 @@ impl Scene {
         let (pods, list) = (MockPods::start(4).await, NamedTempFile::new().unwrap());
         let endpoint = |(pod, address): (usize, &SocketAddr)| {
             let mut labels = json!({"zone": (["a", "b"].get(pod / 2).unwrap_or(&"c")), "capacity": (["reserved", "spot"][pod % 2])});
+            if pod == 0 {
+                labels.as_object_mut().unwrap().remove("zone");
+            }
             if pod == 3 {
                 (labels["size"], labels["track"]) = ("large".into(), "canary".into());
             }
@@ -99,7 +102,8 @@ fn each_is_under_ten_lines_and_can_be_checked_and_simulated() {
         }
     }
     let file = NamedTempFile::new().unwrap();
-    fs::write(&file, recipes()[0].replace("endpoint.labels.zone", "endpoint.label.zone")).unwrap();
+    fs::write(&file, recipes()[0].replace("endpoint.labels.zone ==", "endpoint.label.zone =="))
+        .unwrap();
     let error =
         String::from_utf8(command(&["check"]).arg(file.path()).output().unwrap().stderr).unwrap();
     assert!(error.contains(":7:") && error.contains("did you mean `endpoint.labels`"), "{error}");
@@ -116,6 +120,11 @@ async fn the_zone_is_preferred_until_it_is_down_and_the_tenant_stays_off_spot_po
     assert_eq!(scene.pods_of("Hello", &[("x-zone", "b")]).await, [2, 3]);
     assert_eq!(scene.pods_of("Hello", &[("x-zone", "b"), bank]).await, [2]);
     assert_eq!(scene.pods_of("Hello", &[("x-zone", "c"), bank]).await, [0, 2]);
+}
+
+#[tokio::test]
+async fn a_caller_without_a_zone_does_not_prefer_a_pod_without_one() {
+    assert_eq!(Scene::start(0, &[]).await.pods_of("Hello", &[]).await, [0, 1, 2, 3]);
 }
 
 #[tokio::test]

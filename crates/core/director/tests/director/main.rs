@@ -4,6 +4,7 @@
 
 mod fixture;
 mod holding;
+mod large_pools;
 mod limits;
 mod retries;
 mod router;

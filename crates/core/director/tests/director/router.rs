@@ -60,7 +60,7 @@ impl Router {
                 &host,
                 pipeline,
                 pool,
-                DirectorSettings { limits, ..DirectorSettings::default() },
+                DirectorSettings { limits, reports_scores: true, ..DirectorSettings::default() },
             ),
             host,
         }

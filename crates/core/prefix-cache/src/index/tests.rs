@@ -210,3 +210,39 @@ proptest! {
         prop_assert_eq!((index.blocks(), index.runs.len(), index.caches[0].confirmed_blocks), (0, 0, 0));
     }
 }
+
+#[test]
+fn a_shared_chain_outlives_what_the_index_forgets() {
+    let mut index = index(&[99]);
+    for text in ["abcdef", "abcdxy", "abcdxyz12345678"] {
+        index.insert(pod(0), &chain(text), Confirmed);
+    }
+    let mut prompt = Chain::new(Seed::new(&[]), NonZeroUsize::MIN, 9);
+    prompt.extend(b"abcdxy!");
+    index.share(&mut prompt);
+    assert_eq!(prompt.hashes().len(), 1);
+
+    index.insert(pod(0), &chain("abcdefgh"), Confirmed);
+    index.clear(pod(0));
+    let mut answer = prompt.branch();
+    answer.extend(b"123");
+    assert_eq!(prompt.followed_by(&answer), chain("abcdxy!12"));
+    assert!(answer.is_full() && !prompt.is_full());
+}
+
+#[test]
+fn the_longest_holders_are_found_and_ties_take_turns() {
+    let mut index = index(&[99; 6]);
+    for (number, text) in ["ab", "x", "abcd", "ab", "a"].into_iter().enumerate() {
+        index.insert(pod(number), &chain(text), Confirmed);
+    }
+    let prompt = chain("abcde");
+    let longest = |count, lot| {
+        let found = index.matches([prompt.as_slice()]).longest(count, lot);
+        (0..6).filter(|&it| found.contains(&pod(it))).collect::<Vec<_>>()
+    };
+    assert_eq!(longest(9, 0), [0, 2, 3, 4]);
+    assert_eq!(longest(3, 4), [0, 2, 3]);
+    let pairs: std::collections::BTreeSet<_> = (0..6).map(|lot| longest(2, lot)).collect();
+    assert_eq!(pairs.into_iter().collect::<Vec<_>>(), [[0, 2], [2, 3]]);
+}

@@ -48,11 +48,14 @@ pub(crate) enum Client {
 }
 
 impl Load {
+    pub(crate) fn of(shape: Shape) -> Self {
+        Self { workload: Workload::new(shape), large_prompt: None }
+    }
+
     /// Each shape alone, and then a few chats while prompts of 10 MB arrive.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        let alone = |shape| Self { workload: Workload::new(shape), large_prompt: None };
         let large = Workload::new(Shape { prompt_bytes: 10_000_000, ..Shape::PROMPT });
-        Shape::ALL.map(alone).into_iter().chain([Self {
+        Shape::ALL.map(Self::of).into_iter().chain([Self {
             workload: Workload::new(Shape { name: "mixed", streams: 8, ..Shape::CHAT }),
             large_prompt: Some(large.next_request()),
         }])

@@ -43,6 +43,9 @@ fn main() -> Result<()> {
     if options.runs(Part::Director) {
         scenarios::director::run(&options)?;
     }
+    if options.runs(Part::Recipes) {
+        scenarios::recipes::run(&options)?;
+    }
     if options.runs(Part::Queue) {
         scenarios::queue::run(&options)?;
     }
@@ -69,6 +72,9 @@ fn main() -> Result<()> {
         launcher.pin()?;
         if options.runs(Part::Shapes) {
             scenarios::shapes::direct(&options, &launcher).await?;
+        }
+        if options.runs(Part::MoreShapes) {
+            scenarios::shapes::more(&options, &launcher).await?;
         }
         if options.runs(Part::Profiles) {
             scenarios::shapes::profiles(&options, &launcher).await?;

@@ -11,7 +11,7 @@ pub(crate) struct Options {
     /// Runs only these parts
     #[arg(long, value_delimiter = ',', value_name = "PART,...")]
     pub(crate) only: Vec<Part>,
-    /// Also measures this other Warmlane binary, in the parts shapes, watched, envoy, listener, scraping and memory
+    /// Also measures this other Warmlane binary, in the parts shapes, more-shapes, watched, envoy, listener, scraping and memory
     #[arg(long, value_name = "PROGRAM")]
     pub(crate) baseline: Option<PathBuf>,
     /// Also measures the plaintext ext_proc server at this address, in the part shapes. It is
@@ -51,6 +51,8 @@ pub(crate) struct Options {
 pub(crate) enum Part {
     /// CPU, latency and memory beside an echo server, playing Envoy over gRPC
     Shapes,
+    /// The same for conversations that grow, several models, and requests that wait
+    MoreShapes,
     /// The default profile beside upstream's, and beside one with an idle queue
     Profiles,
     /// The access log on and the status page open, beside neither
@@ -67,6 +69,8 @@ pub(crate) enum Part {
     Memory,
     /// The time of a pick, and how the director scales
     Director,
+    /// What the filters of the recipes cost for each endpoint
+    Recipes,
     /// What a request costs the replica that routes it and each of the others, with 5,000 pods
     LargePool,
     /// How fast one core applies KV events

@@ -17,14 +17,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use warmlane_bench::model_name;
 
 /// Long enough that each event is a write, a packet and a read of its own, as a real engine's is.
 pub(crate) const EVENT_GAP: Duration = Duration::from_millis(1);
-
-const MODELS: &str =
-    r#"{"object":"list","data":[{"id":"bench","object":"model","owned_by":"vllm"}]}"#;
 
 /// Pods on loopback, which stop when this is dropped.
 pub(crate) struct Pods {
@@ -36,6 +35,7 @@ struct Pod {
     address: SocketAddr,
     metrics_page: &'static str,
     events: Vec<Bytes>,
+    model_list: Bytes,
     scrapes: Mutex<Vec<Instant>>,
 }
 
@@ -45,11 +45,29 @@ impl Pods {
         metrics_page: &'static str,
         events: &[Bytes],
     ) -> Result<Self> {
+        Self::serving(1, count, metrics_page, events).await
+    }
+
+    /// Pods that serve so many `models` in turn.
+    pub(crate) async fn serving(
+        models: u16,
+        count: usize,
+        metrics_page: &'static str,
+        events: &[Bytes],
+    ) -> Result<Self> {
         let (mut pods, mut tasks) = (Vec::new(), JoinSet::new());
-        for _ in 0..count {
+        for model in (0..models).cycle().take(count) {
+            let model = json!({"id": model_name(model), "object": "model", "owned_by": "vllm"});
+            let model_list = json!({"object": "list", "data": [model]}).to_string().into();
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
             let (address, events) = (listener.local_addr()?, events.to_vec());
-            let pod = Arc::new(Pod { address, metrics_page, events, scrapes: Mutex::default() });
+            let pod = Arc::new(Pod {
+                address,
+                metrics_page,
+                events,
+                model_list,
+                scrapes: Mutex::default(),
+            });
             tasks.spawn(serve(listener, pod.clone()));
             pods.push(pod);
         }
@@ -91,7 +109,9 @@ async fn respond(
             response.body(text(pod.metrics_page))
         }
         "/health" => response.body(text("")),
-        "/v1/models" => response.header(CONTENT_TYPE, "application/json").body(text(MODELS)),
+        "/v1/models" => response
+            .header(CONTENT_TYPE, "application/json")
+            .body(Full::new(pod.model_list.clone()).boxed_unsync()),
         "/v1/chat/completions" => {
             let events = stream::iter(pod.events.clone()).then(|event| async {
                 tokio::time::sleep(EVENT_GAP).await;

@@ -7,6 +7,7 @@ pub(crate) mod live;
 pub(crate) mod memory;
 pub(crate) mod plan;
 pub(crate) mod queue;
+pub(crate) mod recipes;
 pub(crate) mod replicas;
 pub(crate) mod scraping;
 pub(crate) mod shapes;

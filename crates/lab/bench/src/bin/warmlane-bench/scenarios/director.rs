@@ -16,7 +16,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     threads(options)
 }
 
-/// Times a request from its body to its dispatch, when every pod holds every system prompt.
+/// Times a request from its body to its dispatch, when each pod holds several of the system prompts.
 fn picks(options: &Options) -> Result<()> {
     table::start(
         "A pick: parsing, hashing, index look-up, scoring and crediting the index",
@@ -28,11 +28,14 @@ fn picks(options: &Options) -> Result<()> {
         (1000, 40_000, 500),
         (1000, 400_000, 5000),
         (100, 400, 500),
+        (250, 400, 500),
         (1000, 400, 500),
+        (10_000, 400, 500),
+        (10_000, 40_000, 500),
     ] {
         let workload = Workload::new(Shape { prompt_bytes, ..Shape::PROMPT });
         let rig = Rig::new(PROFILES[0].1, pods)?;
-        for pod in (1..=pods).cycle().take(usize::from(pods) * 30) {
+        for pod in (1..=pods).cycle().take(usize::from(pods).min(1000) * 30) {
             Rig::answer(rig.route(workload.next_request(), Some(pod))?, &[]);
         }
         let (mut open, mut microseconds) = (VecDeque::new(), Vec::new());

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
-use warmlane_bench::{PROFILES, Rig, Shape, Workload};
+use warmlane_bench::{FULL_METRICS_PAGE, PROFILES, Rig, Shape, Workload};
 
 use crate::options::Options;
 use crate::table;
@@ -13,13 +13,6 @@ use crate::table;
 const PODS: u16 = 100;
 
 const PROMPT_BYTES: usize = 8000;
-
-/// An engine with a queue of its own gets one request at a time, so each end releases exactly one.
-const FULL_ENGINE: &str = "\
-vllm:num_requests_running 64
-vllm:num_requests_waiting 8
-vllm:kv_cache_usage_perc 0.5
-";
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     table::start(
@@ -29,7 +22,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         &["Waiting", "Releases", "µs, p50 / p90"],
     );
     for waiting in [100, 10_000] {
-        let rig = Rig::with_fleet(PROFILES[0].1, PODS, 1, FULL_ENGINE)?;
+        let rig = Rig::with_fleet(PROFILES[0].1, PODS, 1, FULL_METRICS_PAGE)?;
         let microseconds = rig.run(releases(&rig, waiting, options))?;
         let quantile = |share| table::quantile(microseconds.iter().copied(), share);
         table::row(&[

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use warmlane_bench::{PROFILES, SHORT_METRICS_PAGE, Workload};
+use warmlane_bench::{FULL_METRICS_PAGE, PROFILES, SHORT_METRICS_PAGE, Shape, Workload};
 
 use super::live;
 use crate::http_client::HttpClient;
@@ -40,6 +40,28 @@ pub(crate) async fn direct(options: &Options, launcher: &Launcher<'_>) -> Result
             targets.push(Target::over_ext_proc(server).await?);
         }
         load::compare(options, &load, &targets).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn more(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
+    load::start_table(
+        "Conversations that grow, several models, and requests that wait, playing Envoy over gRPC",
+    );
+    for (shape, page) in [
+        (
+            Shape { name: "growing", prompt_bytes: 400_000, turns: Some(50), ..Shape::CHAT },
+            SHORT_METRICS_PAGE,
+        ),
+        (Shape { name: "models", models: 4, ..Shape::CHAT }, SHORT_METRICS_PAGE),
+        (Shape { name: "waiting", ..Shape::CHAT }, FULL_METRICS_PAGE),
+    ] {
+        let (pods, mut targets) = (Pods::serving(shape.models, PODS, page, &[]).await?, Vec::new());
+        let warmlanes = warmlanes(launcher, &pods, Front::ExtProc).await?;
+        for server in [launcher.echo().await?].into_iter().chain(warmlanes) {
+            targets.push(Target::over_ext_proc(server).await?);
+        }
+        load::compare(options, &Load::of(shape), &targets).await?;
     }
     Ok(())
 }
