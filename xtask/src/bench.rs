@@ -30,11 +30,13 @@ impl Bench {
             Err(error) => eprintln!("warning: the runs of several replicas will fail: {error:#}"),
         }
         for flag in self.flags {
-            if flag == "--smg" {
-                bench.arg(format!("--smg={}", tools::smg()?.display()));
-            } else {
-                bench.arg(flag);
-            }
+            match flag.to_str() {
+                Some("--smg") => bench.arg(format!("--smg={}", tools::smg()?.display())),
+                Some("--vllm-router") => {
+                    bench.arg(format!("--vllm-router={}", tools::vllm_router()?.display()))
+                }
+                _ => bench.arg(flag),
+            };
         }
         process::hand_over(&mut bench)
     }

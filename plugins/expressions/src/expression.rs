@@ -1,6 +1,7 @@
 //! One expression: compiled when the profile loads, and run for each candidate.
 
 use std::sync::{Arc, LazyLock};
+use std::thread;
 
 use cel::{Context, Env, IdedExpr, ParseErrors, RuntimeOptions, Value};
 use warmlane_plugin::{
@@ -14,6 +15,9 @@ use crate::variable::{PREFIX_FIELDS, Subject};
 /// The parser and the interpreter recurse, so an expression's size is what bounds their stack.
 const MAX_BYTES: usize = 2048;
 const MAX_DEPTH: u16 = 32;
+
+/// Without optimisation, the parser needs more than a thread's usual stack for a long sum.
+const PARSER_STACK_BYTES: usize = 64 << 20;
 
 /// The most items that macros such as `exists` may visit in one run.
 const MAX_ITERATIONS: u64 = 1000;
@@ -45,10 +49,12 @@ impl Expression {
             text.len() <= MAX_BYTES,
             &format!("is longer than {MAX_BYTES} bytes"),
         )?;
-        let parsed = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH).parse(text);
-        let (mut root, mut bindings) =
-            (parsed.map_err(|errors| invalid(first(&errors)))?, Bindings::default());
-        bindings.bind(&mut root, MAX_DEPTH).map_err(invalid)?;
+        let (mut root, bindings) = thread::scope(|scope| {
+            let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+            let parser = parser.spawn_scoped(scope, || parse(text)).map_err(|it| it.to_string())?;
+            parser.join().map_err(|_| "it cannot be parsed".to_owned())?
+        })
+        .map_err(invalid)?;
 
         let (samples, mut context) =
             (Values(&bindings, None), Context::with_env(ENVIRONMENT.clone()));
@@ -88,6 +94,13 @@ impl Expression {
             }
         })
     }
+}
+
+fn parse(text: &str) -> Result<(IdedExpr, Bindings), String> {
+    let parsed = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH).parse(text);
+    let (mut root, mut bindings) = (parsed.map_err(|errors| first(&errors))?, Bindings::default());
+    bindings.bind(&mut root, MAX_DEPTH)?;
+    Ok((root, bindings))
 }
 
 /// The first error, with its place in the expression. The rest mostly follow from it.

@@ -95,7 +95,7 @@ fn has_gone_silent(pod: &Candidate<'_>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use warmlane_testkit::{Harness, Pod, Reply, RequestBuilder, chat, request};
+    use warmlane_testkit::{Harness, Pod, Reply, RequestBuilder, TestWorld, chat, request};
 
     const TYPE: &str = "expression-filter";
 
@@ -171,6 +171,16 @@ mod tests {
         }
         let sum = format!("require: 1{} > 0", "+1".repeat(1000));
         assert!(Harness::refusal(TYPE, &sum).starts_with("require: "));
+    }
+
+    #[test]
+    fn the_deepest_expression_fits_the_stack() {
+        let sum = |terms| format!("require: endpoint.inFlight{} > 0", "+1".repeat(terms));
+        let builds =
+            |&terms: &usize| Harness::build(&TestWorld::new(), TYPE, &sum(terms), &[]).is_ok();
+        let terms = (20..40).rfind(builds).unwrap();
+        assert!(terms < 39);
+        assert_eq!(Harness::new(TYPE, &sum(terms)).filter(&request(), &pods()), [0, 1, 2]);
     }
 
     #[test]

@@ -30,9 +30,11 @@ fn rewrite(name: &str, targets: &[(&str, u32)]) -> Value {
 }
 
 /// Asks for `sim`, checks that the answer names it, and returns the model that the pod was asked for.
+/// The model that a new conversation gets.
 async fn served_model(envoy: &Envoy, pods: &mut MockPods, objective: &str) -> String {
-    let headers = [("x-llm-d-inference-objective", objective)];
-    let pending = send(envoy.address, with_headers(chat::request(&["Hello"]), &headers)).await;
+    let (headers, text) =
+        ([("x-llm-d-inference-objective", objective)], fastrand::u64(..).to_string());
+    let pending = send(envoy.address, with_headers(chat::request(&[&text]), &headers)).await;
     let call = pods.next_call().await;
     let model = serde_json::from_slice::<Value>(&call.body).unwrap()["model"].take();
     let answer = json!({"model": model, "choices": []}).to_string();

@@ -24,6 +24,9 @@ pub(crate) struct Options {
     /// Also compares the HTTP listener with smg, which `cargo xtask bench` fetches if need be
     #[arg(long, value_name = "PROGRAM", num_args = 0..=1, require_equals = true, default_missing_value = "smg")]
     pub(crate) smg: Option<PathBuf>,
+    /// The same for vllm-project's router
+    #[arg(long, value_name = "PROGRAM", num_args = 0..=1, require_equals = true, default_missing_value = "vllm-router")]
+    pub(crate) vllm_router: Option<PathBuf>,
     /// How many turns each server gets. A figure is the median of its turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) rounds: u16,

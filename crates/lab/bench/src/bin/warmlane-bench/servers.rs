@@ -171,19 +171,23 @@ impl<'a> Launcher<'a> {
         start("Envoy", &mut command, address, None).await
     }
 
-    pub(crate) async fn smg(&self, pods: &Pods) -> Result<Server> {
-        let (address, metrics) = (free_address()?, free_address()?);
-        let mut command = Command::new(self.options.smg.as_ref().context("this part needs --smg")?);
-        command.args(["launch", "--backend=vllm", "--policy=cache_aware", "--log-level=error"]);
-        command.args(["--host=127.0.0.1", "--prometheus-host=127.0.0.1"]);
-        command.args([
-            format!("--port={}", address.port()),
-            format!("--prometheus-port={}", metrics.port()),
-        ]);
-        command
-            .arg("--worker-urls")
-            .args(pods.addresses().map(|address| format!("http://{address}")));
-        start("smg", &mut command, address, self.server_core).await
+    /// The other routers that the options name. One is a fork of the other, so they take the same flags.
+    pub(crate) async fn rivals(&self, pods: &Pods) -> Result<Vec<Server>> {
+        let mut servers = Vec::new();
+        for (name, program, first_words) in [
+            ("smg", &self.options.smg, &["launch", "--backend=vllm"][..]),
+            ("vllm-router", &self.options.vllm_router, &[]),
+        ] {
+            let Some(mut command) = program.as_ref().map(Command::new) else { continue };
+            let (address, metrics) = (free_address()?, free_address()?);
+            command.args(first_words).args(["--policy=cache_aware", "--log-level=error"]);
+            command.args(["--host=127.0.0.1", "--prometheus-host=127.0.0.1"]);
+            command.arg(format!("--port={}", address.port()));
+            command.arg(format!("--prometheus-port={}", metrics.port()));
+            command.arg("--worker-urls").args(pods.addresses().map(|it| format!("http://{it}")));
+            servers.push(start(name, &mut command, address, self.server_core).await?);
+        }
+        Ok(servers)
     }
 }
 

@@ -138,9 +138,9 @@ pub(crate) async fn through_listener(options: &Options, launcher: &Launcher<'_>)
     load::start_table("Through the HTTP listener");
     for load in Load::all() {
         let pods = Pods::start(PODS, SHORT_METRICS_PAGE, load.workload.events()).await?;
-        let smg = if options.smg.is_some() { Some(launcher.smg(&pods).await?) } else { None };
+        let rivals = launcher.rivals(&pods).await?;
         let mut targets = Vec::new();
-        for server in smg.into_iter().chain(warmlanes(launcher, &pods, Front::Http).await?) {
+        for server in rivals.into_iter().chain(warmlanes(launcher, &pods, Front::Http).await?) {
             let client = ready_client(&server, &pods, &load.workload).await?;
             targets.push(Target { server, client });
         }
