@@ -95,7 +95,7 @@ fn has_gone_silent(pod: &Candidate<'_>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use warmlane_testkit::{Harness, Pod, Reply, RequestBuilder, chat, request};
+    use warmlane_testkit::{Harness, Pod, Reply, RequestBuilder, TestWorld, chat, request};
 
     const TYPE: &str = "expression-filter";
 
@@ -153,6 +153,11 @@ mod tests {
             (r#"endpoint.lables.zone == "a""#, "did you mean `endpoint.labels`"),
             ("endpoint.labels.zone == a", "`a` is unknown; a text needs quotes"),
             ("true || endpoint.labels.gpus == 8", "a text is compared with a number"),
+            ("endpoint.labels.gpus in [4, 8]", "a text is compared with a number"),
+            (r#"int(endpoint.labels.gpus) == "8""#, "a number is compared with a text"),
+            ("int(endpoint.labels.gpus) * 0.5 > 1.0", "write `2.0` for `2`"),
+            ("int(endpoint.labels.gpus)", "must be true or false, but is a number"),
+            ("endpoint.inFlight ? true : false", "before `?` must be true or false"),
             ("false && endpoint.kvUsage * 2 > 1", "write `2.0` for `2`"),
             ("endpoint.labels[request.model] == request.model", "must be a quoted text"),
             ("size(endpoint.labels) > 0", "needs a key"),
@@ -166,6 +171,16 @@ mod tests {
         }
         let sum = format!("require: 1{} > 0", "+1".repeat(1000));
         assert!(Harness::refusal(TYPE, &sum).starts_with("require: "));
+    }
+
+    #[test]
+    fn the_deepest_expression_fits_the_stack() {
+        let sum = |terms| format!("require: endpoint.inFlight{} > 0", "+1".repeat(terms));
+        let builds =
+            |&terms: &usize| Harness::build(&TestWorld::new(), TYPE, &sum(terms), &[]).is_ok();
+        let terms = (20..40).rfind(builds).unwrap();
+        assert!(terms < 39);
+        assert_eq!(Harness::new(TYPE, &sum(terms)).filter(&request(), &pods()), [0, 1, 2]);
     }
 
     #[test]
