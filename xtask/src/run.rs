@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
 
-use self::plan::Plan;
+use self::plan::{Job, Plan};
 use crate::custom_binary::{self, Features};
 use crate::envoy::{self, EnvoyPorts};
 use crate::ports::Ports;
@@ -59,7 +59,7 @@ fn build(plan: &Plan) -> Result<PathBuf> {
         env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"));
     let features = if exports_traces { Features::Default } else { plan.features };
     let program = custom_binary::build(&plan.plugins, plan.build, features)?;
-    if plan.has_real_pods && plan.build != Build::Release {
+    if plan.job == Job::Server && plan.build != Build::Release {
         eprintln!("This build is for trying things out. For real load, add --release.");
     }
     Ok(program)

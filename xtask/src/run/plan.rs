@@ -18,16 +18,23 @@ pub(super) struct Plan {
     pub(super) build: Build,
     /// The Cargo features that it needs.
     pub(super) features: Features,
-    /// Whether it serves pods that are not simulated.
-    pub(super) has_real_pods: bool,
     /// Whether Envoy goes in front.
     pub(super) envoy: bool,
     /// The port that the user wants Envoy to reach Warmlane on.
     pub(super) grpc_port: Option<u16>,
     /// Whether the demo has several replicas, and no store for them.
     pub(super) needs_store: bool,
-    demo: bool,
+    pub(super) job: Job,
     flags: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Job {
+    Demo,
+    /// It serves pods that are not simulated.
+    Server,
+    /// One of Warmlane's commands that serve nothing.
+    Command,
 }
 
 impl Plan {
@@ -52,11 +59,10 @@ impl Plan {
                 plugins,
                 build,
                 features: Features::Lab,
-                has_real_pods: false,
                 envoy,
                 grpc_port: None,
                 needs_store: false,
-                demo: false,
+                job: Job::Command,
                 flags: words,
             });
         }
@@ -91,25 +97,29 @@ impl Plan {
             plugins,
             build,
             features: if is_alone { Features::Lab } else { Features::Default },
-            has_real_pods: !demo,
             envoy,
             grpc_port,
             needs_store,
-            demo,
+            job: if demo { Job::Demo } else { Job::Server },
             flags: ours.chain(words).collect(),
         })
     }
 
     /// The arguments of a Warmlane that runs alone.
     pub(super) fn arguments(&self) -> Vec<String> {
-        self.demo.then(|| "demo".to_owned()).into_iter().chain(self.flags.iter().cloned()).collect()
+        (self.job == Job::Demo)
+            .then(|| "demo".to_owned())
+            .into_iter()
+            .chain(self.flags.iter().cloned())
+            .collect()
     }
 
     /// The arguments of a Warmlane behind an Envoy on `ports`.
     pub(super) fn arguments_behind(&self, ports: EnvoyPorts) -> Vec<String> {
         let mut arguments = self.arguments();
         arguments.extend(ports.warmlane_flags());
-        arguments.extend(self.demo.then(|| format!("--via=127.0.0.1:{}", ports.listener)));
+        arguments
+            .extend((self.job == Job::Demo).then(|| format!("--via=127.0.0.1:{}", ports.listener)));
         arguments
     }
 }

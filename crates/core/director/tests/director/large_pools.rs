@@ -1,7 +1,6 @@
 //! In a large pool a pick considers a shortlist first.
 
 use super::router::{Router, ask};
-use super::*;
 
 const PODS: usize = 400;
 

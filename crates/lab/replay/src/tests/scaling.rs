@@ -45,6 +45,7 @@ fn pods_come_before_ttft_rises_and_go_when_the_load_does() {
         "{:?}",
         scaled.ttft_ms()
     );
-    assert_eq!([pods_from(&scaled, 0), pods_from(&scaled, 600)], [4, 1]);
+    // Two pods' work, at the target of 0.7, needs three.
+    assert_eq!([pods_from(&scaled, 0), pods_from(&scaled, 600)], [3, 1]);
     assert!((0.3..0.5).contains(&scaled.pod_hours), "{}", scaled.pod_hours);
 }
