@@ -106,13 +106,16 @@ impl<S: RunEntry> Runs<S> {
             run.entries.remove(position);
             shrink_if_sparse(&mut run.entries);
         }
+        // Many endpoints may hold a run, and most of them all of it.
+        if run.entries.iter().any(|it| it.extent() == run.hashes.len()) {
+            return;
+        }
         match run.entries.iter().map(S::extent).max() {
-            Some(longest) if longest < run.hashes.len() => {
+            Some(longest) => {
                 let hashes = run.hashes_mut();
                 hashes.truncate(longest);
                 shrink_if_sparse(hashes);
             }
-            Some(_) => {}
             None => drop(self.0.remove(&first)),
         }
     }
