@@ -105,12 +105,16 @@ fn parse(text: &str) -> Result<(IdedExpr, Bindings), String> {
 
 /// The first error, with its place in the expression. The rest mostly follow from it.
 fn first(errors: &ParseErrors) -> String {
-    match errors.errors.first().map(|error| (error.pos, &error.msg)) {
+    match errors
+        .errors
+        .first()
+        .map(|error| (error.pos, error.msg.replace("'\u{a0}'", "a no-break space")))
+    {
         Some(((1, column), message)) => format!("at character {column}: {message}"),
         Some(((line @ 2.., column), message)) => {
             format!("at character {column} of its line {line}: {message}")
         }
-        Some((_, message)) => message.clone(),
+        Some((_, message)) => message,
         None => "it is not an expression".to_owned(),
     }
 }

@@ -151,6 +151,7 @@ mod tests {
         for (expression, error) in [
             ("endpoint.inFlight <", "at character 20: "),
             (r#"endpoint.lables.zone == "a""#, "did you mean `endpoint.labels`"),
+            ("true\u{a0}&& true", "a no-break space"),
             ("endpoint.labels.zone == a", "`a` is unknown; a text needs quotes"),
             ("true || endpoint.labels.gpus == 8", "a text is compared with a number"),
             ("endpoint.labels.gpus in [4, 8]", "a text is compared with a number"),
