@@ -220,7 +220,8 @@ mod tests {
     fn is_demo(profile: &str) -> bool {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, profile).unwrap();
-        Plan::new(vec!["--profile".to_owned(), file.path().display().to_string()]).unwrap().demo
+        Plan::new(vec!["--profile".to_owned(), file.path().display().to_string()]).unwrap().job
+            == Job::Demo
     }
 
     #[test]
@@ -275,7 +276,8 @@ mod tests {
         assert!(is_demo("dataLayer:\n  discovery:\n"));
         assert!(is_demo("# discovery: none\ndataLayer:\n  sources: []\n"));
         assert!(
-            !Plan::new(vec!["--config-text".to_owned(), format!("---\n{DISCOVERY}")]).unwrap().demo
+            Plan::new(vec!["--config-text".to_owned(), format!("---\n{DISCOVERY}")]).unwrap().job
+                != Job::Demo
         );
     }
 
