@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use toml_edit::DocumentMut;
 
 use crate::custom_binary::{self, Features};
 use crate::demo::{ANSWER_TOKENS, Demo};
 use crate::new_plugin::{Kind, NewPlugin};
+use crate::standalone::RootManifest;
 use crate::workspace::{self, Build};
 use crate::{process, standalone};
 
@@ -83,10 +85,14 @@ impl Scaffold {
 
     /// Lints and formats may change between releases, so only its tests must still pass.
     fn test_released(&self) -> Result<()> {
-        // With our versions of the dependencies, it shares their build with the new crates.
+        // With our versions of the dependencies and our profiles, it shares their build with the new crates.
+        let profiles = workspace::target()?.join("profiles.toml");
+        standalone::write(&profiles, &RootManifest::read()?.with_profiles(&DocumentMut::new()))?;
         standalone::write(&self.folder.join("Cargo.lock"), &workspace::read("Cargo.lock")?)?;
         let mut cargo = workspace::cargo_on(&self.folder, "test")?;
-        process::run(cargo.args(["--no-default-features", "--all-targets"]))
+        process::run(
+            cargo.args(["--no-default-features", "--all-targets", "--config"]).arg(profiles),
+        )
     }
 
     fn profile(&self) -> PathBuf {

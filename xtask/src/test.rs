@@ -27,6 +27,9 @@ type Fetch = fn() -> Result<PathBuf>;
 
 #[derive(clap::Args)]
 pub(crate) struct Test {
+    /// Only fetch the tools
+    #[arg(long)]
+    fetch_only: bool,
     /// Arguments for `cargo test`
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
@@ -57,7 +60,7 @@ impl Test {
                 }
             }
         }
-        process::hand_over(&mut cargo)
+        if self.fetch_only { Ok(ExitCode::SUCCESS) } else { process::hand_over(&mut cargo) }
     }
 
     /// Cargo refuses a second `--workspace`, and lets the first override `--package`.
@@ -80,7 +83,8 @@ mod tests {
     #[test]
     fn only_cargo_flags_choose_packages() {
         let chooses = |line: &str| {
-            Test { arguments: line.split(' ').map(OsString::from).collect() }.chooses_packages()
+            Test { fetch_only: false, arguments: line.split(' ').map(OsString::from).collect() }
+                .chooses_packages()
         };
         assert!(chooses("--locked -p warmlane"));
         assert!(chooses("--package=warmlane"));

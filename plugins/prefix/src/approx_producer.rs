@@ -54,6 +54,8 @@ struct ApproxProducer {
 struct Tracked {
     /// One for each sequence of the prompt.
     chains: Vec<Chain>,
+    /// Whether they were made for this pick's shortlist.
+    is_of_shortlist: bool,
     sample: Option<Sample>,
     /// The prefill endpoint, if the request is disaggregated.
     prefiller: Option<EndpointKey>,
@@ -164,7 +166,7 @@ impl DataProducer for ApproxProducer {
         let (chains, lot) =
             (tracked.chains.iter().map(Chain::hashes), self.host.rng().below(usize::MAX));
         let holders = self.index.read().matches(chains).longest(count, lot);
-        state.insert(self.tracked, tracked);
+        state.insert(self.tracked, Tracked { is_of_shortlist: true, ..tracked });
         Some(holders)
     }
 }
@@ -314,11 +316,15 @@ impl EndpointWatcher for ApproxProducer {
 }
 
 impl ApproxProducer {
-    /// The request's state with its prompt hashed, which until the first attempt is done only once.
+    /// The request's state with its prompt hashed, which is not done again after a shortlist or a wait.
     fn take_tracked(&self, request: &InferenceRequest, state: &mut RequestState) -> Tracked {
         // A stream that is resumed goes on with the answer that it has.
         let answers = match state.remove(self.tracked) {
-            Some(tracked) if !request.is_retry => return tracked,
+            Some(tracked)
+                if tracked.is_of_shortlist || (request.has_waited && !request.is_retry) =>
+            {
+                return Tracked { is_of_shortlist: false, ..tracked };
+            }
             earlier => earlier.map(|it| it.answers).unwrap_or_default(),
         };
         let seed = Seed::of(request);

@@ -7,7 +7,7 @@ use warmlane_plugin::{
     RequestState, Setup, async_trait, config, register, tracing,
 };
 
-register!("label-split-filter", LabelSplitFilter: DataProducer + Filter);
+register!("label-split-filter", LabelSplitFilter: Filter + DataProducer);
 
 /// Sends a share of the conversations to the endpoints with a label, as for a canary, and keeps the rest off them.
 ///

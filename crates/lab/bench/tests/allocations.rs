@@ -34,7 +34,7 @@ fn a_chunk_allocates_nothing() {
 }
 
 #[test]
-fn a_dispatched_request_keeps_little_more_than_its_hashes() {
+fn a_stream_keeps_less_than_its_prompts_hashes() {
     let workload = Workload::new(Shape::AGENTIC);
     let rig = Rig::new(PROFILES[0].1, 1).unwrap();
     let body = workload.next_request();
@@ -47,7 +47,7 @@ fn a_dispatched_request_keeps_little_more_than_its_hashes() {
         workload.events()[..999].iter().for_each(|event| _ = request.on_chunk(event, false));
         kept = Some(request);
     });
-    assert!((12_000..20_000).contains(&held.bytes_current), "{} bytes", held.bytes_current);
+    assert!((1000..10_000).contains(&held.bytes_current), "{} bytes", held.bytes_current);
 }
 
 #[test]
