@@ -8,7 +8,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::server::Router;
+use tonic::service::Routes;
+use tonic::transport::Server;
 use tonic_health::pb::health_server::HealthServer;
 use warmlane_director::Director;
 use warmlane_ext_proc::{Connection, ExtProc, ExtProcSettings, StreamMetrics, incoming, transport};
@@ -74,12 +75,8 @@ impl GrpcPort {
         closing: CancellationToken,
     ) {
         let Self { services, tls, max_connections, max_streams } = self;
-        let servers = services.map(|ext_proc| {
-            transport()
-                .max_concurrent_streams(max_streams)
-                .add_service(ext_proc)
-                .add_optional_service(health.clone().map(HealthServer::new))
-        });
+        let others = health.map(|it| Routes::new(HealthServer::new(it))).unwrap_or_default();
+        let services = services.map(|ext_proc| ext_proc.before(others.clone()));
         let (mut sockets, mut connections) = (incoming(listener), FuturesUnordered::new());
         loop {
             // At the limit, new connections wait in the kernel's queue.
@@ -91,8 +88,9 @@ impl GrpcPort {
             match socket {
                 Ok(socket) => {
                     let is_local = socket.peer_addr().is_ok_and(|it| is_localhost(it.ip()));
-                    let server = &servers[usize::from(is_local)];
-                    let (server, tls, done) = (server.clone(), tls.clone(), closing.child_token());
+                    let service = services[usize::from(is_local)].clone();
+                    let server = (transport().max_concurrent_streams(max_streams), service);
+                    let (tls, done) = (tls.clone(), closing.child_token());
                     connections.push(workers.serve(socket, async |socket| {
                         if let Err(error) = serve_connection(socket, tls, server, done).await {
                             tracing::debug!(%error, "a proxy failed to connect");
@@ -122,7 +120,7 @@ fn is_localhost(address: IpAddr) -> bool {
 async fn serve_connection(
     socket: TcpStream,
     tls: Option<tls::Settings>,
-    server: Router,
+    (server, service): (Server, ExtProc),
     done: CancellationToken,
 ) -> anyhow::Result<()> {
     let handshake = timeout(HANDSHAKE_TIMEOUT, async {
@@ -135,5 +133,5 @@ async fn serve_connection(
     let Some(connection) = done.run_until_cancelled(handshake).await else { return Ok(()) };
     // Tonic would shut down at the end of its connections.
     let connections = stream::iter([io::Result::Ok(connection??)]).chain(stream::pending());
-    Ok(server.serve_with_incoming_shutdown(connections, done.cancelled()).await?)
+    Ok(server.serve_with_incoming_shutdown(service, connections, done.cancelled()).await?)
 }

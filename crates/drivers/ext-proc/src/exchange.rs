@@ -3,16 +3,16 @@ use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use http::HeaderMap;
 use http_body::Frame;
-use prost::Message;
+use prost::{DecodeError, Message};
 use tokio::time::Sleep;
 use tonic::body::Body;
 use tonic::{Code, Status};
 use warmlane_director::Director;
-use warmlane_proto::ProcessingRequest;
+use warmlane_proto::{HttpBody, ProcessingRequest};
 use warmlane_types::{ErrorCode, Rejection};
 
 use crate::caller::Caller;
@@ -22,11 +22,14 @@ use crate::modes;
 use crate::session::{Session, State};
 use crate::settings::ExtProcSettings;
 
-/// The response body of one `Process` call, which drives its [`Session`].
+/// The first byte of a `ProcessingRequest` that starts with its `response_body`.
+const RESPONSE_BODY_KEY: u8 = 5 << 3 | 2;
+
+/// The response body of one `Process` call, which drives its session.
 ///
 /// It reads only when its replies have been taken, so a slow proxy holds back its own stream. When the
 /// stream is reset or its connection dies, the server drops it, and with it the request.
-pub(crate) struct Exchange {
+pub struct Exchange {
     inbox: Inbox,
     session: Session,
     phase: Phase,
@@ -116,19 +119,21 @@ impl Exchange {
         Poll::Ready(())
     }
 
-    fn on_message(&mut self, message: Bytes) -> ControlFlow<Status> {
-        match ProcessingRequest::decode(message) {
-            Ok(message) if message.observability_mode => {
-                let rejection =
-                    modes::misconfigured("it is in observability_mode, which ignores replies");
-                ControlFlow::Break(Status::failed_precondition(rejection.message))
-            }
-            Ok(message) => {
-                self.session.on_message(message);
-                ControlFlow::Continue(())
-            }
-            Err(error) => ControlFlow::Break(Status::invalid_argument(error.to_string())),
+    fn on_message(&mut self, mut message: Bytes) -> ControlFlow<Status> {
+        // Envoy repeats its metadata after each chunk of a response, where it is of no use.
+        if !self.session.is_receiving() && message.first() == Some(&RESPONSE_BODY_KEY) {
+            message.advance(1);
+            self.session.on_response_body(valid(HttpBody::decode_length_delimited(message))?);
+            return ControlFlow::Continue(());
         }
+        let message = valid(ProcessingRequest::decode(message))?;
+        if message.observability_mode {
+            let rejection =
+                modes::misconfigured("it is in observability_mode, which ignores replies");
+            return ControlFlow::Break(Status::failed_precondition(rejection.message));
+        }
+        self.session.on_message(message);
+        ControlFlow::Continue(())
     }
 
     fn on_read_error(&mut self, error: ReadError) -> ControlFlow<Status> {
@@ -148,6 +153,13 @@ impl Exchange {
         }
         self.session.reject(rejection);
         ControlFlow::Continue(())
+    }
+}
+
+fn valid<T>(decoded: Result<T, DecodeError>) -> ControlFlow<Status, T> {
+    match decoded {
+        Ok(message) => ControlFlow::Continue(message),
+        Err(error) => ControlFlow::Break(Status::invalid_argument(error.to_string())),
     }
 }
 

@@ -10,6 +10,7 @@
 #![expect(clippy::disallowed_methods, reason = "a transport runs on the real clock")]
 
 mod authority;
+mod batching;
 mod caller;
 mod connection;
 mod ending;
@@ -26,6 +27,7 @@ mod settings;
 mod transport;
 
 pub use connection::Connection;
+pub use exchange::Exchange;
 pub use metrics::StreamMetrics;
 pub use service::ExtProc;
 pub use settings::ExtProcSettings;

@@ -284,7 +284,7 @@ impl Session {
         self.outbox.send(&messages::response_headers(&edits));
     }
 
-    fn on_response_body(&mut self, HttpBody { body, end_of_stream }: HttpBody) {
+    pub(crate) fn on_response_body(&mut self, HttpBody { body, end_of_stream }: HttpBody) {
         let is_last = end_of_stream || self.modes.response == BodySendMode::Buffered;
         let is_tunnel = self.kind == RequestKind::Tunnel;
         let edited = match &mut self.state {

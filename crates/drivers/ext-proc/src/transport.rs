@@ -10,8 +10,8 @@ use tonic::transport::server::TcpIncoming;
 /// That ends its streams, and so its requests.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-/// What one stream may have sent and unread, which is room for most prompts at once.
-const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// What one stream may have sent and unread, which is room for a prompt of 250,000 tokens at once.
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 
 /// Far more than one stream's, so that streams held up by slow clients do not stall the others. It is
 /// also the most that a connection holds unread, outside the memory budget.
@@ -20,7 +20,7 @@ const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 /// A message that comes in one frame is read without a copy.
 const MAX_FRAME_BYTES: u32 = 256 << 10;
 
-/// A plaintext server to add an [`ExtProc`](crate::ExtProc) to.
+/// A plaintext server for an [`ExtProc`](crate::ExtProc).
 pub fn transport() -> Server {
     Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
