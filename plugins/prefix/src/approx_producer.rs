@@ -64,7 +64,7 @@ struct Tracked {
     /// The picked endpoint, and the tokens that the index predicted it to have cached.
     prediction: Option<(EndpointKey, u64)>,
     /// The answers under way, by choice.
-    answers: BTreeMap<u32, (AnswerRenderer, Chain)>,
+    answers: Vec<Option<(AnswerRenderer, Chain)>>,
 }
 
 impl Plugin for ApproxProducer {
@@ -379,14 +379,16 @@ impl ApproxProducer {
         let Some(prompt) = tracked.chains.get((delta.choice / choices.max(1)) as usize) else {
             return;
         };
-        let (renderer, answer) = tracked
-            .answers
-            .entry(delta.choice)
-            .or_insert_with(|| (AnswerRenderer::default(), prompt.branch()));
+        let choice = delta.choice as usize;
+        if tracked.answers.len() <= choice {
+            tracked.answers.resize_with(choice + 1, || None);
+        }
+        let (renderer, answer) = tracked.answers[choice]
+            .get_or_insert_with(|| (AnswerRenderer::default(), prompt.branch()));
         renderer.push(delta, |bytes| answer.extend(bytes));
         if delta.kind == DeltaKind::Finish {
             self.index.confirm(server.key(), &prompt.followed_by(answer));
-            tracked.answers.remove(&delta.choice);
+            tracked.answers[choice] = None;
         }
     }
 }

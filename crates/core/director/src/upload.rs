@@ -22,7 +22,7 @@ const SEGMENT_BYTES: usize = 1 << 20;
 pub(crate) struct Upload {
     pub(crate) declared_bytes: usize,
     received_bytes: usize,
-    /// The body while it is one large chunk, which is kept as it came.
+    /// The body while it may be one large chunk, which is kept as it came.
     lone_chunk: Bytes,
     /// The body otherwise, and the segments that come before that.
     joined: Vec<u8>,
@@ -54,7 +54,8 @@ impl Upload {
         if chunk.is_empty() {
             return Ok(());
         }
-        let is_kept = self.received_bytes == 0 && size >= MIN_KEPT_CHUNK_BYTES;
+        let is_kept =
+            self.received_bytes == 0 && size >= MIN_KEPT_CHUNK_BYTES.max(self.declared_bytes);
         self.received_bytes = size;
         let room = if is_kept { size } else { self.room_for(chunk.len()) };
         if !memory.resize(room.max(2 * size)) {
