@@ -17,13 +17,11 @@ pub(crate) struct Socket<W> {
 
 /// What differs between writing to a client and to a pod.
 pub(crate) trait Writer: Unpin {
-    fn poll_write(
-        &mut self,
-        stream: Pin<&mut TcpStream>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>>;
+    /// What to make of the result of writing `slices`.
+    fn after_write(&mut self, slices: &[IoSlice<'_>], written: Written) -> Written;
 }
+
+pub(crate) type Written = Poll<io::Result<usize>>;
 
 impl<W> Socket<W> {
     /// A peer that is alive may read nothing for `stall_timeout`.
@@ -67,7 +65,11 @@ impl<W: Writer> AsyncWrite for Socket<W> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        let poll = this.writer.poll_write(Pin::new(&mut this.stream), context, slices);
+        let written = match slices {
+            [only] => Pin::new(&mut this.stream).poll_write(context, only),
+            _ => Pin::new(&mut this.stream).poll_write_vectored(context, slices),
+        };
+        let poll = this.writer.after_write(slices, written);
         this.watch_while(context, poll)
     }
 
