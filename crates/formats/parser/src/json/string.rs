@@ -5,11 +5,14 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, mask8x64, u8x64};
+use fearless_simd::{Level, dispatch, mask8x16, mask8x64, u8x16, u8x64};
 
 use super::error::{JsonError, Problem, Result};
 
 const LANES: usize = 64;
+
+/// How much is decoded on the stack at a time, where a store needs no check of a vector's capacity.
+const STAGED_BYTES: usize = 32 * LANES;
 
 /// An undecoded JSON string, without its quotes.
 #[derive(Clone, Copy, Debug)]
@@ -104,8 +107,7 @@ impl<'a> Text<'a> {
             return Ok(());
         }
         out.reserve(self.raw.len());
-        dispatch!(Level::new(), simd => unescape(simd, self.raw, out))
-            .map_err(|at| self.bad_escape(at))
+        unescape(self.raw, out).map_err(|at| self.bad_escape(at))
     }
 
     /// Checks the escapes without decoding the string.
@@ -199,53 +201,72 @@ impl EscapeTracker {
 }
 
 /// Appends `raw` to `out` with its escapes decoded, or returns the place of an invalid one.
+fn unescape(raw: &[u8], out: &mut Vec<u8>) -> std::result::Result<(), usize> {
+    let mut at = 0;
+    if raw.len() >= LANES {
+        let (level, mut staged) = (Level::new(), [0; STAGED_BYTES]);
+        while raw.len() - at >= LANES {
+            let (read, written) =
+                dispatch!(level, simd => unescape_blocks(simd, &raw[at..], &mut staged));
+            out.extend_from_slice(&staged[..written]);
+            at = if read > 0 { at + read } else { unescape_one_by_one(raw, at..at + LANES, out)? };
+        }
+    }
+    unescape_one_by_one(raw, at..raw.len(), out).map(drop)
+}
+
+const COMMON_LETTERS: [u8; LANES] = by_slot(*b"\"\\/nrt");
+const COMMON_MEANINGS: [u8; LANES] = by_slot(*b"\"\\/\n\r\t");
+
+/// A table of 16 slots, four times over, with a value for each common escape. The slot of a letter is
+/// the exclusive or of its two halves.
+const fn by_slot(values: [u8; 6]) -> [u8; LANES] {
+    let (mut table, mut index) = ([0; LANES], 0);
+    while index < 4 * values.len() {
+        let (copy, escape) = (index / values.len(), index % values.len());
+        let letter = b"\"\\/nrt"[escape] as usize;
+        table[16 * copy + (letter ^ (letter >> 4)) % 16] = values[escape];
+        index += 1;
+    }
+    table
+}
+
+/// Decodes whole blocks for as long as they fit `out` and have only the common escapes. Returns how many
+/// bytes it has read and written.
 ///
-/// A block with only the common escapes is decoded without a branch: each letter is replaced by its
-/// meaning, and the backslashes are squeezed out.
+/// Each letter is replaced by its meaning, and the backslashes are squeezed out, without a branch.
 #[expect(
     clippy::inline_always,
     reason = "it must be compiled into each of the dispatched variants"
 )]
 #[inline(always)]
-fn unescape<S: Simd>(simd: S, raw: &[u8], out: &mut Vec<u8>) -> std::result::Result<(), usize> {
-    let mut tracker = EscapeTracker::default();
-    let mut at = 0;
-    while let Some(block) = raw[at..].first_chunk::<LANES>() {
-        // Where the scalar fallback would start: the previous block may end in an escape's
-        // backslash.
-        let resume = at - usize::from(tracker.carry != 0);
+fn unescape_blocks<S: Simd>(simd: S, raw: &[u8], out: &mut [u8; STAGED_BYTES]) -> (usize, usize) {
+    let (mut tracker, mut read, mut written) = (EscapeTracker::default(), 0, 0);
+    for (number, block) in raw.as_chunks::<LANES>().0.iter().take(STAGED_BYTES / LANES).enumerate()
+    {
         let block = u8x64::from_slice(simd, block);
         let backslashes = block.simd_eq(b'\\').to_bitmask();
         let escaped = tracker.escaped(backslashes);
 
-        // Without AVX-512, converting between a mask and its bits is costly, so it is done once
-        // each way.
-        let (mut meanings, mut known) = (block, block.simd_eq(b'"'));
-        for (letter, meaning) in [(b'n', b'\n'), (b't', b'\t'), (b'r', b'\r')] {
-            let places = block.simd_eq(letter);
-            meanings = places.select(u8x64::splat(simd, meaning), meanings);
-            known |= places;
-        }
-        if escaped & !(backslashes | known.to_bitmask()) != 0 {
-            at = unescape_one_by_one(raw, resume..at + LANES, out)?;
-            tracker = EscapeTracker::default();
-            continue;
+        let slots = (block ^ (block >> 4)) & u8x64::splat(simd, 0xf);
+        let letters = u8x64::from_slice(simd, &COMMON_LETTERS).swizzle_dyn_within_blocks(slots);
+        let meanings = u8x64::from_slice(simd, &COMMON_MEANINGS).swizzle_dyn_within_blocks(slots);
+        if escaped & !letters.simd_eq(block).to_bitmask() != 0 {
+            break;
         }
         let decoded = mask8x64::from_bitmask(simd, escaped).select(meanings, block);
-        // `compress` is slow on a vector wider than the CPU's native one.
-        let width = S::u8s::LEN;
-        for (index, part) in decoded.as_slice().chunks_exact(width).enumerate() {
-            let kept =
-                ((!backslashes | escaped) >> (index * width)) & (u64::MAX >> (LANES - width));
-            let part = S::u8s::from_slice(simd, part).compress(S::mask8s::from_bitmask(simd, kept));
-            // A copy of fixed size, cut back, is quicker than a copy of the right size.
-            let length = out.len() + kept.count_ones() as usize;
-            out.extend_from_slice(part.as_slice());
-            out.truncate(length);
+        // Without AVX-512, `compress` is slow on a wider vector.
+        for (index, part) in decoded.as_slice().chunks_exact(16).enumerate() {
+            let kept = ((!backslashes | escaped) >> (index * 16)) & 0xffff;
+            let part = u8x16::from_slice(simd, part).compress(mask8x16::from_bitmask(simd, kept));
+            // A copy of fixed size, partly overwritten, is quicker than a copy of the right size.
+            out[written..written + 16].copy_from_slice(part.as_slice());
+            written += kept.count_ones() as usize;
         }
-        at += LANES;
+        // A backslash that ends the block belongs to what follows.
+        read = (number + 1) * LANES - usize::from(tracker.carry != 0);
     }
-    unescape_one_by_one(raw, at - usize::from(tracker.carry != 0)..raw.len(), out).map(drop)
+    (read, written)
 }
 
 /// Decodes all that starts in `range`, and returns where that ends.
@@ -326,11 +347,32 @@ mod tests {
         assert_eq!(decode(r"\ud83d\u0041\ude00").unwrap(), "\u{fffd}A\u{fffd}");
     }
 
+    #[test]
+    fn an_escape_may_straddle_any_boundary_of_a_long_string() {
+        for start in (0..4).flat_map(|back| [LANES - back, STAGED_BYTES - back]) {
+            for (escape, meaning) in [(r"\n", "\n"), (r#"\\\""#, "\\\""), (r"\u00e9", "é")] {
+                let (before, after) = ("n".repeat(start), "t".repeat(STAGED_BYTES));
+                let decoded = decode(&format!("{before}{escape}{after}"));
+                assert!(decoded == Some(format!("{before}{meaning}{after}")), "{start} {escape}");
+            }
+        }
+    }
+
+    #[test]
+    fn any_byte_after_a_backslash_means_the_same_in_a_block_as_alone() {
+        for byte in 0..=u8::MAX {
+            let raw = [&[b'\\', byte][..], &[b' '; LANES]].concat();
+            let (mut by_block, mut alone) = (Vec::new(), Vec::new());
+            let expected = unescape_one_by_one(&raw, 0..raw.len(), &mut alone).map(drop);
+            assert_eq!((unescape(&raw, &mut by_block), by_block), (expected, alone), "{byte}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn agrees_with_serde_json_on_common_escapes(raw in r#"([ntr]|\\["\\ntr]){0,200}"#) {
+        fn agrees_with_serde_json_on_common_escapes(raw in r#"([ntr/]|\\["\\/ntr]){0,200}"#) {
             prop_assert_eq!(decode(&raw), serde_json::from_str::<String>(&format!("\"{raw}\"")).ok());
         }
 
