@@ -52,7 +52,7 @@ pub(crate) struct Picked<'a> {
     /// The position in the snapshot of each candidate, by its index.
     pub(crate) positions: Vec<usize>,
     pub(crate) forecast: Forecast,
-    /// Whether the pick is demoted or to be avoided, and was made only for want of another.
+    /// Whether the pick was made only for want of a candidate that is not passed over.
     pub(crate) is_last_resort: bool,
     /// The candidates that a hold may choose from to compute the prompt.
     pub(crate) kept: Vec<Candidate<'a>>,
@@ -99,8 +99,11 @@ impl Picking<'_> {
             limit.is_some_and(|it| it.is_reached(candidate))
                 || offer.is_some_and(|it| it.is_shut(candidate))
         };
-        let passed_over =
+        let mut passed_over =
             self.passed_over(positions.iter().map(|&at| &*members[at]).zip(&candidates), is_full);
+        let are_all_passed_over = passed_over.len() == positions.len();
+        // One that has failed this request is still a better choice than one that fails all.
+        passed_over.retain(|&(_, reason)| !are_all_passed_over || reason != Reason::Avoided);
         self.screen(pipeline, state, &mut candidates)?;
         let scheduler = Scheduler {
             host: &self.allowed.shared.host,
@@ -110,7 +113,7 @@ impl Picking<'_> {
             candidates: &candidates,
             is_screened: candidates.len() < positions.len(),
             primary: None,
-            passed_over,
+            passed_over: &passed_over,
             offer,
             kept: &mut kept,
             usable,
@@ -135,11 +138,9 @@ impl Picking<'_> {
             best: prefix.most_tokens(),
             predicted: prefix.tokens(placement.primary().first()),
         };
-        let member = &members[positions[placement.primary().first().index()]];
-        let is_avoided = self.avoided.binary_search(&member.endpoint().key()).is_ok();
+        let first = placement.primary().first().index();
         Ok(Picked {
-            is_last_resort: is_avoided
-                || (member.is_demoted() && member.is_backing_off(self.allowed.shared.host.now())),
+            is_last_resort: are_all_passed_over || passed_over.iter().any(|it| it.0 == first),
             placement,
             runners_up: runners_up.map(|(_, runners_up)| runners_up),
             positions,
@@ -151,10 +152,10 @@ impl Picking<'_> {
     /// The indexes of the `candidates` that are picked only if the filters keep no other.
     fn passed_over<'m>(
         &self,
-        candidates: impl ExactSizeIterator<Item = (&'m Member, &'m Candidate<'m>)>,
+        candidates: impl Iterator<Item = (&'m Member, &'m Candidate<'m>)>,
         is_full: impl Fn(&Candidate<'_>) -> bool,
     ) -> PassedOver {
-        let (now, all) = (self.allowed.shared.host.now(), candidates.len());
+        let now = self.allowed.shared.host.now();
         // A request without a prompt shows nothing of health, and so is of no use as a probe.
         let is_retry = self.allowed.history.is_retry();
         let is_probe = self.allowed.request.prompt.tokens() > 0 && !is_retry;
@@ -169,10 +170,6 @@ impl Picking<'_> {
             {
                 passed_over.push((index, Reason::Avoided));
             }
-        }
-        // One that has failed this request is still a better choice than one that fails all.
-        if passed_over.len() == all {
-            passed_over.retain(|&(_, reason)| reason != Reason::Avoided);
         }
         passed_over
     }

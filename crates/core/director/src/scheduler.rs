@@ -42,7 +42,7 @@ pub(crate) struct Scheduler<'a, 'request> {
     pub(crate) is_screened: bool,
     /// The pick that the stages work for, once there is one.
     pub(crate) primary: Option<&'a Endpoint>,
-    pub(crate) passed_over: PassedOver,
+    pub(crate) passed_over: &'request PassedOver,
     pub(crate) offer: Option<&'request Offer>,
     /// Where to put the candidates that each profile would take in place of its pick.
     pub(crate) kept: &'request mut Vec<(&'a str, Vec<Candidate<'a>>)>,
@@ -179,7 +179,7 @@ impl<'a> Scheduler<'a, '_> {
             self.note_kept("(screened)", &candidates);
         }
         for &reason in reasons {
-            let passed_over = &self.passed_over;
+            let passed_over = self.passed_over;
             if !passed_over.iter().any(|it| it.1 == reason) {
                 continue;
             }
