@@ -1,4 +1,4 @@
-//! Plays Envoy's part of ext_proc, in full-duplex mode, over one connection.
+//! Plays Envoy's part of ext_proc, in full-duplex mode.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -13,9 +13,10 @@ use warmlane_proto::body_mutation::Mutation;
 use warmlane_proto::external_processor_client::ExternalProcessorClient;
 use warmlane_proto::processing_request::Request;
 use warmlane_proto::processing_response::Response;
+use warmlane_proto::value::Kind;
 use warmlane_proto::{
-    BodySendMode, HeaderMap, HeaderValue, HttpBody, HttpHeaders, ProcessingRequest,
-    ProcessingResponse, ProtocolConfiguration,
+    BodySendMode, HeaderMap, HeaderValue, HttpBody, HttpHeaders, ListValue, Metadata,
+    ProcessingRequest, ProcessingResponse, ProtocolConfiguration, Struct, Value,
 };
 
 use crate::latencies::Latencies;
@@ -28,22 +29,45 @@ const STREAM_WINDOW: u32 = 16 << 20;
 const CONNECTION_WINDOW: u32 = 24 << 20;
 
 #[derive(Clone)]
-pub(crate) struct EnvoyPlayer(ExternalProcessorClient<Channel>);
+pub(crate) struct EnvoyPlayer {
+    /// Each request takes any of them.
+    connections: Vec<ExternalProcessorClient<Channel>>,
+    /// What is sent with every message.
+    metadata: Option<Metadata>,
+}
 
 /// The stream of a request that has been routed.
 pub(crate) struct OpenStream {
     messages: mpsc::UnboundedSender<ProcessingRequest>,
     replies: Streaming<ProcessingResponse>,
+    metadata: Option<Metadata>,
 }
 
 impl EnvoyPlayer {
     pub(crate) async fn connect(address: SocketAddr) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))?
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW);
-        let channel =
-            endpoint.connect().await.with_context(|| format!("cannot connect to {address}"))?;
-        Ok(Self(ExternalProcessorClient::new(channel)))
+        Self::connect_each(&[address]).await
+    }
+
+    pub(crate) async fn connect_each(addresses: &[SocketAddr]) -> Result<Self> {
+        let mut connections = Vec::new();
+        for address in addresses {
+            let endpoint = Endpoint::from_shared(format!("http://{address}"))?
+                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(CONNECTION_WINDOW);
+            let channel =
+                endpoint.connect().await.with_context(|| format!("cannot connect to {address}"))?;
+            connections.push(ExternalProcessorClient::new(channel));
+        }
+        Ok(Self { connections, metadata: None })
+    }
+
+    /// Sends these `pods` as a subset hint with every message, as Envoy does if a filter has set one.
+    pub(crate) fn with_subset(self, pods: impl Iterator<Item = SocketAddr>) -> Self {
+        let text = |pod: SocketAddr| Value { kind: Some(Kind::StringValue(pod.to_string())) };
+        let kind = Some(Kind::ListValue(ListValue { values: pods.map(text).collect() }));
+        let fields = [("x-gateway-destination-endpoint-subset".into(), Value { kind })].into();
+        let filter_metadata = [("envoy.lb.subset_hint".into(), Struct { fields })].into();
+        Self { metadata: Some(Metadata { filter_metadata }), ..self }
     }
 
     /// Plays one request and its answer. Each event is awaited, and then any `gap`, before the next is sent.
@@ -82,16 +106,16 @@ impl EnvoyPlayer {
         };
         messages.send(ProcessingRequest {
             protocol_config: Some(modes),
-            ..message(request_headers(body.len()))
+            ..message(request_headers(body.len()), self.metadata.as_ref())
         })?;
         for start in (0..body.len()).step_by(PIECE_BYTES) {
             let end = body.len().min(start + PIECE_BYTES);
             let piece = HttpBody { body: body.slice(start..end), end_of_stream: end == body.len() };
-            messages.send(message(Request::RequestBody(piece)))?;
+            messages.send(message(Request::RequestBody(piece), self.metadata.as_ref()))?;
         }
-        let replies =
-            self.0.clone().process(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
-        let mut stream = OpenStream { messages, replies };
+        let mut client = self.connections[fastrand::usize(..self.connections.len())].clone();
+        let replies = client.process(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
+        let mut stream = OpenStream { messages, replies, metadata: self.metadata.clone() };
         ensure!(
             matches!(stream.reply().await?, Response::RequestHeaders(_)),
             "the headers were not answered"
@@ -108,7 +132,7 @@ impl OpenStream {
             ("server", "uvicorn"),
             ("content-type", "text/event-stream; charset=utf-8"),
         ];
-        self.messages.send(message(Request::ResponseHeaders(headers(&fields))))?;
+        self.send(Request::ResponseHeaders(headers(&fields)))?;
         ensure!(
             matches!(self.reply().await?, Response::ResponseHeaders(_)),
             "the headers were not answered"
@@ -117,11 +141,12 @@ impl OpenStream {
     }
 
     pub(crate) async fn pass(&mut self, chunk: &Bytes, end_of_stream: bool) -> Result<()> {
-        self.messages.send(message(Request::ResponseBody(HttpBody {
-            body: chunk.clone(),
-            end_of_stream,
-        })))?;
+        self.send(Request::ResponseBody(HttpBody { body: chunk.clone(), end_of_stream }))?;
         self.expect_back(chunk).await
+    }
+
+    fn send(&self, request: Request) -> Result<()> {
+        Ok(self.messages.send(message(request, self.metadata.as_ref()))?)
     }
 
     /// Reads pieces up to one that completes `sent`. A server that re-serialises a request may change its length.
@@ -159,8 +184,9 @@ impl OpenStream {
     }
 }
 
-fn message(request: Request) -> ProcessingRequest {
-    ProcessingRequest { request: Some(request), ..ProcessingRequest::default() }
+fn message(request: Request, metadata: Option<&Metadata>) -> ProcessingRequest {
+    let metadata_context = metadata.cloned();
+    ProcessingRequest { request: Some(request), metadata_context, ..ProcessingRequest::default() }
 }
 
 fn request_headers(body_bytes: usize) -> Request {

@@ -88,29 +88,36 @@ pub(crate) fn start_table(title: &str) {
 
 /// Prints each target's figures, and then the last one's divided by each other's.
 pub(crate) async fn compare(options: &Options, load: &Load, targets: &[Target]) -> Result<()> {
-    for target in targets {
+    compare_each(options, targets.iter().map(|target| (load, target))).await
+}
+
+/// As [`compare`], with a load of its own for each target.
+pub(crate) async fn compare_each(
+    options: &Options,
+    sides: impl Iterator<Item = (&Load, &Target)>,
+) -> Result<()> {
+    let mut sides: Vec<_> = sides.map(|side| (side, FIGURES.map(|_| Vec::new()))).collect();
+    for ((load, target), _) in &sides {
         target.take_turn(load, options.turn() / 2).await?;
     }
-    let mut figures = vec![FIGURES.map(|_| Vec::new()); targets.len()];
     for _ in 0..options.rounds {
-        for (target, figures) in targets.iter().zip(&mut figures) {
+        for ((load, target), figures) in &mut sides {
             let turn = target.take_turn(load, options.turn()).await?;
             figures.iter_mut().zip(turn).for_each(|(rounds, value)| rounds.push(value));
         }
     }
 
+    let (((load, last_target), last), others) = sides.split_last().context("there is no server")?;
     let row = |name: &dyn Display, cells: Vec<String>| {
         table::row(&[&load.workload.shape().name, name, &cells.join(" | ")]);
     };
-    let named: Vec<_> = targets.iter().map(|it| &it.server.name).zip(&figures).collect();
-    for (name, figures) in &named {
+    for ((_, target), figures) in &sides {
         let median = |rounds: &Vec<f64>| format!("{:.3}", table::median(rounds.iter().copied()));
-        row(name, figures.iter().map(median).collect());
+        row(&target.server.name, figures.iter().map(median).collect());
     }
-    let ((last_name, last), others) = named.split_last().context("there is no server")?;
-    for (name, figures) in others {
-        let ratios = last.iter().zip(*figures).map(|(last, other)| table::ratio(last, other));
-        row(&format!("{last_name} / {name}"), ratios.collect());
+    for ((_, target), figures) in others {
+        let ratios = last.iter().zip(figures).map(|(last, other)| table::ratio(last, other));
+        row(&format!("{} / {}", last_target.server.name, target.server.name), ratios.collect());
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod micro;
 mod options;
 mod pods;
 mod process;
+mod relay;
 mod scenarios;
 mod servers;
 mod table;
@@ -31,8 +32,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if let Some(address) = options.echo_on {
-        return echo::serve(address);
+    if let Some(address) = options.floor_on {
+        return match options.relay_to {
+            Some(pod) => relay::serve(address, pod),
+            None => echo::serve(address),
+        };
     }
     println!("{}", process::describe_machine()?);
     let mut launcher = servers::Launcher::new(&options);
@@ -69,12 +73,18 @@ fn main() -> Result<()> {
         if options.runs(Part::Replicas) {
             scenarios::replicas::run(&launcher).await?;
         }
+        if options.runs(Part::Threads) {
+            scenarios::growth::threads(&options, &launcher).await?;
+        }
         launcher.pin()?;
         if options.runs(Part::Shapes) {
             scenarios::shapes::direct(&options, &launcher).await?;
         }
         if options.runs(Part::MoreShapes) {
             scenarios::shapes::more(&options, &launcher).await?;
+        }
+        if options.runs(Part::Tenfold) {
+            scenarios::growth::tenfold(&options, &launcher).await?;
         }
         if options.runs(Part::Profiles) {
             scenarios::shapes::profiles(&options, &launcher).await?;

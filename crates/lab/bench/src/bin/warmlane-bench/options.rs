@@ -30,9 +30,9 @@ pub(crate) struct Options {
     /// How many turns each server gets. A figure is the median of its turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) rounds: u16,
-    /// The length of a turn, in seconds
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=600))]
-    pub(crate) seconds: u64,
+    /// The length of a turn, in seconds. Many short turns suit a machine whose speed drifts
+    #[arg(long, default_value = "2", value_parser = parse_seconds)]
+    seconds: Duration,
     /// Lets the servers and the load use every core. Otherwise the servers get one, and the load another
     #[arg(long)]
     pub(crate) unpinned: bool,
@@ -45,17 +45,23 @@ pub(crate) struct Options {
     pub(crate) envoy: PathBuf,
     #[arg(long, hide = true, default_value = "valkey-server")]
     pub(crate) valkey: PathBuf,
-    /// Makes this process the echo server
+    /// Makes this process the echo server, or with --relay-to the relay
     #[arg(long, hide = true)]
-    pub(crate) echo_on: Option<SocketAddr>,
+    pub(crate) floor_on: Option<SocketAddr>,
+    #[arg(long, hide = true)]
+    pub(crate) relay_to: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Part {
     /// CPU, latency and memory beside an echo server, playing Envoy over gRPC
     Shapes,
-    /// The same for conversations that grow, several models, and requests that wait
+    /// The same for conversations that grow, several models, requests that wait, and metadata with each event
     MoreShapes,
+    /// Ten times the prompt, the streams or the pods
+    Tenfold,
+    /// Two workers beside one
+    Threads,
     /// The default profile beside upstream's, and beside one with an idle queue
     Profiles,
     /// The access log on and the status page open, beside neither
@@ -80,7 +86,7 @@ pub(crate) enum Part {
     KvEvents,
     /// The request scan, the SSE decoder and the index
     Micro,
-    /// The shapes through the HTTP listener
+    /// The shapes through the HTTP listener, beside a TCP relay
     Listener,
     /// Simulated pods in real time behind a real Envoy, beside the same in virtual time; it runs only if named
     Live,
@@ -92,7 +98,7 @@ pub(crate) enum Part {
 
 impl Options {
     pub(crate) fn turn(&self) -> Duration {
-        Duration::from_secs(self.seconds)
+        self.seconds
     }
 
     pub(crate) fn runs(&self, part: Part) -> bool {
@@ -102,4 +108,9 @@ impl Options {
             (only, _) => only.contains(&part),
         }
     }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|it| (0.01..=600.0).contains(it));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number from 0.01 to 600")
 }

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
@@ -78,6 +78,10 @@ impl Pods {
         self.pods.iter().map(|pod| pod.address)
     }
 
+    pub(crate) fn first(&self) -> Result<SocketAddr> {
+        self.addresses().next().context("there are no pods")
+    }
+
     /// When each pod was scraped since the last call.
     pub(crate) fn take_scrapes(&self) -> Vec<Vec<Instant>> {
         self.pods.iter().map(|pod| std::mem::take(&mut *pod.scrapes.lock())).collect()
@@ -100,7 +104,10 @@ async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>> {
     let (head, mut body) = request.into_parts();
-    while body.frame().await.transpose()?.is_some() {}
+    let mut body_bytes = 0;
+    while let Some(frame) = body.frame().await.transpose()? {
+        body_bytes += frame.data_ref().map_or(0, Bytes::len);
+    }
     let text = |text: &'static str| Full::from(text).boxed_unsync();
     let response = Response::builder();
     Ok(match head.uri.path() {
@@ -112,6 +119,13 @@ async fn respond(
         "/v1/models" => response
             .header(CONTENT_TYPE, "application/json")
             .body(Full::new(pod.model_list.clone()).boxed_unsync()),
+        // vllm-router asks for the tokens of each prompt.
+        "/v1/chat/completions/render" => {
+            let tokens = format!(r#"{{"token_ids":[{}1]}}"#, "1,".repeat(body_bytes / 4));
+            response
+                .header(CONTENT_TYPE, "application/json")
+                .body(Full::from(tokens).boxed_unsync())
+        }
         "/v1/chat/completions" => {
             let events = stream::iter(pod.events.clone()).then(|event| async {
                 tokio::time::sleep(EVENT_GAP).await;

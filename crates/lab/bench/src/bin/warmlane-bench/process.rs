@@ -4,7 +4,7 @@ use std::process::Child;
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// A process that is measured. One that the benchmark started ends when this is dropped.
@@ -28,13 +28,16 @@ impl Process {
         Ok(kill_process(Pid::from_child(child), signal)?)
     }
 
-    /// The time that all its threads have run, in user and kernel mode.
+    /// The time that its threads have run, in user and kernel mode. `stat` would round it to 10 ms.
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
-        let stat = self.read("stat")?;
-        // The program's name comes before these fields, and may hold anything.
-        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        let ticks: u64 = times.map(str::parse::<u64>).sum::<Result<_, _>>()?;
-        Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+        let mut nanoseconds = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.id))? {
+            // A thread may end meanwhile.
+            let Ok(times) = fs::read_to_string(thread?.path().join("schedstat")) else { continue };
+            nanoseconds += times.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        ensure!(nanoseconds > 0, "this kernel does not report threads' times in schedstat");
+        Ok(Duration::from_nanos(nanoseconds))
     }
 
     pub(crate) fn resident_bytes(&self) -> Result<u64> {

@@ -1,6 +1,7 @@
 //! Each module measures one thing and prints its table.
 
 pub(crate) mod director;
+pub(crate) mod growth;
 pub(crate) mod kv_events;
 pub(crate) mod large_pool;
 pub(crate) mod live;

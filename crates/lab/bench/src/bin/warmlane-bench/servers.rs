@@ -71,9 +71,17 @@ impl<'a> Launcher<'a> {
     }
 
     pub(crate) async fn echo(&self) -> Result<Server> {
-        let address = free_address()?;
-        let mut command = Command::new(std::env::current_exe()?);
-        start("echo", command.arg(format!("--echo-on={address}")), address, self.server_core).await
+        self.floor("echo", &[]).await
+    }
+
+    pub(crate) async fn relay(&self, pod: SocketAddr) -> Result<Server> {
+        self.floor("relay", &[&format!("--relay-to={pod}")]).await
+    }
+
+    async fn floor(&self, name: &str, flags: &[&str]) -> Result<Server> {
+        let (address, mut command) = (free_address()?, Command::new(std::env::current_exe()?));
+        command.arg(format!("--floor-on={address}")).args(flags);
+        start(name, &mut command, address, self.server_core).await
     }
 
     pub(crate) async fn warmlane(
@@ -83,8 +91,7 @@ impl<'a> Launcher<'a> {
         pods: impl Iterator<Item = SocketAddr>,
         front: Front,
     ) -> Result<Server> {
-        let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
-        let flags = ["-v=0", "--config-text", profile, "--endpoints", &endpoints.join(",")];
+        let flags = ["-v=0", "--config-text", profile, &endpoints_flag(pods)];
         self.warmlane_at(free_address()?, program, front, &flags, Stdio::inherit()).await
     }
 
@@ -99,6 +106,19 @@ impl<'a> Launcher<'a> {
         self.warmlane_at(free_address()?, self.program(name), front, flags, log).await
     }
 
+    /// A Warmlane with the default profile, and so many workers.
+    pub(crate) async fn on_threads(
+        &self,
+        name: &str,
+        threads: usize,
+        pods: impl Iterator<Item = SocketAddr>,
+    ) -> Result<Server> {
+        let address = free_address()?;
+        let mut command = warmlane_command(&self.options.warmlane, Front::ExtProc, address);
+        command.env("TOKIO_WORKER_THREADS", threads.to_string());
+        start(name, command.args(["-v=0", &endpoints_flag(pods)]), address, self.server_core).await
+    }
+
     async fn warmlane_at(
         &self,
         address: SocketAddr,
@@ -107,15 +127,8 @@ impl<'a> Launcher<'a> {
         flags: &[&str],
         log: Stdio,
     ) -> Result<Server> {
-        let mut command = Command::new(program);
-        command
-            .env("WARMLANE_STATE_SECRET", "the secret of the benchmark")
-            .env_remove("WARMLANE_STATE_PASSWORD");
-        command.args(["--bind=127.0.0.1", "--admin-addr=127.0.0.1:0", "--secure-serving=false"]);
-        command.args(["--grpc-port=0", "--grpc-health-port=0", "--metrics-port=0"]);
-        let port = if front == Front::Http { "http" } else { "grpc" };
-        command.arg(format!("--{port}-port={}", address.port())).args(flags).stderr(log);
-        start(name, &mut command, address, self.server_core).await
+        let mut command = warmlane_command(program, front, address);
+        start(name, command.args(flags).stderr(log), address, self.server_core).await
     }
 
     /// A Warmlane with the default profile, which shares its state if there is a `store`.
@@ -126,8 +139,7 @@ impl<'a> Launcher<'a> {
         store: Option<&Server>,
         flags: &[&str],
     ) -> Result<Server> {
-        let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
-        let mut own = vec!["-v=0".to_owned(), format!("--endpoints={}", endpoints.join(","))];
+        let mut own = vec!["-v=0".to_owned(), endpoints_flag(pods)];
         own.extend(store.map(|store| format!("--state-url=redis://{}", store.address)));
         let flags: Vec<_> = own.iter().map(String::as_str).chain(flags.iter().copied()).collect();
         self.warmlane_at(address, self.program("replica"), Front::ExtProc, &flags, Stdio::null())
@@ -172,6 +184,7 @@ impl<'a> Launcher<'a> {
     }
 
     /// The other routers that the options name. One is a fork of the other, so they take the same flags.
+    /// They route by cached prefix, and are spared all other work that can be turned off.
     pub(crate) async fn rivals(&self, pods: &Pods) -> Result<Vec<Server>> {
         let mut servers = Vec::new();
         for (name, program, first_words) in [
@@ -181,6 +194,7 @@ impl<'a> Launcher<'a> {
             let Some(mut command) = program.as_ref().map(Command::new) else { continue };
             let (address, metrics) = (free_address()?, free_address()?);
             command.args(first_words).args(["--policy=cache_aware", "--log-level=error"]);
+            command.args(["--disable-retries", "--disable-circuit-breaker"]);
             command.args(["--host=127.0.0.1", "--prometheus-host=127.0.0.1"]);
             command.arg(format!("--port={}", address.port()));
             command.arg(format!("--prometheus-port={}", metrics.port()));
@@ -189,6 +203,23 @@ impl<'a> Launcher<'a> {
         }
         Ok(servers)
     }
+}
+
+fn warmlane_command(program: &Path, front: Front, address: SocketAddr) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env("WARMLANE_STATE_SECRET", "the secret of the benchmark")
+        .env_remove("WARMLANE_STATE_PASSWORD");
+    command.args(["--bind=127.0.0.1", "--admin-addr=127.0.0.1:0", "--secure-serving=false"]);
+    command.args(["--grpc-port=0", "--grpc-health-port=0", "--metrics-port=0"]);
+    let port = if front == Front::Http { "http" } else { "grpc" };
+    command.arg(format!("--{port}-port={}", address.port()));
+    command
+}
+
+pub(crate) fn endpoints_flag(pods: impl Iterator<Item = SocketAddr>) -> String {
+    let endpoints: Vec<String> = pods.map(|address| address.to_string()).collect();
+    format!("--endpoints={}", endpoints.join(","))
 }
 
 async fn start(

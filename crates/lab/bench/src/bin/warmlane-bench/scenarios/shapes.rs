@@ -4,17 +4,18 @@ use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use warmlane_bench::{FULL_METRICS_PAGE, PROFILES, SHORT_METRICS_PAGE, Shape, Workload};
 
 use super::live;
+use crate::envoy_player::EnvoyPlayer;
 use crate::http_client::HttpClient;
 use crate::latencies::Latencies;
 use crate::load::{self, Client, Load, Target};
 use crate::options::Options;
 use crate::pods::Pods;
 use crate::process::Process;
-use crate::servers::{DISCOVERY_TIMEOUT, Front, Launcher, Server, free_address};
+use crate::servers::{DISCOVERY_TIMEOUT, Front, Launcher, Server, endpoints_flag, free_address};
 
 const PODS: usize = 8;
 const PAGE_INTERVAL: Duration = Duration::from_millis(1500);
@@ -45,21 +46,20 @@ pub(crate) async fn direct(options: &Options, launcher: &Launcher<'_>) -> Result
 }
 
 pub(crate) async fn more(options: &Options, launcher: &Launcher<'_>) -> Result<()> {
-    load::start_table(
-        "Conversations that grow, several models, and requests that wait, playing Envoy over gRPC",
-    );
-    for (shape, page) in [
-        (
-            Shape { name: "growing", prompt_bytes: 400_000, turns: Some(50), ..Shape::CHAT },
-            SHORT_METRICS_PAGE,
-        ),
-        (Shape { name: "models", models: 4, ..Shape::CHAT }, SHORT_METRICS_PAGE),
-        (Shape { name: "waiting", ..Shape::CHAT }, FULL_METRICS_PAGE),
+    load::start_table("More shapes, playing Envoy over gRPC");
+    let growing = Shape { name: "growing", prompt_bytes: 400_000, turns: Some(50), ..Shape::CHAT };
+    for (shape, page, has_subset) in [
+        (growing, SHORT_METRICS_PAGE, false),
+        (Shape { name: "models", models: 4, ..Shape::CHAT }, SHORT_METRICS_PAGE, false),
+        (Shape { name: "waiting", ..Shape::CHAT }, FULL_METRICS_PAGE, false),
+        (Shape { name: "metadata", ..Shape::CHAT }, SHORT_METRICS_PAGE, true),
     ] {
         let (pods, mut targets) = (Pods::serving(shape.models, PODS, page, &[]).await?, Vec::new());
         let warmlanes = warmlanes(launcher, &pods, Front::ExtProc).await?;
         for server in [launcher.echo().await?].into_iter().chain(warmlanes) {
-            targets.push(Target::over_ext_proc(server).await?);
+            let player = EnvoyPlayer::connect(server.address).await?;
+            let player = if has_subset { player.with_subset(pods.addresses()) } else { player };
+            targets.push(Target { server, client: Client::ExtProc(player) });
         }
         load::compare(options, &Load::of(shape), &targets).await?;
     }
@@ -86,10 +86,9 @@ pub(crate) async fn watched(options: &Options, launcher: &Launcher<'_>) -> Resul
     for load in Load::all() {
         let (pods, mut targets) = (Pods::start(PODS, SHORT_METRICS_PAGE, &[]).await?, Vec::new());
         let (log, admin) = (tempfile::NamedTempFile::new()?, free_address()?);
-        let endpoints: Vec<String> = pods.addresses().map(|it| it.to_string()).collect();
         let flags = [
             "-v=0",
-            &format!("--endpoints={}", endpoints.join(",")),
+            &endpoints_flag(pods.addresses()),
             &format!("--admin-addr={admin}"),
             &format!("--access-log={}", log.path().display()),
         ];
@@ -138,9 +137,10 @@ pub(crate) async fn through_listener(options: &Options, launcher: &Launcher<'_>)
     load::start_table("Through the HTTP listener");
     for load in Load::all() {
         let pods = Pods::start(PODS, SHORT_METRICS_PAGE, load.workload.events()).await?;
-        let rivals = launcher.rivals(&pods).await?;
-        let mut targets = Vec::new();
-        for server in rivals.into_iter().chain(warmlanes(launcher, &pods, Front::Http).await?) {
+        let (mut servers, mut targets) = (vec![launcher.relay(pods.first()?).await?], Vec::new());
+        servers.extend(launcher.rivals(&pods).await?);
+        servers.extend(warmlanes(launcher, &pods, Front::Http).await?);
+        for server in servers {
             let client = ready_client(&server, &pods, &load.workload).await?;
             targets.push(Target { server, client });
         }
@@ -160,8 +160,7 @@ async fn warmlanes(launcher: &Launcher<'_>, pods: &Pods, front: Front) -> Result
 
 /// A client of `proxy`, once a request has come through it.
 async fn ready_client(proxy: &Server, pods: &Pods, workload: &Workload) -> Result<Client> {
-    let client =
-        HttpClient::new(proxy.address, pods.addresses().next().context("there are no pods")?);
+    let client = HttpClient::new(proxy.address, pods.first()?);
     let (start, mut unused) = (Instant::now(), Latencies::default());
     while let Err(error) =
         client.play(workload.next_request(), workload.events(), &mut unused).await
