@@ -39,6 +39,7 @@
 //! | Role | Runs | If it fails or panics |
 //! |---|---|---|
 //! | [`Parser`] | on the path, if the profile lists it under `requestHandler` | it claims nothing |
+//! | [`Authenticator`] | on the headers, before the body is read | 500 |
 //! | [`Identifier`] | unless a header gives the fairness id | it is skipped |
 //! | [`DataProducer`] | before scheduling, under a deadline | it is skipped |
 //! | [`DataProducer::screen`] | after the producers, to narrow the candidates of every profile | 503 |

@@ -30,7 +30,7 @@ pub(crate) async fn guard(State(address): State<IpAddr>, request: Request, next:
         // Browsers add it to every POST, and the page itself sends none.
         failure(
             StatusCode::FORBIDDEN,
-            "a POST may not come from a web page, or have an Origin header",
+            "only a read may come from a web page, or have an Origin header",
         )
     } else {
         next.run(request).await
