@@ -12,7 +12,9 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::pb::health_server::HealthServer;
 use warmlane_director::Director;
-use warmlane_ext_proc::{Connection, ExtProc, ExtProcSettings, StreamMetrics, incoming, transport};
+use warmlane_ext_proc::{
+    Batching, Connection, ExtProc, ExtProcSettings, StreamMetrics, incoming, transport,
+};
 use warmlane_plugin::Host;
 use warmlane_tls::{HANDSHAKE_TIMEOUT, TlsStream};
 use warmlane_workers::Workers;
@@ -124,6 +126,7 @@ async fn serve_connection(
     done: CancellationToken,
 ) -> anyhow::Result<()> {
     let handshake = timeout(HANDSHAKE_TIMEOUT, async {
+        let socket = Batching::new(socket);
         let io = match tls {
             Some(settings) => Either::Right(TlsStream::accept(socket, settings).await?),
             None => Either::Left(socket),

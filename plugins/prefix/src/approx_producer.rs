@@ -54,7 +54,7 @@ struct ApproxProducer {
 struct Tracked {
     /// One for each sequence of the prompt.
     chains: Vec<Chain>,
-    /// Whether they were made for this pick's shortlist.
+    /// Whether they were made for a shortlist, and no attempt has begun since.
     is_of_shortlist: bool,
     sample: Option<Sample>,
     /// The prefill endpoint, if the request is disaggregated.
@@ -193,6 +193,7 @@ impl PreRequest for ApproxProducer {
         else {
             return Ok(());
         };
+        tracked.is_of_shortlist = false;
         if !departure.is_retry() {
             self.hit_ratio.observe(ratio);
             self.hit_bytes.observe(tokens as f64 * BYTES_PER_TOKEN as f64);
@@ -323,7 +324,7 @@ impl ApproxProducer {
             Some(tracked)
                 if tracked.is_of_shortlist || (request.has_waited && !request.is_retry) =>
             {
-                return Tracked { is_of_shortlist: false, ..tracked };
+                return tracked;
             }
             earlier => earlier.map(|it| it.answers).unwrap_or_default(),
         };

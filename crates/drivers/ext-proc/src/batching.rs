@@ -1,6 +1,6 @@
 //! Sets how much the HTTP/2 server writes and reads at a time.
 
-use std::io;
+use std::io::{self, Cursor};
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -24,33 +24,36 @@ const WRITE_BYTES: usize = 256 << 10;
 const LARGE_WRITE_BYTES: usize = 8 << 10;
 
 /// A socket for `h2`, which by itself reads 8 KiB at a time, reads all that has come before any stream
-/// runs, and writes and flushes each frame of a body, of 16 KiB.
+/// runs, and writes and flushes each frame of a body, of 16 KiB. It goes beneath any TLS, which reads 4 KiB.
 ///
-/// A flush that follows a large write is put off to the next. That comes without a wait, since the task
-/// is woken and `h2` flushes whenever it is polled.
+/// A flush that follows a large write is put off until the next flush or read. That comes without a wait,
+/// since the task is woken and `h2` does both whenever it is polled.
 ///
 /// An idle one holds no buffer, since a proxy may keep thousands of connections.
 #[derive(Debug)]
-pub(crate) struct Batching<Io> {
+pub struct Batching<Io> {
     io: Io,
     unread: BytesMut,
     turn_bytes: usize,
     /// An empty task that is queued behind the streams. To yield would not do, since the server polls
     /// again for each stream that it accepts.
     pause: Option<JoinHandle<()>>,
-    unsent: BytesMut,
+    unsent: Cursor<Vec<u8>>,
     expects_more: bool,
 }
 
 impl<Io> Batching<Io> {
-    pub(crate) fn new(io: Io) -> Self {
+    /// Wraps a new connection.
+    pub fn new(io: Io) -> Self {
         let (unread, unsent) = Default::default();
         Self { io, unread, turn_bytes: 0, pause: None, unsent, expects_more: false }
     }
 }
 
-impl<Io: AsyncRead + Unpin> Batching<Io> {
+impl<Io: AsyncRead + AsyncWrite + Unpin> Batching<Io> {
     fn poll_fill(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // The peer may be waiting for it. If the socket is full, the read goes on all the same.
+        _ = self.poll_send(context)?;
         let (mut buffer, earlier) = (mem::take(&mut self.unread), mem::take(&mut self.turn_bytes));
         if earlier >= TURN_BYTES {
             self.pause = Some(tokio::spawn(async {}));
@@ -68,17 +71,17 @@ impl<Io: AsyncRead + Unpin> Batching<Io> {
 
 impl<Io: AsyncWrite + Unpin> Batching<Io> {
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while !self.unsent.is_empty() {
+        while self.unsent.has_remaining() {
             if ready!(poll_write_buf(Pin::new(&mut self.io), context, &mut self.unsent))? == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
         }
-        self.unsent = BytesMut::new();
+        self.unsent = Cursor::default();
         Poll::Ready(Ok(()))
     }
 }
 
-impl<Io: AsyncRead + Unpin> AsyncRead for Batching<Io> {
+impl<Io: AsyncRead + AsyncWrite + Unpin> AsyncRead for Batching<Io> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -94,7 +97,6 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Batching<Io> {
     }
 }
 
-/// Its writes are not vectored, so that `h2` gathers frames of up to 1 KiB by itself, and not of 256 bytes.
 impl<Io: AsyncWrite + Unpin> AsyncWrite for Batching<Io> {
     fn poll_write(
         mut self: Pin<&mut Self>,
@@ -102,15 +104,15 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Batching<Io> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let bytes = &bytes[..bytes.len().min(WRITE_BYTES)];
-        if self.unsent.len() + bytes.len() > WRITE_BYTES {
+        if self.unsent.get_ref().len() + bytes.len() > WRITE_BYTES {
             ready!(self.poll_send(context))?;
         }
         self.expects_more = bytes.len() >= LARGE_WRITE_BYTES;
-        if self.expects_more {
-            let room = WRITE_BYTES - self.unsent.len();
-            self.unsent.reserve(room);
+        let unsent = self.unsent.get_mut();
+        if unsent.len() + bytes.len() >= LARGE_WRITE_BYTES {
+            unsent.reserve_exact(WRITE_BYTES - unsent.len());
         }
-        self.unsent.extend_from_slice(bytes);
+        unsent.extend_from_slice(bytes);
         Poll::Ready(Ok(bytes.len()))
     }
 
@@ -133,9 +135,11 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Batching<Io> {
 mod tests {
     use std::future;
     use std::sync::mpsc;
+    use std::time::Duration;
 
     use bytes::Bytes;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, join, repeat};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, join, repeat, sink};
+    use tokio::time::timeout;
 
     use super::*;
 
@@ -199,28 +203,36 @@ mod tests {
         assert_eq!(writes(&[400_000], 1 << 20).await.len(), 2);
     }
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn every_byte_arrives_though_nothing_follows_it() {
-        for size in [1, 1024, 9000, 16_384, 16_385, WRITE_BYTES, 3 * WRITE_BYTES + 9000] {
+        for size in [1, 1024, 10_000, 16_384, 16_385, WRITE_BYTES, 3 * WRITE_BYTES + 10_000] {
             for pipe_bytes in [1000, 1 << 20] {
-                assert!(writes(&[size], pipe_bytes).await.iter().all(|&it| it <= WRITE_BYTES));
+                let sizes = timeout(Duration::from_secs(1), writes(&[size], pipe_bytes)).await;
+                assert!(sizes.unwrap().iter().all(|&it| it <= WRITE_BYTES));
             }
         }
     }
 
     #[tokio::test]
-    async fn a_shutdown_sends_what_was_put_off() {
-        let (near, mut far) = duplex(1 << 20);
-        let (mut io, mut received) = (Batching::new(near), Vec::new());
-        io.write_all(&[7; LARGE_WRITE_BYTES]).await.unwrap();
-        io.flush().await.unwrap();
-        io.shutdown().await.unwrap();
-        assert_eq!(far.read_to_end(&mut received).await.unwrap(), LARGE_WRITE_BYTES);
+    async fn a_read_or_a_shutdown_sends_what_was_put_off() {
+        for is_shut_down in [false, true] {
+            let (near, mut far) = duplex(1 << 20);
+            let (mut io, mut bytes) = (Batching::new(near), [7; LARGE_WRITE_BYTES]);
+            io.write_all(&bytes).await.unwrap();
+            io.flush().await.unwrap();
+            assert!(far.read(&mut bytes).now_or_never().is_none());
+            if is_shut_down {
+                io.shutdown().await.unwrap();
+            } else {
+                assert!(io.read(&mut bytes).now_or_never().is_none());
+            }
+            assert_eq!(far.read(&mut bytes).now_or_never().unwrap().unwrap(), bytes.len());
+        }
     }
 
     #[tokio::test]
     async fn after_a_turn_nothing_is_read_until_other_tasks_have_run() {
-        let (mut io, mut buffer) = (Batching::new(repeat(7)), vec![0; TURN_BYTES]);
+        let (mut io, mut buffer) = (Batching::new(join(repeat(7), sink())), vec![0; TURN_BYTES]);
         io.read_exact(&mut buffer).await.unwrap();
         let stream = tokio::spawn(async {});
         for _ in 0..3 {
@@ -240,6 +252,6 @@ mod tests {
         io.flush().await.unwrap();
         io.flush().await.unwrap();
         assert!(io.read(&mut bytes).now_or_never().is_none());
-        assert!(!io.unread.try_reclaim(1) && !io.unsent.try_reclaim(1));
+        assert!(!io.unread.try_reclaim(1) && io.unsent.get_ref().capacity() == 0);
     }
 }

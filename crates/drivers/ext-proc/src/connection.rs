@@ -9,14 +9,13 @@ use tokio_util::sync::DropGuard;
 use tonic::transport::server::Connected;
 
 use crate::authority::AuthorityBlanker;
-use crate::batching::Batching;
 
 const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// A connection whose client has begun HTTP/2.
 #[derive(Debug)]
 pub struct Connection<Io> {
-    io: Batching<Io>,
+    io: Io,
     /// The part of the preface that the server has not yet read.
     preface: &'static [u8],
     blanker: AuthorityBlanker,
@@ -33,8 +32,7 @@ impl<Io: AsyncRead + Unpin> Connection<Io> {
         if preface != *PREFACE {
             return Err(io::Error::other("the client does not speak HTTP/2"));
         }
-        let (io, blanker) = (Batching::new(io), AuthorityBlanker::default());
-        Ok(Self { io, preface: PREFACE, blanker, _closed: closed })
+        Ok(Self { io, preface: PREFACE, blanker: AuthorityBlanker::default(), _closed: closed })
     }
 }
 
@@ -54,6 +52,7 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Connection<Io> {
     }
 }
 
+/// Its writes are not vectored, so that `h2` gathers frames of up to 1 KiB by itself, and not of 256 bytes.
 impl<Io: AsyncWrite + Unpin> AsyncWrite for Connection<Io> {
     fn poll_write(
         mut self: Pin<&mut Self>,

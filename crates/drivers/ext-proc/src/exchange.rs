@@ -120,7 +120,7 @@ impl Exchange {
     }
 
     fn on_message(&mut self, mut message: Bytes) -> ControlFlow<Status> {
-        // Envoy repeats its metadata after each chunk of a response, where it is of no use.
+        // Envoy repeats its metadata after each chunk of a response, where it is of no use. So what follows is not read.
         if !self.session.is_receiving() && message.first() == Some(&RESPONSE_BODY_KEY) {
             message.advance(1);
             self.session.on_response_body(valid(HttpBody::decode_length_delimited(message))?);

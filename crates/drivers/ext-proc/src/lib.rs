@@ -26,6 +26,7 @@ mod session;
 mod settings;
 mod transport;
 
+pub use batching::Batching;
 pub use connection::Connection;
 pub use exchange::Exchange;
 pub use metrics::StreamMetrics;

@@ -10,8 +10,8 @@ use tonic::transport::server::TcpIncoming;
 /// That ends its streams, and so its requests.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-/// What one stream may have sent and unread, which is room for a prompt of 250,000 tokens at once.
-const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+/// What one stream may have sent and unread, which is room for a prompt of 125,000 tokens at once.
+const STREAM_WINDOW_BYTES: u32 = 512 << 10;
 
 /// Far more than one stream's, so that streams held up by slow clients do not stall the others. It is
 /// also the most that a connection holds unread, outside the memory budget.

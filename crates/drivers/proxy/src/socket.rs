@@ -1,4 +1,4 @@
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -7,6 +7,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::keepalive::Keepalive;
+
+/// Slices of up to this size in all, such as an event and its framing, cost the kernel more than they take to join.
+const MAX_JOINED_BYTES: usize = 1024;
 
 /// A connection to a client or to a pod, which fails if that peer vanishes.
 pub(crate) struct Socket<W> {
@@ -65,9 +68,12 @@ impl<W: Writer> AsyncWrite for Socket<W> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        let written = match slices {
-            [only] => Pin::new(&mut this.stream).poll_write(context, only),
-            _ => Pin::new(&mut this.stream).poll_write_vectored(context, slices),
+        let (stream, mut joined) = (Pin::new(&mut this.stream), [0; MAX_JOINED_BYTES]);
+        let written = if total_length(slices) <= MAX_JOINED_BYTES {
+            let length = joined.as_mut_slice().write_vectored(slices)?;
+            stream.poll_write(context, &joined[..length])
+        } else {
+            stream.poll_write_vectored(context, slices)
         };
         let poll = this.writer.after_write(slices, written);
         this.watch_while(context, poll)

@@ -29,8 +29,6 @@ pub(crate) type Server = auto::Builder<TokioExecutor>;
 pub(crate) fn server() -> Server {
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().header_read_timeout(None).max_buf_size(BUFFER_BYTES).max_headers(MAX_HEADERS);
-    // An event and its framing are three small slices, which cost the kernel more than they take to join.
-    builder.http1().writev(false);
     builder
         .http2()
         .max_concurrent_streams(u32::from(MAX_HTTP2_STREAMS))

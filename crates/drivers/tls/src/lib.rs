@@ -59,6 +59,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream<S> {
         Ok(stream)
     }
 
+    /// Writes the records that are waiting to the socket.
+    fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.records_out.is_empty() {
+            match ready!(Pin::new(&mut self.socket).poll_write(context, &self.records_out))? {
+                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                count => drop(self.records_out.drain(..count)),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
     /// Reads from the socket once, and handles every record that is then whole.
     fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let count = match self.records_in.read(&mut Nonblocking(&mut self.socket, context)) {
@@ -120,7 +131,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for TlsStream<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.as_mut().poll_flush(context))?;
+        ready!(self.poll_send(context))?;
         let (this, mut room) = (&mut *self, MAX_WRITE_BYTES);
         let mut taken: [&[u8]; MAX_WRITE_SLICES] = Default::default();
         for (taken, slice) in taken.iter_mut().zip(slices) {
@@ -137,20 +148,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for TlsStream<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let this = &mut *self;
-        while !this.records_out.is_empty() {
-            match ready!(Pin::new(&mut this.socket).poll_write(context, &this.records_out))? {
-                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
-                count => drop(this.records_out.drain(..count)),
-            }
-        }
-        Poll::Ready(Ok(()))
+        ready!(self.poll_send(context))?;
+        Pin::new(&mut self.socket).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = &mut *self;
         this.session.send_close_notify(&mut this.records_out).map_err(io::Error::other)?;
-        ready!(self.as_mut().poll_flush(context))?;
+        ready!(self.poll_send(context))?;
         Pin::new(&mut self.socket).poll_shutdown(context)
     }
 }

@@ -51,6 +51,20 @@ async fn health_is_ready_until_the_drain_and_live_throughout() {
 }
 
 #[tokio::test]
+async fn the_ext_proc_port_serves_health_only_if_asked_to() {
+    let pods = MockPods::start(1).await;
+    for (flag, expected) in [
+        ("--health-checking=true", Ok(ServingStatus::Serving)),
+        ("--health-checking=false", Err(Code::Unimplemented)),
+    ] {
+        let warmlane = Warmlane::start(&pods.addresses, &[flag]).await;
+        let mut health = HealthClient::new(ext_proc::connect(warmlane.grpc).await);
+        let reply = bounded("a health check", health.check(HealthCheckRequest::default())).await;
+        assert_eq!(reply.map(|it| it.into_inner().status()).map_err(|it| it.code()), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_connection_past_the_limit_waits_until_another_closes() {
     let pods = MockPods::start(1).await;
     let warmlane = Warmlane::start(&pods.addresses, &["--grpc-max-connections=1"]).await;

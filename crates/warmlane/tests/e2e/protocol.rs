@@ -69,6 +69,20 @@ async fn a_subset_that_leaves_no_pod_gets_503() {
 }
 
 #[tokio::test]
+async fn a_chunk_comes_back_whole_when_metadata_follows_it() {
+    let (pods, _warmlane, channel) = start(1, &[]).await;
+    let (mut stream, hint) = (Stream::open(&channel).await, Some(subset(&pods.addresses)));
+    stream.route("Hello", hint.clone()).await;
+    stream.send_with(Request::ResponseHeaders(headers(&[(":status", "200")], false)), hint.clone());
+    stream.next().await;
+    for (chunk, is_last) in [("Hi", false), ("", false), ("!", true)] {
+        stream.send_with(Request::ResponseBody(body(chunk, is_last)), hint.clone());
+        let back = piece(stream.next().await);
+        assert_eq!((back.body, back.end_of_stream), (chunk.into(), is_last));
+    }
+}
+
+#[tokio::test]
 async fn the_subset_hint_can_be_ignored() {
     let (pods, _warmlane, channel) = start(1, &["--disable-endpoint-subset-filter"]).await;
     let pick = Stream::open(&channel).await.route("Hello", Some(subset(&[]))).await;

@@ -219,7 +219,7 @@ const COMMON_LETTERS: [u8; LANES] = by_slot(*b"\"\\/nrt");
 const COMMON_MEANINGS: [u8; LANES] = by_slot(*b"\"\\/\n\r\t");
 
 /// A table of 16 slots, four times over, with a value for each common escape. The slot of a letter is
-/// the exclusive or of its two halves.
+/// the exclusive or of its two halves. An empty slot holds 0, whose own slot is taken, so it matches no byte.
 const fn by_slot(values: [u8; 6]) -> [u8; LANES] {
     let (mut table, mut index) = ([0; LANES], 0);
     while index < 4 * values.len() {

@@ -1,7 +1,8 @@
 //! The floor: a tonic server that only hands each message back.
 //!
-//! It has Warmlane's allocator, transport settings and messages, whose bodies are not copied out of
-//! the buffer. It spawns no task and has no channel. Its runtime is single-threaded, which batches
+//! It has Warmlane's allocator, HTTP/2 settings and messages, whose bodies are not copied out of
+//! the buffer. Its socket and its runtime are as tonic and tokio make them, without Warmlane's batching.
+//! It spawns no task and has no channel. Its runtime is single-threaded, which batches
 //! writes: on the multi-thread one it costs three times as much.
 
 use std::net::SocketAddr;

@@ -22,6 +22,8 @@ use crate::table;
 /// How long past its turn a server may take to answer.
 const TURN_TIMEOUT: Duration = Duration::from_mins(2);
 
+const WARM_UP: Duration = Duration::from_secs(1);
+
 const LARGE_PROMPT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What is measured in each turn.
@@ -98,7 +100,7 @@ pub(crate) async fn compare_each(
 ) -> Result<()> {
     let mut sides: Vec<_> = sides.map(|side| (side, FIGURES.map(|_| Vec::new()))).collect();
     for ((load, target), _) in &sides {
-        target.take_turn(load, options.turn() / 2).await?;
+        target.take_turn(load, WARM_UP).await?;
     }
     for _ in 0..options.rounds {
         for ((load, target), figures) in &mut sides {

@@ -1,12 +1,13 @@
 //! Model servers that cost next to nothing: they replay one answer and one metrics page.
 
 use std::convert::Infallible;
+use std::iter;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{Request, Response, StatusCode};
@@ -24,6 +25,9 @@ use warmlane_bench::model_name;
 
 /// Long enough that each event is a write, a packet and a read of its own, as a real engine's is.
 pub(crate) const EVENT_GAP: Duration = Duration::from_millis(1);
+
+/// Four bytes of a request stand for one of so many tokens.
+const VOCABULARY: u32 = 100_003;
 
 /// Pods on loopback, which stop when this is dropped.
 pub(crate) struct Pods {
@@ -103,11 +107,8 @@ async fn respond(
     pod: Arc<Pod>,
     request: Request<Incoming>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>> {
-    let (head, mut body) = request.into_parts();
-    let mut body_bytes = 0;
-    while let Some(frame) = body.frame().await.transpose()? {
-        body_bytes += frame.data_ref().map_or(0, Bytes::len);
-    }
+    let (head, body) = request.into_parts();
+    let mut body = body.collect().await?.aggregate();
     let text = |text: &'static str| Full::from(text).boxed_unsync();
     let response = Response::builder();
     Ok(match head.uri.path() {
@@ -121,7 +122,8 @@ async fn respond(
             .body(Full::new(pod.model_list.clone()).boxed_unsync()),
         // vllm-router asks for the tokens of each prompt.
         "/v1/chat/completions/render" => {
-            let tokens = format!(r#"{{"token_ids":[{}1]}}"#, "1,".repeat(body_bytes / 4));
+            let tokens = iter::from_fn(|| Some(body.try_get_u32().ok()? % VOCABULARY));
+            let tokens = format!(r#"{{"token_ids":{:?}}}"#, tokens.collect::<Vec<_>>());
             response
                 .header(CONTENT_TYPE, "application/json")
                 .body(Full::from(tokens).boxed_unsync())

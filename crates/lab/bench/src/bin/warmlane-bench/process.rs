@@ -1,10 +1,13 @@
 //! What Linux says of a process.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::process::Child;
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
 /// A process that is measured. One that the benchmark started ends when this is dropped.
@@ -12,11 +15,13 @@ use rustix::process::{Pid, Signal, kill_process};
 pub(crate) struct Process {
     id: u32,
     child: Option<Child>,
+    /// The time that each thread had run when it was last seen, so that one that has ended still counts.
+    threads: Mutex<BTreeMap<OsString, Duration>>,
 }
 
 impl Process {
     pub(crate) fn foreign(id: u32) -> Self {
-        Self { id, child: None }
+        Self { id, child: None, threads: Mutex::default() }
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {
@@ -30,14 +35,16 @@ impl Process {
 
     /// The time that its threads have run, in user and kernel mode. `stat` would round it to 10 ms.
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
-        let mut nanoseconds = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.id))? {
+        let mut threads = self.threads.lock();
+        for thread in fs::read_dir(format!("/proc/{}/task", self.id))?.flatten() {
             // A thread may end meanwhile.
-            let Ok(times) = fs::read_to_string(thread?.path().join("schedstat")) else { continue };
-            nanoseconds += times.split(' ').next().unwrap_or_default().parse::<u64>()?;
+            let Ok(times) = fs::read_to_string(thread.path().join("schedstat")) else { continue };
+            let nanoseconds = times.split(' ').next().unwrap_or_default().parse()?;
+            threads.insert(thread.file_name(), Duration::from_nanos(nanoseconds));
         }
-        ensure!(nanoseconds > 0, "this kernel does not report threads' times in schedstat");
-        Ok(Duration::from_nanos(nanoseconds))
+        let time: Duration = threads.values().sum();
+        ensure!(!time.is_zero(), "this kernel does not report threads' times in schedstat");
+        Ok(time)
     }
 
     pub(crate) fn resident_bytes(&self) -> Result<u64> {
@@ -61,7 +68,7 @@ impl Process {
 
 impl From<Child> for Process {
     fn from(child: Child) -> Self {
-        Self { id: child.id(), child: Some(child) }
+        Self { id: child.id(), child: Some(child), threads: Mutex::default() }
     }
 }
 
