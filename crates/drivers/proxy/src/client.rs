@@ -2,13 +2,15 @@
 
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -18,7 +20,7 @@ use warmlane_tls::{HANDSHAKE_TIMEOUT, TlsStream};
 use crate::activity::{Activity, Busy, Unsent};
 use crate::header_limit::Explaining;
 use crate::proxy::Proxy;
-use crate::socket::{Socket, Writer, Written};
+use crate::socket::{Socket, Writer};
 use crate::transport::{self, Server};
 use crate::tunnel::Tunnel;
 
@@ -136,7 +138,13 @@ struct ClientWriter {
 }
 
 impl Writer for ClientWriter {
-    fn after_write(&mut self, _: &[IoSlice<'_>], written: Written) -> Written {
+    fn poll_write(
+        &mut self,
+        stream: Pin<&mut TcpStream>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = stream.poll_write_vectored(context, slices);
         self.blocked = written.is_pending().then(|| self.activity.begin());
         written
     }

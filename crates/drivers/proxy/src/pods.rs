@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -17,11 +19,12 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::socket::{self, Socket, Writer, Written};
+use crate::socket::{self, Socket, Writer};
 use crate::transport;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -124,8 +127,14 @@ impl Drop for Connection {
 struct PodWriter;
 
 impl Writer for PodWriter {
-    fn after_write(&mut self, slices: &[IoSlice<'_>], written: Written) -> Written {
-        written.map(|written| match written.as_ref().map_err(io::Error::kind) {
+    fn poll_write(
+        &mut self,
+        stream: Pin<&mut TcpStream>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(stream.poll_write_vectored(context, slices));
+        Poll::Ready(match written.as_ref().map_err(io::Error::kind) {
             Err(ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
                 Ok(socket::total_length(slices))
             }

@@ -1,4 +1,4 @@
-use std::io::{self, IoSlice, Write};
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -7,9 +7,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::keepalive::Keepalive;
-
-/// Slices of up to this size in all, such as an event and its framing, cost the kernel more than they take to join.
-const MAX_JOINED_BYTES: usize = 1024;
 
 /// A connection to a client or to a pod, which fails if that peer vanishes.
 pub(crate) struct Socket<W> {
@@ -20,11 +17,13 @@ pub(crate) struct Socket<W> {
 
 /// What differs between writing to a client and to a pod.
 pub(crate) trait Writer: Unpin {
-    /// What to make of the result of writing `slices`.
-    fn after_write(&mut self, slices: &[IoSlice<'_>], written: Written) -> Written;
+    fn poll_write(
+        &mut self,
+        stream: Pin<&mut TcpStream>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>>;
 }
-
-pub(crate) type Written = Poll<io::Result<usize>>;
 
 impl<W> Socket<W> {
     /// A peer that is alive may read nothing for `stall_timeout`.
@@ -68,14 +67,7 @@ impl<W: Writer> AsyncWrite for Socket<W> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        let (stream, mut joined) = (Pin::new(&mut this.stream), [0; MAX_JOINED_BYTES]);
-        let written = if total_length(slices) <= MAX_JOINED_BYTES {
-            let length = joined.as_mut_slice().write_vectored(slices)?;
-            stream.poll_write(context, &joined[..length])
-        } else {
-            stream.poll_write_vectored(context, slices)
-        };
-        let poll = this.writer.after_write(slices, written);
+        let poll = this.writer.poll_write(Pin::new(&mut this.stream), context, slices);
         this.watch_while(context, poll)
     }
 

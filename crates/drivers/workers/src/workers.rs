@@ -8,10 +8,6 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::offload;
 
-/// How many tasks a busy worker polls before it looks at its sockets and timers: about half a millisecond's.
-/// Tokio's 61 would cut into most batches of events with a system call.
-const POLLS: u32 = 251;
-
 /// The worker threads. When the last clone is dropped they stop, and drop their connections.
 #[derive(Clone, Debug)]
 pub struct Workers(Arc<[Worker]>);
@@ -58,7 +54,7 @@ impl Workers {
 }
 
 fn run(background: Handle, report: oneshot::Sender<io::Result<Worker>>) {
-    let runtime = match Builder::new_current_thread().event_interval(POLLS).enable_all().build() {
+    let runtime = match Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return drop(report.send(Err(error))),
     };
